@@ -1,0 +1,1 @@
+"""Lengths in, batch plans out. Integers only: no text and no torch."""

@@ -1,0 +1,104 @@
+"""The options of `plan_batches`, checked without any data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from textprep.errors import TextprepError
+
+Buckets = str | int | Sequence[int] | None
+MaxLength = int | Mapping[Any, int] | None
+Seed = int | Sequence[int] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Valid once built. `plan_batches` says what each field means."""
+
+    batch_size: int | None = None
+    max_tokens: int | None = None
+    replicas: int = 1
+    seed: Seed = None
+    buckets: Buckets = None
+    max_length: MaxLength = None
+    row_multiple: int = 1
+    static: bool = False
+    budget: str = "device"
+
+    def __post_init__(self) -> None:
+        if self.batch_size is None and self.max_tokens is None:
+            raise TextprepError("Batches need a size. Give batch_size (rows), max_tokens, or both.")
+        if self.batch_size is not None:
+            _check_count("batch_size", self.batch_size)
+        if self.max_tokens is not None:
+            _check_count("max_tokens", self.max_tokens)
+        _check_count("replicas", self.replicas)
+        _check_count("row_multiple", self.row_multiple)
+        _check_seed(self.seed)
+        _check_buckets(self.buckets)
+        check_max_length(self.max_length)
+        if self.budget not in ("device", "global"):
+            raise TextprepError(f"budget must be 'device' or 'global', not {self.budget!r}.")
+
+    @property
+    def groups_by_length(self) -> bool:
+        # Under a static shape every batch costs the same, so grouping would only make them less random.
+        return not self.static and (self.buckets is not None or self.max_tokens is not None)
+
+    def capacity(self, width: int) -> int:
+        """How many rows of this padded width one batch holds."""
+        by_tokens = None if self.max_tokens is None else self.max_tokens // max(width, 1)
+        rows = int(min(limit for limit in (self.batch_size, by_tokens) if limit is not None))
+        # Where not even one multiple fits, an odd row count is better than none.
+        return rows - rows % self.row_multiple or rows
+
+
+def check_options(**options: Any) -> None:
+    """Raise what `plan_batches` would raise about these options, before any data is read."""
+    Options(**options)
+
+
+def check_max_length(max_length: MaxLength) -> None:
+    if isinstance(max_length, Mapping):
+        for column, limit in max_length.items():
+            _check_count(f"max_length[{column!r}]", limit)
+    elif max_length is not None:
+        _check_count("max_length", max_length)
+
+
+def _check_count(name: str, value: object) -> None:
+    if not _is_whole(value, least=1):
+        raise TextprepError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+def _check_seed(seed: Seed) -> None:
+    if seed is not None and not _is_whole(seed, least=0) and not _are_whole(seed, least=0):
+        raise TextprepError(
+            f"seed must be None, a whole number of at least 0, or a sequence of such numbers, not {seed!r}."
+        )
+
+
+def _check_buckets(buckets: Any) -> None:
+    if buckets is None or _is_whole(buckets, least=1):
+        return
+    if isinstance(buckets, str) and buckets in ("sorted", "geometric"):
+        return
+    if not _are_whole(buckets, least=1) or any(low >= high for low, high in pairwise(buckets)):
+        raise TextprepError(
+            "buckets must be 'sorted', 'geometric', a multiple such as 8, "
+            f"or a rising list of widths such as [16, 32, 128], not {buckets!r}."
+        )
+
+
+def _is_whole(value: object, *, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def _are_whole(values: object, *, least: int) -> bool:
+    if not isinstance(values, Sequence | np.ndarray):
+        return False
+    return len(values) > 0 and all(_is_whole(value, least=least) for value in values)

@@ -1,0 +1,186 @@
+"""Decide which rows share a batch, from their lengths alone."""
+
+import logging
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from textprep.batching.cuts import deal, fill, split_for_replicas
+from textprep.batching.lengths import Ints, Lengths, column_limits, read_columns, too_long
+from textprep.batching.options import Buckets, MaxLength, Options, Seed, check_options
+from textprep.batching.widths import padded_widths
+from textprep.errors import TextprepError
+
+__all__ = ["BatchPlan", "check_options", "plan_batches", "too_long"]
+
+logger = logging.getLogger(__name__)
+
+Shape = tuple[int, tuple[int, ...]]
+
+
+class BatchPlan(list[Ints]):
+    """One array of row indices for each batch. It serves as a torch `batch_sampler`."""
+
+    shapes: list[Shape]
+    """For each batch, what to pad it to: `(rows, (width of each column, ...))`."""
+    dropped: Ints
+    """The rows that `max_length` left out."""
+
+    def __init__(self, batches: Iterable[Ints], *, shapes: list[Shape], dropped: Ints) -> None:
+        super().__init__(batches)
+        self.shapes = shapes
+        self.dropped = dropped
+
+    def restore_order(self, values: Any) -> Any:
+        """Put results, one for each planned row in plan order, back in input order.
+
+        Takes and returns a list, a NumPy array, a tensor or Arrow data. Dropped rows have no result.
+        """
+        rows = np.concatenate(self) if self else np.empty(0, dtype=np.int64)
+        if len(values) != len(rows):
+            raise TextprepError(
+                f"The plan has {len(rows)} rows, but there are {len(values)} results. "
+                "Concatenate the results of all batches, without those of padding rows."
+            )
+        positions = np.argsort(rows)
+        if isinstance(values, list | tuple):
+            return [values[position] for position in positions.tolist()]
+        if type(values).__module__.startswith(("pyarrow", "pandas")):
+            return values.take(positions)
+        return values[positions]
+
+
+def plan_batches(
+    lengths: Lengths,
+    *,
+    batch_size: int | None = None,
+    max_tokens: int | None = None,
+    replicas: int = 1,
+    seed: Seed = None,
+    buckets: Buckets = None,
+    max_length: MaxLength = None,
+    row_multiple: int = 1,
+    static: bool = False,
+    budget: str = "device",
+) -> BatchPlan:
+    """Put every row in exactly one batch. Rank `r` takes batches `r, r + replicas, ...`.
+
+    Args:
+        lengths: Tokens in each row: one column, a mapping of named columns, or rows x columns.
+        batch_size: The most rows in a batch.
+        max_tokens: The most rows x padded width, in each column.
+        replicas: The number of batches is a multiple of this.
+        seed: Shuffles the rows and the batches. None shuffles nothing.
+        buckets: "sorted" (the default with `max_tokens`), "geometric", a multiple, or a list of widths.
+        max_length: Longer rows are dropped and reported. One limit, or a mapping by column.
+        row_multiple: A full batch's row count is rounded down to a multiple of this.
+        static: Give every batch the same shape.
+        budget: Whether the limits hold for each "device", or for the "global" batch of all replicas.
+    """
+    options = Options(
+        batch_size=batch_size,
+        max_tokens=max_tokens,
+        replicas=replicas,
+        seed=seed,
+        buckets=buckets,
+        max_length=max_length,
+        row_multiple=row_multiple,
+        static=static,
+        budget=budget,
+    )
+    columns = read_columns(lengths)
+    rows, dropped = _filter(columns, max_length)
+    if len(rows) == 0:
+        return BatchPlan([], shapes=[], dropped=dropped)
+
+    widths = _widths(columns, rows, options)
+    order, sizes = _arrange(widths, options)
+    edges = np.append(0, sizes.cumsum())
+    rows = rows[order]
+    return BatchPlan(
+        (rows[start:end] for start, end in pairwise(edges.tolist())),
+        shapes=_static_shapes(widths, sizes, options) if static else _shapes(widths[:, order], edges),
+        dropped=dropped,
+    )
+
+
+def _filter(columns: dict[Any, Ints], max_length: MaxLength) -> tuple[Ints, Ints]:
+    """The rows kept and the rows dropped."""
+    over = too_long(columns, max_length)
+    dropped = np.flatnonzero(over)
+    if len(dropped):
+        logger.warning(
+            "Dropped %d of %d rows for being longer than max_length=%s. The first is row %d.",
+            len(dropped),
+            len(over),
+            max_length,
+            dropped[0],
+        )
+    return np.flatnonzero(~over), dropped
+
+
+def _widths(columns: dict[Any, Ints], rows: Ints, options: Options) -> Ints:
+    """Padded widths, columns x rows."""
+    widths = []
+    for name, limit in column_limits(columns, options.max_length).items():
+        where = f" in column {name!r}" if len(columns) > 1 else ""
+        widths.append(
+            padded_widths(columns[name][rows], rows=rows, limit=limit, options=options, where=where)
+        )
+    return np.stack(widths)
+
+
+def _arrange(widths: Ints, options: Options) -> tuple[Ints, Ints]:
+    """The rows in plan order, and the sizes of the batches that they are cut into."""
+    random = None if options.seed is None else np.random.default_rng(options.seed)
+    order = np.arange(widths.shape[1]) if random is None else random.permutation(widths.shape[1])
+    widest = widths.max(axis=0)
+    if options.groups_by_length:
+        # The widest column decides how many rows fit. Sorting ties by the others keeps those narrow too.
+        keys = np.vstack([widths, widest]) if len(widths) > 1 else widths
+        order = order[_falling_order(keys[:, order])]
+        sizes = fill(widest[order], options)
+    else:
+        sizes = fill(np.full_like(widest, widest.max()), options)
+
+    if options.budget == "device":
+        sizes = split_for_replicas(sizes, options)
+    if options.groups_by_length and random is not None:
+        order, sizes = _shuffle_batches(order, sizes, random)
+    if options.budget == "global":
+        sizes = deal(sizes, parts=options.replicas, row_multiple=options.row_multiple)
+    return order, np.pad(sizes, (0, -len(sizes) % options.replicas))
+
+
+def _falling_order(keys: Ints) -> Ints:
+    """A stable sort by the last key first. NumPy sorts 16-bit keys in linear time."""
+    top = keys.max()
+    return np.lexsort((top - keys).astype(np.min_scalar_type(top)))
+
+
+def _shuffle_batches(order: Ints, sizes: Ints, random: np.random.Generator) -> tuple[Ints, Ints]:
+    batches = random.permutation(len(sizes))
+    old_ends, new_sizes = sizes.cumsum()[batches], sizes[batches]
+    shifts = np.repeat(old_ends - new_sizes.cumsum(), new_sizes)
+    return order[np.arange(len(order)) + shifts], new_sizes
+
+
+def _shapes(widths: Ints, edges: Ints) -> list[Shape]:
+    sizes = np.diff(edges)
+    batch_widths = np.zeros((len(widths), len(sizes)), dtype=np.int64)
+    batch_widths[:, sizes > 0] = np.maximum.reduceat(widths, edges[:-1][sizes > 0], axis=1)
+    return list(zip(sizes.tolist(), zip(*batch_widths.tolist(), strict=True), strict=True))
+
+
+def _static_shapes(widths: Ints, sizes: Ints, options: Options) -> list[Shape]:
+    rows = options.capacity(int(widths.max()))
+    if options.budget == "global":
+        rows = _largest_part(rows, options)
+    return [(rows, tuple(widths[:, 0].tolist()))] * len(sizes)
+
+
+def _largest_part(rows: int, options: Options) -> int:
+    """The most that one replica is dealt from a global batch of up to `rows` rows."""
+    return int(deal(np.array([rows]), parts=options.replicas, row_multiple=options.row_multiple).max())
