@@ -18,7 +18,7 @@ def too_long(lengths: Lengths, max_length: MaxLength) -> NDArray[np.bool_]:
     check_max_length(max_length)
     columns = read_columns(lengths)
     limits = column_limits(columns, max_length)
-    over = [column > (np.inf if limits[name] is None else limits[name]) for name, column in columns.items()]
+    over = [column > (limits[name] or np.inf) for name, column in columns.items()]
     return np.logical_or.reduce(over)
 
 

@@ -49,6 +49,10 @@ class Options:
         # Under a static shape every batch costs the same, so grouping would only make them less random.
         return not self.static and (self.buckets is not None or self.max_tokens is not None)
 
+    @property
+    def has_boundaries(self) -> bool:
+        return self.buckets == "geometric" if isinstance(self.buckets, str) else self.buckets is not None
+
     def capacity(self, width: int) -> int:
         """How many rows of this padded width one batch holds."""
         by_tokens = None if self.max_tokens is None else self.max_tokens // max(width, 1)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from textprep.batching.cuts import deal, fill, split_for_replicas
+from textprep.batching.cuts import deal, fill, split_for_replicas, trim_padding
 from textprep.batching.lengths import Ints, Lengths, column_limits, read_columns, too_long
 from textprep.batching.options import Buckets, MaxLength, Options, Seed, check_options
 from textprep.batching.widths import padded_widths
@@ -141,7 +141,12 @@ def _arrange(widths: Ints, options: Options) -> tuple[Ints, Ints]:
         # The widest column decides how many rows fit. Sorting ties by the others keeps those narrow too.
         keys = np.vstack([widths, widest]) if len(widths) > 1 else widths
         order = order[_falling_order(keys[:, order])]
-        sizes = fill(widest[order], options)
+        widest = widest[order]
+        sizes = fill(widest, options)
+        if options.max_tokens is not None:
+            sizes = trim_padding(
+                sizes, widest, max_tokens=options.max_tokens, row_multiple=options.row_multiple
+            )
     else:
         sizes = fill(np.full_like(widest, widest.max()), options)
 
