@@ -1,0 +1,1 @@
+"""Files to record batches and back. Nothing here imports torch."""

@@ -1,0 +1,195 @@
+"""Reads CSV, TSV and plain lines."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from textprep.errors import TextprepError
+from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
+from textprep.frames.dialect import NO_DELIMITER, Dialect, detect_dialect, read_first_lines
+from textprep.frames.header import find_heading, is_blank
+from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
+from textprep.frames.origin import LINE_COLUMN, with_origin
+
+logger = logging.getLogger(__name__)
+
+
+def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    is_tsv = options.format == "tsv" or (options.format is None and file.source.suffix in (".tsv", ".tab"))
+    dialect = detect_dialect(file, options, usual_delimiter="\t" if is_tsv else ",")
+    sample = dialect.sample(read_first_lines(file, dialect.skip_lines))
+    if not sample:
+        raise TextprepError(f"{file.name} is empty.")
+    heading = find_heading(
+        [row for _, _, row in sample],
+        [f"{file.name}, line {dialect.skip_lines + before + 1}" for before, _, _ in sample],
+        header=options.header,
+        skip_titles=options.skip_lines is None,
+    )
+    above_data = sample[heading.rows_above_data - 1][1] if heading.rows_above_data else 0
+    if heading.rows_above_data:
+        # An open quote in the header would otherwise swallow rows unseen.
+        with file.open(skip_lines=dialect.skip_lines + sample[heading.rows_above_data - 1][0]) as stream:
+            next(_parse_rows(stream.read_line(), stream.line - 1, stream, dialect, file.name), None)
+    has_header = heading.rows_above_data > 0 and options.header is not False
+    frames = _read_rows(file, dialect, heading.names, skip_lines=dialect.skip_lines + above_data)
+    yield from tidy_rows(frames, file.name, heading.names, has_header=has_header)
+
+
+def read_lines(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    skip_lines = (options.skip_lines or 0) + bool(options.header)
+    with file.open(skip_lines=skip_lines) as stream:
+        yield text_frame([], ["text"], file.name, [])
+        for first_line, block in _blocks(stream, file.name, report_blank_end=True):
+            lines = block.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
+            frame = pa.record_batch({"text": pa.array(lines, pa.string())})
+            yield with_origin(frame, file.name, np.arange(len(lines)) + first_line)
+
+
+def text_frame(
+    rows: Sequence[Sequence[str]], names: list[str], file: str, lines: list[int]
+) -> pa.RecordBatch:
+    columns = [pa.array([row[index] for row in rows], pa.string()) for index in range(len(names))]
+    return with_origin(pa.record_batch(columns, names=names), file, lines)
+
+
+def tidy_rows(
+    frames: Iterator[pa.RecordBatch], file: str, names: list[str], *, has_header: bool
+) -> Iterator[pa.RecordBatch]:
+    """Skip rows whose every cell is empty, and the repeated headers of files that were joined."""
+    if len(names) == 1:  # Here an empty row is an empty text.
+        yield from frames
+        return
+    count, first_line = 0, 0
+    for frame in frames:
+        empty, repeated = pa.scalar(True), pa.scalar(has_header)
+        for name in names:
+            cells = pc.utf8_trim(frame[name], " \t\ufeff")
+            empty, repeated = pc.and_(empty, pc.equal(cells, "")), pc.and_(repeated, pc.equal(cells, name))
+        skipped = pc.or_(empty, repeated)
+        if skipped.true_count:
+            count += skipped.true_count
+            first_line = first_line or frame[LINE_COLUMN].filter(skipped)[0].as_py()
+            frame = frame.filter(pc.invert(skipped))
+        yield frame
+    if count:
+        logger.warning(
+            "%s: skipped %d row(s) that are empty or repeat the header, the first on line %d.",
+            *(file, count, first_line),
+        )
+
+
+def _read_rows(
+    file: TextFile, dialect: Dialect, names: list[str], *, skip_lines: int
+) -> Iterator[pa.RecordBatch]:
+    width = len(names)
+    yield text_frame([], names, file.name, [])
+    with file.open(skip_lines=skip_lines) as stream:
+        for first_line, block in _blocks(stream, file.name, report_blank_end=width == 1):
+            if (frame := _parse_regular_block(block, dialect, names)) is not None:
+                yield with_origin(frame, file.name, np.arange(len(frame)) + first_line)
+                continue
+            rows, lines = [], []
+            for line, row in _parse_rows(block, first_line, stream, dialect, file.name):
+                if len(row) < width or not is_blank(row[width:]):
+                    if not is_blank(row):
+                        raise _wrong_width(f"{file.name}, line {line}", len(row), width, dialect)
+                    if width > 1:
+                        continue
+                rows.append(row or [""])
+                lines.append(line)
+            yield text_frame(rows, names, file.name, lines)
+
+
+def _blocks(stream: TextStream, file: str, *, report_blank_end: bool) -> Iterator[tuple[int, str]]:
+    """Blocks of lines with their first line's number, less the empty lines that end the file."""
+    while True:
+        first_line, block = stream.line, stream.read_block()
+        end = block[len(block.rstrip("\r\n")) :]
+        blank_lines = count_line_ends(end) - (end != block)
+        while blank_lines > 0 and len(block) < 8 * BLOCK_SIZE:
+            more = stream.read_block()
+            if not more:
+                if report_blank_end:
+                    logger.warning("%s: skipped %d empty line(s) at the end.", file, blank_lines)
+                block = block.rstrip("\r\n")
+                break
+            block += more
+            end = block[len(block.rstrip("\r\n")) :]
+            blank_lines = count_line_ends(end) - (end != block)
+        if not block:
+            return
+        yield first_line, block
+
+
+def _parse_regular_block(block: str, dialect: Dialect, names: list[str]) -> pa.RecordBatch | None:
+    """Arrow's parser is fast but forgives too much, so it gets only blocks where each line is a sound row."""
+    if dialect.padded or not dialect.delimiter.isascii() or block.startswith("\ufeff") or "\0" in block:
+        return None
+    data = block.encode()
+    if dialect.quoted and '"' in block:
+        separator = re.escape(dialect.delimiter)
+        cell = f'(?:"(?:[^"\r\n]|"")*"|[^"\r\n{separator}]*)'
+        if not pc.match_substring_regex(pa.array([data]), f"^{cell}(?:[\r\n{separator}]{cell})*$")[0].as_py():
+            return None
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                quote_char='"' if dialect.quoted else False,
+                ignore_empty_lines=True,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return None
+    lines = count_line_ends(block) + (not block.endswith(("\r", "\n")))
+    return table.combine_chunks().to_batches()[0] if len(table) == lines else None
+
+
+def _parse_rows(
+    block: str, first_line: int, stream: TextStream, dialect: Dialect, file: str
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that start in a block, each with its line. The last may go on into the stream."""
+    lines, row_start = split_lines(block), first_line
+
+    def rest_of_row() -> Iterator[str]:
+        size = 0
+        while line := stream.read_line():
+            size += len(line) + 64  # Counting each line's overhead bounds the time as well.
+            if size > MAX_ROW_CHARACTERS:
+                raise too_long(
+                    f"{file}, line {row_start}", "If a quote there is plain text, pass --no-quoted."
+                )
+            yield line
+
+    try:
+        for _, lines_read, row in dialect.parse(chain(lines, rest_of_row())):
+            yield row_start, row
+            if lines_read >= len(lines):
+                return
+            row_start = first_line + lines_read
+    except csv.Error as error:
+        raise TextprepError(
+            f"{file}, line {row_start}: a cell starts with a quote but does not end with one. Close it and "
+            "double the quotes inside it, or pass --no-quoted if quotes in this file are plain text."
+        ) from error
+
+
+def _wrong_width(place: str, found: int, width: int, dialect: Dialect) -> TextprepError:
+    split = "" if dialect.delimiter == NO_DELIMITER else f" when split at {dialect.delimiter!r}"
+    quoting = "--no-quoted" if dialect.quoted else "--quoted"
+    return TextprepError(
+        f"{place} has {found} cell(s){split}, but the table has {width} column(s). A cell that holds the "
+        f"separator or a line break needs quotes around it. If the file is sound, pass --delimiter, {quoting}, "
+        "--skip-lines (for a title) or --format lines (for one text a line)."
+    )

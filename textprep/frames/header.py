@@ -1,0 +1,149 @@
+"""Finds where a table starts among its first rows, and whether it has a header."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from statistics import median
+
+from textprep.errors import TextprepError
+from textprep.frames.names import KNOWN_NAMES, count_words, fold, is_number, mostly_numbers, name_key
+
+logger = logging.getLogger(__name__)
+
+SAMPLE_ROWS = 300
+MAX_TITLE_ROWS = 20
+MISSING_NUMBERS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+
+Rows = Sequence[Sequence[str]]
+
+
+class Verdict(IntEnum):
+    """What a row is, from surely data to surely a header."""
+
+    DATA = 0
+    MAYBE_DATA = 1
+    MAYBE_HEADER = 2
+    HEADER = 3
+    KNOWN_HEADER = 4
+
+
+@dataclass(frozen=True)
+class Heading:
+    names: list[str]
+    rows_above_data: int
+
+
+def is_blank(row: Sequence[str]) -> bool:
+    return not "".join(row).strip()
+
+
+def usual_width(rows: Rows) -> int:
+    counts = Counter(map(len, rows))
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def locate_header(rows: Rows) -> tuple[int, Verdict]:
+    """How many of these non-blank rows are titles, and what the row after them is."""
+    first = judge_row(rows[0], rows[1:])
+    width = usual_width(rows)
+    if first == Verdict.KNOWN_HEADER and _filled(rows[0]) > max(1, width / 2):
+        return 0, first
+    for index, row in enumerate(rows[1 : MAX_TITLE_ROWS + 1], start=1):
+        above = rows[:index]
+        if _filled(row) < 2 or any(
+            _filled(title) >= _filled(row) and len(title) == len(row) for title in above
+        ):
+            continue
+        verdict = judge_row(row, rows[index + 1 :])
+        if verdict == Verdict.KNOWN_HEADER and len(row) >= width:
+            return index, verdict
+        titled = first != Verdict.KNOWN_HEADER and all(
+            len(title) < width or _filled(title) == 1 for title in above
+        )
+        if verdict == Verdict.HEADER and len(row) == width and titled:
+            return index, verdict
+    return 0, first
+
+
+def judge_row(row: Sequence[str], below: Rows) -> Verdict:
+    """Compare each cell of a row with the cells under it."""
+    cells = [fold(cell[:300]) for cell in row]
+    below = [other for other in below if len(other) == len(row) and other != row]
+    columns = [[fold(other[at][:300]) for other in below if other[at].strip()] for at in range(len(row))]
+    pairs = list(zip(cells, columns, strict=True))
+    recurs = any(cell in column for cell, column in pairs)
+    numeric = [cell for cell, column in pairs if mostly_numbers(column)]
+    has_sentence = any(count_words(cell) > 4 or cell.endswith((".", "!")) for cell in cells)
+    known = sum(name_key(cell) in KNOWN_NAMES and cell not in column for cell, column in pairs)
+
+    if known > 1 or (known and not (recurs or has_sentence or any(map(is_number, numeric)))):
+        return Verdict.KNOWN_HEADER
+    if len(row) > 1 and [cell for cell in cells if cell] == [str(at) for at in range(_filled(row))] != ["0"]:
+        return Verdict.MAYBE_HEADER if not all(map(mostly_numbers, columns)) else Verdict.DATA  # From pandas.
+    if any(map(is_number, numeric)):
+        return Verdict.DATA
+    if any(cell not in MISSING_NUMBERS for cell in numeric):
+        return Verdict.MAYBE_HEADER if recurs or has_sentence else Verdict.HEADER
+    if recurs:
+        return Verdict.DATA
+    outside_classes = any(cell and _holds_classes(column) for cell, column in pairs)
+    if has_sentence:
+        return Verdict.MAYBE_HEADER if known and outside_classes else Verdict.MAYBE_DATA
+    if outside_classes:
+        return Verdict.HEADER
+    looks_like_its_column = any(
+        column and 1 < count_words(cell) >= median(map(count_words, column)) - 1 for cell, column in pairs
+    )
+    return Verdict.MAYBE_DATA if looks_like_its_column else Verdict.MAYBE_HEADER
+
+
+def find_heading(rows: Rows, places: Sequence[str], *, header: bool | None, skip_titles: bool) -> Heading:
+    """Name the columns from a table's first non-blank rows, and say what had to be guessed."""
+    titles, verdict = locate_header(rows) if skip_titles else (0, judge_row(rows[0], rows[1:]))
+    if titles:
+        logger.warning(
+            "The table starts at %s; what is above it is skipped. If that is wrong, pass --skip-lines.",
+            places[titles],
+        )
+    if header is None:
+        header = verdict >= Verdict.MAYBE_HEADER
+        if verdict == Verdict.MAYBE_HEADER:
+            logger.warning("%s is read as column names. If it is data, pass --no-header.", places[titles])
+        elif verdict == Verdict.MAYBE_DATA:
+            logger.warning("%s is read as data. If it names the columns, pass --header.", places[titles])
+    first, table = rows[titles], rows[titles:]
+    if header and len(first) > 1 and _is_second_header(table):
+        raise TextprepError(
+            f"{places[titles + 1]} looks like a second row of column names. Keep one, or pass --skip-lines."
+        )
+    width = len(first)
+    while width > 1 and all(is_blank(row[width - 1 : width]) for row in table):  # Trailing separators.
+        width -= 1
+    return Heading(_column_names(first[:width] if header else [""] * width), titles + header)
+
+
+def _is_second_header(table: Rows) -> bool:
+    if len(table) < 3 or list(map(fold, table[0])) == list(map(fold, table[1])):
+        return False
+    return judge_row(table[0], table[2:]) < Verdict.KNOWN_HEADER == judge_row(table[1], table[2:])
+
+
+def _column_names(cells: Sequence[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for number, cell in enumerate(cells, start=1):
+        name = cell.strip() or f"column_{number}"
+        while name in names:
+            name = f"{name}_{number}"
+        names[name] = None
+    return list(names)
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _holds_classes(column: Sequence[str]) -> bool:
+    """Every value repeats, so one that is not among them is unlikely to be data."""
+    return len(column) >= 4 and min(Counter(column).values()) > 1

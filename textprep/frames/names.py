@@ -1,0 +1,62 @@
+"""What people call their columns, and what their cells look like."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+# Names are in the form that `name_key` gives. Within a tuple, earlier ones are preferred.
+TEXT_NAMES = (
+    *("text", "sentence", "texts", "sentences", "review", "comment", "message", "tweet", "utterance"),
+    *("content", "body", "document", "description", "phrase", "question", "query", "input", "prompt"),
+    *("headline", "abstract", "feedback", "sms", "texte", "texto", "testo", "tekst"),
+)
+LABEL_NAMES = (
+    *("label", "labels", "goldlabel", "target", "class", "category", "intent", "sentiment", "y"),
+    *("categories", "classes", "tags", "tag", "topic", "emotion", "polarity", "isduplicate"),
+    *("score", "similarity", "rating", "stars"),
+)
+PAIR_NAMES = (
+    *((f"{stem}1", f"{stem}2") for stem in ("sentence", "text", "question", "sent", "s", "#string")),
+    *((f"{stem}a", f"{stem}b") for stem in ("sentence", "text")),
+    ("premise", "hypothesis"),
+    ("text", "textpair"),
+    ("text", "pair"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("query", "passage"),
+    ("query", "document"),
+)
+ID_NAMES = ("id", "idx", "index", "uid", "uuid", "guid", "key", "row", "unnamed:0", "indexlevel0")
+KNOWN_NAMES = {*TEXT_NAMES, *LABEL_NAMES, *ID_NAMES, *(name for pair in PAIR_NAMES for name in pair)} - {"y"}
+
+NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
+
+
+def fold(name: str) -> str:
+    """A name without its letter case and stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def name_key(name: str) -> str:
+    """`Sentence 1`, `sentence_1` and `sentence1` are one name."""
+    return re.sub(r"[ _-]", "", fold(name))
+
+
+def name_words(name: str) -> list[str]:
+    """`reviewText` and `review_text` are both `review`, `text`."""
+    return re.findall(r"[^\W_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def is_number(cell: str) -> bool:
+    return len(cell) < 50 and NUMBER.fullmatch(cell) is not None
+
+
+def mostly_numbers(cells: Sequence[str]) -> bool:
+    return sum(map(is_number, cells)) > 0.7 * len(cells)
+
+
+def count_words(cell: str) -> float:
+    """Up to about 50. Chinese, Japanese and Thai have no spaces, so two of their characters are a word."""
+    start = cell[:300]
+    unspaced = 0 if start.isascii() else len(re.findall(r"[\u0e00-\u0e7f\u3040-\u9fff]", start))
+    return max(len(start.split()), unspaced / 2)

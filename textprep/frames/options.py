@@ -1,0 +1,50 @@
+"""The options and limits that every reader shares."""
+
+import io
+from dataclasses import dataclass
+
+from textprep.errors import TextprepError
+
+FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "arrow", "xlsx", "lines")
+
+MAX_CELL_BYTES = 16 << 20
+# Where a reader stops looking for the end of a row, before it knows the cells.
+MAX_ROW_CHARACTERS = 4 * MAX_CELL_BYTES
+FRAME_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """What the user said about a file. None means detect."""
+
+    format: str | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    quoted: bool | None = None
+    skip_lines: int | None = None
+    sheet: str | int | None = None
+
+    def __post_init__(self) -> None:
+        if self.format is not None and self.format not in FORMATS:
+            raise TextprepError(f"--format must be one of {', '.join(FORMATS)}, not {self.format!r}.")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise TextprepError(
+                f"--delimiter must be 'tab' or one character other than a quote, not {self.delimiter!r}."
+            )
+        if self.skip_lines is not None and self.skip_lines < 0:
+            raise TextprepError(f"--skip-lines must be 0 or more, not {self.skip_lines}.")
+        if self.encoding is not None:
+            try:
+                io.TextIOWrapper(io.BytesIO(), encoding=self.encoding)
+            except LookupError:
+                raise TextprepError(
+                    f"--encoding {self.encoding!r} is not a text encoding. Try utf-8, utf-16 or windows-1252."
+                ) from None
+
+
+def too_long(place: str, advice: str = "Shorten or split it.") -> TextprepError:
+    return TextprepError(
+        f"{place} is too long: the limit is {MAX_CELL_BYTES >> 20} MiB for a cell "
+        f"and {MAX_ROW_CHARACTERS >> 20} MiB for a row. {advice}"
+    )

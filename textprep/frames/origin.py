@@ -1,0 +1,36 @@
+"""The two columns that say where each row came from."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+FILE_COLUMN = "__file__"
+LINE_COLUMN = "__line__"
+
+
+def place(frame: pa.RecordBatch | pa.Table, row: int) -> str:
+    """Name a row for a message, as in "tickets.csv, line 12"."""
+    if LINE_COLUMN not in frame.schema.names:
+        return f"row {row + 1}"
+    unit = (frame.schema.field(LINE_COLUMN).metadata or {}).get(b"unit", b"line").decode()
+    return f"{frame[FILE_COLUMN][int(row)].as_py()}, {unit} {frame[LINE_COLUMN][int(row)].as_py()}"
+
+
+def with_origin(
+    frame: pa.RecordBatch,
+    file: str,
+    numbers: Sequence[int] | np.ndarray,
+    unit: Literal["line", "row"] = "line",
+) -> pa.RecordBatch:
+    # A file name need not be valid Unicode, and an Arrow string must be.
+    name = file.encode(errors="surrogateescape").decode(errors="replace")
+    frame = without_origin(frame).append_column(FILE_COLUMN, pa.repeat(name, len(numbers)))
+    field = pa.field(LINE_COLUMN, pa.int64(), metadata={"unit": unit})
+    return frame.append_column(field, pa.array(numbers, pa.int64()))
+
+
+def without_origin(frame: pa.RecordBatch) -> pa.RecordBatch:
+    names = frame.schema.names
+    return frame.select([index for index, name in enumerate(names) if name not in (FILE_COLUMN, LINE_COLUMN)])

@@ -1,0 +1,189 @@
+"""Any supported file as a stream of record batches."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.errors import TextprepError
+from textprep.frames.columnar import read_columnar
+from textprep.frames.decoding import TextFile, detect_encoding
+from textprep.frames.delimited import read_delimited, read_lines
+from textprep.frames.dialect import looks_like_table
+from textprep.frames.names import fold
+from textprep.frames.options import FRAME_BYTES, MAX_CELL_BYTES, ReadOptions, too_long
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, without_origin
+from textprep.frames.records import read_json
+from textprep.frames.sources import FORMAT_OF_SUFFIX, Paths, Source, expand_paths, open_source
+from textprep.frames.spreadsheet import read_spreadsheet
+
+__all__ = ["FILE_COLUMN", "LINE_COLUMN", "expand_paths", "place", "read_frames"]
+
+FORMAT_OF_SIGNATURE = {
+    rb"PAR1[\x00-\x1f]": "parquet",
+    rb"ARROW1\x00|\xff\xff\xff\xff": "arrow",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "xlsx",
+}
+OTHER_COMPRESSION = re.compile(rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf")
+JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([{"]|\]\s*$))')
+
+
+def read_frames(
+    path: Paths,
+    *,
+    format: str | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    quoted: bool | None = None,
+    skip_lines: int | None = None,
+    sheet: str | int | None = None,
+    frame_rows: int = 16384,
+    origin: bool = False,
+) -> Iterator[pa.RecordBatch]:
+    """Stream a file, glob, folder, "-" or a list of them. Options left as None are detected.
+
+    All frames have one schema, and there is at least one: a table with no rows gives an empty frame.
+    With `origin`, two last columns hold each row's file and line, for `place`.
+    """
+    if frame_rows < 1:
+        raise TextprepError(f"frame_rows must be 1 or more, not {frame_rows}.")
+    options = ReadOptions(
+        format=format and FORMAT_OF_SUFFIX.get(f".{format.lower()}", format.lower()),
+        delimiter="\t" if delimiter and delimiter.lower() in ("tab", "\\t") else delimiter,
+        encoding=encoding,
+        header=header,
+        quoted=quoted,
+        skip_lines=skip_lines,
+        sheet=sheet,
+    )
+    frames = _regroup(_read_files(expand_paths(path), options), frame_rows)
+    return frames if origin else (without_origin(frame) for frame in frames)
+
+
+def _read_files(paths: list[Path], options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    schema = None
+    for path in paths:
+        try:
+            with open_source(path) as source:
+                for frame in _read_source(source, options):
+                    _check_cell_sizes(frame)
+                    schema = frame.schema if schema is None else schema
+                    yield _conform(frame, schema, file=source.name, first_file=str(paths[0]))
+        except (EOFError, zlib.error) as error:
+            raise TextprepError(f"{path} is damaged or cut short ({error}).") from error
+        except OSError as error:
+            raise TextprepError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def _read_source(source: Source, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    format = options.format or _binary_format(source)
+    if format in ("parquet", "arrow"):
+        return read_columnar(source, format)
+    if format == "xlsx":
+        return read_spreadsheet(source, options)
+    file = TextFile(source, options.encoding or detect_encoding(source))
+    format = format or _text_format(file, options)
+    if format in ("json", "jsonl"):
+        return read_json(file, options)
+    return read_lines(file, options) if format == "lines" else read_delimited(file, options)
+
+
+def _binary_format(source: Source) -> str | None:
+    with source.open() as stream:
+        head = stream.read(8)
+    if not head:
+        raise TextprepError(f"{source.name} is empty.")
+    if OTHER_COMPRESSION.match(head):
+        raise TextprepError(f"{source.name} is compressed with something other than gzip. Unpack it first.")
+    for signature, format in FORMAT_OF_SIGNATURE.items():
+        if re.match(signature, head):
+            return format
+    named = FORMAT_OF_SUFFIX.get(source.suffix)
+    return named if named in FORMAT_OF_SIGNATURE.values() else None
+
+
+def _text_format(file: TextFile, options: ReadOptions) -> str:
+    named = FORMAT_OF_SUFFIX.get(file.source.suffix)
+    if named in ("json", "jsonl"):
+        return named
+    if options.delimiter is not None:
+        return "csv"
+    with file.open(skip_lines=options.skip_lines or 0) as stream:
+        if JSON_START.match(stream.read(4096)):
+            return "json"
+    return "csv" if named in ("csv", "tsv") or looks_like_table(file, options) else "lines"
+
+
+def _check_cell_sizes(frame: pa.RecordBatch) -> None:
+    for name, column in zip(frame.schema.names, frame.columns, strict=True):
+        if _is_text(column.type) and column.nbytes > MAX_CELL_BYTES:
+            row = pc.index(pc.greater(pc.binary_length(column), MAX_CELL_BYTES), True).as_py()
+            if row >= 0:
+                raise too_long(f"{place(frame, row)}: the cell in column {name!r}")
+
+
+def _conform(frame: pa.RecordBatch, schema: pa.Schema, *, file: str, first_file: str) -> pa.RecordBatch:
+    """Give a later file the first one's columns, whatever their order and letter case."""
+    if frame.schema.equals(schema):
+        return pa.record_batch(frame.columns, schema=schema)
+    if sorted(map(fold, frame.schema.names)) != sorted(map(fold, schema.names)):
+        raise TextprepError(
+            f"{file} has the columns {', '.join(frame.schema.names[:-2])}, but {first_file} has "
+            f"{', '.join(schema.names[:-2])}. Files that are read together need the same columns."
+        )
+    by_name = {fold(name): frame[name] for name in frame.schema.names}
+    columns = []
+    for field in schema:
+        column = frame[field.name] if field.name in frame.schema.names else by_name[fold(field.name)]
+        converted = _convert(column, field.type)
+        if converted is None:
+            raise TextprepError(
+                f"Column {field.name!r} holds {column.type} in {file}, but {field.type} in {first_file}. "
+                "Save the files alike, or list first the one whose type can hold both."
+            )
+        columns.append(converted)
+    return pa.record_batch(columns, schema=schema)
+
+
+def _convert(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """The column in another type, if no value changes: as a number, the label "01" would."""
+    if column.type == kind:
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), kind)
+    try:
+        converted = column.cast(kind)
+        return converted if converted.cast(column.type).equals(column) else None
+    except pa.ArrowException:
+        return None
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def _regroup(pieces: Iterator[pa.RecordBatch], frame_rows: int) -> Iterator[pa.RecordBatch]:
+    """Cut and join pieces into frames of `frame_rows` rows, or fewer where they would pass FRAME_BYTES."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    has_rows = False
+    for piece in pieces:
+        while len(piece):
+            has_rows = True
+            part = piece.slice(0, frame_rows - rows)
+            while len(part) > 1 and part.nbytes > FRAME_BYTES:
+                part = part.slice(0, len(part) // 2)
+            if held and size + part.nbytes > FRAME_BYTES:
+                yield pa.concat_batches(held)
+                held, rows, size = [], 0, 0
+            held.append(part)
+            rows, size, piece = rows + len(part), size + part.nbytes, piece.slice(len(part))
+            if rows == frame_rows:
+                yield pa.concat_batches(held)
+                held, rows, size = [], 0, 0
+    if held or not has_rows:
+        yield pa.concat_batches(held or [piece])

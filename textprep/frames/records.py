@@ -1,0 +1,274 @@
+"""Reads JSON Lines and JSON arrays. A first pass finds every key and its type."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from textprep.errors import TextprepError
+from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
+from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
+from textprep.frames.origin import with_origin
+
+MAX_COLUMNS = 10_000
+SPACE = re.compile(r"[ \t\r\n]*")
+DECODER = json.JSONDecoder(strict=False)
+
+# Values, and the line (in an array, the row) of each.
+Chunk = tuple[list[Any], list[int]]
+
+
+@dataclass
+class Shape:
+    """The kinds of value seen under one key, and the one Arrow type that holds them all."""
+
+    kinds: set[type] = field(default_factory=set)
+    largest_integer: int = 0
+    items: "Shape | None" = None
+
+    def observe(self, values: list[Any]) -> None:
+        kinds = set(map(type, values)) - {type(None)}
+        self.kinds |= kinds
+        if int in kinds:
+            integers = (abs(value) for value in values if type(value) is int)
+            self.largest_integer = max(self.largest_integer, *integers)
+        if list in kinds:
+            self.items = self.items or Shape()
+            self.items.observe(list(chain.from_iterable(value for value in values if type(value) is list)))
+
+    def arrow_type(self) -> pa.DataType:
+        if self.items is not None:
+            return pa.list_(self._item_shape().arrow_type())
+        if self.kinds == {bool}:
+            return pa.bool_()
+        if self.kinds == {int} and self.largest_integer < 2**63:
+            return pa.int64()
+        if float in self.kinds and self.kinds <= {int, float} and self.largest_integer <= 2**53:
+            return pa.float64()
+        return pa.string()
+
+    def _item_shape(self) -> "Shape":
+        """A lone value among lists is a list of one, so it counts as an item."""
+        assert self.items is not None
+        largest = max(self.largest_integer, self.items.largest_integer)
+        return Shape(self.items.kinds | (self.kinds - {list}), largest, self.items.items)
+
+
+def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    skip_lines = options.skip_lines or 0
+    with file.open(skip_lines=skip_lines) as stream:
+        is_array = stream.read(BLOCK_SIZE).lstrip().startswith("[")
+    unit = "row" if is_array else "line"
+    shapes: dict[str, Shape] = {}
+    for records, _ in _records(file, skip_lines, is_array):
+        for key in dict.fromkeys(chain.from_iterable(records)):
+            shapes.setdefault(key, Shape()).observe([record.get(key) for record in records])
+            if len(shapes) > MAX_COLUMNS:
+                raise TextprepError(
+                    f"{file.name} has over {MAX_COLUMNS} keys. Write one object for each row."
+                )
+    if not shapes:
+        raise TextprepError(f"{file.name} is empty.")
+    types = {key: shape.arrow_type() for key, shape in shapes.items()}
+    for records, numbers in _records(file, skip_lines, is_array):
+        try:
+            frame = pa.record_batch({key: _column(records, key, shapes[key], types[key]) for key in types})
+        except UnicodeEncodeError:
+            texts = (json.dumps(record, ensure_ascii=False) for record in records)
+            row = next(row for row, text in enumerate(texts) if re.search("[\ud800-\udfff]", text))
+            raise TextprepError(
+                f"{file.name}, {unit} {numbers[row]} holds half of a surrogate pair, as a text cut in the "
+                "middle of an emoji does. Remove that \\u escape."
+            ) from None
+        yield with_origin(frame, file.name, numbers, "row" if is_array else "line")
+
+
+def _column(records: list[Any], key: str, shape: Shape, kind: pa.DataType) -> pa.Array:
+    values = [record.get(key) for record in records]
+    if shape.items is not None or (kind == pa.string() and shape.kinds != {str}):
+        values = [_convert(value, kind) for value in values]
+    return pa.array(values, kind)
+
+
+def _convert(value: Any, kind: pa.DataType) -> Any:
+    if value is None:
+        return None
+    if pa.types.is_list(kind):
+        items = value if isinstance(value, list) else [] if value == "" else [value]
+        return [_convert(item, kind.value_type) for item in items]
+    if not pa.types.is_string(kind) or isinstance(value, str):
+        return value
+    # Python writes a missing text as NaN.
+    return None if value != value else json.dumps(value, ensure_ascii=False)
+
+
+def _records(file: TextFile, skip_lines: int, is_array: bool) -> Iterator[Chunk]:
+    """Chunks of objects. A bare string stands for {"text": ...}."""
+    with file.open(skip_lines=skip_lines) as stream:
+        first_line = stream.line
+        try:
+            one_a_line = not is_array and _starts_with_whole_line(file, skip_lines)
+            chunks = _lines(stream, file.name) if one_a_line else _Scanner(stream, file.name).chunks(is_array)
+            for values, numbers in chunks:
+                if set(map(type, values)) != {dict}:
+                    unit = "row" if is_array else "line"
+                    pairs = zip(values, numbers, strict=True)
+                    values = [_as_record(value, f"{file.name}, {unit} {number}") for value, number in pairs]
+                yield values, numbers
+        except RecursionError:
+            raise TextprepError(f"{file.name} nests too deeply, at or after line {first_line}.") from None
+
+
+def _as_record(value: Any, place: str) -> dict[str, Any]:
+    if isinstance(value, dict):
+        return value
+    if value is None or isinstance(value, str):
+        return {"text": value}
+    raise TextprepError(f'{place} is not a JSON object. Write each row as in {{"text": ..., "label": ...}}.')
+
+
+def _starts_with_whole_line(file: TextFile, skip_lines: int) -> bool:
+    """Whether the file is JSON Lines, as opposed to one object or several indented ones."""
+    with file.open(skip_lines=skip_lines) as stream:
+        first, _, rest = stream.read_block().lstrip().replace("\r", "\n").partition("\n")
+        try:
+            DECODER.decode(first)
+        except ValueError:
+            return False
+        return bool(rest.strip() or stream.read(1).strip())
+
+
+def _lines(stream: TextStream, file: str) -> Iterator[Chunk]:
+    while True:
+        first_line, lines = stream.line, split_lines(stream.read_block())
+        if not lines:
+            return
+        values, numbers = [], []
+        for number, line in enumerate(lines, first_line):
+            if line := line.strip().lstrip("\ufeff"):
+                try:
+                    value, end = DECODER.raw_decode(line)
+                    if end < len(line):
+                        raise json.JSONDecodeError("Extra data", line, end)
+                except ValueError as error:
+                    raise _invalid(file, number, error) from None
+                values.append(value)
+                numbers.append(number)
+        if values:
+            yield values, numbers
+
+
+class _Scanner:
+    """Decodes one value at a time from a window of the text, so an array need not fit in memory."""
+
+    def __init__(self, stream: TextStream, file: str) -> None:
+        self.stream, self.file = stream, file
+        self.text, self.position = "", 0
+        self.counted, self.counted_line = 0, stream.line
+
+    def chunks(self, is_array: bool) -> Iterator[Chunk]:
+        values: list[Any] = []
+        numbers: list[int] = []
+        window = self.text
+        for number, value in enumerate(self._elements(), 1) if is_array else self._objects():
+            if values and self.text is not window:
+                yield values, numbers
+                values, numbers = [], []
+            window = self.text
+            values.append(value)
+            numbers.append(number)
+        if values:
+            yield values, numbers
+
+    def _elements(self) -> Iterator[Any]:
+        self._expect("[")
+        if self._peek() == "]":
+            self._expect("]")
+        else:
+            yield self._value()
+            while self._expect(",]") == ",":
+                yield self._value()
+        if self._peek():
+            raise _invalid(
+                self.file, self._line(), ValueError("More follows the array; a row must be an object")
+            )
+
+    def _objects(self) -> Iterator[tuple[int, Any]]:
+        is_first = True
+        while self._peek():
+            line, value = self._line(), self._value()
+            is_alone, is_first = is_first and not self._peek(), False
+            for row in self._unwrap(value) if is_alone and isinstance(value, dict) else [value]:
+                yield line, row
+
+    def _unwrap(self, document: dict[str, Any]) -> list[Any]:
+        """The rows of a file that is a single object: {"data": [rows]}, or else one row."""
+        values = list(document.values())
+        tables = [
+            value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)
+        ]
+        if len(tables) == 1 and "text" not in document:
+            return tables[0]
+        if values and all(isinstance(value, list | dict) for value in values):
+            raise TextprepError(
+                f"{self.file} is one JSON object, not a list of rows. Save an array of objects or JSON Lines "
+                '(in pandas, orient="records").'
+            )
+        return [document]
+
+    def _value(self) -> Any:
+        self._peek()
+        while True:
+            try:
+                value, self.position = DECODER.raw_decode(self.text, self.position)
+            except json.JSONDecodeError as error:
+                cut_short = error.msg.startswith("Unterminated") or error.pos > len(self.text) - 16
+                if not (cut_short and self._extend()):
+                    line = self._line() + count_line_ends(error.doc[self.position : error.pos])
+                    raise _invalid(self.file, line, error) from None
+            except ValueError as error:
+                raise _invalid(self.file, self._line(), error) from None
+            else:
+                return value
+
+    def _expect(self, characters: str) -> str:
+        found = self._peek()
+        if not found or found not in characters:
+            expected = " or ".join(map(repr, characters))
+            raise _invalid(self.file, self._line(), ValueError(f"Expecting {expected}"))
+        self.position += 1
+        return found
+
+    def _peek(self) -> str:
+        while True:
+            self.position = SPACE.match(self.text, self.position).end()  # type: ignore[union-attr]
+            if self.position < len(self.text) or not self._extend():
+                return self.text[self.position : self.position + 1]
+
+    def _extend(self) -> bool:
+        pending = len(self.text) - self.position
+        if pending > MAX_ROW_CHARACTERS:
+            raise too_long(f"The value at {self.file}, line {self._line()}")
+        more = self.stream.read(max(BLOCK_SIZE, pending))
+        if more.endswith("\r"):  # Keeps a CRLF in one window, to count as one line end.
+            more += self.stream.read(1)
+        if more:
+            self._line()
+            self.text, self.position, self.counted = self.text[self.position :] + more, 0, 0
+        return bool(more)
+
+    def _line(self) -> int:
+        self.counted_line += count_line_ends(self.text[self.counted : self.position])
+        self.counted = self.position
+        return self.counted_line
+
+
+def _invalid(file: str, line: int, error: ValueError) -> TextprepError:
+    reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else error
+    return TextprepError(
+        f"{file}, line {line} is not valid JSON ({reason}). Mend it, or pass --format if the file is not JSON."
+    )

@@ -1,0 +1,124 @@
+"""Finds input files and opens them as bytes, whether plain, gzipped or piped in."""
+
+import glob
+import gzip
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from textprep.errors import TextprepError
+from textprep.storage import StrPath
+
+Paths = StrPath | Sequence[StrPath]
+
+STANDARD_STREAM = Path("-")
+FORMAT_OF_SUFFIX = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".arrow": "arrow",
+    ".arrows": "arrow",
+    ".feather": "arrow",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+    ".xls": "xlsx",
+    ".ods": "xlsx",
+    ".txt": "lines",
+}
+# Hugging Face's `save_to_disk` leaves these beside the data.
+SIDE_FILES = {"dataset_info.json", "dataset_dict.json", "state.json"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input that can be read any number of times."""
+
+    name: str
+    path: Path
+
+    @property
+    def suffix(self) -> str:
+        return data_suffix(Path(self.name))
+
+    @property
+    def is_gzipped(self) -> bool:
+        with self.path.open("rb") as stream:
+            return stream.read(2) == b"\x1f\x8b"
+
+    def open(self) -> IO[bytes]:
+        return gzip.open(self.path) if self.is_gzipped else self.path.open("rb")  # type: ignore[return-value]
+
+
+def data_suffix(path: Path) -> str:
+    """The suffix that names the format: `.csv` for `Data.CSV.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def expand_paths(path: Paths) -> list[Path]:
+    """The files that a file name, glob, folder, "-" or a list of them stands for, in reading order."""
+    entries = [path] if isinstance(path, str | os.PathLike) else list(path)
+    if not entries:
+        raise TextprepError("No input file was given.")
+    return [file for entry in entries for file in _expand(entry)]
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    """Detection reads an input more than once, so a pipe is first copied to a temporary file."""
+    if path != STANDARD_STREAM and path.is_file():
+        yield Source(str(path), path)
+        return
+    with ExitStack() as stack:
+        piped = path == STANDARD_STREAM
+        pipe = sys.stdin.buffer if piped else stack.enter_context(path.open("rb"))
+        copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="textprep-"))) / "input"
+        with copy.open("wb") as stream:
+            shutil.copyfileobj(pipe, stream)
+        yield Source("standard input" if piped else str(path), copy)
+
+
+def _expand(entry: StrPath) -> list[Path]:
+    if not os.fspath(entry):
+        raise TextprepError("The name of the input file is empty.")
+    path = Path(os.path.expanduser(entry))  # noqa: PTH111 (pathlib's raises on "~$book.xlsx")
+    if path == STANDARD_STREAM:
+        return [path]
+    if path.is_dir():
+        return _data_files(path)
+    if path.exists():
+        return [path]
+    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    if files := [match for match in matches if not match.is_dir()]:
+        return sorted(files, key=_natural_order)
+    raise TextprepError(f"There is no file {path}. Check the name and the working folder.")
+
+
+def _data_files(folder: Path) -> list[Path]:
+    files = [
+        path
+        for path in folder.iterdir()
+        if path.is_file()
+        and data_suffix(path) in FORMAT_OF_SUFFIX
+        and path.name not in SIDE_FILES
+        and not path.name.lower().startswith((".", "_", "~$", "readme.", "license."))
+    ]
+    if not files:
+        raise TextprepError(f"The folder {folder} holds no data file ({', '.join(FORMAT_OF_SUFFIX)}).")
+    return sorted(files, key=_natural_order)
+
+
+def _natural_order(path: Path) -> str:
+    """Sorts part-2 before part-10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(path))

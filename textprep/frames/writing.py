@@ -1,0 +1,197 @@
+"""Writes a stream of record batches to a file, whole or not at all."""
+
+import base64
+import gzip
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.errors import TextprepError
+from textprep.frames.sources import STANDARD_STREAM, data_suffix
+from textprep.storage import StrPath, atomic_path
+
+TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
+BINARY_SUFFIXES = (".parquet", ".arrow")
+FORMULA = r"^[\t\r]|^[\s\pZ]*[-=+@＝＋－＠]"
+PLAIN_NUMBER = r"^ *[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? *$"
+
+
+def check_output_path(path: StrPath) -> None:
+    """Refuse an unknown suffix or a place that cannot be written to, before any work starts."""
+    path = Path(path)
+    if path == STANDARD_STREAM:
+        return
+    if data_suffix(path) not in TEXT_SUFFIXES and path.suffix.lower() not in BINARY_SUFFIXES:
+        raise TextprepError(
+            f"Cannot tell which format to write {path} in. End its name with {', '.join(TEXT_SUFFIXES)} "
+            f"(each with .gz if you like), {' or '.join(BINARY_SUFFIXES)}."
+        )
+    try:
+        if path.exists() and not path.is_file():
+            raise TextprepError(f"Cannot write {path}: it is a folder or a device. Name a file.")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+    except OSError as error:
+        raise TextprepError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        raise TextprepError(f"Cannot write {path}: {folder} is not a folder that you may write to.")
+
+
+def write_frames(
+    frames: Iterable[pa.RecordBatch], path: StrPath, *, row_group_rows: int | None = None
+) -> int:
+    """Write frames in the format that the suffix names ("-" is CSV on standard output); return the rows.
+
+    A Parquet row group or an Arrow batch holds `row_group_rows` rows, or else one frame.
+    """
+    check_output_path(path)
+    if row_group_rows is not None and row_group_rows < 1:
+        raise TextprepError(f"row_group_rows must be 1 or more, not {row_group_rows}.")
+    path, remaining, rows = Path(path), iter(frames), 0
+    first = next(remaining, pa.record_batch([]))
+
+    def counted() -> Iterator[pa.RecordBatch]:
+        nonlocal rows
+        for frame in chain([first], remaining):
+            if not frame.schema.equals(first.schema):
+                raise TextprepError(f"The frames for {path} change their columns or types after row {rows}.")
+            rows += len(frame)
+            yield frame
+
+    if path == STANDARD_STREAM:
+        _print(_delimited(counted(), first.schema, ","))
+        return rows
+    try:
+        with atomic_path(path) as draft:
+            if path.suffix.lower() in BINARY_SUFFIXES:
+                _write_binary(_in_groups(counted(), row_group_rows), first.schema, draft, path.suffix.lower())
+            else:
+                _write_text(_as_text(counted(), first.schema, data_suffix(path)), draft, path.suffix.lower())
+    except OSError as error:
+        raise TextprepError(f"Cannot write {path}: {error.strerror or error}.") from error
+    return rows
+
+
+def _print(texts: Iterator[str]) -> None:
+    sys.stdout.flush()
+    for text in texts:
+        if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale. Notebooks have no buffer.
+            sys.stdout.buffer.write(text.encode())
+        else:
+            sys.stdout.write(text)
+        sys.stdout.flush()
+
+
+def _write_text(texts: Iterator[str], draft: Path, suffix: str) -> None:
+    with draft.open("wb") as file:
+        # No name or time in the header, so the same rows give the same bytes.
+        stream = gzip.GzipFile("", "wb", 6, file, mtime=0) if suffix == ".gz" else file
+        with stream:
+            stream.writelines(text.encode() for text in texts)
+
+
+def _write_binary(groups: Iterator[pa.Table], schema: pa.Schema, draft: Path, suffix: str) -> None:
+    import pyarrow.parquet  # Slow to import, and most outputs are text.
+
+    with draft.open("wb") as file:
+        if suffix == ".parquet":
+            with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+                for group in groups:
+                    writer.write_table(group, row_group_size=len(group))
+        else:
+            with pa.ipc.new_file(file, schema) as writer:
+                for group in groups:
+                    writer.write_table(group.combine_chunks())
+
+
+def _in_groups(frames: Iterator[pa.RecordBatch], group_rows: int | None) -> Iterator[pa.Table]:
+    held = None
+    for frame in frames:
+        table = pa.Table.from_batches([frame])
+        held = table if held is None else pa.concat_tables([held, table])
+        while len(held) >= (size := group_rows or len(held)) > 0:
+            yield held.slice(0, size)
+            held = held.slice(size)
+        held = held if len(held) else None
+    if held is not None:
+        yield held
+
+
+def _as_text(frames: Iterator[pa.RecordBatch], schema: pa.Schema, suffix: str) -> Iterator[str]:
+    if suffix in (".csv", ".tsv"):
+        yield from _delimited(frames, schema, "," if suffix == ".csv" else "\t")
+    elif suffix == ".jsonl":
+        for frame in frames:
+            yield "".join(f"{_to_json(row)}\n" for row in frame.to_pylist())
+    else:
+        yield "["
+        separator = "\n"
+        for frame in filter(len, frames):
+            yield separator + ",\n".join(map(_to_json, frame.to_pylist()))
+            separator = ",\n"
+        yield "\n]\n"
+
+
+def _delimited(frames: Iterator[pa.RecordBatch], schema: pa.Schema, delimiter: str) -> Iterator[str]:
+    if not schema.names:
+        return
+    header = [pa.array([name]) for name in schema.names]
+    for columns in chain([header], (frame.columns for frame in frames)):
+        cells = [_cells(column, delimiter, is_only_column=len(columns) == 1) for column in columns]
+        lines = pc.binary_join_element_wise(*cells, _text(delimiter))
+        yield "\n".join([*lines.to_pylist(), ""])
+
+
+def _cells(column: pa.Array, delimiter: str, *, is_only_column: bool) -> pa.Array:
+    cells = _strings(column).fill_null("")
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        is_formula = pc.and_not(
+            pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, PLAIN_NUMBER)
+        )
+        cells = pc.if_else(is_formula, pc.binary_join_element_wise(_text("'"), cells, _text("")), cells)
+    # Also quoted: a formula after another separator, at which some spreadsheets split, and a lone empty cell.
+    special = rf'["\r\n{delimiter}]|[,;\t] *[-=+@]' + (r"|^\s*$" if is_only_column else "")
+    quote = _text('"')
+    quoted = pc.binary_join_element_wise(quote, pc.replace_substring(cells, '"', '""'), quote, _text(""))
+    return pc.if_else(pc.match_substring_regex(cells, special), quoted, cells)
+
+
+def _strings(column: pa.Array) -> pa.Array:
+    try:
+        return column.cast(pa.large_string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Lists, structs and bytes.
+        values = column.to_pylist()
+        return pa.array([None if value is None else _to_json(value) for value in values], pa.large_string())
+
+
+def _text(value: str) -> pa.Scalar:
+    return pa.scalar(value, pa.large_string())
+
+
+def _to_json(value: Any) -> str:
+    try:
+        return _ENCODER.encode(value)
+    except ValueError:  # JSON has no NaN or infinity.
+        return _ENCODER.encode(_finite(value))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _other_as_string(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_other_as_string)
