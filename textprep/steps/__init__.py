@@ -1,0 +1,1 @@
+"""Pure functions from a column to a column. Nothing here imports torch."""

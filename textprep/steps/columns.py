@@ -1,0 +1,89 @@
+"""Whatever a user calls a column, as one Arrow array."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from textprep.errors import ColumnTypeError, TextprepError
+
+# An Arrow array (sliced or chunked too), a list, a NumPy array, or a Polars or pandas Series.
+Column = Any
+
+
+def as_array(column: Column) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    if isinstance(column, pa.ChunkedArray):
+        return _join_chunks(column)
+    if isinstance(column, str | bytes | Mapping | set) or hasattr(column, "columns") or column is None:
+        raise ColumnTypeError(
+            "Expected a column (an Arrow array, a list, or a Polars or pandas Series), "
+            f'got {type(column).__name__}. Pass [text] for one text, or frame["text"] for a frame.'
+        )
+    if hasattr(column, "to_arrow"):
+        return as_array(column.to_arrow())
+    try:
+        return as_array(pa.array(column))
+    except UnicodeEncodeError as error:
+        row = next(row for row, cell in enumerate(column) if _holds(cell, error.object))
+        raise TextprepError(
+            f"Row {row} is not valid Unicode: it holds the lone surrogate {error.object[error.start]!a}. "
+            'Mend it where it was decoded, or with text.encode(errors="replace").decode().'
+        ) from None
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise ColumnTypeError(f"Expected a column whose cells have one type: {error}.") from error
+
+
+def as_strings(column: Column, step: str) -> pa.LargeStringArray:
+    array = as_array(column)
+    if not (is_string(array.type) or pa.types.is_null(array.type) or array.null_count == len(array)):
+        raise ColumnTypeError(f"{step} expects a column of strings, got {array.type}.")
+    if array.null_count == len(array):
+        return pa.nulls(len(array), pa.large_string())
+    if pa.types.is_dictionary(array.type):
+        return array.dictionary.cast(pa.large_string()).take(array.indices)
+    return array.cast(pa.large_string())
+
+
+def is_string(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def assign(frame: Any, /, **columns: Column) -> Any:
+    """A copy of `frame` with these columns added, or replaced where they exist.
+
+    A record batch gives a record batch, a table a table, and a mapping of columns a dict.
+    """
+    arrays = {name: as_array(column) for name, column in columns.items()}
+    if isinstance(frame, Mapping):
+        return {**frame, **arrays}
+    if not isinstance(frame, pa.RecordBatch | pa.Table):
+        raise ColumnTypeError(
+            f"assign expects a pyarrow RecordBatch or Table, or a mapping, got {type(frame).__name__}."
+        )
+    for name, array in arrays.items():
+        if len(array) != frame.num_rows:
+            raise TextprepError(f"Column {name!r} has {len(array)} rows, but the frame has {frame.num_rows}.")
+        position = frame.schema.get_field_index(name)
+        frame = frame.append_column(name, array) if position < 0 else frame.set_column(position, name, array)
+    return frame
+
+
+def _holds(cell: object, text: str) -> bool:
+    return cell == text if isinstance(cell, str) else isinstance(cell, list | tuple) and text in cell
+
+
+def _join_chunks(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    # Chunks that each fit 32-bit offsets may not fit them together.
+    return column.cast(_with_large_offsets(column.type)).combine_chunks()
+
+
+def _with_large_offsets(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.large_list(_with_large_offsets(kind.value_type))
+    return pa.large_string() if pa.types.is_string(kind) else kind

@@ -1,0 +1,78 @@
+"""Steps between text and tokens."""
+
+from dataclasses import replace
+from typing import Literal, get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.errors import TextprepError
+from textprep.steps.columns import Column, as_strings
+from textprep.steps.lists import check_choice, check_count
+from textprep.steps.ragged import Keep, Ragged, row_of
+from textprep.steps.tokenizer import Tokenizer
+
+
+def tokenize(column: Column, tokenizer: Tokenizer) -> pa.LargeListArray:
+    """Split each text into tokens. Nothing is added, stripped or cut."""
+    _check_tokenizer(tokenizer, "tokenize")
+    return tokenizer.split(as_strings(column, "tokenize")).to_arrow()
+
+
+def encode(
+    column: Column,
+    tokenizer: Tokenizer,
+    *,
+    pair: Column | None = None,
+    max_length: int | Literal["model"] | None = "model",
+    keep: Keep = "head",
+) -> pa.LargeListArray:
+    """A model's input ids: tokenized, truncated, looked up and given their special tokens.
+
+    `max_length` counts the special tokens. It defaults to the model's limit; None keeps everything.
+    Of a pair, the longer text is cut first.
+    """
+    _check_tokenizer(tokenizer, "encode")
+    check_choice("keep", keep, get_args(Keep))
+    template = tokenizer.template(pair=pair is not None)
+    limit = tokenizer.max_length if max_length == "model" else max_length
+    if limit is not None:
+        check_count("max_length, which counts the special tokens,", limit, minimum=len(template))
+    room = 2**62 if limit is None else limit - len(template)
+
+    rows = tokenizer.split(as_strings(column, "encode"))
+    if pair is None:
+        rows = rows.shorten(room, keep)
+    else:
+        second = tokenizer.split(as_strings(pair, "encode's pair"))
+        if len(second.lengths) != len(rows.lengths):
+            raise TextprepError(f"The column has {len(rows.lengths)} rows, its pair {len(second.lengths)}.")
+        # Each text has a right to half the room (the longer gets the odd token), and to what the other leaves.
+        half = (room + (rows.lengths > second.lengths)) // 2
+        rows = rows.shorten(np.maximum(half, room - second.lengths), keep)
+        second = second.shorten(room - rows.lengths, keep)
+        rows = rows.wrap([], template.between).followed_by(second)
+    return replace(rows.wrap(template.begin, template.end), dictionary=None).to_arrow()
+
+
+def decode(column: Column, tokenizer: Tokenizer, *, skip_special: bool = True) -> pa.LargeStringArray:
+    """The text of each row of ids."""
+    _check_tokenizer(tokenizer, "decode")
+    rows = Ragged.of(column, "decode", "ids")
+    unknown = np.flatnonzero((rows.codes < 0) | (rows.codes >= len(tokenizer.vocab)))
+    if len(unknown):
+        raise TextprepError(
+            f"Row {row_of(unknown[0], rows.lengths)} holds the id {rows.codes[unknown[0]]}, "
+            f"but this tokenizer's ids run from 0 to {len(tokenizer.vocab) - 1}."
+        )
+    lists = replace(rows, nulls=None).to_arrow().to_pylist()
+    texts = pa.array(tokenizer.join(lists, skip_special=skip_special), pa.large_string())
+    return texts if rows.nulls is None else pc.if_else(rows.nulls, None, texts)
+
+
+def _check_tokenizer(tokenizer: object, step: str) -> None:
+    if not isinstance(tokenizer, Tokenizer):
+        raise TextprepError(
+            f"{step} expects a tokenizer from load_tokenizer, got {type(tokenizer).__name__}."
+        )

@@ -1,0 +1,98 @@
+"""Byte-level BPE on gigatoken. No other module knows of that library."""
+
+import json
+import os
+import threading
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.steps.ragged import Ragged
+
+# gigatoken caches every word it meets. Starting afresh after this much text keeps memory flat.
+_BYTES_PER_ENGINE = 32 * 2**20
+# Wrapping Arrow's buffers costs a millisecond, more than copying this little text.
+_SMALL_BYTES = 16 * 2**10
+
+
+def supports(definition: dict[str, Any]) -> bool:
+    """Whether a tokenizer.json is plain GPT-2-style BPE, on which gigatoken equals `tokenizers`."""
+    model, splitter = definition["model"], definition["pre_tokenizer"] or {}
+    options = ["dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback", "ignore_merges"]
+    return (
+        model["type"] == "BPE"
+        and not any(model.get(option) for option in options)
+        and definition["normalizer"] is None
+        and splitter.get("type") == "ByteLevel"
+        and splitter["use_regex"]
+        and not splitter["add_prefix_space"]
+        and all(token["special"] for token in definition["added_tokens"])
+        and sum(len(token) == 1 for token in model["vocab"]) == 256  # A token for every byte.
+    )
+
+
+class FastBpe:
+    def __init__(self, definition: dict[str, Any]) -> None:
+        # With no added tokens, "<pad>" in a text is just text.
+        self._json = json.dumps({**definition, "added_tokens": []})
+        self._engine: Any = None
+        self._bytes_seen = 0
+        self._lock, self._pid = threading.Lock(), os.getpid()
+
+    def encode(self, texts: pa.LargeStringArray) -> Ragged:
+        """The ids of a column that holds no nulls."""
+        if self._pid != os.getpid() and self._lock.locked():  # Forked while another thread was encoding.
+            self._lock, self._engine = threading.Lock(), None
+        self._pid = os.getpid()
+        offsets, data = _buffers(texts)
+        with self._lock:
+            engine = self._engine_for(len(data))
+            if len(data) < _SMALL_BYTES:
+                rows = engine.encode_batch_list(texts.to_pylist(), parallel=False)
+                return Ragged.of(pa.array(rows, pa.large_list(pa.int32())), "tokenize")
+            ids = engine.encode_batch(_as_awkward(offsets, data)).layout
+        return Ragged(ids.content.data.view(np.int32), np.diff(ids.offsets.data))
+
+    def _engine_for(self, size: int) -> Any:
+        if self._engine is None or self._bytes_seen > _BYTES_PER_ENGINE:
+            import gigatoken
+
+            self._engine, self._bytes_seen = None, 0  # Free the old cache first.
+            self._engine = gigatoken.Tokenizer.from_json(self._json)
+        self._bytes_seen += size
+        return self._engine
+
+
+def rows_with_new_characters(texts: pa.LargeStringArray) -> np.ndarray:
+    """Rows with a character newer than Python's Unicode tables, where the two libraries may split apart."""
+    offsets, data = _buffers(texts)
+    # No character below U+0800, which is where three-byte UTF-8 starts, splits differently.
+    starts = np.flatnonzero(data >= 0xE0) if data.max(initial=0) >= 0xE0 else np.empty(0, np.int64)
+    if not len(starts):
+        return starts
+    lead, second, third, fourth = (data.take(starts + i, mode="clip").astype(np.int32) for i in range(4))
+    points = (lead & 0x0F) << 12 | (second & 0x3F) << 6 | third & 0x3F
+    points = np.where(lead >= 0xF0, points << 6 | fourth & 0x3F, points)
+    new = [point for point in np.unique(points).tolist() if unicodedata.category(chr(point)) == "Cn"]
+    return np.unique(np.searchsorted(offsets, starts[np.isin(points, new)], side="right") - 1)
+
+
+def _buffers(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
+    """A string column's own offsets, from 0, and its bytes, uncopied."""
+    if len(texts) == 0:
+        return np.zeros(1, np.int64), np.empty(0, np.uint8)
+    _, offset_buffer, data = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(texts) + 1, 8 * texts.offset)
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def _as_awkward(offsets: np.ndarray, data: np.ndarray) -> Any:
+    import awkward as ak
+
+    characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
+    strings = ak.contents.ListOffsetArray(
+        ak.index.Index64(offsets), characters, parameters={"__array__": "string"}
+    )
+    return ak.Array(strings)

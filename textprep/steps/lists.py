@@ -1,0 +1,99 @@
+"""Steps that reshape rows of tokens or ids."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.errors import ColumnTypeError, TextprepError
+from textprep.steps.columns import Column
+from textprep.steps.ragged import Keep, Ragged
+
+Tokens = Sequence[int] | Sequence[str] | int | str
+
+
+class Padded(NamedTuple):
+    ids: np.ndarray
+    mask: np.ndarray
+
+
+def truncate(column: Column, length: int, *, keep: Keep = "head") -> pa.LargeListArray:
+    """Cut each row to at most `length` tokens, keeping its head, its tail or both ends."""
+    check_count("length", length, minimum=0)
+    check_choice("keep", keep, get_args(Keep))
+    return Ragged.of(column, "truncate").shorten(length, keep).to_arrow()
+
+
+def add_tokens(column: Column, *, begin: Tokens = (), end: Tokens = ()) -> pa.LargeListArray:
+    """Put tokens before and after each row: strings around tokens, integers around ids."""
+    first, last = _as_list(begin), _as_list(end)
+    added = first + last
+    if all(isinstance(token, Integral) for token in added):
+        rows = Ragged.of(column, "add_tokens with integers", "ids" if added else "either")
+    elif all(isinstance(token, str) for token in added):
+        rows, added = _with_codes_for(Ragged.of(column, "add_tokens with strings", "tokens"), added)
+    else:
+        raise ColumnTypeError(f"add_tokens expects only strings or only integers to add, got {added}.")
+    return rows.wrap(added[: len(first)], added[len(first) :]).to_arrow()
+
+
+def pad(
+    column: Column,
+    value: int,
+    *,
+    length: int | None = None,
+    multiple: int = 1,
+    side: Literal["right", "left"] = "right",
+) -> Padded:
+    """Rows of ids as an int64 matrix, and a mask that is True on real tokens.
+
+    The width is `length`, or else the longest row, rounded up to a `multiple`. A null row is all padding.
+    """
+    check_count("multiple", multiple, minimum=1)
+    check_choice("side", side, ("right", "left"))
+    if not isinstance(value, Integral):
+        raise TextprepError(f"pad expects an integer to pad with, such as tokenizer.pad_id, got {value!r}.")
+    rows = Ragged.of(column, "pad", "ids")
+    width = int(rows.lengths.max(initial=0))
+    if length is not None:
+        check_count("length", length, minimum=0)
+        if width > length:
+            raise TextprepError(
+                f"Row {rows.lengths.argmax()} has {width} tokens, over length={length}. Truncate it first."
+            )
+        width = length
+    places = np.arange(width + -width % multiple)
+    mask = (places if side == "right" else places[::-1]) < rows.lengths[:, None]
+    ids = np.full(mask.shape, value, np.int64)
+    ids[mask] = rows.codes
+    return Padded(ids, mask)
+
+
+def check_count(name: str, value: object, *, minimum: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise TextprepError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise TextprepError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+
+
+def _as_list(tokens: Any) -> list[Any]:
+    return [tokens] if isinstance(tokens, str | Integral | None) else list(tokens)
+
+
+def _with_codes_for(rows: Ragged, tokens: list[str]) -> tuple[Ragged, list[int]]:
+    """The tokens' places in the rows' dictionary, which grows where it lacks them."""
+    dictionary: pa.Array = rows.dictionary
+    codes = []
+    for token in tokens:
+        code = dictionary.index(token).as_py()
+        if code < 0:
+            code = len(dictionary)
+            dictionary = pa.concat_arrays([dictionary, pa.array([token], dictionary.type)])
+        codes.append(code)
+    return replace(rows, dictionary=dictionary), codes

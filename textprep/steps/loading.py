@@ -1,0 +1,93 @@
+"""Tokenizers from a hub name, a folder, a tokenizer.json, or a vocabulary and its merges."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+import tokenizers
+
+from textprep.errors import TextprepError
+from textprep.hub import find_file
+from textprep.steps.lists import check_choice
+from textprep.steps.tokenizer import Backend, Tokenizer
+from textprep.steps.vocab import Vocab, read_text
+from textprep.storage import StrPath, read_json
+
+_VOCAB_AND_MERGES = [("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe")]
+_SPECIAL_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>"]
+
+
+def load_tokenizer(
+    source: StrPath,
+    merges: StrPath | None = None,
+    *,
+    control_tokens: bool | None = None,
+    backend: Backend = "auto",
+) -> Tokenizer:
+    """Load a hub name, a folder, a tokenizer.json, or a byte-level BPE vocabulary with its `merges`.
+
+    Text such as "<pad>" stays text, unless `control_tokens` is true or was saved as true.
+    """
+    check_choice("backend", backend, get_args(Backend))
+    config: dict[str, Any] = {}
+    if merges is not None:
+        definition = _byte_level_bpe(source, merges)
+    elif Path(source).is_file():
+        definition = read_text(source)
+        beside = Path(source).with_name("tokenizer_config.json")
+        config = read_json(beside) if beside.is_file() else {}
+    else:
+        definition = _definition_in(source)
+        config_file = find_file(source, "tokenizer_config.json")
+        config = read_json(config_file) if config_file else {}
+    if control_tokens is None:
+        control_tokens = bool(config.get("textprep_control_tokens"))
+    try:
+        return Tokenizer(definition, config, control_tokens, backend)
+    except Exception as error:
+        if type(error) is not Exception:  # `tokenizers` raises the bare class.
+            raise
+        raise TextprepError(
+            f"{source} is not a tokenizer.json ({error}). "
+            "For a BPE vocabulary, give its merges too: load_tokenizer(vocab, merges)."
+        ) from error
+
+
+def _definition_in(source: StrPath) -> str:
+    if path := find_file(source, "tokenizer.json"):
+        return read_text(path)
+    for vocab_name, merges_name in _VOCAB_AND_MERGES:
+        if (vocab := find_file(source, vocab_name)) and (merges := find_file(source, merges_name)):
+            return _byte_level_bpe(vocab, merges)
+    raise TextprepError(
+        f"{source} holds neither tokenizer.json nor vocab.json with merges.txt. "
+        "transformers writes the first with AutoTokenizer.from_pretrained(...).save_pretrained(...)."
+    )
+
+
+def _byte_level_bpe(vocab_path: StrPath, merges_path: StrPath) -> str:
+    ids = {token: code for code, token in enumerate(Vocab.load(vocab_path))}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, _read_merges(merges_path, ids)))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.add_special_tokens([token for token in _SPECIAL_TOKENS if token in ids])
+    if "<s>" in ids and "</s>" in ids:
+        tokenizer.post_processor = tokenizers.processors.RobertaProcessing(
+            ("</s>", ids["</s>"]), ("<s>", ids["<s>"]), add_prefix_space=False
+        )
+    return tokenizer.to_str()
+
+
+def _read_merges(path: StrPath, ids: dict[str, int]) -> list[tuple[str, str]]:
+    merges = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        # Only the first line can be a header: "# #" is a real merge.
+        if not line or (number == 1 and line.startswith("#version")):
+            continue
+        left, _, right = line.partition(" ")
+        if not all(token in ids for token in (left, right, left + right)):
+            raise TextprepError(
+                f"{path}, line {number}: {line!r} is not a merge of two tokens of the vocabulary. "
+                "Check that the two files belong together."
+            )
+        merges.append((left, right))
+    return merges

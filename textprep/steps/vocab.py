@@ -1,0 +1,165 @@
+"""A vocabulary, and the step that turns tokens into its ids."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.errors import TextprepError
+from textprep.steps.columns import Column, as_strings
+from textprep.steps.ragged import Ragged, row_of
+from textprep.storage import StrPath, check_version, write_json
+
+FORMAT = "textprep-vocab"
+FORMAT_VERSION = 1
+_UNKNOWN = -1
+
+
+class Vocab:
+    """Tokens numbered from 0. `default` is the token whose id unknown tokens get; without it they raise."""
+
+    def __init__(self, tokens: Iterable[str], *, default: str | None = None) -> None:
+        self._tokens = as_strings(tokens, "Vocab")
+        self._default = default
+        self._translation: tuple[pa.Array, np.ndarray] | None = None
+        if self._tokens.null_count:
+            raise TextprepError("A vocabulary cannot hold a null token.")
+        if len(self._tokens.unique()) < len(self._tokens):
+            repeated = Counter(self).most_common(1)[0][0]
+            raise TextprepError(f"The token {repeated!r} stands more than once. List each token once.")
+        self._default_id = _UNKNOWN if default is None else self._tokens.index(default).as_py()
+        if default is not None and self._default_id == _UNKNOWN:
+            raise TextprepError(f"The default token {default!r} is not in the vocabulary. Add it.")
+
+    @classmethod
+    def load(cls, path: StrPath, *, default: str | None = None) -> Self:
+        """Read what `save` wrote, a JSON list, a JSON map of token to id, or a file of one token a line."""
+        text = read_text(path)
+        try:
+            stored = json.loads(text)
+        except ValueError as error:
+            if Path(path).suffix == ".json":
+                raise TextprepError(f"{path} is not valid JSON: {error}.") from error
+            stored = None
+        if isinstance(stored, dict) and stored.get("format") == FORMAT:
+            check_version(stored.get("version"), newest=FORMAT_VERSION, what=str(path))
+            return cls(stored["tokens"], default=stored["default"] if default is None else default)
+        if isinstance(stored, dict):
+            if {code for code in stored.values() if isinstance(code, int)} != set(range(len(stored))):
+                raise TextprepError(f"{path} must map its tokens to the ids 0 to {len(stored) - 1}.")
+            return cls(sorted(stored, key=stored.__getitem__), default=default)
+        # Not splitlines(), which also splits at characters that may be tokens.
+        return cls(
+            stored if isinstance(stored, list) else text.removesuffix("\n").split("\n"), default=default
+        )
+
+    def save(self, path: StrPath) -> None:
+        write_json(
+            path, {"format": FORMAT, "version": FORMAT_VERSION, "default": self.default, "tokens": list(self)}
+        )
+
+    @property
+    def tokens(self) -> pa.LargeStringArray:
+        """Every token, at the place of its id."""
+        return self._tokens
+
+    @property
+    def default(self) -> str | None:
+        return self._default
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tokens.to_pylist())
+
+    def __contains__(self, token: object) -> bool:
+        return token in self._ids
+
+    def __getitem__(self, token: str) -> int:
+        code = self._ids.get(token, self._default_id)
+        if code == _UNKNOWN:
+            raise UnknownTokenError(token)
+        return code
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocab) and self.default == other.default and self.tokens.equals(other.tokens)
+
+    def __hash__(self) -> int:
+        return hash((len(self), self.default))
+
+    def __repr__(self) -> str:
+        return f"Vocab({len(self):,} tokens, default={self.default!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"tokens": list(self), "default": self.default}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Vocab.__init__(self, **state)
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: code for code, token in enumerate(self)}
+
+    def _translate(self, codes: np.ndarray, dictionary: pa.Array) -> np.ndarray:
+        """Our ids for codes into another dictionary."""
+        if _same(dictionary, self._tokens):
+            return codes
+        translation = self._translation
+        if translation is None or not _same(dictionary, translation[0]):
+            translation = self._translation = dictionary, self._find(dictionary)
+        return translation[1][codes]
+
+    def _find(self, tokens: pa.Array) -> np.ndarray:
+        # Arrow hashes the whole vocabulary on each call, which a few tokens don't repay.
+        if len(tokens) * 4 < len(self):
+            return np.array(
+                [self._ids.get(token, self._default_id) for token in tokens.to_pylist()], np.int32
+            )
+        return pc.index_in(tokens, self._tokens).fill_null(self._default_id).to_numpy()
+
+
+class UnknownTokenError(TextprepError, KeyError):
+    def __str__(self) -> str:
+        token, *row = self.args
+        return (
+            f"The token {token!r}{f' in row {row[0]}' if row else ''} is not in the vocabulary. "
+            'Add it, or give the vocabulary a default: Vocab(tokens, default="<unk>").'
+        )
+
+
+def lookup(column: Column, vocab: Vocab) -> pa.LargeListArray:
+    """Replace each token by its id."""
+    if not isinstance(vocab, Vocab):
+        raise TextprepError(f"lookup expects a Vocab, such as tokenizer.vocab, got {type(vocab).__name__}.")
+    rows = Ragged.of(column, "lookup", "tokens")
+    dictionary: pa.Array = rows.dictionary
+    ids = vocab._translate(rows.codes, dictionary)
+    if vocab.default is None and ids.min(initial=0) == _UNKNOWN:
+        position = int(ids.argmin())
+        raise UnknownTokenError(dictionary[rows.codes[position]].as_py(), row_of(position, rows.lengths))
+    return Ragged(ids, rows.lengths, rows.nulls).to_arrow()
+
+
+def read_text(path: StrPath) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise TextprepError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise TextprepError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+
+
+def _same(first: pa.Array, second: pa.Array) -> bool:
+    """Whether two dictionaries are equal: at no cost when they share their memory."""
+    return len(first) == len(second) and (_place(first) == _place(second) or first.equals(second))
+
+
+def _place(array: pa.Array) -> list[int | None]:
+    return [array.offset, *(buffer.address if buffer else None for buffer in array.buffers())]
