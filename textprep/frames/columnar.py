@@ -1,5 +1,6 @@
 """Reads Parquet and Arrow files, which already have names and types."""
 
+import os
 from collections.abc import Iterator
 from typing import IO
 
@@ -17,7 +18,8 @@ MAX_PARQUET_BATCH_ROWS = 2048
 
 def read_columnar(source: Source, format: str) -> Iterator[pa.RecordBatch]:
     first_row = 1
-    with source.open() as stream:
+    # Arrow's threads can outlive the interpreter while they hold a Python file, so it opens its own.
+    with source.open() if source.is_gzipped else pa.OSFile(os.fsencode(source.path)) as stream:
         try:
             for batch in _parquet_batches(stream) if format == "parquet" else _arrow_batches(stream):
                 if len(set(batch.schema.names)) < batch.num_columns:
@@ -37,7 +39,7 @@ def _parquet_batches(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
 
     # Without these two options Arrow holds a whole row group, or all that it has read.
     file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
-    yield pa.RecordBatch.from_pylist([], file.schema_arrow)
+    yield _empty_batch(file.schema_arrow)
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
         rows = FRAME_BYTES * group.num_rows // max(group.total_byte_size, 1)
@@ -49,10 +51,15 @@ def _arrow_batches(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
     is_file = stream.read(6) == b"ARROW1"
     stream.seek(0)
     reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-    yield pa.RecordBatch.from_pylist([], reader.schema)
+    yield _empty_batch(reader.schema)
     for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
         batch.validate(full=True)  # Arrow trusts a file's offsets, and would crash on damaged ones.
         yield batch
+
+
+def _empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    """Comes first, so that a file with no rows still has its columns."""
+    return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
 def _with_plain_types(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -2,23 +2,20 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from statistics import mean
 from typing import Literal
 
-import numpy as np
 import pyarrow as pa
 
 from textprep.errors import TextprepError
 from textprep.frames import names
-from textprep.frames.names import count_words, fold, mostly_numbers, name_key, name_words
+from textprep.frames.names import fold, name_key, name_words
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN
+from textprep.frames.profiles import Profile, profile_column
 
 IGNORED_COLUMNS = (FILE_COLUMN, LINE_COLUMN, "input_ids")
-SAMPLE_ROWS = 1000
-FLAG_VALUES = {"0", "1", "0.0", "1.0", "0,0", "1,0", "true", "false"}
-DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[a-z]{3})[-/. ]\d{2,4}([ t]\d\d?:\d\d.*)?")
+UNNAMED = re.compile(r"column_\d+")
 FLAGS = "--text-column, --pair-column and --label-column"
 
 Name = str | int
@@ -39,64 +36,6 @@ class Columns:
         if self.labels:
             parts.append(f"{'label' if len(self.labels) == 1 else 'labels'}: {_listed(self.labels)}")
         return "; ".join(parts)
-
-
-@dataclass(frozen=True)
-class _Profile:
-    """What a sample of one column holds."""
-
-    name: str
-    type: pa.DataType
-    cells: list[str]  # Folded, without the empty ones.
-
-    @property
-    def is_string(self) -> bool:
-        kind = self.type.value_type if pa.types.is_dictionary(self.type) else self.type
-        return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
-
-    @property
-    def words(self) -> float:
-        return mean(map(count_words, self.cells)) if self.cells else 0
-
-    @property
-    def repeats(self) -> bool:
-        return len(set(self.cells)) <= 0.7 * len(self.cells)
-
-    @property
-    def is_id(self) -> bool:
-        words = name_words(self.name)
-        if name_key(self.name) in names.ID_NAMES or words[-1:] == ["id"]:
-            return not set(words) & set(names.LABEL_NAMES)
-        if len(self.cells) < 3 or not all(cell.isdecimal() and len(cell) < 20 for cell in self.cells):
-            return False
-        numbers = list(map(int, self.cells))
-        return numbers == sorted(set(numbers))
-
-    @property
-    def is_date(self) -> bool:
-        return pa.types.is_temporal(self.type) or (bool(self.cells) and all(map(DATE.fullmatch, self.cells)))
-
-    @property
-    def may_be_text(self) -> bool:
-        return (
-            self.is_string
-            and bool(self.cells)
-            and not (self.is_id or self.is_date or mostly_numbers(self.cells))
-        )
-
-    @property
-    def is_prose(self) -> bool:
-        return self.may_be_text and self.words >= 2 and len(set(self.cells)) > 0.1 * len(self.cells)
-
-    @property
-    def is_flag(self) -> bool:
-        return bool(self.cells) and set(self.cells) <= FLAG_VALUES and not self.is_id
-
-    @property
-    def may_be_label(self) -> bool:
-        if not self.cells or self.is_id or self.is_date:
-            return False
-        return not self.is_string or mostly_numbers(self.cells) or self.repeats or self.words < 3
 
 
 def find_columns(
@@ -129,17 +68,18 @@ def find_columns(
     text, pair = _find_texts(table, text, pair, want_pair)
     if want_label == "no":
         return Columns(text, pair)
-    return Columns(text, pair, labels or _find_labels(table, required=want_label == "required"))
+    if not labels:
+        # A model's optional labels must be plainly so: any other column may just be the user's own notes.
+        labels = _find_labels(table, required=want_label == "required", guess=hints is None)
+    return Columns(text, pair, labels)
 
 
 class _Table:
     """A frame's columns, and which of them have no role yet."""
 
     def __init__(self, frame: pa.RecordBatch) -> None:
-        # Spread over the frame, because files are often sorted by label.
-        rows = np.linspace(0, len(frame) - 1, min(len(frame), SAMPLE_ROWS)).astype(np.int64)
         self.names = [name for name in frame.schema.names if name not in IGNORED_COLUMNS]
-        self.free = {name: _profile(name, frame[name], rows) for name in self.names}
+        self.free = {name: profile_column(name, frame[name]) for name in self.names}
 
     def take(self, wanted: Name, flag: str) -> str:
         name = self._lookup(wanted)
@@ -164,7 +104,7 @@ class _Table:
         if profile is None:
             return None
         # A made-up name says only where the column was in another file, so the contents must agree.
-        if re.fullmatch(r"column_\d+", hint) and not (profile.is_prose if is_text else profile.may_be_label):
+        if UNNAMED.fullmatch(hint) and not (profile.is_prose if is_text else profile.may_be_label):
             return None
         return profile.name
 
@@ -172,8 +112,14 @@ class _Table:
         name = self.match(hint, is_text=is_text)
         return self.free.pop(name).name if name is not None else None
 
-    def named(self, key: str) -> list[_Profile]:
-        return [profile for profile in self.free.values() if name_key(profile.name) == key]
+    def claim(self, name: str) -> str:
+        self.free.pop(name, None)
+        return name
+
+    def named(self, keys: Collection[str]) -> list[Profile]:
+        """Columns with one of these names. A name that a header repeats was read as `name_2`."""
+        found = {name for name in self.free if name_key(name) in keys}
+        return [self.free[name] for name in self.free if found & {name, re.sub(r"_\d+$", "", name)}]
 
     def undecided(self, problem: str, flag: str) -> TextprepError:
         return TextprepError(
@@ -193,117 +139,91 @@ class _Table:
         return numbered.get(str(wanted).strip()) if by_number else None
 
 
-def _profile(name: str, column: pa.Array, rows: np.ndarray) -> _Profile:
-    values = (column[row].as_py() for row in rows.tolist())
-    cells = (fold(str(value)[:300]) for value in values if value is not None)
-    return _Profile(name, column.type, [cell for cell in cells if cell])
-
-
 def _find_texts(
     table: _Table, text: str | None, pair: str | None, want_pair: bool | None
 ) -> tuple[str, str | None]:
     if text is not None and (pair is not None or not want_pair):
         return text, pair
-    if want_pair is not False:
-        for first, second in names.PAIR_NAMES:
-            firsts = [text] if text else [profile.name for profile in table.named(first) if profile.is_string]
-            seconds = (
-                [pair] if pair else [profile.name for profile in table.named(second) if profile.is_string]
-            )
-            if [name_key(name) for name in firsts + seconds] == [first, second]:
-                return _claim(table, firsts[0]), _claim(table, seconds[0])
-    if text is None and (pair is not None or not want_pair):
-        found = _text_by_name(table)
-        if found is not None:
-            return _claim(table, found), pair
+    if want_pair is not False and (both := _pair_by_name(table, text, pair)):
+        return table.claim(both[0]), table.claim(both[1])
+    if text is None and (pair is not None or not want_pair) and (named := _text_by_name(table)):
+        return table.claim(named), pair
 
-    free = [profile for profile in table.free.values() if name_key(profile.name) not in names.LABEL_NAMES]
-    candidates = [profile for profile in free if profile.is_prose]
-    candidates = candidates or [profile for profile in free if profile.may_be_text and not profile.repeats]
-    if len(table.names) == 1:
-        candidates = list(table.free.values())
-    if len(candidates) > 1 and not want_pair:
-        # Labels of a few words are not texts.
-        longest = max(profile.words for profile in candidates)
-        candidates = [
-            profile for profile in candidates if not (profile.repeats and profile.words < longest / 2)
-        ]
-    found_names = [profile.name for profile in candidates]
-    if len(found_names) == 1 and (text or pair or not want_pair):
-        other = _claim(table, found_names[0])
+    found = _texts_by_content(table)
+    if len(found) == 1 and (text or pair or not want_pair):
+        other = table.claim(found[0].name)
         return (text, other) if text else (other, pair)
-    if (
-        len(found_names) == 2
-        and not (text or pair)
-        and (want_pair or (want_pair is None and _alike(*candidates)))
-    ):
-        return _claim(table, found_names[0]), _claim(table, found_names[1])
+    if len(found) == 2 and not (text or pair) and (want_pair or (want_pair is None and _alike(*found))):
+        return table.claim(found[0].name), table.claim(found[1].name)
     if want_pair:
         raise table.undecided(
-            "Cannot tell which two columns hold the texts.", "--text-column and --pair-column"
+            "Cannot tell which two columns hold the pair.", "--text-column and --pair-column"
         )
     raise table.undecided("Cannot tell which column holds the text.", "--text-column")
 
 
-def _claim(table: _Table, name: str) -> str:
-    table.free.pop(name, None)
-    return name
+def _pair_by_name(table: _Table, text: str | None, pair: str | None) -> list[str] | None:
+    strings = [profile.name for profile in table.free.values() if profile.is_string]
+    for keys in names.PAIR_NAMES:
+        firsts = [text] if text else [name for name in strings if name_key(name) == keys[0]]
+        seconds = [pair] if pair else [name for name in strings if name_key(name) == keys[1]]
+        if tuple(map(name_key, firsts + seconds)) == keys:
+            return firsts + seconds
+    return None
 
 
 def _text_by_name(table: _Table) -> str | None:
     strings = [profile for profile in table.free.values() if profile.is_string]
-    exact = [
-        profile for profile in strings if re.sub(r"_\d+$", "", fold(profile.name)) in names.TEXT_NAMES[:2]
-    ]
-    if len(exact) == 1:
-        return exact[0].name
-    hinted = [
+    if sure := table.named(names.SURE_TEXT_NAMES):
+        return sure[0].name if len(sure) == 1 else None
+    likely = [
         profile
         for profile in strings
-        if set(name_words(profile.name)[-1:]) & set(names.TEXT_NAMES)
-        and not set(name_words(profile.name)) & set(names.LABEL_NAMES)
+        if set(name_words(profile.name)[-1:]) & names.TEXT_NAMES
+        and not set(name_words(profile.name)) & names.LABEL_NAMES
         and (profile.may_be_text or not profile.cells)
     ]
     # A name is no evidence against a column of much longer texts.
     longest = max((profile.words for profile in strings), default=0)
-    return hinted[0].name if len(hinted) == 1 and hinted[0].words >= longest / 2 else None
+    return likely[0].name if len(likely) == 1 and likely[0].words >= longest / 2 else None
 
 
-def _alike(first: _Profile, second: _Profile) -> bool:
+def _texts_by_content(table: _Table) -> list[Profile]:
+    free = [profile for profile in table.free.values() if name_key(profile.name) not in names.LABEL_NAMES]
+    if len(table.names) == 1:
+        return [profile for profile in free if profile.is_string]
+    found = [profile for profile in free if profile.is_prose]
+    found = found or [profile for profile in free if profile.may_be_text and not profile.repeats]
+    # Labels of a few words are not texts.
+    longest = max((profile.words for profile in found), default=0)
+    return [profile for profile in found if not (profile.repeats and profile.words < longest / 2)]
+
+
+def _alike(first: Profile, second: Profile) -> bool:
     """Two texts of one kind, as opposed to a title and a body, or a text and an address."""
     stems = {re.sub(r"\d+|(?<=[ _])[ab]$", "", fold(profile.name)) for profile in (first, second)}
     return len(stems) == 1 and min(first.words, second.words) >= max(first.words, second.words) / 3
 
 
-def _find_labels(table: _Table, *, required: bool) -> tuple[str, ...]:
-    free = list(table.free.values())
-    # `label` outranks `category`, which outranks `score`. Two of one rank are for the user to choose from.
-    scores = names.LABEL_NAMES.index("score")
-    flags = [profile.name for profile in free if profile.is_flag]
-    for rank in (names.LABEL_NAMES[:3], names.LABEL_NAMES[3:scores], names.LABEL_NAMES[scores:]):
-        found = [profile for profile in free if re.sub(r"_\d+$", "", name_key(profile.name)) in rank]
-        if len(found) == 1 and not any(
-            fold(other.name).startswith(f"{fold(found[0].name)}_") and other.name[-1].isdigit()
-            for other in free
-        ):
-            return (found[0].name,)
-        if found:
-            break
-    else:
-        found = [profile for profile in free if profile.may_be_label]
-        if len(flags) > 1 and len(flags) == len(found):
-            return tuple(flags)
-        hinted = [profile for profile in found if set(name_words(profile.name)) & set(names.LABEL_NAMES)]
-        if len(hinted) == 1:
-            return (hinted[0].name,)
-        if len(found) == 1 and (required or found[0].repeats or found[0].name.startswith("column_")):
-            return (found[0].name,)
+def _find_labels(table: _Table, *, required: bool, guess: bool) -> tuple[str, ...]:
+    ranks = names.LABEL_RANKS if required or guess else names.LABEL_RANKS[:1]
+    found = next(filter(None, map(table.named, ranks)), [])
+    if not found and (required or guess):
+        found = [profile for profile in table.free.values() if profile.may_be_label]
+        if len(found) > 1 and all(profile.is_flag for profile in found):
+            return tuple(profile.name for profile in found)
+        likely = [profile for profile in found if set(name_words(profile.name)) & names.LABEL_NAMES]
+        if not (likely or required):
+            found = [profile for profile in found if profile.repeats or UNNAMED.fullmatch(profile.name)]
+        found = likely or found
+    if len(found) == 1:
+        return (found[0].name,)
     if not required:
         return ()
-    problem = (
-        f"The label may be any of {_listed([p.name for p in found])}." if found else "Found no label column."
+    choices = _listed([profile.name for profile in found])
+    raise table.undecided(
+        f"The label may be any of {choices}." if found else "Found no label.", "--label-column"
     )
-    raise table.undecided(problem, "--label-column")
 
 
 def _listed(columns: Sequence[str]) -> str:

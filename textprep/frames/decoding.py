@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from textprep.errors import TextprepError
 from textprep.frames.options import MAX_ROW_CHARACTERS, too_long
@@ -23,8 +23,10 @@ BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-# UTF-8 sequences, or the runs of high bytes that other scripts make. Western text has neither.
-NOT_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|[\x80-\xff]{4}|[\xe0-\xef][\x80-\xbf]{2}")
+# Western text in Windows-1252 has no UTF-8 sequences, no long runs of high bytes and no unassigned ones.
+NOT_WESTERN = re.compile(
+    rb"[\xc2-\xc5][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]"
+)
 
 
 class TextStream:
@@ -127,20 +129,15 @@ def detect_encoding(source: Source) -> str:
 
 def _is_windows_1252(source: Source) -> bool:
     """Stops at the first sign of UTF-8: bad bytes after that are an error, not another encoding."""
-    found_high_bytes = False
+    utf_8, has_bad_bytes = codecs.getincrementaldecoder("utf-8")(), False
     with source.open() as stream:
-        while block := stream.read(BLOCK_SIZE) + stream.readline(BLOCK_SIZE):
-            if block.isascii():
-                continue
-            if _decodes(block, "utf-8") or NOT_WESTERN.search(block) or not _decodes(block, "windows-1252"):
-                return False
-            found_high_bytes = True
-    return found_high_bytes
-
-
-def _decodes(block: bytes, encoding: str) -> bool:
-    try:
-        codecs.getincrementaldecoder(encoding)().decode(block + b"\n")
-    except UnicodeDecodeError:
-        return False
-    return True
+        for block in chain(iter(lambda: stream.read(BLOCK_SIZE), b""), [b"\n"]):
+            try:
+                if not utf_8.decode(block).isascii():
+                    return False
+            except UnicodeDecodeError as error:
+                if NOT_WESTERN.search(error.object):
+                    return False
+                utf_8.reset()
+                has_bad_bytes = True
+    return has_bad_bytes

@@ -3,7 +3,7 @@
 import csv
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
@@ -14,11 +14,13 @@ import pyarrow.csv
 from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
 from textprep.frames.dialect import NO_DELIMITER, Dialect, detect_dialect, read_first_lines
-from textprep.frames.header import find_heading, is_blank
+from textprep.frames.header import Rows, find_heading, is_blank
 from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
-from textprep.frames.origin import LINE_COLUMN, with_origin
+from textprep.frames.origin import Unit, place, with_origin
 
 logger = logging.getLogger(__name__)
+
+TOTAL = re.compile(r"\s*(grand total|totals?|sum):?\s*", re.IGNORECASE)
 
 
 def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -30,17 +32,17 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBa
     heading = find_heading(
         [row for _, _, row in sample],
         [f"{file.name}, line {dialect.skip_lines + before + 1}" for before, _, _ in sample],
-        header=options.header,
-        skip_titles=options.skip_lines is None,
+        options,
     )
-    above_data = sample[heading.rows_above_data - 1][1] if heading.rows_above_data else 0
-    if heading.rows_above_data:
-        # An open quote in the header would otherwise swallow rows unseen.
-        with file.open(skip_lines=dialect.skip_lines + sample[heading.rows_above_data - 1][0]) as stream:
-            next(_parse_rows(stream.read_line(), stream.line - 1, stream, dialect, file.name), None)
-    has_header = heading.rows_above_data > 0 and options.header is not False
-    frames = _read_rows(file, dialect, heading.names, skip_lines=dialect.skip_lines + above_data)
-    yield from tidy_rows(frames, file.name, heading.names, has_header=has_header)
+    has_header, skip_lines = heading.rows_above_data > 0, dialect.skip_lines
+    if has_header:
+        # The sample was parsed leniently, and an open quote in the header would swallow rows unseen.
+        with file.open(skip_lines=skip_lines + sample[heading.rows_above_data - 1][0]) as stream:
+            header_line = stream.line
+            next(_parse_rows(stream.read_line(), header_line, stream, dialect, file.name))
+            skip_lines = stream.line - 1
+    frames = _read_rows(file, dialect, heading.names, skip_lines=skip_lines)
+    yield from tidy_rows(frames, heading.names, has_header=has_header)
 
 
 def read_lines(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -54,20 +56,20 @@ def read_lines(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]
 
 
 def text_frame(
-    rows: Sequence[Sequence[str]], names: list[str], file: str, lines: list[int]
+    rows: Rows, names: list[str], file: str, numbers: list[int], unit: Unit = "line"
 ) -> pa.RecordBatch:
     columns = [pa.array([row[index] for row in rows], pa.string()) for index in range(len(names))]
-    return with_origin(pa.record_batch(columns, names=names), file, lines)
+    return with_origin(pa.record_batch(columns, names=names), file, numbers, unit)
 
 
 def tidy_rows(
-    frames: Iterator[pa.RecordBatch], file: str, names: list[str], *, has_header: bool
+    frames: Iterator[pa.RecordBatch], names: list[str], *, has_header: bool
 ) -> Iterator[pa.RecordBatch]:
     """Skip rows whose every cell is empty, and the repeated headers of files that were joined."""
     if len(names) == 1:  # Here an empty row is an empty text.
         yield from frames
         return
-    count, first_line = 0, 0
+    count, first_skipped, last_row = 0, "", None
     for frame in frames:
         empty, repeated = pa.scalar(True), pa.scalar(has_header)
         for name in names:
@@ -76,14 +78,16 @@ def tidy_rows(
         skipped = pc.or_(empty, repeated)
         if skipped.true_count:
             count += skipped.true_count
-            first_line = first_line or frame[LINE_COLUMN].filter(skipped)[0].as_py()
+            first_skipped = first_skipped or place(frame.filter(skipped), 0)
             frame = frame.filter(pc.invert(skipped))
+        last_row = frame.slice(len(frame) - 1) if len(frame) else last_row
         yield frame
     if count:
         logger.warning(
-            "%s: skipped %d row(s) that are empty or repeat the header, the first on line %d.",
-            *(file, count, first_line),
+            "Skipped %d empty row(s) or repeated header(s), the first at %s.", count, first_skipped
         )
+    if last_row is not None and any(TOTAL.fullmatch(last_row[name][0].as_py()) for name in names):
+        logger.warning("%s looks like a row of totals. If it is, delete it.", place(last_row, 0))
 
 
 def _read_rows(
@@ -112,21 +116,19 @@ def _blocks(stream: TextStream, file: str, *, report_blank_end: bool) -> Iterato
     """Blocks of lines with their first line's number, less the empty lines that end the file."""
     while True:
         first_line, block = stream.line, stream.read_block()
-        end = block[len(block.rstrip("\r\n")) :]
-        blank_lines = count_line_ends(end) - (end != block)
-        while blank_lines > 0 and len(block) < 8 * BLOCK_SIZE:
+        while (blank_lines := _empty_lines_at_end(block)) and len(block) < 8 * BLOCK_SIZE:
             more = stream.read_block()
-            if not more:
-                if report_blank_end:
-                    logger.warning("%s: skipped %d empty line(s) at the end.", file, blank_lines)
-                block = block.rstrip("\r\n")
-                break
-            block += more
-            end = block[len(block.rstrip("\r\n")) :]
-            blank_lines = count_line_ends(end) - (end != block)
+            block = block + more if more else block.rstrip("\r\n")
+            if not more and report_blank_end:
+                logger.warning("%s: skipped %d empty line(s) at the end.", file, blank_lines)
         if not block:
             return
         yield first_line, block
+
+
+def _empty_lines_at_end(block: str) -> int:
+    line_ends = block[len(block.rstrip("\r\n")) :]
+    return max(count_line_ends(line_ends) - (line_ends != block), 0)
 
 
 def _parse_regular_block(block: str, dialect: Dialect, names: list[str]) -> pa.RecordBatch | None:
@@ -190,6 +192,6 @@ def _wrong_width(place: str, found: int, width: int, dialect: Dialect) -> Textpr
     quoting = "--no-quoted" if dialect.quoted else "--quoted"
     return TextprepError(
         f"{place} has {found} cell(s){split}, but the table has {width} column(s). A cell that holds the "
-        f"separator or a line break needs quotes around it. If the file is sound, pass --delimiter, {quoting}, "
-        "--skip-lines (for a title) or --format lines (for one text a line)."
+        "separator or a line break needs quotes around it. If the file is sound, pass --delimiter, "
+        f"{quoting}, --skip-lines (for a title) or --format lines (for one text a line)."
     )

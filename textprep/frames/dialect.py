@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from textprep.errors import TextprepError
-from textprep.frames.decoding import TextFile, TextStream, count_line_ends, split_lines
+from textprep.frames.decoding import BLOCK_SIZE, TextFile
 from textprep.frames.header import SAMPLE_ROWS, Verdict, is_blank, locate_header, usual_width
 from textprep.frames.names import mostly_numbers
 from textprep.frames.options import MAX_CELL_BYTES, MAX_ROW_CHARACTERS, ReadOptions
+from textprep.frames.quoting import uses_quoting
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 DELIMITERS = "\t;|,"
 # A one-column file has no separator, so that its commas stay in the text. This is a Unicode noncharacter.
 NO_DELIMITER = "\ufdd0"
-QUOTED_CELL = r'"(?:[^"]++|"")*+"'
+SAMPLE_LINES = 1000
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class Fit:
     """How well one dialect explains the first lines."""
 
     dialect: Dialect
-    rows: list[list[str]]  # From the header on.
+    titles: int
+    rows: list[list[str]]  # Those after the titles.
     verdict: Verdict
 
     @property
@@ -75,11 +77,17 @@ class Fit:
 
 
 def read_first_lines(file: TextFile, skip_lines: int) -> list[str]:
+    """Enough of the file to detect from: fewer lines where they are long."""
+    lines: list[str] = []
+    size = 0
     with file.open(skip_lines=skip_lines) as stream:
-        text = stream.read_block()
-        while len(text) < MAX_CELL_BYTES and count_line_ends(text) < 20 and (more := stream.read_block()):
-            text += more
-    return split_lines(text)
+        while len(lines) < SAMPLE_LINES or size < BLOCK_SIZE // 16:
+            line = stream.read_line()
+            if not line or size > (BLOCK_SIZE if len(lines) > 30 else MAX_CELL_BYTES):
+                break
+            lines.append(line)
+            size += len(line)
+    return lines
 
 
 def looks_like_table(file: TextFile, options: ReadOptions) -> bool:
@@ -88,16 +96,14 @@ def looks_like_table(file: TextFile, options: ReadOptions) -> bool:
     if lines and _declared_delimiter(lines[0]):
         return True
     for fit in _fits(lines, DELIMITERS, options.quoted):
-        if fit.verdict == Verdict.KNOWN_HEADER and fit.regular_share > 0.5:
-            return True
-        if fit.verdict == Verdict.KNOWN_HEADER and file.source.suffix != ".txt":
-            return True
-        if fit.regular_share > 0.9 and len(fit.rows) > 1:
-            columns = list(zip(*(row for row in fit.rows[1:] if len(row) == fit.width), strict=True))
-            has_labels = any(mostly_numbers(cells) or len(set(cells)) <= len(cells) / 2 for cells in columns)
-            # In prose, a space follows a comma or a semicolon.
-            if fit.dialect.delimiter == "\t" or (has_labels and not _is_padded(fit)):
+        if fit.verdict == Verdict.KNOWN_HEADER:
+            starts_file = not fit.titles and (fit.width > 1 or file.source.suffix != ".txt")
+            if starts_file or fit.regular_share > 0.5:
                 return True
+        # In prose, a space follows a comma or a semicolon.
+        is_data = fit.dialect.delimiter == "\t" or (_has_labels(fit) and not _is_padded(fit))
+        if is_data and fit.regular_share > 0.9 and len(fit.rows) > 1:
+            return True
     return False
 
 
@@ -114,7 +120,7 @@ def detect_dialect(file: TextFile, options: ReadOptions, *, usual_delimiter: str
     quoted = options.quoted
     if quoted is None:
         tabs = dialect.delimiter == "\t" or (fit.width == 1 and usual_delimiter == "\t")
-        quoted = dialect.padded or not tabs or _uses_quoting(file, dialect, fit.width)
+        quoted = not tabs or uses_quoting(file, skip_lines=skip_lines, width=fit.width)
     return replace(dialect, quoted=quoted)
 
 
@@ -139,85 +145,39 @@ def _fit(lines: list[str], dialect: Dialect) -> Fit | None:
     if not rows:
         return None
     titles, verdict = locate_header(rows)
-    return Fit(dialect, rows[titles:], verdict)
+    return Fit(dialect, titles, rows[titles:], verdict)
 
 
 def _choose(fits: list[Fit], usual_delimiter: str, name: str) -> Fit:
     usual = next((fit for fit in fits if fit.dialect.delimiter == usual_delimiter), fits[0])
-    plausible = [fit for fit in fits if fit is usual or fit.score[0] or fit.regular_share > 0.8]
-    if usual_delimiter == "\t":  # A TSV's texts are full of commas, so only a header can overrule its name.
-        plausible = [
-            fit for fit in plausible if fit is usual or fit.verdict >= Verdict.HEADER or len(fit.rows) > 9
+    rivals = [fit for fit in fits if fit.score[0] or fit.regular_share > 0.8]
+    if usual_delimiter == "\t":  # A TSV's texts are full of commas, so it takes more to overrule its name.
+        rivals = [
+            fit for fit in rivals if fit.width > 1 and (fit.verdict >= Verdict.HEADER or _has_labels(fit))
         ]
-    best = max(plausible, key=lambda fit: fit.score)
-    if best.width > 1:
-        if best is not usual and best.score == usual.score:
-            logger.warning(
-                "%s is split at %r, though %r fits too. If that is wrong, pass --delimiter.",
-                *(name, best.dialect.delimiter, usual_delimiter),
-            )
+    best = max((fit for fit in fits if fit is usual or fit in rivals), key=lambda fit: fit.score)
+    if best.width > 1 and best is not usual and best.score == usual.score:
+        logger.warning(
+            "%s is split at %r, though %r fits too. If that is wrong, pass --delimiter.",
+            *(name, best.dialect.delimiter, usual_delimiter),
+        )
+    # Where most rows split and the first does not, reading goes on to report the mismatch.
+    most_rows_split = best.regular_share > (0.9 if best.verdict == Verdict.KNOWN_HEADER else 0.6)
+    if best.width > 1 or most_rows_split or usual_delimiter == "\t":
         return best
-    if best.verdict != Verdict.KNOWN_HEADER and best.regular_share > 0.6:
-        return best  # Only the first row is odd. Reading will say so.
-    if usual_delimiter == "\t" or best.regular_share > 0.9:
-        return best
-    rows = [[best.dialect.delimiter.join(row)] for row in best.rows]
-    return Fit(replace(best.dialect, delimiter=NO_DELIMITER), rows, best.verdict)
+    return replace(best, dialect=Dialect(NO_DELIMITER))
+
+
+def _has_labels(fit: Fit) -> bool:
+    """Whether some column holds numbers or repeats itself, which pieces of prose do not."""
+    columns = zip(*(row for row in fit.rows[1:] if len(row) == fit.width), strict=True)
+    return any(mostly_numbers(cells) or len(set(cells)) <= len(cells) / 2 for cells in columns)
 
 
 def _is_padded(fit: Fit) -> bool:
-    """Whether the header and the rows all have a space after each separator."""
-    later_cells = [cell for row in fit.rows[:2] for cell in row[1:] if cell]
-    second_cells = [row[1] for row in fit.rows if len(row) > 1 and row[1]]
-    return bool(later_cells) and all(cell.startswith(" ") for cell in [*later_cells[:1], *second_cells])
-
-
-def _uses_quoting(file: TextFile, dialect: Dialect, width: int) -> bool:
-    """Tell a TSV that Excel or pandas quoted from one whose quotes are part of the text."""
-    cell = f'(?:{QUOTED_CELL}|[^"\t\r\n]*+)'
-    well_quoted = re.compile(f"{cell}(?:[\t\r\n]{cell})*+")
-    doubtful_line = None
-    with file.open(skip_lines=dialect.skip_lines) as stream:
-        for first_line, block in _blocks_with_quotes(stream):
-            lines = [line for line in split_lines(block) if line.strip()]
-            tabs = [line.count("\t") for line in lines]
-            titles = (
-                tabs.index(width - 1) if first_line == dialect.skip_lines + 1 and width - 1 in tabs else 0
-            )
-            has_titles = not any('"' in line for line in lines[:titles])
-            lines_are_rows = set(tabs[titles if has_titles else 0 :]) == {width - 1}
-            if not well_quoted.fullmatch(block):
-                return not lines_are_rows
-            cells = re.findall(QUOTED_CELL, block)
-            line = first_line + count_line_ends(block[: block.index('"')])
-            if not lines_are_rows or any('"' in cell[1:-1] for cell in cells):
-                return True
-            if width > 1 and any("\t" in cell for cell in cells):
-                raise TextprepError(
-                    f"{file.name}, line {line}: a quote here may enclose several lines or be part of the text. "
-                    "Pass --no-quoted if each line is a row, or --quoted if not."
-                )
-            # Some writers quote every text, and Excel quotes commas. Nobody quotes just a few plain cells.
-            if len(cells) >= len(lines) - 1 > 0 or all(re.search('[,;\r\n]|^""$', cell) for cell in cells):
-                return True
-            doubtful_line = doubtful_line or line
-    if doubtful_line:
-        logger.warning(
-            "%s, line %d: the quotes around a cell are kept as text. To remove them, pass --quoted.",
-            *(file.name, doubtful_line),
-        )
-    return False
-
-
-def _blocks_with_quotes(stream: TextStream) -> Iterator[tuple[int, str]]:
-    """Blocks that hold a quote, with their first line's number, each extended to end outside quotes."""
-    while True:
-        first_line, parts = stream.line, [stream.read_block()]
-        if not parts[0]:
-            return
-        quotes, size = parts[0].count('"'), 0
-        while quotes % 2 and size < MAX_CELL_BYTES and (line := stream.read_line()):
-            parts.append(line)
-            quotes, size = quotes + line.count('"'), size + len(line)
-        if quotes:
-            yield first_line, "".join(parts)
+    """Whether the first row, and most of the others, have a space after the separator."""
+    if fit.width == 1 or fit.dialect.delimiter == "\t":
+        return False
+    spaced = [row[1].startswith(" ") for row in fit.rows if len(row) > 1 and row[1]]
+    share = 0.5 if fit.verdict >= Verdict.MAYBE_HEADER else 0.9
+    return fit.rows[0][1].startswith(" ") and sum(spaced) > share * len(spaced)

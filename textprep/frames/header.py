@@ -1,6 +1,7 @@
 """Finds where a table starts among its first rows, and whether it has a header."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,13 +9,23 @@ from enum import IntEnum
 from statistics import median
 
 from textprep.errors import TextprepError
-from textprep.frames.names import KNOWN_NAMES, count_words, fold, is_number, mostly_numbers, name_key
+from textprep.frames.names import (
+    KNOWN_NAMES,
+    SURE_TEXT_NAMES,
+    count_words,
+    fold,
+    is_number,
+    mostly_numbers,
+    name_key,
+)
+from textprep.frames.options import ReadOptions
 
 logger = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 300
 MAX_TITLE_ROWS = 20
-MISSING_NUMBERS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+# What stands in a column of numbers for one that is missing or mistyped.
+FAILED_NUMBER = re.compile(r"|na|n/a|nan|null|none|-|\?|-?inf(inity)?|#.*[!?a]|.*\d[.,]\d.*")
 
 Rows = Sequence[Sequence[str]]
 
@@ -51,18 +62,18 @@ def locate_header(rows: Rows) -> tuple[int, Verdict]:
     if first == Verdict.KNOWN_HEADER and _filled(rows[0]) > max(1, width / 2):
         return 0, first
     for index, row in enumerate(rows[1 : MAX_TITLE_ROWS + 1], start=1):
-        above = rows[:index]
+        above, is_unnamed = rows[:index], first != Verdict.KNOWN_HEADER
+        if is_unnamed and width == len(row) == 1 and index <= 4 and name_key(row[0]) in SURE_TEXT_NAMES:
+            return index, Verdict.KNOWN_HEADER
         if _filled(row) < 2 or any(
-            _filled(title) >= _filled(row) and len(title) == len(row) for title in above
+            len(title) == len(row) and _filled(title) >= _filled(row) for title in above
         ):
             continue
         verdict = judge_row(row, rows[index + 1 :])
         if verdict == Verdict.KNOWN_HEADER and len(row) >= width:
             return index, verdict
-        titled = first != Verdict.KNOWN_HEADER and all(
-            len(title) < width or _filled(title) == 1 for title in above
-        )
-        if verdict == Verdict.HEADER and len(row) == width and titled:
+        only_titles = is_unnamed and all(len(title) < width or _filled(title) == 1 for title in above)
+        if verdict == Verdict.HEADER and len(row) == width and only_titles:
             return index, verdict
     return 0, first
 
@@ -80,16 +91,16 @@ def judge_row(row: Sequence[str], below: Rows) -> Verdict:
 
     if known > 1 or (known and not (recurs or has_sentence or any(map(is_number, numeric)))):
         return Verdict.KNOWN_HEADER
-    if len(row) > 1 and [cell for cell in cells if cell] == [str(at) for at in range(_filled(row))] != ["0"]:
-        return Verdict.MAYBE_HEADER if not all(map(mostly_numbers, columns)) else Verdict.DATA  # From pandas.
+    if _is_numbered_by_pandas(cells) and not all(map(mostly_numbers, columns)):
+        return Verdict.MAYBE_HEADER
     if any(map(is_number, numeric)):
         return Verdict.DATA
-    if any(cell not in MISSING_NUMBERS for cell in numeric):
+    if not all(map(FAILED_NUMBER.fullmatch, numeric)):
         return Verdict.MAYBE_HEADER if recurs or has_sentence else Verdict.HEADER
     if recurs:
         return Verdict.DATA
     outside_classes = any(cell and _holds_classes(column) for cell, column in pairs)
-    if has_sentence:
+    if has_sentence or (cells[0] and _filled(row) == 1 < len(row)):
         return Verdict.MAYBE_HEADER if known and outside_classes else Verdict.MAYBE_DATA
     if outside_classes:
         return Verdict.HEADER
@@ -99,8 +110,10 @@ def judge_row(row: Sequence[str], below: Rows) -> Verdict:
     return Verdict.MAYBE_DATA if looks_like_its_column else Verdict.MAYBE_HEADER
 
 
-def find_heading(rows: Rows, places: Sequence[str], *, header: bool | None, skip_titles: bool) -> Heading:
+def find_heading(rows: Rows, places: Sequence[str], options: ReadOptions) -> Heading:
     """Name the columns from a table's first non-blank rows, and say what had to be guessed."""
+    header = options.header
+    skip_titles = options.skip_lines is None and header is not False
     titles, verdict = locate_header(rows) if skip_titles else (0, judge_row(rows[0], rows[1:]))
     if titles:
         logger.warning(
@@ -114,9 +127,10 @@ def find_heading(rows: Rows, places: Sequence[str], *, header: bool | None, skip
         elif verdict == Verdict.MAYBE_DATA:
             logger.warning("%s is read as data. If it names the columns, pass --header.", places[titles])
     first, table = rows[titles], rows[titles:]
-    if header and len(first) > 1 and _is_second_header(table):
+    if header and not options.header and len(first) > 1 and _is_second_header(table):
         raise TextprepError(
-            f"{places[titles + 1]} looks like a second row of column names. Keep one, or pass --skip-lines."
+            f"{places[titles + 1]} looks like a second row of column names. "
+            "Pass --skip-lines to start there, or --header if it is data."
         )
     width = len(first)
     while width > 1 and all(is_blank(row[width - 1 : width]) for row in table):  # Trailing separators.
@@ -124,10 +138,16 @@ def find_heading(rows: Rows, places: Sequence[str], *, header: bool | None, skip
     return Heading(_column_names(first[:width] if header else [""] * width), titles + header)
 
 
+def _is_numbered_by_pandas(cells: list[str]) -> bool:
+    names = cells if cells[0] else cells[1:]  # The index has no name.
+    return len(names) > 1 and names == [str(number) for number in range(len(names))]
+
+
 def _is_second_header(table: Rows) -> bool:
-    if len(table) < 3 or list(map(fold, table[0])) == list(map(fold, table[1])):
+    if len(table) < 3:
         return False
-    return judge_row(table[0], table[2:]) < Verdict.KNOWN_HEADER == judge_row(table[1], table[2:])
+    first, second = (sum(name_key(cell[:300]) in KNOWN_NAMES for cell in row) for row in table[:2])
+    return second > first and judge_row(table[1], table[2:]) == Verdict.KNOWN_HEADER
 
 
 def _column_names(cells: Sequence[str]) -> list[str]:

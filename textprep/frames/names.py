@@ -4,21 +4,29 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-# Names are in the form that `name_key` gives. Within a tuple, earlier ones are preferred.
-TEXT_NAMES = (
-    *("text", "sentence", "texts", "sentences", "review", "comment", "message", "tweet", "utterance"),
-    *("content", "body", "document", "description", "phrase", "question", "query", "input", "prompt"),
-    *("headline", "abstract", "feedback", "sms", "texte", "texto", "testo", "tekst"),
+# Names are in the form that `name_key` gives.
+SURE_TEXT_NAMES = {"text", "sentence"}
+TEXT_NAMES = {
+    *SURE_TEXT_NAMES,
+    *("texts", "sentences", "review", "comment", "message", "tweet", "utterance", "content", "body"),
+    *("document", "description", "phrase", "question", "query", "input", "prompt", "headline"),
+    *("abstract", "feedback", "sms", "texte", "texto", "testo", "tekst"),
+}
+# `label` outranks `category`, which outranks `score`.
+LABEL_RANKS = (
+    ("label", "labels", "goldlabel"),
+    (
+        *("target", "class", "classes", "category", "categories", "intent", "sentiment", "y"),
+        *("tag", "tags", "topic", "emotion", "polarity", "isduplicate"),
+    ),
+    ("score", "similarity", "rating", "stars"),
 )
-LABEL_NAMES = (
-    *("label", "labels", "goldlabel", "target", "class", "category", "intent", "sentiment", "y"),
-    *("categories", "classes", "tags", "tag", "topic", "emotion", "polarity", "isduplicate"),
-    *("score", "similarity", "rating", "stars"),
-)
+LABEL_NAMES = {name for rank in LABEL_RANKS for name in rank}
 PAIR_NAMES = (
-    *((f"{stem}1", f"{stem}2") for stem in ("sentence", "text", "question", "sent", "s", "#string")),
+    *((f"{stem}1", f"{stem}2") for stem in ("sentence", "text", "question", "sent", "s")),
     *((f"{stem}a", f"{stem}b") for stem in ("sentence", "text")),
     ("premise", "hypothesis"),
+    ("#1string", "#2string"),
     ("text", "textpair"),
     ("text", "pair"),
     ("question", "sentence"),
@@ -34,7 +42,7 @@ NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 def fold(name: str) -> str:
     """A name without its letter case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().lstrip("\ufeff").split())
 
 
 def name_key(name: str) -> str:

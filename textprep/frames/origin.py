@@ -9,6 +9,8 @@ import pyarrow as pa
 FILE_COLUMN = "__file__"
 LINE_COLUMN = "__line__"
 
+Unit = Literal["line", "row"]
+
 
 def place(frame: pa.RecordBatch | pa.Table, row: int) -> str:
     """Name a row for a message, as in "tickets.csv, line 12"."""
@@ -22,7 +24,7 @@ def with_origin(
     frame: pa.RecordBatch,
     file: str,
     numbers: Sequence[int] | np.ndarray,
-    unit: Literal["line", "row"] = "line",
+    unit: Unit = "line",
 ) -> pa.RecordBatch:
     # A file name need not be valid Unicode, and an Arrow string must be.
     name = file.encode(errors="surrogateescape").decode(errors="replace")

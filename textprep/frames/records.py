@@ -12,7 +12,7 @@ import pyarrow as pa
 from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
 from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
-from textprep.frames.origin import with_origin
+from textprep.frames.origin import Unit, with_origin
 
 MAX_COLUMNS = 10_000
 SPACE = re.compile(r"[ \t\r\n]*")
@@ -62,7 +62,7 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     skip_lines = options.skip_lines or 0
     with file.open(skip_lines=skip_lines) as stream:
         is_array = stream.read(BLOCK_SIZE).lstrip().startswith("[")
-    unit = "row" if is_array else "line"
+    unit: Unit = "row" if is_array else "line"
     shapes: dict[str, Shape] = {}
     for records, _ in _records(file, skip_lines, is_array):
         for key in dict.fromkeys(chain.from_iterable(records)):
@@ -84,7 +84,7 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
                 f"{file.name}, {unit} {numbers[row]} holds half of a surrogate pair, as a text cut in the "
                 "middle of an emoji does. Remove that \\u escape."
             ) from None
-        yield with_origin(frame, file.name, numbers, "row" if is_array else "line")
+        yield with_origin(frame, file.name, numbers, unit)
 
 
 def _column(records: list[Any], key: str, shape: Shape, kind: pa.DataType) -> pa.Array:
@@ -270,5 +270,5 @@ class _Scanner:
 def _invalid(file: str, line: int, error: ValueError) -> TextprepError:
     reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else error
     return TextprepError(
-        f"{file}, line {line} is not valid JSON ({reason}). Mend it, or pass --format if the file is not JSON."
+        f"{file}, line {line} is not valid JSON ({reason}). Mend it, or pass --format if it is not JSON."
     )

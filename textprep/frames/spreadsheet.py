@@ -13,7 +13,6 @@ from textprep.frames.delimited import text_frame, tidy_rows
 from textprep.frames.header import SAMPLE_ROWS, find_heading, is_blank
 from textprep.frames.names import fold
 from textprep.frames.options import ReadOptions
-from textprep.frames.origin import LINE_COLUMN, with_origin
 from textprep.frames.sources import Source
 
 logger = logging.getLogger(__name__)
@@ -41,13 +40,11 @@ def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.Record
     heading = find_heading(
         [row for _, row in sample],
         [f"{source.name}, row {number}" for number, _ in sample],
-        header=options.header,
-        skip_titles=options.skip_lines is None,
+        options,
     )
     above_data = sample[heading.rows_above_data - 1][0] if heading.rows_above_data else sample[0][0] - 1
     frames = _frames(_rows(sheet, above_data), heading.names, source.name)
-    for frame in tidy_rows(frames, source.name, heading.names, has_header=heading.rows_above_data > 0):
-        yield with_origin(frame, source.name, frame[LINE_COLUMN], "row")
+    yield from tidy_rows(frames, heading.names, has_header=heading.rows_above_data > 0)
 
 
 def _choose_sheet(workbook: CalamineWorkbook, wanted: str | int | None, file: str) -> CalamineSheet:
@@ -93,7 +90,7 @@ def _frames(rows: Iterator[tuple[int, list[str]]], names: list[str], file: str) 
                 raise TextprepError(
                     f"{file}, row {number} has a cell outside the table. Give its column a name."
                 )
-        yield text_frame([row for _, row in chunk], names, file, [number for number, _ in chunk])
+        yield text_frame([row for _, row in chunk], names, file, [number for number, _ in chunk], "row")
 
 
 def _as_text(cell: object) -> str:

@@ -1,0 +1,238 @@
+import csv
+import gzip
+import io
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from textprep.errors import TextprepError
+from textprep.frames import decoding
+from textprep.frames.options import MAX_CELL_BYTES
+from textprep.frames.reading import LINE_COLUMN, read_frames
+
+CLEAN = 'text,label\n"good, very good",pos\ncafé was bad,neg\nfine film,pos\n'
+ROWS = {"text": ["good, very good", "café was bad", "fine film"], "label": ["pos", "neg", "pos"]}
+BARE = "text;label\ngood, very good;pos\ncafé was bad;neg\nfine film;pos\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="data.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return pa.Table.from_batches(read_frames(tmp_path / name, **options)).to_pydict()
+
+    return read
+
+
+SAVED_FORMS = {
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "semicolons": BARE,
+    "tabs": BARE.replace(";", "\t"),
+    "pipes": BARE.replace(";", "|"),
+    "sep line": "sep=;\n" + BARE,
+    "utf-8 mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "title": "Reviews\n\n" + CLEAN,
+    "padded title": "Our reviews,\n,\n" + CLEAN,
+    "export details": "Exported,2024-01-02,by Ann\nSource: shop\n" + CLEAN,
+    "empty rows": CLEAN.replace("neg\n", "neg\n\n  \n,\n") + ",\n\n\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "spaces after separators": 'text, label\n"good, very good", pos\ncafé was bad, neg\nfine film, pos\n',
+    "spaces after names": CLEAN.replace("text,label", "text ,label "),
+    "joined files": CLEAN.replace("neg\n", "neg\n\ufefftext,label\n"),
+}
+
+
+@pytest.mark.parametrize("name", ["data.csv", "DATA.TSV", "data.txt", "data"])
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_file_as_people_save_it_gives_the_clean_result(read, form, name):
+    assert read(SAVED_FORMS[form], name) == ROWS
+
+
+def test_a_clean_file_gives_no_notice(read, caplog):
+    assert read(CLEAN) == ROWS
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("content", "notice"),
+    [
+        (SAVED_FORMS["windows-1252"], "--encoding"),
+        (SAVED_FORMS["title"], "line 3; what is above it is skipped"),
+        (SAVED_FORMS["empty rows"], "line 6"),
+        (CLEAN + "Total,3\n", "line 5 looks like a row of totals"),
+        ("alpha,beta\nx,y\n", "--no-header"),
+        ("it was a very long film\nso dull\n", "--header"),
+    ],
+)
+def test_a_guess_comes_with_a_notice(read, caplog, content, notice):
+    read(content)
+    assert notice in caplog.text
+
+
+def test_cells_are_exactly_as_written(read):
+    table = read("text,label\nNA,NA\nnull,01\n007,1\n a\x0cb\u2028 ,\n")
+    assert table == {"text": ["NA", "null", "007", " a\x0cb\u2028 "], "label": ["NA", "01", "1", ""]}
+
+
+@pytest.mark.parametrize(
+    ("content", "names", "rows"),
+    [
+        ("a fine film,1\nso dull,0\n", ["column_1", "column_2"], 2),
+        ("fine;1,5\ndull;0,25\nfair;3,0\n", ["column_1", "column_2"], 3),
+        ("what is it,question\nstop it,order\nwho is it,question\n", ["column_1", "column_2"], 3),
+        (",1\nso dull,0\nfine,1\n", ["column_1", "column_2"], 3),
+        ("Anliegen,Note\nsehr gut,1\nschlecht,5\n", ["Anliegen", "Note"], 2),
+        ("Umfrage\nAnliegen,Note\nsehr gut,1\nschlecht,5\n", ["Anliegen", "Note"], 2),
+        (",text,text\n0,a,b\n", ["column_1", "text", "text_3"], 1),
+        ("0,1\nfine,1\ndull,0\n", ["0", "1"], 2),
+        ("Report\n\ntext\nfine\n", ["text"], 1),
+        ("text,label\n", ["text", "label"], 0),
+    ],
+)
+def test_header_is_detected(read, content, names, rows):
+    table = read(content)
+    assert (list(table), len(table[names[0]])) == (names, rows)
+
+
+def test_options_overrule_detection(read):
+    assert read("text,label\na,b\n", header=False)["column_1"] == ["text", "a"]
+    assert read("1,2\n3,4\n", header=True) == {"1": ["3"], "2": ["4"]}
+    assert read("x,y\nz,w\ntext,label\na,b\n", skip_lines=2) == {"text": ["a"], "label": ["b"]}
+    assert read('text,label\n"a,b\n', quoted=False)["text"] == ['"a']
+    assert read("text§label\na,b§c\n", delimiter="§")["text"] == ["a,b"]
+    assert read("text\nПривет\n".encode("cp1251"), encoding="cp1251") == {"text": ["Привет"]}
+    assert read(CLEAN, format="lines")["text"] == CLEAN.splitlines()
+    for tab in ("tab", "\\t", "\t"):
+        assert read("text\tlabel\na\tb\n", delimiter=tab) == {"text": ["a"], "label": ["b"]}
+
+
+@pytest.mark.parametrize(
+    "texts", [['"so dull', "lovely", 'a 7" flop'], ['"Up" is fine', "a"], ['"Up"', "a", "b"]]
+)
+def test_stray_quotes_in_a_tsv_are_text(read, texts):
+    assert read("text\tlabel\n" + "".join(f"{text}\t1\n" for text in texts), "a.tsv")["text"] == texts
+    assert read("text\n" + "\n".join(texts), "a.tsv")["text"] == texts
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
+@pytest.mark.parametrize("text", ['a 7" flop', '"so dull', "two\nlines", "a\ttab"])
+def test_a_tsv_from_pandas_is_read_as_quoted_however_late_its_first_quote(read, monkeypatch, quoting, text):
+    monkeypatch.setattr(decoding, "BLOCK_SIZE", 256)
+    texts = ["plain"] * 100 + [text]
+    content = pd.DataFrame({"text": texts, "label": 1}).to_csv(sep="\t", index=False, quoting=quoting)
+    assert read(content, "a.tsv")["text"] == texts
+
+
+def test_a_late_stray_quote_shows_that_earlier_quotes_were_text(read, monkeypatch):
+    monkeypatch.setattr(decoding, "BLOCK_SIZE", 256)
+    texts = ['"well, well"', *["plain"] * 100, 'a 7" flop']
+    assert read("text\tlabel\n" + "".join(f"{text}\t1\n" for text in texts), "a.tsv")["text"] == texts
+
+
+def test_one_column_keeps_empty_texts_and_commas(read):
+    assert read('text\nwell, well\n\nfine\n""\n\n')["text"] == ["well, well", "", "fine", ""]
+    assert read("text\n" + "well, well\n" * 20, "a.tsv")["text"] == ["well, well"] * 20
+
+
+def test_each_plain_line_is_a_row(read):
+    table = read('\n"well, well\r\n\nsaid he, at last\n', "a.txt", origin=True)
+    assert table["text"] == ["", '"well, well', "", "said he, at last"]
+    assert table[LINE_COLUMN] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (CLEAN + "one, two,pos\n", "a.csv", "a.csv, line 5 has 3 cell.*--delimiter"),
+        (CLEAN + "cut short\n", "a.csv", "line 5 has 1 cell"),
+        (CLEAN + '"open,pos\nmore,neg\n', "a.csv", "line 5: a cell starts with a quote.*--no-quoted"),
+        (CLEAN + '"Up" is fine,pos\n', "a.csv", "line 5: a cell starts with a quote"),
+        ('text,"label\na,b\n', "a.csv", "line 1: a cell starts with a quote"),
+        ('text\tlabel\n"dull\t0\nflop 7"\t0\n', "a.tsv", "line 2: .*--no-quoted.*--quoted"),
+        (CLEAN.encode() + b"caf\xe9,pos\n", "a.csv", "line 5 is not valid utf-8.*--encoding"),
+        ("text\nok\nПривет\n".encode("cp1251"), "a.csv", "line 3 is not valid utf-8"),
+        ("text\n良い映画\n".encode("shift_jis"), "a.csv", "line 2 is not valid utf-8"),
+        (gzip.compress(CLEAN.encode())[:-9], "a.csv.gz", "cut short"),
+        ("Input,Output\ntext,label\na,1\nb,0\n", "a.csv", "line 2 looks like a second row.*--skip-lines"),
+        ("", "a.csv", "is empty"),
+        ("\n \n", "a.csv", "is empty"),
+    ],
+)
+def test_a_broken_or_ambiguous_file_is_refused_with_its_line(read, content, name, message):
+    with pytest.raises(TextprepError, match=message):
+        read(content, name)
+
+
+def test_long_cells_are_read_up_to_the_limit(read):
+    text = "word, word\n" * 200_000
+    assert read(f'text,label\n"{text}",1\nshort,0\n')["text"] == [text, "short"]
+    with pytest.raises(TextprepError, match=r"line 3: the cell in column 'text' is too long.*16 MiB"):
+        read("text\nshort\n" + "x" * (MAX_CELL_BYTES + 1), "a.txt", format="lines")
+
+
+def test_an_endless_line_is_refused_before_its_end(read, monkeypatch):
+    monkeypatch.setattr(decoding, "MAX_ROW_CHARACTERS", 1000)
+    with pytest.raises(TextprepError, match="line 2 is too long"):
+        read("text,label\n" + "x" * 5000)
+
+
+@settings(max_examples=150)
+@given(
+    texts=st.lists(st.text('ab é,;|\t"\r\n\ufeff\0', max_size=8), max_size=12),
+    delimiter=st.sampled_from(",;|\t"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    block_size=st.sampled_from([1, 2, 7, 30, 1000]),
+)
+def test_what_the_csv_module_writes_comes_back_at_any_block_size(
+    tmp_path, texts, delimiter, quoting, block_size
+):
+    stream, lines = io.StringIO(newline=""), []
+    writer = csv.writer(stream, delimiter=delimiter, quoting=quoting)
+    writer.writerow(["text", "label"])
+    for text in texts:
+        lines.append(len(stream.getvalue().encode().splitlines()) + 1)
+        writer.writerow([text, "1"])
+    (tmp_path / "a.csv").write_bytes(stream.getvalue().encode())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(decoding, "BLOCK_SIZE", block_size)
+        table = pa.Table.from_batches(read_frames(tmp_path / "a.csv", quoted=True, origin=True))
+    assert table["text"].to_pylist() == texts
+    assert table[LINE_COLUMN].to_pylist() == lines
+
+
+@settings(max_examples=200)
+@given(
+    pieces=st.lists(
+        st.sampled_from([*b'text label , ; " [ { } : 1 \xe9 \xff\xfe \0'.split(), b"\n", b"\r", b"\t", b" "])
+    ),
+    name=st.sampled_from(["a.csv", "a.tsv", "a.txt", "a.json", "a"]),
+)
+def test_any_bytes_give_a_table_or_a_message(read, pieces, name):
+    try:
+        assert read(b"".join(pieces), name)
+    except TextprepError as error:
+        assert name in str(error)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SST-2/train.tsv", {"sep": "\t", "quoting": csv.QUOTE_NONE}),
+        ("banking77/train.csv", {}),
+        ("stsb/train.csv", {"names": ["column_1", "column_2", "column_3"]}),
+    ],
+)
+def test_real_data_matches_pandas(data_dir, caplog, name, options):
+    expected = pd.read_csv(data_dir / name, dtype=str, keep_default_na=False, **options)
+    assert pa.Table.from_batches(read_frames(data_dir / name)).to_pydict() == expected.to_dict("list")
+    assert not caplog.records
