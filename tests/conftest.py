@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import textprep as tp
+from tests import tiny
 
 os.environ["TEXTPREP_OFFLINE"] = "1"  # No test may try the real SST-2 download.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -37,3 +38,8 @@ def data_dir():
 def roberta():
     """roberta-base's tokenizer."""
     return tp.load_tokenizer(ROBERTA)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return tiny.save_roberta(tmp_path_factory.mktemp("tiny-roberta"))

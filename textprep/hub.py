@@ -3,9 +3,10 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from textprep.errors import TextprepError
-from textprep.storage import StrPath
+from textprep.storage import StrPath, read_json
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -26,6 +27,24 @@ def find_file(source: StrPath, name: str) -> Path | None:
     if not _HUB_NAME.fullmatch(source) or Path(source).exists() or source.endswith((".json", ".txt")):
         raise TextprepError(f"There is no model at {source}. Give a model's folder or its name on the hub.")
     return _download(source, name)
+
+
+def read_config(source: StrPath) -> dict[str, Any]:
+    path = find_file(source, "config.json")
+    if path is None:
+        raise TextprepError(
+            f"{source} is not a model: it has no config.json. Give a finished run's model folder, "
+            "or a name on the hub such as FacebookAI/roberta-base."
+        )
+    return read_json(path)
+
+
+def token_limit(config: dict[str, Any]) -> int | None:
+    """The longest row that a model can take."""
+    positions = config.get("max_position_embeddings")
+    if positions and config.get("model_type") in ("roberta", "xlm-roberta", "camembert", "mpnet"):
+        return positions - config.get("pad_token_id", 1) - 1  # Their positions start after the pad id.
+    return positions
 
 
 def _download(repository: str, name: str) -> Path | None:

@@ -211,7 +211,7 @@ def _unpickle(definition: str, config: str, control_tokens: bool, backend: Backe
 
 
 def _in_worker() -> bool:
-    """A forked child has no thread pool, and with TOKENIZERS_PARALLELISM=true batch calls wait on it for ever."""
+    """A forked child has no thread pool, yet with TOKENIZERS_PARALLELISM=true batch calls wait on it."""
     return os.getpid() != _IMPORTING_PROCESS or multiprocessing.parent_process() is not None
 
 

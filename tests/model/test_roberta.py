@@ -1,0 +1,118 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
+
+import textprep as tp
+from textprep.model.loading import load_classifier
+from textprep.model.weight_names import to_hugging_face
+
+
+@pytest.fixture(scope="module", params=["roberta", "xlm-roberta"])
+def pair(request, tmp_path_factory):
+    """The same random weights in transformers' model and in ours."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(
+        request.param,
+        vocab_size=50,
+        hidden_size=16,
+        num_hidden_layers=3,
+        num_attention_heads=2,
+        intermediate_size=24,
+        num_labels=3,
+    )
+    theirs = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    for weight in theirs.parameters():
+        weight.data += 0.3 * torch.randn_like(weight)  # Biases and norms start out all alike.
+    folder = tmp_path_factory.mktemp("random")
+    theirs.save_pretrained(folder)
+    return theirs, load_classifier(folder, 3, keep_head=True).eval()
+
+
+@settings(max_examples=25)
+@given(
+    rows=st.lists(st.lists(st.integers(0, 49), min_size=1, max_size=20), min_size=1, max_size=9),
+    static=st.booleans(),
+)
+def test_logits_and_gradients_match_transformers(pair, rows, static):
+    theirs, ours = pair
+    ours.static_width = 24
+    ids, mask = tp.pad(rows, 1)
+    expected = theirs(torch.from_numpy(ids), torch.from_numpy(mask)).logits
+    logits = ours(**ours.pack(ids, mask, static=static))
+    torch.testing.assert_close(logits, expected, atol=1e-5, rtol=1e-5)
+
+    for model, output in [(theirs, expected), (ours, logits)]:
+        model.zero_grad()
+        torch.nn.functional.cross_entropy(output, torch.arange(len(rows)) % 3).backward()
+    torch.testing.assert_close(
+        to_hugging_face({name: weight.grad for name, weight in ours.named_parameters()}),
+        {name: weight.grad for name, weight in theirs.named_parameters()},
+        atol=1e-5,
+        rtol=1e-4,
+    )
+
+
+def test_a_rows_logits_do_not_depend_on_its_batch(pair):
+    _, ours = pair
+    rows = [np.random.default_rng(length).integers(3, 50, length).tolist() for length in (30, 3, 28, 4)]
+    alone = torch.cat([ours(**ours.pack(*tp.pad([row], 1))) for row in rows])
+    torch.testing.assert_close(ours(**ours.pack(*tp.pad(rows, 1))), alone)
+
+
+def test_the_layers_see_no_padding(pair):
+    _, ours = pair
+    seen = []
+    hooks = [
+        layer.expand.register_forward_pre_hook(lambda _, x: seen.append(len(x[0]))) for layer in ours.layers
+    ]
+    ours(**ours.pack(*tp.pad([[5] * 30, [6] * 3], 1)))
+    for hook in hooks:
+        hook.remove()
+    assert seen == [33, 33, 2]
+
+
+def test_real_roberta_base_matches_transformers(roberta, tmp_path):
+    ours = load_classifier("FacebookAI/roberta-base", 2, keep_head=False).eval()
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained("FacebookAI/roberta-base").eval()
+    theirs.classifier.load_state_dict(ours.head.state_dict())
+    ids, mask = tp.pad(
+        tp.encode(["a charming , often affecting journey .", "bleak", "so long " * 40], roberta), 1
+    )
+    with torch.no_grad():
+        expected = theirs(torch.from_numpy(ids), torch.from_numpy(mask)).logits
+        torch.testing.assert_close(ours(**ours.pack(ids, mask)), expected, atol=1e-4, rtol=0)
+
+
+def test_freezing_spares_the_upper_layers(tiny_model):
+    model = load_classifier(tiny_model, 2, keep_head=False)
+    model.freeze(1)
+    trained = {name.rsplit(".", 2)[0] for name, weight in model.named_parameters() if weight.requires_grad}
+    assert trained == {"layers.1", "head"}
+    with pytest.raises(tp.TextprepError, match="the model has 2"):
+        model.freeze(3)
+
+
+def test_loading_is_strict(tiny_model, tmp_path):
+    path = shutil.copytree(tiny_model, tmp_path / "model") / "model.safetensors"
+    weights = load_file(tiny_model / "model.safetensors")
+    name = "roberta.encoder.layer.1.output.dense.bias"
+    for changed, message in [
+        ({key: weight for key, weight in weights.items() if key != name}, "lacks the weight"),
+        ({**weights, "roberta.encoder.layer.2.output.dense.bias": torch.ones(1)}, "does not explain"),
+        ({**weights, name: torch.ones(1)}, "another shape"),
+    ]:
+        save_file(changed, path)
+        with pytest.raises(tp.TextprepError, match=message):
+            load_classifier(path.parent, 2, keep_head=False)
+    path.write_bytes(b"torn")
+    with pytest.raises(tp.TextprepError, match="is damaged"):
+        load_classifier(path.parent, 2, keep_head=False)
+    path.rename(path.with_name("pytorch_model.bin"))
+    with pytest.raises(tp.TextprepError, match="does not open pickled weights"):
+        load_classifier(path.parent, 2, keep_head=False)

@@ -1,0 +1,52 @@
+"""Small random models and an easy task, on which training takes a second."""
+
+import json
+import random
+
+GOOD = ["lovely", "great", "warm", "funny", "superb"]
+BAD = ["dull", "awful", "cold", "tired", "weak"]
+FILLER = ["the", "film", "plot", "is", "a", "very", "and", "cast"]
+
+
+def sentence(generator, *clues):
+    words = [*generator.choices(FILLER, k=generator.randint(1, 9)), *map(generator.choice, clues)]
+    generator.shuffle(words)
+    return " ".join(words)
+
+
+def reviews(rows, seed=0):
+    generator = random.Random(seed)
+    labels = [["good", "bad"][row % 2] for row in range(rows)]
+    return [(sentence(generator, GOOD if label == "good" else BAD), label) for label in labels]
+
+
+def write_csv(path, rows, header="text,label"):
+    path.write_text("".join(f"{line}\n" for line in [header, *(",".join(map(str, row)) for row in rows)]))
+    return path
+
+
+def save_roberta(folder, **sizes):
+    """A RoBERTa checkpoint with random weights, and a tokenizer of its own. It needs no download."""
+    import tokenizers
+    import torch
+
+    from textprep.model.roberta import Roberta, RobertaConfig
+
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(
+        [text for text, _ in reviews(200)],
+        special_tokens=["<s>", "<pad>", "</s>", "<unk>", "<mask>"],
+        show_progress=False,
+    )
+    tokenizer.post_processor = tokenizers.processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"model_max_length": 512}))
+
+    small = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    model = Roberta(RobertaConfig(**{"vocab_size": tokenizer.get_vocab_size(), **small, **sizes}), 2)
+    generator = torch.Generator().manual_seed(0)
+    for name, weight in model.to_empty(device="cpu").state_dict().items():
+        weight.normal_(1.0 if name.endswith("norm.weight") else 0.0, 0.02, generator=generator)
+    model.export(folder, {"architectures": ["RobertaForMaskedLM"]})
+    return folder

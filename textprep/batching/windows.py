@@ -1,0 +1,150 @@
+"""Batches from a stream of frames, planned one bounded window of rows at a time.
+
+The order is a pure function of (seed, epoch, window). So every rank and worker works out the same plan
+without a word to the others, and a small cursor is enough to continue from any step.
+"""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.batching.options import Options
+from textprep.batching.plan import BatchPlan, plan_batches, too_long
+from textprep.errors import TextprepError
+
+logger = logging.getLogger(__name__)
+
+WINDOW_ROWS = 131072
+_METADATA_KEY = b"textprep.batch"
+
+
+class Cursor(NamedTuple):
+    """A place between two steps, where a step is one batch for each rank."""
+
+    epoch: int = 0
+    step: int = 0  # Steps done in this epoch.
+    window: int = 0
+    frame: int = 0  # The window starts in this frame,
+    row: int = 0  # at this row.
+    window_step: int = 0  # Steps done in this window.
+
+
+class Stamp(NamedTuple):
+    """What a batch knows of itself. It travels in the schema's metadata, through maps and workers."""
+
+    cursor: Cursor  # The place after this batch.
+    step_rows: int  # Rows in this step, over all ranks.
+    pad_rows: int | None
+    widths: dict[str, int]
+
+    @classmethod
+    def of(cls, frame: pa.RecordBatch) -> Self | None:
+        stored = (frame.schema.metadata or {}).get(_METADATA_KEY)
+        if stored is None:
+            return None
+        cursor, *rest = json.loads(stored)
+        return cls(Cursor(*cursor), *rest)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step's batches, not yet copied out of their window."""
+
+    window: pa.RecordBatch
+    plan: BatchPlan
+    batches: range
+    cursor: Cursor
+    batching: "Batching"
+
+    def batch(self, rank: int) -> pa.RecordBatch:
+        pad_rows, widths = self.plan.shapes[self.batches[rank]]
+        stamp = Stamp(
+            self.cursor,
+            step_rows=sum(len(self.plan[number]) for number in self.batches),
+            pad_rows=pad_rows if self.batching.options.static else None,
+            widths=dict(zip(self.batching.columns, widths, strict=True)),
+        )
+        metadata = {**(self.window.schema.metadata or {}), _METADATA_KEY: json.dumps(stamp)}
+        return self.window.take(self.plan[self.batches[rank]]).replace_schema_metadata(metadata)
+
+
+@dataclass(frozen=True)
+class Batching:
+    options: Options
+    columns: Sequence[str]  # The list columns whose lengths count.
+    seed: int | None
+    window_rows: int
+
+    def steps(self, frames: Iterable[pa.RecordBatch], start: Cursor, *, report: bool) -> Iterator[Step]:
+        """The steps after `start`, given the frames from `start.frame` on."""
+        done, skip = start.step, start.window_step
+        windows = self._windows(self._within_limits(frames, report), start)
+        for number, (window, frame, row) in enumerate(windows, start.window):
+            seed = None if self.seed is None else (self.seed, start.epoch, number)
+            plan = plan_batches(self._lengths(window), **{**asdict(self.options), "seed": seed})
+            replicas = self.options.replicas
+            for step in range(skip, len(plan) // replicas):
+                done += 1
+                cursor = Cursor(start.epoch, done, number, frame, row, step + 1)
+                yield Step(window, plan, range(step * replicas, (step + 1) * replicas), cursor, self)
+            skip = 0
+
+    def _windows(
+        self, frames: Iterable[pa.RecordBatch], start: Cursor
+    ) -> Iterator[tuple[pa.RecordBatch, int, int]]:
+        """Each window, with the frame and row at which it starts."""
+        size = self._window_size()
+        held: list[pa.RecordBatch] = []
+        origin, rows, row = (start.frame, start.row), 0, start.row
+        for number, frame in enumerate(frames, start.frame):
+            while row < len(frame):
+                origin = origin if held else (number, row)
+                held.append(frame.slice(row, size - rows))
+                rows, row = rows + len(held[-1]), row + len(held[-1])
+                if rows == size:
+                    window, held, rows = pa.concat_batches(held), [], 0
+                    yield window, *origin
+            row = 0
+        if held:
+            yield pa.concat_batches(held), *origin
+
+    def _window_size(self) -> int:
+        """A whole number of steps, so that only an epoch's last step is short."""
+        step_rows = self.options.capacity(1) if self.options.max_tokens is None else 1
+        if self.options.budget == "device":
+            step_rows *= self.options.replicas
+        return max(step_rows, self.window_rows - self.window_rows % step_rows)
+
+    def _within_limits(self, frames: Iterable[pa.RecordBatch], report: bool) -> Iterator[pa.RecordBatch]:
+        dropped = 0
+        for frame in frames:
+            if not isinstance(frame, pa.RecordBatch):
+                raise TextprepError(
+                    f"batch_frames expects pyarrow record batches, got {type(frame).__name__}. "
+                    "End the function that you map with: return textprep.assign(frame, ...)."
+                )
+            if self.options.max_length is not None:
+                over = too_long(self._lengths(frame), self.options.max_length)
+                frame, dropped = frame.filter(~over), dropped + int(over.sum())
+            yield frame
+        if dropped and report:
+            logger.warning("Dropped %d rows longer than max_length=%s.", dropped, self.options.max_length)
+
+    def _lengths(self, frame: pa.RecordBatch) -> dict[str, np.ndarray]:
+        lengths = {}
+        for name in self.columns:
+            if name in frame.schema.names and hasattr(frame[name], "value_lengths"):
+                lengths[name] = frame[name].value_lengths().fill_null(0).to_numpy()
+            elif self.options.groups_by_length or self.options.static or self.options.max_length:
+                raise TextprepError(
+                    f"Batching by length needs a list column {name!r}, but the columns are "
+                    f"{frame.schema.names}. Add it before batching, or name another with `by`."
+                )
+            else:  # Plain batches of rows need no lengths.
+                lengths[name] = np.zeros(len(frame), np.int64)
+        return lengths

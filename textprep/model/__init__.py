@@ -1,0 +1,1 @@
+"""Classifiers: our RoBERTa, which computes on no padding, and transformers' other encoders."""

@@ -1,0 +1,55 @@
+"""What training and prediction ask of a model."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from textprep.errors import TextprepError
+
+
+class Classifier(nn.Module, ABC):
+    """`model(**model.pack(ids, mask))` gives a row of logits for each row of ids, and maybe spare rows after."""
+
+    # Set by `compile_for`: training batches then come in a few shapes, at most this wide.
+    static_width: int | None = None
+
+    @abstractmethod
+    def pack(self, ids: np.ndarray, mask: np.ndarray, *, static: bool = False) -> dict[str, Tensor]:
+        """The arguments of `forward`. All that depends on the data's shape is worked out here, on the host."""
+
+    @abstractmethod
+    def parts_by_depth(self) -> list[nn.Module]:
+        """The embeddings, then each layer."""
+
+    @property
+    @abstractmethod
+    def output_layer(self) -> nn.Linear: ...
+
+    @abstractmethod
+    def export(self, folder: Path, config: dict[str, Any]) -> None:
+        """Write the weights and config.json in Hugging Face's layout, with `config`'s entries added."""
+
+    @abstractmethod
+    def _compile(self, **options: Any) -> None: ...
+
+    def compile_for(self, longest_row: int, **options: Any) -> None:
+        """Compile training steps. Evaluation stays eager, since its shapes would double the compilations."""
+        self.static_width = longest_row + -longest_row % 8
+        self._compile(dynamic=False, **options)
+
+    def freeze(self, layers: int) -> None:
+        """Stop training the embeddings and this many of the lowest layers."""
+        parts = self.parts_by_depth() if layers else []
+        if layers and layers >= len(parts):
+            raise TextprepError(f"Cannot freeze {layers} layers: the model has {len(parts) - 1}.")
+        for part in parts[: layers + 1]:
+            part.requires_grad_(False)
+
+
+def round_up_to_few(size: int) -> int:
+    """The next of 1, 2, 3, 4, 6, 8, 12, 16, 24, ...: two sizes for each doubling."""
+    unit = 1 << max(0, size.bit_length() - 2)
+    return size + -size % unit

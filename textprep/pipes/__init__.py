@@ -1,0 +1,19 @@
+"""DataPipe stages: `FrameSource(data).map(preprocess).batch_frames(32, shuffle=True).to_tensors(pad_id)`."""
+
+from textprep.batching.windows import Cursor
+from textprep.pipes.batch import BatchFrames, seek, set_epoch
+from textprep.pipes.resumable import Resumable
+from textprep.pipes.source import CacheFrames, FrameSource
+from textprep.pipes.tensors import Batch, ToTensors
+
+__all__ = [
+    "Batch",
+    "BatchFrames",
+    "CacheFrames",
+    "Cursor",
+    "FrameSource",
+    "Resumable",
+    "ToTensors",
+    "seek",
+    "set_epoch",
+]

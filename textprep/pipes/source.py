@@ -1,0 +1,83 @@
+"""Where a graph's frames come from."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from torch.utils.data import IterDataPipe, functional_datapipe
+
+from textprep.frames.blocks import FRAME_ROWS, Blocks, MemoryBlocks, ParquetBlocks, block_rows_for, store
+from textprep.frames.reading import expand_paths, read_frames
+
+
+class FrameSource(IterDataPipe):
+    """Record batches from files (as `read_frames` takes them), a table, or any iterable of record batches.
+
+    Alone it keeps the input's order. A shuffling `batch_frames` further on makes it mix the whole input.
+    """
+
+    def __init__(self, data: Any, *, frame_rows: int = FRAME_ROWS, **read_options: Any) -> None:
+        self._frame_rows, self._read_options = frame_rows, read_options
+        self._paths: list[Path] = []
+        self._blocks: Blocks | None = None
+        self._next_pass: tuple[Sequence[int] | None, int] = None, 0
+        if isinstance(data, Blocks):
+            self._blocks = data
+        elif _names_files(data):
+            self._paths = expand_paths(data)
+            if not all(path.is_file() for path in self._paths):  # A pipe can be read only once.
+                self.open(shuffled=True)
+        elif isinstance(data, Mapping) or hasattr(data, "columns"):
+            self._blocks = MemoryBlocks(pa.table(data), block_rows_for(frame_rows))
+        else:
+            self._blocks = store(data, frame_rows=frame_rows)
+
+    def open(self, *, shuffled: bool) -> None:
+        """Do the work that all passes share, before any worker is started."""
+        if shuffled and self._blocks is None:
+            self._blocks = self._parquet_in_place() or store(self._read(), frame_rows=self._frame_rows)
+
+    def plan_pass(self, seed: Sequence[int] | None, start: int) -> None:
+        """Shuffle the next pass by `seed`, and begin it at frame `start`."""
+        self._next_pass = seed, start
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        (seed, start), self._next_pass = self._next_pass, (None, 0)
+        self.open(shuffled=seed is not None)
+        if self._blocks is None:
+            yield from islice(self._read(), start, None)
+        else:
+            yield from self._blocks.frames(seed=seed, start=start)
+
+    def _read(self) -> Iterator[pa.RecordBatch]:
+        return read_frames(self._paths, frame_rows=self._frame_rows, **self._read_options)
+
+    def _parquet_in_place(self) -> Blocks | None:
+        if self._read_options or any(path.suffix != ".parquet" for path in self._paths):
+            return None
+        try:
+            blocks = ParquetBlocks(self._paths)
+        except (OSError, pa.ArrowException):
+            return None  # read_frames will say what is wrong.
+        return blocks if blocks.mixes_well else None
+
+
+@functional_datapipe("cache_frames")
+class CacheFrames(FrameSource):
+    """Run the stages before it once, and serve their frames from memory from then on."""
+
+    def __init__(self, source: IterDataPipe, *, frame_rows: int = FRAME_ROWS) -> None:
+        self.source, self._frame_rows = source, frame_rows
+        self._blocks, self._next_pass = None, (None, 0)
+
+    def open(self, *, shuffled: bool) -> None:
+        if self._blocks is None:
+            self._blocks = store(self.source, frame_rows=self._frame_rows, spill=False)
+
+
+def _names_files(data: Any) -> bool:
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    return isinstance(first, str | os.PathLike)
