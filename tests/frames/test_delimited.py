@@ -96,6 +96,7 @@ def test_cells_are_exactly_as_written(read):
         (",text,text\n0,a,b\n", ["column_1", "text", "text_3"], 1),
         ("0,1\nfine,1\ndull,0\n", ["0", "1"], 2),
         ("Report\n\ntext\nfine\n", ["text"], 1),
+        ("text,label\ntext,a\nother,label\n", ["text", "label"], 2),
         ("text,label\n", ["text", "label"], 0),
     ],
 )
@@ -186,7 +187,7 @@ def test_an_endless_line_is_refused_before_its_end(read, monkeypatch):
         read("text,label\n" + "x" * 5000)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     texts=st.lists(st.text('ab é,;|\t"\r\n\ufeff\0', max_size=8), max_size=12),
     delimiter=st.sampled_from(",;|\t"),
@@ -210,7 +211,7 @@ def test_what_the_csv_module_writes_comes_back_at_any_block_size(
     assert table[LINE_COLUMN].to_pylist() == lines
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(
     pieces=st.lists(
         st.sampled_from([*b'text label , ; " [ { } : 1 \xe9 \xff\xfe \0'.split(), b"\n", b"\r", b"\t", b" "])

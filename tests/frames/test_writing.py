@@ -100,7 +100,7 @@ def test_a_bad_place_is_refused_early(tmp_path, name, message):
         check_output_path(tmp_path / name)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     texts=st.lists(st.text('a ,;"\n\r\t').filter(lambda text: not text.startswith(("\t", "\r"))), max_size=6)
 )

@@ -102,7 +102,7 @@ def _read_rows(
                 continue
             rows, lines = [], []
             for line, row in _parse_rows(block, first_line, stream, dialect, file.name):
-                if len(row) < width or not is_blank(row[width:]):
+                if len(row) < width or (len(row) > width and not is_blank(row[width:])):
                     if not is_blank(row):
                         raise _wrong_width(f"{file.name}, line {line}", len(row), width, dialect)
                     if width > 1:
@@ -133,11 +133,13 @@ def _empty_lines_at_end(block: str) -> int:
 
 def _parse_regular_block(block: str, dialect: Dialect, names: list[str]) -> pa.RecordBatch | None:
     """Arrow's parser is fast but forgives too much, so it gets only blocks where each line is a sound row."""
-    if dialect.padded or not dialect.delimiter.isascii() or block.startswith("\ufeff") or "\0" in block:
+    # Arrow needs a one-byte separator. For one column any will do: a row that holds it fails to parse.
+    delimiter = "\x1f" if dialect.delimiter == NO_DELIMITER else dialect.delimiter
+    if dialect.padded or not delimiter.isascii() or block.startswith("\ufeff") or "\0" in block:
         return None
     data = block.encode()
     if dialect.quoted and '"' in block:
-        separator = re.escape(dialect.delimiter)
+        separator = re.escape(delimiter)
         cell = f'(?:"(?:[^"\r\n]|"")*"|[^"\r\n{separator}]*)'
         if not pc.match_substring_regex(pa.array([data]), f"^{cell}(?:[\r\n{separator}]{cell})*$")[0].as_py():
             return None
@@ -146,7 +148,7 @@ def _parse_regular_block(block: str, dialect: Dialect, names: list[str]) -> pa.R
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
             pyarrow.csv.ParseOptions(
-                delimiter=dialect.delimiter,
+                delimiter=delimiter,
                 quote_char='"' if dialect.quoted else False,
                 ignore_empty_lines=True,
             ),

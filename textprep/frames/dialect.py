@@ -11,7 +11,7 @@ from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile
 from textprep.frames.header import SAMPLE_ROWS, Verdict, is_blank, locate_header, usual_width
 from textprep.frames.names import mostly_numbers
-from textprep.frames.options import MAX_CELL_BYTES, MAX_ROW_CHARACTERS, ReadOptions
+from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions
 from textprep.frames.quoting import uses_quoting
 
 logger = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ DELIMITERS = "\t;|,"
 # A one-column file has no separator, so that its commas stay in the text. This is a Unicode noncharacter.
 NO_DELIMITER = "\ufdd0"
 SAMPLE_LINES = 1000
+LONG_PLAIN_RUN = re.compile(r"([\w ]{300})[\w ]+")
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,11 @@ def read_first_lines(file: TextFile, skip_lines: int) -> list[str]:
     with file.open(skip_lines=skip_lines) as stream:
         while len(lines) < SAMPLE_LINES or size < BLOCK_SIZE // 16:
             line = stream.read_line()
-            if not line or size > (BLOCK_SIZE if len(lines) > 30 else MAX_CELL_BYTES):
+            # The sample is parsed once for each dialect, so it stays small even where cells are huge.
+            if not line or (lines and max(size, len(line)) > BLOCK_SIZE):
                 break
-            lines.append(line)
             size += len(line)
+            lines.append(LONG_PLAIN_RUN.sub(r"\1", line) if len(line) > BLOCK_SIZE else line)
     return lines
 
 

@@ -81,15 +81,18 @@ def locate_header(rows: Rows) -> tuple[int, Verdict]:
 def judge_row(row: Sequence[str], below: Rows) -> Verdict:
     """Compare each cell of a row with the cells under it."""
     cells = [fold(cell[:300]) for cell in row]
-    below = [other for other in below if len(other) == len(row) and other != row]
-    columns = [[fold(other[at][:300]) for other in below if other[at].strip()] for at in range(len(row))]
+    folded = ([fold(cell[:300]) for cell in other] for other in below if len(other) == len(row))
+    others = [other for other in folded if other != cells]  # Joined files repeat their header.
+    columns = [[other[at] for other in others if other[at]] for at in range(len(row))]
     pairs = list(zip(cells, columns, strict=True))
     recurs = any(cell in column for cell, column in pairs)
     numeric = [cell for cell, column in pairs if mostly_numbers(column)]
     has_sentence = any(count_words(cell) > 4 or cell.endswith((".", "!")) for cell in cells)
-    known = sum(name_key(cell) in KNOWN_NAMES and cell not in column for cell, column in pairs)
+    known = KNOWN_NAMES.intersection(map(name_key, cells))
 
-    if known > 1 or (known and not (recurs or has_sentence or any(map(is_number, numeric)))):
+    # One known name may be a class, as in "what is it,question".
+    may_be_data = has_sentence or any(map(is_number, numeric)) or (recurs and not known & SURE_TEXT_NAMES)
+    if len(known) > 1 or (known and not may_be_data):
         return Verdict.KNOWN_HEADER
     if _is_numbered_by_pandas(cells) and not all(map(mostly_numbers, columns)):
         return Verdict.MAYBE_HEADER
@@ -98,7 +101,7 @@ def judge_row(row: Sequence[str], below: Rows) -> Verdict:
     if not all(map(FAILED_NUMBER.fullmatch, numeric)):
         return Verdict.MAYBE_HEADER if recurs or has_sentence else Verdict.HEADER
     if recurs:
-        return Verdict.DATA
+        return Verdict.DATA if has_sentence else Verdict.MAYBE_DATA
     outside_classes = any(cell and _holds_classes(column) for cell, column in pairs)
     if has_sentence or (cells[0] and _filled(row) == 1 < len(row)):
         return Verdict.MAYBE_HEADER if known and outside_classes else Verdict.MAYBE_DATA
