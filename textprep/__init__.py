@@ -7,11 +7,16 @@ if TYPE_CHECKING:
     from textprep.batching.plan import plan_batches
     from textprep.errors import TextprepError
     from textprep.frames.reading import read_frames
+    from textprep.steps.cleaning import lower, normalize, replace
     from textprep.steps.columns import assign
+    from textprep.steps.counting import build_vocab
     from textprep.steps.encoding import decode, encode, tokenize
+    from textprep.steps.labels import encode_labels
     from textprep.steps.lists import add_tokens, pad, truncate
     from textprep.steps.loading import load_tokenizer
+    from textprep.steps.spans import ngrams, sliding_windows
     from textprep.steps.tokenizer import Tokenizer
+    from textprep.steps.vectors import load_vectors
     from textprep.steps.vocab import Vocab, lookup
 
 __version__ = "0.1.0"
@@ -22,13 +27,21 @@ __all__ = [
     "Vocab",
     "add_tokens",
     "assign",
+    "build_vocab",
     "decode",
     "encode",
+    "encode_labels",
     "load_tokenizer",
+    "load_vectors",
     "lookup",
+    "lower",
+    "ngrams",
+    "normalize",
     "pad",
     "plan_batches",
     "read_frames",
+    "replace",
+    "sliding_windows",
     "tokenize",
     "truncate",
 ]
@@ -38,11 +51,16 @@ _NAMES_BY_MODULE = {
     "batching.plan": ["plan_batches"],
     "errors": ["TextprepError"],
     "frames.reading": ["read_frames"],
+    "steps.cleaning": ["lower", "normalize", "replace"],
     "steps.columns": ["assign"],
+    "steps.counting": ["build_vocab"],
     "steps.encoding": ["decode", "encode", "tokenize"],
+    "steps.labels": ["encode_labels"],
     "steps.lists": ["add_tokens", "pad", "truncate"],
     "steps.loading": ["load_tokenizer"],
+    "steps.spans": ["ngrams", "sliding_windows"],
     "steps.tokenizer": ["Tokenizer"],
+    "steps.vectors": ["load_vectors"],
     "steps.vocab": ["Vocab", "lookup"],
 }
 

@@ -12,12 +12,18 @@ from textprep.steps.columns import Column, as_strings
 from textprep.steps.lists import check_choice, check_count
 from textprep.steps.ragged import Keep, Ragged, row_of
 from textprep.steps.tokenizer import Tokenizer
+from textprep.steps.words import WordTokenizer, split_words
 
 
-def tokenize(column: Column, tokenizer: Tokenizer) -> pa.LargeListArray:
-    """Split each text into tokens. Nothing is added, stripped or cut."""
-    _check_tokenizer(tokenizer, "tokenize")
-    return tokenizer.split(as_strings(column, "tokenize")).to_arrow()
+def tokenize(column: Column, tokenizer: Tokenizer | WordTokenizer) -> pa.LargeListArray:
+    """Split each text into tokens. No special token is added, and no row is cut.
+
+    `tokenizer` comes from `load_tokenizer`, or is "whitespace", "basic_english", a compiled pattern
+    whose matches are the tokens, or a function from a text to its tokens.
+    """
+    texts = as_strings(column, "tokenize")
+    rows = tokenizer.split(texts) if isinstance(tokenizer, Tokenizer) else split_words(texts, tokenizer)
+    return rows.to_arrow()
 
 
 def encode(
@@ -48,7 +54,7 @@ def encode(
         second = tokenizer.split(as_strings(pair, "encode's pair"))
         if len(second.lengths) != len(rows.lengths):
             raise TextprepError(f"The column has {len(rows.lengths)} rows, its pair {len(second.lengths)}.")
-        # Each text has a right to half the room (the longer gets the odd token), and to what the other leaves.
+        # Each text has a right to half the room (the longer gets the odd token) and to what is left over.
         half = (room + (rows.lengths > second.lengths)) // 2
         rows = rows.shorten(np.maximum(half, room - second.lengths), keep)
         second = second.shorten(room - rows.lengths, keep)

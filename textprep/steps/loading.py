@@ -20,17 +20,21 @@ def load_tokenizer(
     source: StrPath,
     merges: StrPath | None = None,
     *,
+    dictionary: StrPath | None = None,
     control_tokens: bool | None = None,
     backend: Backend = "auto",
 ) -> Tokenizer:
     """Load a hub name, a folder, a tokenizer.json, or a byte-level BPE vocabulary with its `merges`.
 
+    fairseq's dict.txt, as `dictionary`, renumbers GPT-2's encoder.json as RoBERTa does.
     Text such as "<pad>" stays text, unless `control_tokens` is true or was saved as true.
     """
     check_choice("backend", backend, get_args(Backend))
     config: dict[str, Any] = {}
     if merges is not None:
-        definition = _byte_level_bpe(source, merges)
+        definition = _byte_level_bpe(source, merges, dictionary)
+    elif dictionary is not None:
+        raise TextprepError("A dictionary goes with two files: load_tokenizer(encoder_json, vocab_bpe, ...).")
     elif Path(source).is_file():
         definition = read_text(source)
         beside = Path(source).with_name("tokenizer_config.json")
@@ -57,15 +61,20 @@ def _definition_in(source: StrPath) -> str:
         return read_text(path)
     for vocab_name, merges_name in _VOCAB_AND_MERGES:
         if (vocab := find_file(source, vocab_name)) and (merges := find_file(source, merges_name)):
-            return _byte_level_bpe(vocab, merges)
+            # A vocab.json already has the model's ids, even beside the dict.txt that it was made from.
+            dictionary = find_file(source, "dict.txt") if vocab_name == "encoder.json" else None
+            return _byte_level_bpe(vocab, merges, dictionary)
     raise TextprepError(
         f"{source} holds neither tokenizer.json nor vocab.json with merges.txt. "
         "transformers writes the first with AutoTokenizer.from_pretrained(...).save_pretrained(...)."
     )
 
 
-def _byte_level_bpe(vocab_path: StrPath, merges_path: StrPath) -> str:
-    ids = {token: code for code, token in enumerate(Vocab.load(vocab_path))}
+def _byte_level_bpe(vocab_path: StrPath, merges_path: StrPath, dictionary_path: StrPath | None) -> str:
+    vocab = Vocab.load(vocab_path)
+    if dictionary_path is not None:
+        vocab = _in_fairseq_order(vocab, dictionary_path)
+    ids = {token: code for code, token in enumerate(vocab)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, _read_merges(merges_path, ids)))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
@@ -75,6 +84,19 @@ def _byte_level_bpe(vocab_path: StrPath, merges_path: StrPath) -> str:
             ("</s>", ids["</s>"]), ("<s>", ids["<s>"]), add_prefix_space=False
         )
     return tokenizer.to_str()
+
+
+def _in_fairseq_order(encoder: Vocab, path: StrPath) -> Vocab:
+    """Each line of dict.txt holds an id of the encoder, or a filler word, and then its count."""
+    unlisted = {str(code): token for code, token in enumerate(encoder)}
+    symbols = [line.split()[0] for line in read_text(path).split("\n") if line.strip()]
+    tokens = [unlisted.pop(symbol, symbol) for symbol in symbols]
+    if missing := [token for token in unlisted.values() if token not in _SPECIAL_TOKENS]:
+        raise TextprepError(
+            f"{path} does not list the ids of {len(missing):,} tokens, such as {missing[0]!r}. "
+            "Give the dict.txt that came with this encoder.json."
+        )
+    return Vocab(["<s>", "<pad>", "</s>", "<unk>", *tokens, "<mask>"])
 
 
 def _read_merges(path: StrPath, ids: dict[str, int]) -> list[tuple[str, str]]:

@@ -74,6 +74,11 @@ class Ragged:
         mask = None if self.nulls is None else pa.array(self.nulls)
         return pa.LargeListArray.from_arrays(self.offsets, values, mask=mask)
 
+    def with_tokens(self, tokens: pa.Array) -> Self:
+        """Put `tokens` in the dictionary's place. Those that are equal become one."""
+        merged = tokens.dictionary_encode()
+        return replace(self, codes=merged.indices.to_numpy()[self.codes], dictionary=merged.dictionary)
+
     def shorten(self, limit: int | np.ndarray, keep: Keep) -> Self:
         """Cut each row to `limit` codes, which may differ by row."""
         lengths = np.minimum(self.lengths, limit)

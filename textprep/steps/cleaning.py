@@ -1,0 +1,63 @@
+"""Steps that rewrite texts, or each token of a row, exactly as Python's own string functions do."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, get_args
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.errors import TextprepError
+from textprep.steps.columns import Column, as_array, as_strings
+from textprep.steps.lists import check_choice
+from textprep.steps.patterns import substitute
+from textprep.steps.ragged import Ragged
+from textprep.steps.utf8 import Utf8
+
+Form = Literal["NFC", "NFKC", "NFD", "NFKD"]
+
+
+def lower(column: Column) -> pa.Array:
+    """`str.lower` of each text or token."""
+    return _each_string(column, "lower", _lower)
+
+
+def normalize(column: Column, form: Form = "NFC") -> pa.Array:
+    """`unicodedata.normalize` of each text or token."""
+    check_choice("form", form, get_args(Form))
+    function = partial(unicodedata.normalize, form)
+    return _each_string(column, "normalize", partial(_rewrite_beyond_ascii, function=function))
+
+
+def replace(column: Column, old: str | re.Pattern[str], new: str) -> pa.Array:
+    """`str.replace` for a string and `re.sub` for a compiled pattern, on each text or token."""
+    if not isinstance(new, str):
+        raise TextprepError(f"replace expects a string to put in, got {new!r}.")
+    if isinstance(old, re.Pattern):
+        return _each_string(column, "replace", partial(substitute, pattern=old, template=new))
+    if not isinstance(old, str) or not old:
+        raise TextprepError(f"replace looks for a non-empty string or a re.compile(...), got {old!r}.")
+    return _each_string(column, "replace", partial(pc.replace_substring, pattern=old, replacement=new))
+
+
+def _lower(texts: pa.LargeStringArray) -> pa.LargeStringArray:
+    # ascii_lower garbles a slice that was cast to large_string, so rebuild its offsets from 0.
+    return _rewrite_beyond_ascii(pc.ascii_lower(Utf8.of(texts).to_arrow()), str.lower)
+
+
+def _rewrite_beyond_ascii(texts: pa.LargeStringArray, function: Callable[[str], str]) -> pa.LargeStringArray:
+    """Arrow's own kernels differ from Python's on these rows: in the final sigma, say, and in new letters."""
+    chosen = pc.invert(pc.string_is_ascii(texts)).fill_null(False)
+    if not chosen.true_count:
+        return texts
+    return pc.replace_with_mask(texts, chosen, Utf8.of(texts.filter(chosen)).rewrite(function).to_arrow())
+
+
+def _each_string(column: Column, step: str, rewrite: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    array = as_array(column)
+    if not hasattr(array, "value_lengths"):
+        return rewrite(as_strings(array, step))
+    rows = Ragged.of(array, step, "tokens")
+    return rows.with_tokens(rewrite(rows.dictionary)).to_arrow()

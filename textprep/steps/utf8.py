@@ -1,0 +1,62 @@
+"""A string column as one run of UTF-8 bytes, so that a step reads all its rows at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.steps.ragged import Ragged, null_rows
+
+
+@dataclass(frozen=True)
+class Utf8:
+    data: np.ndarray
+    offsets: np.ndarray  # From 0. A null row is empty.
+    nulls: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, texts: pa.LargeStringArray) -> Self:
+        if len(texts) == 0:
+            return cls(np.empty(0, np.uint8), np.zeros(1, np.int64))
+        nulls = null_rows(texts)
+        texts = texts if nulls is None else texts.fill_null("")  # A null row may hide bytes.
+        _, offset_buffer, data = texts.buffers()
+        offsets = np.frombuffer(offset_buffer, np.int64, len(texts) + 1, 8 * texts.offset)
+        return cls(
+            np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0], nulls
+        )
+
+    def to_arrow(self) -> pa.LargeStringArray:
+        valid = None if self.nulls is None else pa.array(~self.nulls).buffers()[1]
+        return pa.LargeStringArray.from_buffers(
+            len(self.offsets) - 1, pa.py_buffer(self.offsets), pa.py_buffer(self.data), valid
+        )
+
+    @cached_property
+    def beyond_ascii(self) -> str:
+        """Each character of the column that is not ASCII, once."""
+        if self.data.max(initial=0) < 0x80:
+            return ""
+        characters = self.data[self.data >= 0x80].tobytes().decode()
+        points = np.frombuffer(characters.encode("utf-32-le"), "<u4")
+        return "".join(map(chr, np.flatnonzero(np.bincount(points)).tolist()))
+
+    def rewrite(self, function: Callable[[str], str]) -> "Utf8":
+        """Call `function` once, on all rows with a NUL after each. It must neither add nor drop a NUL."""
+        shifts = np.arange(len(self.offsets) - 1)
+        joined = np.insert(self.data, self.offsets[1:], 0)
+        # The text may hold NULs of its own, so note which of them are ours.
+        ours = np.searchsorted(np.flatnonzero(joined == 0), self.offsets[1:] + shifts)
+        result = np.frombuffer(function(joined.tobytes().decode()).encode(), np.uint8)
+        stops = np.flatnonzero(result == 0)[ours]
+        return Utf8(np.delete(result, stops), np.append(0, stops - shifts), self.nulls)
+
+    def tokens_at(self, starts: np.ndarray, stops: np.ndarray) -> Ragged:
+        """The rows of tokens that these ascending byte ranges hold."""
+        tokens_and_gaps = Utf8(self.data, np.append(0, np.stack([starts, stops], axis=1))).to_arrow()
+        tokens = tokens_and_gaps.take(np.arange(1, len(tokens_and_gaps), 2)).dictionary_encode()
+        lengths = np.diff(np.searchsorted(starts, self.offsets))
+        return Ragged(tokens.indices.to_numpy(), lengths, self.nulls, tokens.dictionary)

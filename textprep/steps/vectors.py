@@ -1,0 +1,90 @@
+"""Pretrained word vectors, from the text files of GloVe, fastText and word2vec."""
+
+import codecs
+import gzip
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from textprep.errors import TextprepError
+from textprep.steps.vocab import Vocab
+from textprep.storage import StrPath
+
+logger = logging.getLogger(__name__)
+
+
+class Embeddings(NamedTuple):
+    matrix: np.ndarray  # float32, with a row for each id.
+    found: np.ndarray  # False where the file lacks the token; that row is zero.
+
+
+class VectorLine(NamedTuple):
+    """A line whose numbers are still text, since a vocabulary wants few of a file's millions."""
+
+    token: bytes
+    numbers: bytes
+    width: int
+    path: StrPath
+    number: int
+
+    def vector(self) -> np.ndarray:
+        try:
+            return np.array(self.numbers.split(b" "), np.float32)
+        except ValueError:
+            raise _not_a_vector(self.path, self.number, self.width) from None
+
+
+def load_vectors(path: StrPath, vocab: Vocab) -> Embeddings:
+    """The vector of each token of `vocab`. The file may be gzipped, and is never in memory whole."""
+    if not isinstance(vocab, Vocab):
+        raise TextprepError(f"load_vectors expects a Vocab, got {type(vocab).__name__}.")
+    wanted = {token.encode(): code for code, token in enumerate(vocab)}
+    matrix, found = None, np.zeros(len(vocab), bool)
+    for line in read_vector_lines(path):
+        if matrix is None:
+            matrix = np.zeros((len(vocab), line.width), np.float32)
+        if (code := wanted.pop(line.token, None)) is not None:
+            matrix[code], found[code] = line.vector(), True
+    if matrix is None:
+        raise TextprepError(f"{path} holds no vectors.")
+    level = logging.INFO if found.any() else logging.WARNING
+    logger.log(level, "%s has vectors for %d of %d tokens.", path, found.sum(), len(vocab))
+    return Embeddings(matrix, found)
+
+
+def read_vector_lines(path: StrPath) -> Iterator[VectorLine]:
+    width = 0
+    for number, line in enumerate(_lines(path), 1):
+        if not line:
+            continue
+        if not width:
+            fields = line.split(b" ")
+            if len(fields) == 2 and all(map(bytes.isdigit, fields)):  # fastText's header: rows and width.
+                width = int(fields[1])
+                continue
+            width = len(fields) - 1
+        spaces_in_token = line.count(b" ") - width  # GloVe 840B has tokens such as ". . .".
+        if spaces_in_token < 0 or not width:
+            raise _not_a_vector(path, number, width)
+        *words, numbers = line.split(b" ", spaces_in_token + 1)
+        yield VectorLine(b" ".join(words), numbers, width, path, number)
+
+
+def _lines(path: StrPath) -> Iterator[bytes]:
+    """As bytes: some published files hold tokens that are not UTF-8, or are Unicode line breaks."""
+    try:
+        with gzip.open(path) if Path(path).suffix == ".gz" else Path(path).open("rb") as file:
+            yield file.readline().removeprefix(codecs.BOM_UTF8).rstrip()
+            yield from map(bytes.rstrip, file)
+    except (OSError, EOFError) as error:
+        raise TextprepError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def _not_a_vector(path: StrPath, line: int, width: int) -> TextprepError:
+    return TextprepError(
+        f"{path}, line {line}: expected a token and {width or 'its'} numbers, with one space between each. "
+        "Give a whole .txt or .vec file of vectors, not a .bin or a .zip."
+    )

@@ -1,0 +1,76 @@
+"""Tokenizers that need no training: by white space, by a pattern, or by the user's own function."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.errors import TextprepError
+from textprep.steps.cleaning import lower
+from textprep.steps.patterns import find_all
+from textprep.steps.ragged import Ragged
+from textprep.steps.utf8 import Utf8
+
+WordTokenizer = Literal["whitespace", "basic_english"] | re.Pattern[str] | Callable[[str], Iterable[str]]
+
+_ASCII_SPACES = bytes(byte for byte in range(0x80) if chr(byte).isspace())
+ENGLISH_GAPS, ENGLISH_SINGLES = ";:", "'.,()!?"
+_GAP, _LETTER, _SINGLE = range(3)
+
+
+def split_words(texts: pa.LargeStringArray, tokenizer: WordTokenizer) -> Ragged:
+    if isinstance(tokenizer, re.Pattern):
+        return replace(find_all(texts, tokenizer), plain=False)
+    if callable(tokenizer):
+        return replace(_split_with_function(texts, tokenizer), plain=False)
+    if tokenizer == "whitespace":
+        return _split(texts)
+    if tokenizer == "basic_english":
+        texts = pc.replace_substring(pc.replace_substring(lower(texts), '"', ""), "<br />", " ")
+        return _split(texts, gaps=ENGLISH_GAPS, singles=ENGLISH_SINGLES)
+    got = repr(tokenizer) if isinstance(tokenizer, str) else type(tokenizer).__name__
+    raise TextprepError(
+        'tokenize expects a tokenizer from load_tokenizer, "whitespace", "basic_english", '
+        f"a re.compile(...) or a function, got {got}."
+    )
+
+
+def _split(texts: pa.LargeStringArray, *, gaps: str = "", singles: str = "") -> Ragged:
+    """Split as `str.split` does, and at `gaps`. Each of the `singles` is a token of its own."""
+    for space in filter(str.isspace, Utf8.of(texts).beyond_ascii):
+        texts = pc.replace_substring(texts, space, " ")
+    text = Utf8.of(texts)
+    kind_of_byte = np.full(256, _LETTER, np.uint8)
+    kind_of_byte[list(_ASCII_SPACES + gaps.encode())] = _GAP
+    kind_of_byte[list(singles.encode())] = _SINGLE
+    kinds = np.frombuffer(text.data.tobytes().translate(kind_of_byte.tobytes()), np.uint8)
+
+    # Place i lies before byte i. A token may start or stop anywhere but between two letters of one row.
+    edges = np.ones(len(kinds) + 1, bool)
+    edges[1:-1] = (kinds[:-1] != _LETTER) | (kinds[1:] != _LETTER)
+    edges[text.offsets] = True
+    kept = kinds != _GAP
+    return text.tokens_at(np.flatnonzero(kept & edges[:-1]), np.flatnonzero(kept & edges[1:]) + 1)
+
+
+def _split_with_function(texts: pa.LargeStringArray, function: Callable[[str], Iterable[str]]) -> Ragged:
+    rows: list[list[str] | None] = []
+    for row, text in enumerate(texts.to_pylist()):
+        try:
+            rows.append(None if text is None else _as_tokens(function(text)))
+        except Exception as error:
+            error.add_note(f"While tokenizing row {row}: {text[:80]!r}")
+            raise
+    return Ragged.of(pa.array(rows, pa.large_list(pa.large_string())), "tokenize")
+
+
+def _as_tokens(result: object) -> list[str]:
+    if isinstance(result, tuple | Iterator):
+        result = list(result)
+    if isinstance(result, list) and all(isinstance(token, str) for token in result):
+        return result
+    raise TextprepError(f"A tokenizing function must return a list of strings, got {result!r:.80}.")
