@@ -11,14 +11,14 @@ from textprep.errors import TextprepError
 
 
 class Classifier(nn.Module, ABC):
-    """`model(**model.pack(ids, mask))` gives a row of logits for each row of ids, and maybe spare rows after."""
+    """`model(**model.pack(ids, mask))` gives each row's logits. Static shapes may add spare rows."""
 
     # Set by `compile_for`: training batches then come in a few shapes, at most this wide.
     static_width: int | None = None
 
     @abstractmethod
     def pack(self, ids: np.ndarray, mask: np.ndarray, *, static: bool = False) -> dict[str, Tensor]:
-        """The arguments of `forward`. All that depends on the data's shape is worked out here, on the host."""
+        """The arguments of `forward`. What depends on the data's shape is worked out here, on the host."""
 
     @abstractmethod
     def parts_by_depth(self) -> list[nn.Module]:

@@ -1,9 +1,10 @@
 """The stage that turns large frames into this rank's batches, and the controls for its order."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import torch.distributed as dist
@@ -38,26 +39,41 @@ class BatchFrames(IterDataPipe):
         replicas: int | None = None,
         **options: Any,
     ) -> None:
-        self.source = source
+        if rank is None and replicas is None and dist.is_available() and dist.is_initialized():
+            rank, replicas = dist.get_rank(), dist.get_world_size()
+        self.source, self.rank, replicas = source, rank or 0, replicas or 1
+        if not 0 <= self.rank < replicas:
+            raise TextprepError(f"rank must be from 0 to {replicas - 1} for {replicas} replicas, not {rank}.")
         self.batching = Batching(
-            Options(batch_size=batch_size, seed=seed, **options),
+            Options(batch_size=batch_size, seed=seed, replicas=replicas, **options),
             columns=(by,) if isinstance(by, str) else tuple(by),
             seed=seed if shuffle else None,
             window_rows=window,
         )
-        if rank is None and replicas is None and dist.is_available() and dist.is_initialized():
-            rank, replicas = dist.get_rank(), dist.get_world_size()
-        self.set_rank(rank or 0, replicas or 1)
         self.start = Cursor()
         self.first_worker_step = 0
         for frame_source in _nearest(source, FrameSource):
             frame_source.open(shuffled=shuffle)
 
-    def set_rank(self, rank: int, replicas: int) -> None:
-        if not 0 <= rank < replicas:
-            raise TextprepError(f"rank must be from 0 to {replicas - 1} for {replicas} replicas, not {rank}.")
-        self.rank = rank
-        self.batching = replace(self.batching, options=replace(self.batching.options, replicas=replicas))
+    @contextmanager
+    def adjusted(self, *, rank: int, replicas: int, times: int = 1) -> Iterator[Self]:
+        """For a while, serve this rank, in batches `times` as large."""
+        before, options = (
+            (self.rank, self.batching, self.start, self.first_worker_step),
+            self.batching.options,
+        )
+        larger = replace(
+            options,
+            replicas=replicas,
+            batch_size=options.batch_size and options.batch_size * times,
+            max_tokens=options.max_tokens and options.max_tokens * times,
+        )
+        self.rank, self.batching = rank, replace(self.batching, options=larger)
+        seek(self, Cursor())
+        try:
+            yield self
+        finally:
+            self.rank, self.batching, self.start, self.first_worker_step = before
 
     def steps(self, start: Cursor, *, report: bool = False) -> Iterator[Step]:
         """The plan from `start` to the end of its epoch."""

@@ -15,7 +15,7 @@ import tokenizers
 
 from textprep.errors import TextprepError
 from textprep.steps import fast_bpe
-from textprep.steps.ragged import Ragged, null_rows
+from textprep.steps.ragged import Keep, Ragged, null_rows
 from textprep.steps.vocab import Vocab
 from textprep.storage import StrPath, write_json
 
@@ -102,7 +102,7 @@ class Tokenizer:
         facts = [list(self.vocab), merges, probe, vars(self._pair), self.control_tokens]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
-    def save(self, folder: StrPath, *, max_length: int | None = None) -> None:
+    def save(self, folder: StrPath, *, max_length: int | None = None, keep: Keep = "head") -> None:
         """Write the files from which `load_tokenizer` and transformers both give our ids."""
         config = {
             key: token for key in [*_USUAL_NAMES, "bos_token", "eos_token"] if (token := self._named(key))
@@ -119,6 +119,7 @@ class Tokenizer:
                 "tokenizer_class": "PreTrainedTokenizerFast",
                 "model_input_names": inputs,
                 "model_max_length": max_length or self.max_length or int(1e30),
+                "truncation_side": "left" if keep == "tail" else "right",
                 "split_special_tokens": not self.control_tokens,
                 "textprep_control_tokens": self.control_tokens,
             },

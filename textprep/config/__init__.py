@@ -1,0 +1,1 @@
+"""One typed schema of settings, for flags, files and dicts alike. Nothing here imports torch."""

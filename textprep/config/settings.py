@@ -1,0 +1,226 @@
+"""Every setting, by topic. A topic's docstring is its heading in `--help`."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import field_validator as checks_field
+from pydantic import model_validator as checks_together
+
+DEFAULT_MODEL = "FacebookAI/roberta-base"
+DEFAULT_MAX_LENGTH = 256
+
+Metric = Literal["accuracy", "macro_f1", "micro_f1", "matthews", "pearson", "spearman", "rmse", "loss"]
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+def _as_paths(value: Any) -> Any:
+    paths = value if isinstance(value, list | tuple) else [value]
+    return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
+
+
+def _as_weights(value: Any) -> Any:
+    if not isinstance(value, str) or value == "balanced":
+        return value
+    if value.lstrip().startswith("{"):
+        return json.loads(value)
+    if not all("=" in entry for entry in value.split(",")):
+        raise ValueError("give 'balanced', or weights such as spam=3,ham=1")
+    return dict(entry.rsplit("=", 1) for entry in value.split(","))
+
+
+Paths = Annotated[list[str], BeforeValidator(_as_paths), Field(min_length=1)]
+Weights = Annotated[
+    Literal["balanced"] | dict[str, Annotated[float, Field(gt=0)]], BeforeValidator(_as_weights)
+]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    @checks_field("*", mode="before")
+    @classmethod
+    def _tidy(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        kinds = get_args(annotation) or (annotation,)
+        if isinstance(value, bool) and bool not in kinds:
+            raise ValueError("it is not a yes-or-no setting")
+        # The way to undo a file's value with a flag.
+        if isinstance(value, str) and value.lower() == "none" and type(None) in kinds and str not in kinds:
+            return None
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    def warnings(self) -> list[str]:
+        """What is allowed, but probably not meant."""
+        return []
+
+    def topic(self, topic: type["Settings"]) -> Mapping[str, Any]:
+        return {name: getattr(self, name) for name in topic.model_fields}
+
+
+class DataSettings(Settings):
+    """Data"""
+
+    train: Paths = setting(..., "Labelled rows: files, globs, folders, or - for standard input.")
+    dev: Paths | None = setting(None, "Rows to evaluate on. Without it, some of --train is held out.")
+    test: Paths | None = setting(None, "Rows to predict at the end, into predictions.csv.")
+    dev_fraction: float = setting(0.1, "The share held out, up to 50,000 rows. 0 holds none out.", ge=0, lt=1)
+
+
+class ColumnSettings(Settings):
+    """Columns and labels (detected unless given)"""
+
+    text_column: str | None = setting(None, "A name, or a number from 1.")
+    pair_column: str | None = setting(None, "The second text of a pair.")
+    label_column: str | None = setting(None, "One column, or several 0/1 columns joined by commas.")
+    task: Literal["classification", "multi-label", "regression"] | None = setting(
+        None, "What the labels are."
+    )
+    label_separator: str | None = setting(None, "What parts several labels in one cell.", min_length=1)
+    decimal: Literal[".", ","] | None = setting(None, "The decimal mark in scores.")
+
+
+class FileSettings(Settings):
+    """Reading files (detected unless given)"""
+
+    format: str | None = setting(None, "csv, tsv, jsonl, json, parquet, arrow, xlsx or lines.")
+    delimiter: str | None = setting(None, "The character between cells, or tab.")
+    encoding: str | None = setting(None, "Such as utf-8 or cp1252.")
+    header: bool | None = setting(None, "Whether the first row names the columns.")
+    quoted: bool | None = setting(None, "Whether quotation marks enclose cells.")
+    skip_lines: int | None = setting(None, "Lines to pass over at the top.", ge=0)
+    sheet: str | None = setting(None, "A workbook's sheet.")
+
+
+class EncodingSettings(Settings):
+    """Model and tokens"""
+
+    model: str = setting(DEFAULT_MODEL, "A name on the Hugging Face hub, or a folder.", min_length=1)
+    max_length: int | None = setting(
+        None, f"Tokens kept of a row, special ones included. Default: {DEFAULT_MAX_LENGTH}.", ge=3
+    )
+    keep: Literal["head", "tail", "both"] | None = setting(
+        None, "The part of a long text kept. Default: head."
+    )
+    control_tokens: bool | None = setting(None, "Read <pad> and its like in a text as control tokens.")
+
+
+class RecipeSettings(Settings):
+    """Training"""
+
+    batch_size: int | None = setting(
+        None, "Rows in a batch, over all ranks. Default: 32, or 16 for few or long rows.", ge=1
+    )
+    max_tokens: int | None = setting(None, "Batch rows of like length up to this many tokens.", ge=1)
+    accumulation_steps: int = setting(1, "Batches that make one update.", ge=1)
+    num_epochs: int | None = setting(None, "Passes over the data. Default: 1 to 20, by its size.", ge=1)
+    max_steps: int | None = setting(None, "Stop after this many updates.", ge=1)
+    learning_rate: float = setting(3e-5, "The peak rate.", gt=0)
+    schedule: Literal["linear", "cosine", "noam", "constant"] = setting("linear", "The rate after warm-up.")
+    warmup: float = setting(0.1, "The share of all steps in which the rate rises.", ge=0, le=1)
+    weight_decay: float = setting(0.01, "Biases and norms are spared.", ge=0)
+    adam_beta1: float = setting(0.9, "AdamW's memory of gradients.", ge=0, lt=1)
+    adam_beta2: float = setting(0.98, "AdamW's memory of squared gradients.", ge=0, lt=1)
+    adam_epsilon: float = setting(1e-6, "Added to AdamW's denominator.", gt=0)
+    clip_norm: float = setting(1.0, "The largest gradient norm. 0 clips nothing.", ge=0)
+    freeze_layers: int = setting(0, "Leave the embeddings and this many lower layers as they are.", ge=0)
+    dropout: float | None = setting(None, "Default: the model's own.", ge=0, lt=1)
+    class_weights: Weights | None = setting(None, "'balanced', or weights such as spam=3,ham=1.")
+    seed: int = setting(0, "Decides the split, the order, the new head and dropout.", ge=0, lt=2**63)
+
+
+class StoppingSettings(Settings):
+    """Evaluation and stopping"""
+
+    metric: Metric | None = setting(
+        None, "Selects the best model. Default: accuracy, micro_f1 or spearman, by the task."
+    )
+    eval_steps: int | None = setting(None, "Evaluate every so many steps. Default: after each epoch.", ge=1)
+    patience: int | None = setting(None, "Stop after this many evaluations with no better score.", ge=1)
+    target_score: float | None = setting(None, "Stop when the metric gets here.")
+    time_limit: float | None = setting(None, "Stop after this many seconds, counted across resumes.", gt=0)
+
+
+class RunSettings(Settings):
+    """The run folder"""
+
+    out: str = setting(..., "The folder for the model, metrics and report.", min_length=1)
+    title: str | None = setting(None, "What the run is, for metrics.json and the report.")
+    resume: bool = setting(False, "Continue from the folder's last checkpoint.")
+    overwrite: bool = setting(False, "Replace the run that the folder holds.")
+    save_steps: int = setting(500, "Write a checkpoint every so many steps. 0 only when stopped.", ge=0)
+    keep_checkpoints: int = setting(2, "Recent checkpoints kept, beside the best.", ge=1)
+    log_steps: int = setting(10, "Log the loss every so many steps.", ge=1)
+    tensorboard: bool = setting(False, "Log to TensorBoard too.")
+
+    @checks_together(mode="after")
+    def _one_way_in(self) -> Self:
+        if self.resume and self.overwrite:
+            raise ValueError("--resume continues a run and --overwrite discards it. Give one of them")
+        return self
+
+
+class DeviceSettings(Settings):
+    """Device"""
+
+    device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
+        "auto", "auto is bf16 on a GPU that has it, fp16 on another, else fp32."
+    )
+    tf32: bool = setting(True, "Let a GPU multiply fp32 matrices in TF32.")
+    eval_batch_size: int | None = setting(None, "Rows scored at once. Default: 4,096 tokens' worth.", ge=1)
+    quiet: bool = setting(False, "Show no progress, only warnings.")
+
+
+class SpeedSettings(Settings):
+    """Compiling and fp16"""
+
+    compile: bool = setting(False, "Use torch.compile, and CUDA graphs on a GPU.")
+    loss_scale: float = setting(65536.0, "fp16's first loss scale.", gt=0)
+    loss_scale_interval: int = setting(2000, "Steps without overflow before the scale grows.", ge=1)
+    loss_scale_growth: float = setting(2.0, "The factor by which it grows.", gt=1)
+    loss_scale_backoff: float = setting(0.5, "The factor by which an overflow shrinks it.", gt=0, lt=1)
+
+
+class FitSettings(
+    RunSettings, EncodingSettings, RecipeSettings, StoppingSettings, DeviceSettings, SpeedSettings
+):
+    """All that training needs once it has its batches."""
+
+    def warnings(self) -> list[str]:
+        found = []
+        if self.compile and self.max_length is None:
+            found.append(
+                "--compile with no maximum length: the compiled shapes follow the longest row, so one long "
+                "row widens every batch and new data recompiles. Set --max-length to bound them."
+            )
+        if self.learning_rate > 1e-3:
+            found.append(
+                f"A learning rate of {self.learning_rate:g} is high: 1e-5 to 1e-4 suits fine-tuning."
+            )
+        return found
+
+
+class TrainSettings(DataSettings, FitSettings, ColumnSettings, FileSettings):
+    """Fine-tune a model on a labelled file."""
+
+    @checks_together(mode="after")
+    def _stopping_has_a_score(self) -> Self:
+        if self.dev is None and not self.dev_fraction and (self.patience or self.target_score is not None):
+            raise ValueError("--patience and --target-score need rows to score. Give --dev or --dev-fraction")
+        return self
+
+
+class PredictSettings(ColumnSettings, FileSettings, DeviceSettings):
+    """Run a trained model over a file."""
+
+
+class PrepareSettings(EncodingSettings, ColumnSettings, FileSettings):
+    """Tokenize a file without training."""

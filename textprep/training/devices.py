@@ -1,0 +1,118 @@
+"""Where and in what precision a model runs, and how batches get there."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from textprep.config.settings import DeviceSettings
+from textprep.errors import TextprepError
+
+T = TypeVar("T")
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+    tf32: bool = False
+
+    @classmethod
+    def choose(cls, settings: DeviceSettings, *, local_rank: int = 0) -> Self:
+        name = settings.device
+        if name == "auto":
+            name = "cuda" if torch.cuda.is_available() else "cpu"
+        device = torch.device(f"cuda:{local_rank}" if name == "cuda" else name)
+        if device.type == "cuda" and device.index >= torch.cuda.device_count():
+            raise TextprepError(
+                f"There is no {device}: torch {torch.__version__} sees {torch.cuda.device_count()} CUDA "
+                "devices. Use --device cpu, or check the driver and that this is a CUDA build of torch."
+            )
+        if device.type == "mps" and not torch.backends.mps.is_available():
+            raise TextprepError("torch finds no MPS device here. Use --device cpu.")
+        precision = settings.precision
+        if precision == "auto" and device.type == "cuda":
+            precision = "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+        return cls(device, "fp32" if precision == "auto" else precision, settings.tf32)
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.precision}"
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.precision == "fp32":
+            return nullcontext()
+        return torch.autocast(self.device.type, _DTYPES[self.precision])
+
+    @contextmanager
+    def in_use(self, *, advice: str) -> Iterator[None]:
+        """Apply our global settings, give the caller's back afterwards, and explain a lack of memory."""
+        on_cuda, before = self.device.type == "cuda", torch.backends.cuda.matmul.allow_tf32
+        try:
+            if on_cuda:
+                torch.backends.cuda.matmul.allow_tf32 = self.tf32
+            with (
+                torch.cuda.device(self.device) if on_cuda else nullcontext(),
+                torch.random.fork_rng([self.device] if on_cuda else []),
+            ):
+                yield
+        except (RuntimeError, MemoryError) as error:
+            phrases = ("out of memory", "can't allocate memory", "not enough memory")
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+                p in str(error) for p in phrases
+            ):
+                raise TextprepError(f"Out of memory on {self.device}. {advice}") from error
+            raise
+        finally:
+            if on_cuda:
+                torch.backends.cuda.matmul.allow_tf32 = before
+
+    def seed(self, seed: int) -> None:
+        """Seed the generators that this device's dropout draws from, and no others."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        elif self.device.type == "mps":
+            torch.mps.manual_seed(seed)
+
+    def deliver(self, items: Iterable[T]) -> Iterator[T]:
+        """Items with their tensors on the device. For a GPU they are made and copied while it computes."""
+        if self.device.type != "cuda":
+            for item in items if self.device.type == "cpu" else ahead(items):
+                yield tree_map_only(Tensor, lambda tensor: tensor.to(self.device), item)
+            return
+        copies = torch.cuda.Stream(self.device)
+
+        def copy(item: T) -> tuple[T, Any]:
+            with torch.cuda.stream(copies):
+                moved = tree_map_only(
+                    Tensor, lambda t: t.pin_memory().to(self.device, non_blocking=True), item
+                )
+                return moved, copies.record_event()
+
+        for item, copied in ahead(map(copy, items)):
+            compute = torch.cuda.current_stream(self.device)
+            compute.wait_event(copied)
+            for leaf in tree_leaves(item):
+                if isinstance(leaf, Tensor):
+                    leaf.record_stream(compute)  # Else the next copy could reuse its memory too soon.
+            yield item
+
+
+def ahead(items: Iterable[T], depth: int = 4) -> Iterator[T]:
+    """The same items, made in a thread up to `depth` before they are wanted."""
+    remaining, end = iter(items), object()
+    pool = ThreadPoolExecutor(1, "textprep-prefetch")
+    try:
+        pending: deque[Any] = deque(pool.submit(next, remaining, end) for _ in range(depth))
+        while (item := pending.popleft().result()) is not end:
+            pending.append(pool.submit(next, remaining, end))
+            yield item
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,243 @@
+"""The training loop: when to step, log, evaluate, save and stop."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from itertools import accumulate, islice
+from typing import Any
+
+import numpy as np
+
+from textprep.batching.windows import Cursor
+from textprep.config.settings import FitSettings
+from textprep.errors import TextprepError
+from textprep.model.classifier import Classifier
+from textprep.training.checkpoints import Checkpoints, Tensors, host_copy
+from textprep.training.devices import Hardware
+from textprep.training.events import Callback, Event, Interrupted, Kind, StopRequest, signals_as_requests
+from textprep.training.inference import Outputs, Rows
+from textprep.training.progress import Progress
+from textprep.training.ranks import Ranks
+from textprep.training.schedules import rate_factor
+from textprep.training.stepper import MicroBatch, Stepper
+
+logger = logging.getLogger(__name__)
+
+# A run that ended for one of these reasons can go on with --resume.
+PAUSES = ("callback", "time_limit")
+
+
+@dataclass(frozen=True)
+class Course:
+    """What a run is to go through."""
+
+    batches: Callable[[Cursor], Iterable[Any]]  # This rank's batches, from a cursor to its epoch's end.
+    epoch_steps: Sequence[int]
+    total_steps: int
+    evaluate: Callable[[Classifier], tuple[dict[str, Any], Outputs]] | None
+    metric: str
+
+
+@dataclass
+class Loop:
+    stepper: Stepper
+    course: Course
+    settings: FitSettings
+    hardware: Hardware
+    ranks: Ranks
+    checkpoints: Checkpoints
+    callbacks: Sequence[Callback]
+    request: StopRequest
+
+    def __post_init__(self) -> None:
+        self.progress = Progress()
+        self.best_outputs: Outputs | None = None
+        self._best_weights: Tensors = {}
+        self._clock = time.monotonic()
+
+    def resume(self) -> None:
+        checkpoint = self.ranks.on_main(self.checkpoints.latest)
+        if checkpoint is None:
+            logger.warning("There is no checkpoint to resume from yet, so training starts afresh.")
+            return
+
+        def load(group: str) -> Tensors:
+            return self.ranks.share(checkpoint.tensors(group) if self.ranks.is_main else {})
+
+        self.progress = Progress(**checkpoint.state["progress"])
+        self.stepper.model.load_state_dict(load("weights"))
+        self.stepper.restore(load("optimizer"), checkpoint.state["loss_scaler"])
+        self._best_weights = host_copy(load("best_weights"))
+        if outputs := load("best_outputs"):
+            self.best_outputs = Outputs(**host_copy(outputs))
+        if self.progress.best_step == self.progress.step:
+            self._keep_weights_as_best()
+        logger.warning("Resuming from the checkpoint of step %d.", self.progress.step)
+
+    def run(self) -> str:
+        """Train, leave the best weights in the model, and return why it ended."""
+        epoch_ends = set(accumulate(self.course.epoch_steps))
+        self._emit("start", history=self.progress.history)
+        self._clock = time.monotonic()
+        with signals_as_requests(self.request), closing(self.hardware.deliver(self._steps())) as steps:
+            while not (reason := self._reason_to_stop()):
+                self._train(*next(steps))
+                step = self.progress.step
+                is_last, every = step == self.course.total_steps, self.settings.eval_steps
+                if is_last or step % self.settings.log_steps == 0:
+                    self._log()
+                if is_last or (step % every == 0 if every else step in epoch_ends):
+                    self._evaluate()
+                if self.settings.save_steps and step % self.settings.save_steps == 0:
+                    self._save()
+            if reason in ("signal", *PAUSES):
+                self._save()
+        if reason == "signal":
+            raise Interrupted(
+                f"Stopped at step {self.progress.step}, with a checkpoint. Continue with --resume.",
+                self.request.signal_number,
+            )
+        # After the checkpoint, so that an evaluation out of turn leaves no trace in a resumed run.
+        self._log()
+        if self.progress.evaluated_step < self.progress.step or self.best_outputs is None:
+            self._evaluate()
+        self._check_weights()
+        self.stepper.model.load_state_dict(self._best_weights, strict=False)
+        self._tick()
+        return reason
+
+    def _steps(self) -> Iterator[tuple[list[MicroBatch], int, Cursor]]:
+        start, remaining = self.progress.cursor, self.course.total_steps - self.progress.step
+        starts = [start, *map(Cursor, range(start.epoch + 1, len(self.course.epoch_steps)))]
+        for batch in islice((batch for start in starts for batch in self.course.batches(start)), remaining):
+            remaining -= 1
+            yield self.stepper.split(Rows.of(batch)), batch.step_rows, batch.cursor
+        if remaining:
+            raise TextprepError(
+                "The graph gave fewer batches than it planned. Filter rows before batch_frames."
+            )
+
+    def _train(self, micro_batches: list[MicroBatch], step_rows: int, cursor: Cursor) -> None:
+        progress = self.progress
+        progress.step += 1
+        # Dropout is a function of the step, so no generator's state has to be saved.
+        seeds = np.random.SeedSequence([self.settings.seed, progress.step, self.ranks.rank])
+        seed = int(seeds.generate_state(1, np.uint64)[0])
+        self.stepper.step(micro_batches, step_rows=step_rows, rate=self._rate(), seed=seed)
+        progress.cursor = cursor
+        progress.rows += step_rows
+        progress.unlogged_rows += step_rows
+        self._emit("step", epoch=cursor.epoch, rows=step_rows, learning_rate=self._rate())
+
+    def _rate(self) -> float:
+        settings, total = self.settings, self.course.total_steps
+        factor = rate_factor(settings.schedule, self.progress.step, total=total, warmup=settings.warmup)
+        return settings.learning_rate * factor
+
+    def _reason_to_stop(self) -> str | None:
+        self._tick()
+        if self.progress.step >= self.course.total_steps:
+            return "completed"
+        if reason := self.progress.reason_to_stop(self.settings, self.course.metric):
+            return reason
+        # Ranks differ in their signals and clocks, and must all stop at one step.
+        wishes = {
+            "signal": bool(self.request.signal_number),
+            "callback": self.request.by_callback,
+            "time_limit": self.progress.step
+            and self.progress.seconds >= (self.settings.time_limit or math.inf),
+        }
+        votes = self.ranks.sum(*wishes.values())
+        return next((reason for reason, count in zip(wishes, votes, strict=True) if count), None)
+
+    def _log(self) -> None:
+        progress = self.progress
+        self._collect_loss()
+        if not progress.unlogged_rows:
+            return
+        self._tick()
+        values = {
+            "epoch": progress.cursor.epoch
+            + progress.cursor.step / self.course.epoch_steps[progress.cursor.epoch],
+            "rows": progress.rows,
+            "loss": progress.unlogged_loss / progress.unlogged_rows,
+            "learning_rate": self._rate(),
+            "seconds": progress.seconds,
+            "rows_per_second": progress.rows / max(progress.seconds, 1e-9),
+        }
+        if self.stepper.scaler.is_enabled():
+            values["loss_scale"] = self.stepper.scaler.get_scale()
+        progress.unlogged_loss, progress.unlogged_rows = 0.0, 0
+        self._record("log", values)
+
+    def _evaluate(self) -> None:
+        if self.course.evaluate is None:
+            return
+        self._check_weights()
+        scores, outputs = self.course.evaluate(self.stepper.model)
+        if not math.isfinite(scores["loss"]):
+            raise self._diverged("The dev loss is")
+        if self.progress.note_evaluation(scores, self.course.metric):
+            self._keep_weights_as_best()
+            self.best_outputs = outputs
+        self._record("evaluation", {name: value for name, value in scores.items() if name != "per_class"})
+
+    def _keep_weights_as_best(self) -> None:
+        model = self.stepper.model
+        frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
+        self._best_weights = host_copy({k: v for k, v in model.state_dict().items() if k not in frozen})
+
+    def _save(self) -> None:
+        self._check_weights()
+        self._tick()
+        progress = self.progress
+        state = {"progress": asdict(progress), "loss_scaler": self.stepper.scaler.state_dict()}
+        groups = {
+            "weights": self.stepper.model.state_dict(),
+            "optimizer": self.stepper.optimizer_tensors(),
+            "best_weights": {} if progress.best_step == progress.step else self._best_weights,
+            "best_outputs": self.best_outputs._asdict() if self.best_outputs else {},
+        }
+        path = self.ranks.on_main(
+            lambda: self.checkpoints.save(progress.step, state, groups, best_step=progress.best_step)
+        )
+        self._emit("checkpoint", path=path)
+
+    def _collect_loss(self) -> None:
+        [loss] = self.ranks.sum(self.stepper.take_loss())
+        if not math.isfinite(loss):
+            raise self._diverged("The loss is")
+        self.progress.unlogged_loss += loss
+
+    def _check_weights(self) -> None:
+        """A ruined model must never be scored, or push a sound checkpoint out."""
+        self._collect_loss()
+        if not self.stepper.weights_are_finite():
+            raise self._diverged("The weights are")
+
+    def _diverged(self, subject: str) -> TextprepError:
+        advice = ", or use --precision bf16 or fp32" if self.hardware.precision == "fp16" else ""
+        return TextprepError(
+            f"{subject} not finite at step {self.progress.step}: training has diverged. "
+            f"Lower --learning-rate (now {self.settings.learning_rate:g}), lengthen --warmup "
+            f"or tighten --clip-norm{advice}."
+        )
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self.progress.seconds += now - self._clock
+        self._clock = now
+
+    def _record(self, kind: Kind, values: dict[str, Any]) -> None:
+        self.progress.history.append({"kind": kind, "step": self.progress.step, **values})
+        self._emit(kind, **values)
+
+    def _emit(self, kind: Kind, **values: Any) -> None:
+        event = Event(
+            kind, self.progress.step, self.course.total_steps, values, self.stepper.model, self.request
+        )
+        for callback in self.callbacks:
+            callback(event)

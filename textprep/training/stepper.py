@@ -1,0 +1,130 @@
+"""One update of the weights. Nothing in it makes the host wait for the device."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from textprep.config.settings import FitSettings
+from textprep.model.classifier import Classifier
+from textprep.training.devices import Hardware
+from textprep.training.inference import Rows
+from textprep.training.ranks import Ranks
+
+# A model's outputs and their targets, to one loss for each row.
+RowLosses = Callable[[Tensor, Tensor], Tensor]
+
+
+class MicroBatch(NamedTuple):
+    inputs: dict[str, Tensor]
+    targets: Tensor
+    counts: bool = True
+
+
+class Stepper:
+    def __init__(
+        self, model: Classifier, losses: RowLosses, settings: FitSettings, hardware: Hardware, ranks: Ranks
+    ) -> None:
+        self.model, self._losses, self._settings = model.to(hardware.device).train(), losses, settings
+        self._hardware, self._ranks = hardware, ranks
+        self._trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        weights = self._trained.values()
+        self.optimizer = torch.optim.AdamW(
+            [
+                {"params": [weight for weight in weights if weight.ndim > 1]},
+                {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
+            ],
+            betas=(settings.adam_beta1, settings.adam_beta2),
+            eps=settings.adam_epsilon,
+            weight_decay=settings.weight_decay,
+            fused=hardware.device.type != "meta",
+        )
+        self.scaler = torch.amp.GradScaler(
+            hardware.device.type,
+            init_scale=settings.loss_scale,
+            growth_factor=settings.loss_scale_growth,
+            backoff_factor=settings.loss_scale_backoff,
+            growth_interval=settings.loss_scale_interval,
+            enabled=hardware.precision == "fp16",
+        )
+        self._loss_sum = torch.zeros((), device=hardware.device)
+        self._runner: nn.Module = model
+        self._buckets_settled = ranks.count == 1
+        if ranks.count > 1:
+            self._runner = DistributedDataParallel(model, broadcast_buffers=False)
+
+    def split(self, rows: Rows) -> list[MicroBatch]:
+        """This rank's part of a step, packed on the host, in the pieces that gradients accumulate over."""
+        if not len(rows.ids):
+            # A rank with no rows must still take part in averaging the gradients.
+            inputs = self.model.pack(np.zeros((1, 1), np.int64), np.ones((1, 1), bool), static=True)
+            return [MicroBatch(inputs, rows.targets.new_zeros((1, *rows.targets.shape[1:])), counts=False)]
+        size = -(-len(rows.ids) // self._settings.accumulation_steps)
+        parts = [slice(start, start + size) for start in range(0, len(rows.ids), size)]
+        return [
+            MicroBatch(self.model.pack(rows.ids[part], rows.mask[part], static=True), rows.targets[part])
+            for part in parts
+        ]
+
+    def step(self, micro_batches: list[MicroBatch], *, step_rows: int, rate: float, seed: int) -> None:
+        """Follow the gradient of the mean loss over the `step_rows` rows that all ranks have together."""
+        if not self._buckets_settled:
+            # DDP regroups gradients after its first pass, which changes the order of the sums.
+            # A pass for nothing makes the first step after a resume like any other.
+            self._backward(micro_batches[:1], step_rows)
+            self.optimizer.zero_grad()
+            self._buckets_settled = True
+        self._hardware.seed(seed)
+        self._loss_sum += self._backward(micro_batches, step_rows)
+        if self._settings.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self._trained.values(), self._settings.clip_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+
+    def take_loss(self) -> float:
+        """The sum of this rank's row losses since the last call. This waits for the device."""
+        total = self._loss_sum.item()
+        self._loss_sum.zero_()
+        return total
+
+    def weights_are_finite(self) -> bool:
+        return bool(
+            torch.stack([weight.detach().sum() for weight in self._trained.values()]).isfinite().all()
+        )
+
+    def optimizer_tensors(self) -> dict[str, Tensor]:
+        return {
+            f"{name}:{key}": value
+            for name, weight in self._trained.items()
+            for key, value in self.optimizer.state.get(weight, {}).items()
+        }
+
+    def restore(self, optimizer_tensors: dict[str, Tensor], scaler_state: dict[str, Any]) -> None:
+        for label, value in optimizer_tensors.items():
+            name, key = label.rsplit(":", 1)
+            self.optimizer.state[self._trained[name]][key] = value.to(self._hardware.device, copy=True)
+        if scaler_state:
+            self.scaler.load_state_dict(scaler_state)
+
+    def _backward(self, micro_batches: list[MicroBatch], step_rows: int) -> Tensor:
+        if self.model.static_width:
+            torch.compiler.cudagraph_mark_step_begin()
+        total = torch.zeros_like(self._loss_sum)
+        for number, (inputs, targets, counts) in enumerate(micro_batches, 1):
+            waits = isinstance(self._runner, DistributedDataParallel) and number < len(micro_batches)
+            with self._runner.no_sync() if waits else nullcontext():  # type: ignore[operator]
+                with self._hardware.autocast():
+                    outputs = self._runner(**inputs)
+                loss = self._losses(outputs[: len(targets)], targets).sum() * counts
+                # DDP takes the mean over ranks, where we want the sum.
+                self.scaler.scale(loss * (self._ranks.count / step_rows)).backward()
+            total += loss.detach()
+        return total
