@@ -4,6 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from textprep.app.fitting import fit
+    from textprep.app.inspecting import inspect
+    from textprep.app.prediction import evaluate, predict
+    from textprep.app.preparing import prepare
+    from textprep.app.training import train
     from textprep.batching.plan import plan_batches
     from textprep.errors import TextprepError
     from textprep.frames.reading import read_frames
@@ -31,6 +36,9 @@ __all__ = [
     "decode",
     "encode",
     "encode_labels",
+    "evaluate",
+    "fit",
+    "inspect",
     "load_tokenizer",
     "load_vectors",
     "lookup",
@@ -39,15 +47,23 @@ __all__ = [
     "normalize",
     "pad",
     "plan_batches",
+    "predict",
+    "prepare",
     "read_frames",
     "replace",
     "sliding_windows",
     "tokenize",
+    "train",
     "truncate",
 ]
 
 # Names load on first use, so that `import textprep` and `--help` cost nothing and load no torch.
 _NAMES_BY_MODULE = {
+    "app.fitting": ["fit"],
+    "app.inspecting": ["inspect"],
+    "app.prediction": ["evaluate", "predict"],
+    "app.preparing": ["prepare"],
+    "app.training": ["train"],
     "batching.plan": ["plan_batches"],
     "errors": ["TextprepError"],
     "frames.reading": ["read_frames"],

@@ -1,0 +1,132 @@
+"""A user's file as every command sees it: its columns found, and its unusable rows reported."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.config.settings import FileSettings
+from textprep.errors import TextprepError
+from textprep.frames.columns import Columns, find_columns
+from textprep.frames.labels import label_cells
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place
+from textprep.frames.reading import read_frames
+from textprep.frames.sources import Paths
+
+logger = logging.getLogger(__name__)
+
+WantLabel = Literal["required", "optional", "no"]
+_PLACES_SHOWN = 10
+
+
+@dataclass
+class Tally:
+    """A count of rows with some fault, and where the first few are."""
+
+    rows: int = 0
+    places: list[str] = field(default_factory=list)
+
+    def add(self, frame: pa.RecordBatch, faulty: np.ndarray) -> None:
+        rows = np.flatnonzero(faulty)
+        self.rows += len(rows)
+        self.places += [place(frame, row) for row in rows[: _PLACES_SHOWN - len(self.places)].tolist()]
+
+    def report(self, what: str) -> None:
+        if self.rows:
+            more = f"; and {self.rows - len(self.places):,} more" if self.rows > len(self.places) else ""
+            rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
+            logger.warning("%s %s: %s%s.", rows, what, "; ".join(self.places), more)
+
+
+@dataclass
+class Input:
+    """A stream that can be read once."""
+
+    name: str
+    columns: Columns
+    schema: pa.Schema
+    frames: Iterator[pa.RecordBatch]
+
+    def texts(self, frame: pa.RecordBatch) -> list[pa.Array]:
+        """The text column and its pair, if any."""
+        return [_as_text(frame, name) for name in (self.columns.text, self.columns.pair) if name is not None]
+
+    def labelled(self, *, keep_ids: bool = False) -> Iterator[pa.RecordBatch]:
+        """The rows that have a text and a label, as `text`, `pair`, `label` (a cell) and their origin."""
+        no_text, no_label = Tally(), Tally()
+        for frame in self.frames:
+            texts, cells = self.texts(frame), label_cells(frame, self.columns.labels)
+            empty, unlabelled = blank_rows(texts), cells.is_null().to_numpy(zero_copy_only=False)
+            no_text.add(frame, empty)
+            no_label.add(frame, unlabelled & ~empty)
+            rows = frame.select([FILE_COLUMN, LINE_COLUMN, *(["input_ids"] if keep_ids else [])])
+            for name, column in [*zip(("text", "pair"), texts, strict=False), ("label", cells)]:
+                rows = rows.append_column(name, column)
+            yield rows.filter(~(empty | unlabelled))
+        no_text.report("with no text left out")
+        no_label.report("with no label left out")
+
+
+def open_input(path: Paths, settings: Any, *, want_label: WantLabel, like: Columns | None = None) -> Input:
+    """`settings` has the file and column topics. `like` holds the columns that a model was trained on."""
+    return as_input(*_read(path, settings), settings, want_label=want_label, like=like)
+
+
+def open_companion(path: Paths, settings: Any, train: Columns, *, want_label: WantLabel) -> Input:
+    """A dev or test file: with the training file's columns where it has them, else with its own."""
+    name, frames = _read(path, settings)
+    first = next(frames)
+    labels = train.labels if set(train.labels) <= set(first.schema.names) else None
+    text, pair = (column if column in first.schema.names else None for column in (train.text, train.pair))
+    named = settings.model_copy(update={"text_column": text, "pair_column": pair, "label_column": labels})
+    return as_input(name, chain([first], frames), named, want_label=want_label, like=train)
+
+
+def as_input(
+    name: str, frames: Iterator[pa.RecordBatch], settings: Any, *, want_label: WantLabel, like: Columns | None
+) -> Input:
+    first = next(frames)
+    try:
+        columns = find_columns(
+            first,
+            text=settings.text_column,
+            pair=settings.pair_column,
+            label=settings.label_column,
+            want_label=want_label,
+            want_pair=None if like is None else like.pair is not None,
+            hints=like,
+        )
+    except TextprepError as error:
+        raise TextprepError(f"{name}{'' if len(first) else ' has no rows'}: {error}") from None
+    logger.info("%s: %s", name, columns.describe())
+    return Input(name, columns, first.schema, chain([first], frames))
+
+
+def text_columns(rows: pa.RecordBatch) -> list[pa.Array]:
+    """The texts of a frame from `Input.labelled`."""
+    return [rows[name] for name in ("text", "pair") if name in rows.schema.names]
+
+
+def blank_rows(texts: list[pa.Array]) -> np.ndarray:
+    blank = (pc.or_(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True) for text in texts)
+    return np.logical_or.reduce([column.to_numpy(zero_copy_only=False) for column in blank])
+
+
+def _as_text(frame: pa.RecordBatch, name: str) -> pa.Array:
+    try:
+        return frame[name].cast(pa.large_string())
+    except pa.ArrowException:
+        raise TextprepError(
+            f"Column {name!r} holds {frame[name].type}, not text. Name another with --text-column."
+        ) from None
+
+
+def _read(path: Paths, settings: Any) -> tuple[str, Iterator[pa.RecordBatch]]:
+    name = ", ".join(map(str, path)) if isinstance(path, list | tuple) else str(path)
+    frames = read_frames(path, origin=True, **settings.topic(FileSettings))
+    return "standard input" if name == "-" else name, frames

@@ -1,0 +1,107 @@
+"""`predict` and `evaluate`."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from textprep.app.console import notices, only_warnings
+from textprep.app.inputs import Input, WantLabel, as_input, open_input
+from textprep.app.predictor import Predictor, Scorer, targets_of
+from textprep.app.saved_model import SavedModel
+from textprep.config.loading import load_settings
+from textprep.config.settings import PredictSettings
+from textprep.errors import TextprepError
+from textprep.frames.blocks import FRAME_ROWS, without_views
+from textprep.frames.columns import Columns
+from textprep.frames.writing import check_output_path, write_frames
+from textprep.steps.columns import as_strings
+from textprep.storage import StrPath
+from textprep.training.devices import Hardware
+
+logger = logging.getLogger(__name__)
+
+
+@notices()
+def predict(model: StrPath, data: Any, out: StrPath | None = None, **settings: Any) -> Any:
+    """The input's columns, then `prediction` and the probabilities: one row for each row, in order.
+
+    `data` is a path, a list of texts or of (text, pair) tuples, or a table. The result is a pyarrow Table;
+    with `out` it is streamed to that file instead, and the number of rows is returned.
+    """
+    if out is not None:
+        check_output_path(out)
+    with _at_work(model, data, settings, "no") as (predictor, source):
+        frames = predictor.predict(source)
+        if out is None:
+            return pa.Table.from_batches(list(frames))
+        rows = write_frames(frames, out)
+    if os.fspath(out) != "-":
+        logger.info("Wrote %s rows to %s.", f"{rows:,}", out)
+    return rows
+
+
+@notices()
+def evaluate(model: StrPath, data: Any, **settings: Any) -> dict[str, Any]:
+    """A model's scores on a labelled file or table."""
+    with _at_work(model, data, settings, "required") as (predictor, source):
+        task = predictor.saved.task
+
+        def checked(frame: pa.RecordBatch) -> pa.RecordBatch:
+            targets_of(frame, source, task)  # Refuse an unknown label before the model spends its time.
+            return frame
+
+        scorer = Scorer(task)
+        for _ in predictor.predict(replace(source, frames=map(checked, source.frames)), scorer):
+            pass
+        return scorer.scores(source.name)
+
+
+@contextmanager
+def _at_work(
+    model: StrPath, data: Any, given: dict[str, Any], want_label: WantLabel
+) -> Iterator[tuple[Predictor, Input]]:
+    settings = load_settings(PredictSettings, **given)
+    only_warnings(settings.quiet)
+    hardware = Hardware.choose(settings)
+    with hardware.in_use(advice="Lower --eval-batch-size."):
+        saved = SavedModel.load(model)
+        if settings.task not in (None, saved.task.kind):
+            raise TextprepError(f"This model was trained for {saved.task.kind}. Leave out --task.")
+        separator = settings.label_separator or saved.task.separator
+        saved = replace(saved, task=replace(saved.task, separator=separator, decimal=settings.decimal))
+        source = _open(data, settings, want_label, saved.columns)
+        saved.model.to(hardware.device)
+        yield Predictor(saved, hardware, settings), source
+
+
+def _open(data: Any, settings: PredictSettings, want_label: WantLabel, like: Columns | None) -> Input:
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    # In a list, strings are texts to classify; evaluate has no use for those, so there they are paths.
+    lists_paths = isinstance(first, os.PathLike) or (isinstance(first, str) and want_label != "no")
+    if isinstance(data, str | os.PathLike) or lists_paths:
+        return open_input(data, settings, want_label=want_label, like=like)
+    if isinstance(data, Mapping) or hasattr(data, "columns"):
+        table = without_views(pa.table(data))
+        return as_input("The table", _frames(table), settings, want_label=want_label, like=like)
+    if want_label != "no":
+        raise TextprepError(f"evaluate expects a labelled file or table, got {type(data).__name__}.")
+
+    has_pairs = isinstance(first, list | tuple)
+    if has_pairs and not all(isinstance(row, list | tuple) and len(row) == 2 for row in data):
+        raise TextprepError("Expected every row to be a pair of two texts.")
+    if like is not None and has_pairs != (like.pair is not None) and len(data):
+        wanted = "(text, pair) tuples" if like.pair else "single texts, not pairs"
+        raise TextprepError(f"This model takes {wanted}.")
+    columns = [list(column) for column in zip(*data, strict=True)] if has_pairs else [data]
+    table = pa.table({n: as_strings(c, "predict") for n, c in zip(("text", "pair"), columns, strict=False)})
+    return Input("The list", Columns(*table.column_names), table.schema, _frames(table))
+
+
+def _frames(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    filled = [frame for frame in table.to_batches(FRAME_ROWS) if len(frame)]
+    return iter(filled or [pa.RecordBatch.from_pylist([], schema=table.schema)])

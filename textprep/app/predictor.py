@@ -1,0 +1,138 @@
+"""A trained model at work on a stream of rows."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.utils.data import IterDataPipe
+
+from textprep.app.encoder import Encoder
+from textprep.app.inputs import Input, Tally, blank_rows
+from textprep.app.saved_model import SavedModel
+from textprep.batching.plan import plan_batches
+from textprep.config.settings import DeviceSettings
+from textprep.errors import TextprepError
+from textprep.frames.blocks import Blocks
+from textprep.frames.labels import Task, label_cells
+from textprep.frames.origin import place, without_origin
+from textprep.pipes import BatchFrames, FrameSource, ToTensors
+from textprep.steps.lists import pad
+from textprep.training import objective
+from textprep.training.devices import Hardware
+from textprep.training.inference import outputs_of
+
+logger = logging.getLogger(__name__)
+
+_BATCH_TOKENS = 4096
+
+
+@dataclass(frozen=True)
+class Predictor:
+    saved: SavedModel
+    hardware: Hardware
+    settings: DeviceSettings
+
+    def outputs(self, texts: list[pa.Array]) -> Tensor:
+        """In input order, though rows of like length are batched together."""
+        encoder = self.saved.encoder
+        ids = encoder(texts)
+        if not len(ids):
+            return torch.empty(0, len(self.saved.task.labels))
+        plan = plan_batches(ids.value_lengths().to_numpy(), **_batching(encoder, self.settings))
+        batches = (pad(ids.take(rows), encoder.pad_id) for rows in plan)
+        return plan.restore_order(torch.cat(outputs_of(self.saved.model, batches, self.hardware)))
+
+    def predict(self, source: Input, scorer: "Scorer | None" = None) -> Iterator[pa.RecordBatch]:
+        """One row for each input row: its own columns, `prediction` and the probabilities."""
+        empty = Tally()
+        for frame in source.frames:
+            texts = source.texts(frame)
+            blank = blank_rows(texts)
+            empty.add(frame, blank)
+            outputs = self.outputs([column.filter(~blank) for column in texts])
+            if scorer is not None:
+                scorer.add(frame.filter(~blank), source, outputs)
+            places = pa.array((~blank).cumsum() - 1, mask=blank)
+            yield _beside(without_origin(frame), _answers(self.saved.task, outputs).take(places))
+        empty.report("with no text got no prediction")
+
+
+class Scorer:
+    """Collects outputs and targets. Labels that cannot be scored end the scoring, not the predicting."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._parts: list[tuple[Tensor, Tensor]] = []
+        self._unlabelled = Tally()
+        self.problem: TextprepError | None = None
+
+    def add(self, frame: pa.RecordBatch, source: Input, outputs: Tensor) -> None:
+        try:
+            known, targets = targets_of(frame, source, self._task)
+        except TextprepError as error:
+            self.problem = self.problem or error
+            return
+        self._unlabelled.add(frame, ~known)
+        self._parts.append((outputs[known], targets))
+
+    def scores(self, name: str) -> dict[str, Any]:
+        if self.problem:
+            raise self.problem
+        self._unlabelled.report("with no label left out")
+        if not any(len(outputs) for outputs, _ in self._parts):
+            raise TextprepError(f"{name} has no rows with both a text and a label. Use predict on it.")
+        return objective.score(self._task, *map(torch.cat, zip(*self._parts, strict=True)))
+
+
+def targets_of(frame: pa.RecordBatch, source: Input, task: Task) -> tuple[np.ndarray, Tensor]:
+    """Which rows have a label, and those rows' targets."""
+    cells = label_cells(frame, source.columns.labels)
+    known = cells.is_valid().to_numpy(zero_copy_only=False)
+    targets = task.targets(cells.filter(known), partial(place, frame.filter(known)))
+    if task.kind == "multi-label":
+        return known, torch.tensor(targets.flatten().to_numpy(zero_copy_only=False)).view(
+            -1, len(task.labels)
+        )
+    return known, torch.tensor(targets.to_numpy())
+
+
+def evaluation_graph(rows: Blocks, encoder: Encoder, settings: DeviceSettings) -> IterDataPipe:
+    batches = BatchFrames(FrameSource(rows), **_batching(encoder, settings))
+    return ToTensors(batches, encoder.pad_id, columns=["input_ids", "label"])
+
+
+def _batching(encoder: Encoder, settings: DeviceSettings) -> dict[str, Any]:
+    if settings.eval_batch_size:
+        return {"batch_size": settings.eval_batch_size, "buckets": "sorted"}
+    return {"max_tokens": max(_BATCH_TOKENS, encoder.max_length)}
+
+
+def _answers(task: Task, outputs: Tensor) -> pa.RecordBatch:
+    predicted = objective.predictions(task, outputs)
+    if task.kind == "regression":
+        return pa.record_batch({"prediction": predicted})
+    names = pa.array(task.labels)
+    if task.kind == "classification":
+        prediction = names.take(predicted)
+    else:
+        offsets = np.append(0, predicted.sum(axis=1).cumsum())
+        prediction = pa.LargeListArray.from_arrays(offsets, names.take(predicted.nonzero()[1]))
+    chances = zip(task.labels, objective.probabilities(task, outputs).T, strict=True)
+    return pa.record_batch({"prediction": prediction, **{f"probability_{name}": p for name, p in chances}})
+
+
+def _beside(inputs: pa.RecordBatch, answers: pa.RecordBatch) -> pa.RecordBatch:
+    """An input column that has the name of an answer is kept, as `input_NAME`."""
+    taken, names = {*inputs.schema.names, *answers.schema.names}, []
+    for name in inputs.schema.names:
+        if name in answers.schema.names:
+            while name in taken:
+                name = f"input_{name}"
+        names.append(name)
+    return pa.record_batch([*inputs.columns, *answers.columns], names=[*names, *answers.schema.names])

@@ -1,0 +1,181 @@
+"""What a model predicts, and label cells as the numbers that it is trained on."""
+
+import ast
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.errors import TextprepError
+from textprep.frames.origin import place
+
+Kind = Literal["classification", "multi-label", "regression"]
+
+_HIDDEN_LABEL = "-1"
+_YES, _NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d+)?") for mark in ".,"}
+
+
+class UnknownLabelError(TextprepError):
+    """A label that the model cannot be scored on."""
+
+
+@dataclass(frozen=True)
+class Task:
+    kind: Kind
+    labels: tuple[str, ...]  # One name for each of the model's outputs.
+    numbered: bool = False  # A file may also name a class by its place, from 0.
+    separator: str | None = None
+    decimal: str | None = None
+    # Scores are standardised while training, so that one learning rate suits stars and prices alike.
+    center: float = 0.0
+    spread: float = 1.0
+
+    def describe(self) -> str:
+        if self.kind == "regression":
+            return "regression"
+        return f"{self.kind} over {len(self.labels)} labels ({listed(self.labels, 8)})"
+
+    def targets(self, cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
+        """Class numbers, rows of 0 and 1, or scores. `where` names a row's place for an error."""
+        encoded = cells.dictionary_encode()
+        codes, distinct = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+        decimal = self.decimal or (decimal_mark(distinct) if self.kind == "regression" else None)
+        values = []
+        for code, cell in enumerate(distinct):
+            try:
+                values.append(self._target(cell, decimal))
+            except UnknownLabelError:
+                if distinct == [_HIDDEN_LABEL]:
+                    error = UnknownLabelError(
+                        "every label is -1, which hides them. Use predict on this file."
+                    )
+                raise UnknownLabelError(f"{where(int(np.argmax(codes == code)))}: {error}") from None
+        if self.kind != "multi-label":
+            return pa.array(
+                np.array(values, np.int64 if self.kind == "classification" else np.float32)[codes]
+            )
+        rows = np.array(values, bool).reshape(-1, len(self.labels))[codes]
+        return pa.FixedSizeListArray.from_arrays(pa.array(rows.ravel()), len(self.labels))
+
+    def index(self, label: str) -> int:
+        if (number := self._numbers.get(label_key(label))) is None:
+            raise UnknownLabelError(f"the label {label!r} is not one of the model's: {listed(self.labels)}.")
+        return number
+
+    def _target(self, cell: str, decimal: str | None) -> int | float | np.ndarray:
+        if self.kind == "classification":
+            return self.index(cell)
+        if self.kind == "multi-label":
+            chosen = [self.index(label) for label in split_labels(cell, self.separator)]
+            return np.isin(np.arange(len(self.labels)), chosen)
+        if (score := parse_number(cell, decimal)) is None:
+            raise UnknownLabelError(f"the score {cell!r} is not a number. Mend it, or leave it empty.")
+        return score
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        names = {label_key(label): number for number, label in enumerate(self.labels)}
+        # Where the names are numbers themselves, a place could be taken for a name.
+        if self.numbered and all(parse_number(name, ".") is None for name in names):
+            names |= {str(number): number for number in range(len(self.labels))}
+        return names
+
+
+def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
+    """Each row's label as one string, null where it is blank. Several labels read as a list: ['a', 'b']."""
+    if len(columns) > 1:
+        ticks = np.stack([_ticks(frame, name) for name in columns], axis=1)
+        patterns, rows = np.unique(ticks, axis=0, return_inverse=True)
+        cells = [
+            None if (pattern < 0).all() else repr([columns[n] for n in np.flatnonzero(pattern > 0)])
+            for pattern in patterns
+        ]
+        return pa.array(cells, pa.large_string()).take(rows.ravel())
+    column = frame[columns[0]]
+    if hasattr(column, "value_lengths"):
+        lists = [None if row is None else repr([str(label) for label in row]) for row in column.to_pylist()]
+        return pa.array(lists, pa.large_string())
+    strings = _strings(frame, columns[0])
+    return pc.if_else(pc.equal(pc.utf8_trim_whitespace(strings), ""), None, strings)
+
+
+def label_key(label: str) -> str:
+    """Equal for spellings of one label: in another case, with spaces around it, or as 1.0 for 1."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", label).strip().casefold())
+
+
+def as_list(cell: str) -> list[str] | None:
+    """The labels of a cell written as a JSON or Python list."""
+    if not cell.lstrip().startswith("["):
+        return None
+    try:
+        labels = ast.literal_eval(cell.strip())
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None
+    return [str(label) for label in labels] if isinstance(labels, list) else None
+
+
+def split_labels(cell: str, separator: str | None) -> list[str]:
+    labels = as_list(cell)
+    if labels is None:
+        labels = cell.split(separator) if separator else [cell]
+    return [label for label in labels if label.strip()]
+
+
+def parse_number(cell: str, decimal: str | None) -> float | None:
+    cell = cell.strip().replace("−", "-")
+    if "," in cell and decimal == ".":
+        cell = cell.replace(",", "") if _GROUPED[","].fullmatch(cell) else cell
+    elif "," in cell or (decimal == "," and _GROUPED["."].fullmatch(cell)):
+        cell = (cell.replace(".", "") if _GROUPED["."].fullmatch(cell) else cell).replace(",", ".")
+    return float(cell) if _NUMBER.fullmatch(cell) and math.isfinite(float(cell)) else None
+
+
+def decimal_mark(cells: Sequence[str]) -> str:
+    """The mark that these scores use. It is an error if "1,250" could be read either way."""
+    with_comma = [cell.strip() for cell in cells if "," in cell]
+    if not with_comma or any(cell.rfind(".") > cell.rfind(",") or cell.count(",") > 1 for cell in with_comma):
+        return "."
+    if all(_GROUPED[","].fullmatch(cell) for cell in with_comma):
+        raise TextprepError(
+            f"In the score {with_comma[0]!r} the comma may mark decimals or thousands. "
+            "Say which mark is the decimal one: --decimal , or --decimal ."
+        )
+    return ","
+
+
+def listed(labels: Sequence[str], most: int = 30) -> str:
+    shown = ", ".join(repr(label[:60]) for label in labels[:most])
+    return shown if len(labels) <= most else f"{shown} and {len(labels) - most} more"
+
+
+def _strings(frame: pa.RecordBatch, name: str) -> pa.Array:
+    column = frame[name]
+    if pa.types.is_floating(column.type):  # pandas writes a missing number as NaN.
+        column = pc.if_else(pc.is_nan(column), None, column)
+    try:
+        return column.cast(pa.large_string())
+    except pa.ArrowException:
+        raise TextprepError(
+            f"Column {name!r} holds {column.type}, which cannot be a label. Name another with --label-column."
+        ) from None
+
+
+def _ticks(frame: pa.RecordBatch, name: str) -> np.ndarray:
+    """A yes-or-no column as 1 and 0, and -1 where it is blank."""
+    encoded = _strings(frame, name).fill_null("").dictionary_encode()
+    codes, keys = encoded.indices.to_numpy(), [label_key(cell) for cell in encoded.dictionary.to_pylist()]
+    for code, key in enumerate(keys):
+        if key not in _YES | _NO:
+            where = place(frame, int(np.argmax(codes == code)))
+            raise UnknownLabelError(f"{where}: the label column {name!r} holds {key!r}, not 0 or 1.")
+    return np.array([key in _YES if key else -1 for key in keys], np.int8)[codes]

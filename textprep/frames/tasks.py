@@ -1,0 +1,105 @@
+"""Tell the task from a file's label cells."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from textprep.errors import TextprepError
+from textprep.frames.labels import (
+    Kind,
+    Task,
+    as_list,
+    decimal_mark,
+    label_key,
+    listed,
+    parse_number,
+    split_labels,
+)
+
+logger = logging.getLogger(__name__)
+
+# Scores may all differ, so counting stops here. No classifier has this many classes.
+_MOST_CELLS = 100_000
+_SEPARATORS = ["|", ";", ","]
+
+
+class LabelCensus:
+    """How often each label cell occurs, in bounded memory."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+
+    def add(self, cells: pa.Array) -> None:
+        if len(self.counts) < _MOST_CELLS:
+            found = cells.drop_null().value_counts()
+            cells, counts = (found.field(name).to_pylist() for name in ("values", "counts"))
+            self.counts.update(dict(zip(cells, counts, strict=True)))
+
+    def task(
+        self, columns: Sequence[str], *, kind: Kind | None, separator: str | None, decimal: str | None
+    ) -> Task:
+        """The task, as far as `kind`, `separator` and `decimal` leave it open."""
+        if len(columns) > 1:
+            if kind not in (None, "multi-label"):
+                raise TextprepError(f"Several label columns mean multi-label, not {kind}. Name one column.")
+            return Task("multi-label", tuple(columns))
+        kind = kind or ("multi-label" if separator else self._likely_kind(decimal))
+        if kind == "regression":
+            decimal = decimal or decimal_mark(list(self.counts))
+            return Task(kind, (columns[0],), decimal=decimal)
+        if len(self.counts) >= _MOST_CELLS and kind == "classification":
+            raise TextprepError(
+                f"Column {columns[0]!r} holds over {_MOST_CELLS:,} different labels. Check --label-column."
+            )
+        labels = self.counts
+        if kind == "multi-label":
+            separator = separator or next(
+                (s for s in _SEPARATORS if self._is_parted_by(s, surely=False)), None
+            )
+            labels = self._single_labels(separator)
+        return Task(kind, _class_names(labels), separator=separator)
+
+    def _likely_kind(self, decimal: str | None) -> Kind:
+        if all(as_list(cell) is not None for cell in self.counts):
+            return "multi-label"
+        numbers = {cell: value for cell in self.counts if (value := parse_number(cell, decimal)) is not None}
+        if len(numbers) < len(self.counts) and any(self._is_parted_by(s, surely=True) for s in _SEPARATORS):
+            return "multi-label"
+        # A stray "n/a" among scores must give an error later, not a class for each score.
+        rows = self.counts.total()
+        if sum(self.counts[cell] for cell in numbers) < 0.9 * rows:
+            return "classification"
+        has_fractions = not all(value.is_integer() for value in numbers.values())
+        return "regression" if has_fractions or len(numbers) > max(20, rows / 3) else "classification"
+
+    def _is_parted_by(self, separator: str, *, surely: bool) -> bool:
+        """Surely so, if the parts recur in other company: "a", "b" and "a|b", but not "Paris, Texas"."""
+        if not any(separator in cell and as_list(cell) is None for cell in self.counts):
+            return False
+        cells = {label_key(cell) for cell in self.counts}
+        parts = {label_key(part) for part in self._single_labels(separator)}
+        return not surely or len(parts) < len(cells) or (len(parts) == len(cells) and bool(parts & cells))
+
+    def _single_labels(self, separator: str | None) -> Counter[str]:
+        labels: Counter[str] = Counter()
+        for cell, count in self.counts.items():
+            for label in split_labels(cell, separator):
+                labels[label.strip()] += count
+        return labels
+
+
+def _class_names(counts: Counter[str]) -> tuple[str, ...]:
+    """One name for each class: its commonest spelling."""
+    spellings: defaultdict[str, list[str]] = defaultdict(list)
+    for label, _ in counts.most_common():
+        spellings[label_key(label)].append(label)
+    if merged := [group for group in spellings.values() if len(group) > 1]:
+        logger.warning(
+            "Labels that differ only in case, spaces or a trailing .0 are one class: %s.",
+            "; ".join(listed(group, 5) for group in merged[:10]),
+        )
+    names = [group[0].strip() for group in spellings.values()]
+    numbers = {name: parse_number(name, ".") for name in names}
+    return tuple(sorted(names, key=lambda name: (numbers[name] is None, numbers[name] or 0, label_key(name))))
