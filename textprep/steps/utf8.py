@@ -56,7 +56,9 @@ class Utf8:
 
     def tokens_at(self, starts: np.ndarray, stops: np.ndarray) -> Ragged:
         """The rows of tokens that these ascending byte ranges hold."""
-        tokens_and_gaps = Utf8(self.data, np.append(0, np.stack([starts, stops], axis=1))).to_arrow()
-        tokens = tokens_and_gaps.take(np.arange(1, len(tokens_and_gaps), 2)).dictionary_encode()
+        bounds = np.zeros(2 * len(starts) + 1, np.int64)
+        bounds[1::2], bounds[2::2] = starts, stops
+        gaps_and_tokens = Utf8(self.data, bounds).to_arrow()
+        tokens = gaps_and_tokens.take(np.arange(1, len(gaps_and_tokens), 2)).dictionary_encode()
         lengths = np.diff(np.searchsorted(starts, self.offsets))
         return Ragged(tokens.indices.to_numpy(), lengths, self.nulls, tokens.dictionary)

@@ -18,7 +18,8 @@ from textprep.steps.utf8 import Utf8
 WordTokenizer = Literal["whitespace", "basic_english"] | re.Pattern[str] | Callable[[str], Iterable[str]]
 
 _ASCII_SPACES = bytes(byte for byte in range(0x80) if chr(byte).isspace())
-ENGLISH_GAPS, ENGLISH_SINGLES = ";:", "'.,()!?"
+_ENGLISH_REPLACEMENTS = [('"', ""), ("<br />", " "), (";", " "), (":", " ")]
+_ENGLISH_PUNCTUATION = "'.,()!?"
 _GAP, _LETTER, _SINGLE = range(3)
 
 
@@ -30,8 +31,10 @@ def split_words(texts: pa.LargeStringArray, tokenizer: WordTokenizer) -> Ragged:
     if tokenizer == "whitespace":
         return _split(texts)
     if tokenizer == "basic_english":
-        texts = pc.replace_substring(pc.replace_substring(lower(texts), '"', ""), "<br />", " ")
-        return _split(texts, gaps=ENGLISH_GAPS, singles=ENGLISH_SINGLES)
+        texts = lower(texts)
+        for old, new in _ENGLISH_REPLACEMENTS:
+            texts = pc.replace_substring(texts, old, new)
+        return _split(texts, singles=_ENGLISH_PUNCTUATION)
     got = repr(tokenizer) if isinstance(tokenizer, str) else type(tokenizer).__name__
     raise TextprepError(
         'tokenize expects a tokenizer from load_tokenizer, "whitespace", "basic_english", '
@@ -39,13 +42,23 @@ def split_words(texts: pa.LargeStringArray, tokenizer: WordTokenizer) -> Ragged:
     )
 
 
-def _split(texts: pa.LargeStringArray, *, gaps: str = "", singles: str = "") -> Ragged:
-    """Split as `str.split` does, and at `gaps`. Each of the `singles` is a token of its own."""
+def basic_english(text: str) -> list[str]:
+    """The same rules for one text, which is too little to repay a column."""
+    text = text.lower()
+    for old, new in _ENGLISH_REPLACEMENTS:
+        text = text.replace(old, new)
+    for mark in _ENGLISH_PUNCTUATION:
+        text = text.replace(mark, f" {mark} ")
+    return text.split()
+
+
+def _split(texts: pa.LargeStringArray, *, singles: str = "") -> Ragged:
+    """Split as `str.split` does. Each of the `singles` is a token of its own."""
     for space in filter(str.isspace, Utf8.of(texts).beyond_ascii):
         texts = pc.replace_substring(texts, space, " ")
     text = Utf8.of(texts)
     kind_of_byte = np.full(256, _LETTER, np.uint8)
-    kind_of_byte[list(_ASCII_SPACES + gaps.encode())] = _GAP
+    kind_of_byte[list(_ASCII_SPACES)] = _GAP
     kind_of_byte[list(singles.encode())] = _SINGLE
     kinds = np.frombuffer(text.data.tobytes().translate(kind_of_byte.tobytes()), np.uint8)
 

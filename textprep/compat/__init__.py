@@ -1,0 +1,1 @@
+"""The names of retired libraries, for scripts that were written against them."""

@@ -1,0 +1,13 @@
+"""torchtext 0.18's names, signatures and error types, on current torch.
+
+These take Python lists, often one sentence at a time, so small jobs are done in Python: a trip through
+Arrow would cost more than the work. For whole columns, use textprep's own steps.
+"""
+
+from textprep.compat.torchtext import data, functional, transforms, vocab
+
+__all__ = ["data", "disable_torchtext_deprecation_warning", "functional", "transforms", "vocab"]
+
+
+def disable_torchtext_deprecation_warning() -> None:
+    """Scripts for 0.18 begin with this call. There is no warning here to turn off."""

@@ -1,0 +1,115 @@
+"""torchtext.transforms"""
+
+from typing import Any
+
+import torch
+
+from textprep.compat.torchtext import functional
+from textprep.compat.torchtext._rows import each_row, each_text
+from textprep.compat.torchtext._subwords import BERTTokenizer, GPT2BPETokenizer
+from textprep.compat.torchtext.vocab import Vocab
+from textprep.steps.vocab import read_text
+
+__all__ = [
+    "AddToken",
+    "BERTTokenizer",
+    "GPT2BPETokenizer",
+    "LabelToIndex",
+    "PadTransform",
+    "Sequential",
+    "StrToIntTransform",
+    "ToTensor",
+    "Truncate",
+    "VocabTransform",
+]
+
+
+class Sequential(torch.nn.Sequential):
+    """Transforms, applied in order."""
+
+
+class VocabTransform(torch.nn.Module):
+    def __init__(self, vocab: Vocab) -> None:
+        super().__init__()
+        if not isinstance(vocab, Vocab):
+            raise AssertionError(f"Expected a Vocab from textprep.compat.torchtext.vocab, got {type(vocab)}.")
+        self.vocab = vocab
+
+    def forward(self, input: Any) -> Any:
+        return each_row(self.vocab.lookup_indices, input, str)
+
+
+class Truncate(torch.nn.Module):
+    def __init__(self, max_seq_len: int) -> None:
+        super().__init__()
+        self.max_seq_len = max_seq_len
+
+    def forward(self, input: Any) -> Any:
+        return functional.truncate(input, self.max_seq_len)
+
+
+class AddToken(torch.nn.Module):
+    def __init__(self, token: int | str, begin: bool = True) -> None:
+        super().__init__()
+        self.token = token
+        self.begin = begin
+
+    def forward(self, input: Any) -> Any:
+        return functional.add_token(input, self.token, self.begin)
+
+
+class StrToIntTransform(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return functional.str_to_int(input)
+
+
+class ToTensor(torch.nn.Module):
+    def __init__(self, padding_value: int | None = None, dtype: torch.dtype = torch.int64) -> None:
+        super().__init__()
+        self.padding_value = padding_value
+        self.dtype = dtype
+
+    def forward(self, input: Any) -> torch.Tensor:
+        return functional.to_tensor(input, self.padding_value, self.dtype)
+
+
+class PadTransform(torch.nn.Module):
+    """Pad a tensor's last dimension to `max_length`. A longer one is left as it is."""
+
+    def __init__(self, max_length: int, pad_value: int) -> None:
+        super().__init__()
+        self.max_length = max_length
+        self.pad_value = pad_value
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.pad(x, (0, max(self.max_length - x.size(-1), 0)), value=self.pad_value)
+
+
+class LabelToIndex(torch.nn.Module):
+    """Labels to their places in `label_names`, or in a file of one label a line."""
+
+    def __init__(
+        self, label_names: list[str] | None = None, label_path: str | None = None, sort_names: bool = False
+    ) -> None:
+        super().__init__()
+        if bool(label_names) == bool(label_path):
+            raise AssertionError("Give either label_names or label_path.")
+        if label_path:
+            label_names = list(filter(None, map(str.strip, read_text(label_path).split("\n"))))
+        self._labels = Vocab((sorted if sort_names else list)(label_names or []))
+
+    @property
+    def label_names(self) -> list[str]:
+        return self._labels.get_itos()
+
+    def forward(self, input: Any) -> Any:
+        return each_text(self._find, input)
+
+    def _find(self, labels: list[str]) -> list[int]:
+        for label in labels:
+            if label not in self._labels:
+                raise RuntimeError(f"The label {label!r} is not one of {self.label_names}.")
+        return self._labels(labels)
