@@ -75,7 +75,12 @@ def _byte_level_bpe(vocab_path: StrPath, merges_path: StrPath, dictionary_path: 
     if dictionary_path is not None:
         vocab = _in_fairseq_order(vocab, dictionary_path)
     ids = {token: code for code, token in enumerate(vocab)}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, _read_merges(merges_path, ids)))
+    return byte_level_definition(ids, _read_merges(merges_path, ids))
+
+
+def byte_level_definition(ids: dict[str, int], merges: list[tuple[str, str]]) -> str:
+    """The tokenizer.json of GPT-2's rules, with RoBERTa's special tokens where `ids` has them."""
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     tokenizer.add_special_tokens([token for token in _SPECIAL_TOKENS if token in ids])
