@@ -1,6 +1,7 @@
 """Whatever a user calls a column, as one Arrow array."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -55,21 +56,40 @@ def is_string(kind: pa.DataType) -> bool:
 def assign(frame: Any, /, **columns: Column) -> Any:
     """A copy of `frame` with these columns added, or replaced where they exist.
 
-    A record batch gives a record batch, a table a table, and a mapping of columns a dict.
+    A record batch, a table, or a Polars or pandas DataFrame gives its own kind, and a mapping a dict.
     """
     arrays = {name: as_array(column) for name, column in columns.items()}
+    if isinstance(frame, Mapping) and type(frame).__module__.startswith("datasets."):
+        # `Dataset.map` refuses a dict that holds Arrow arrays.
+        return {**frame, **{name: array.to_pylist() for name, array in arrays.items()}}
     if isinstance(frame, Mapping):
         return {**frame, **arrays}
-    if not isinstance(frame, pa.RecordBatch | pa.Table):
-        raise ColumnTypeError(
-            f"assign expects a pyarrow RecordBatch or Table, or a mapping, got {type(frame).__name__}."
-        )
+    set_column = _column_setter(frame)
     for name, array in arrays.items():
-        if len(array) != frame.num_rows:
-            raise TextprepError(f"Column {name!r} has {len(array)} rows, but the frame has {frame.num_rows}.")
-        position = frame.schema.get_field_index(name)
-        frame = frame.append_column(name, array) if position < 0 else frame.set_column(position, name, array)
+        if len(array) != len(frame):
+            raise TextprepError(f"Column {name!r} has {len(array)} rows, but the frame has {len(frame)}.")
+        frame = set_column(frame, name, array)
     return frame
+
+
+def _column_setter(frame: Any) -> Callable[[Any, str, pa.Array], Any]:
+    if isinstance(frame, pa.RecordBatch | pa.Table):
+        return _set_arrow_column
+    # Whoever holds such a frame has imported its library, and nobody else should pay for that.
+    polars, pandas = sys.modules.get("polars"), sys.modules.get("pandas")
+    if polars and isinstance(frame, polars.DataFrame):
+        return lambda frame, name, array: frame.with_columns(polars.Series(name, array))
+    if pandas and isinstance(frame, pandas.DataFrame):
+        return lambda frame, name, array: frame.assign(**{name: pandas.arrays.ArrowExtensionArray(array)})
+    raise ColumnTypeError(
+        "assign expects a pyarrow RecordBatch or Table, a Polars or pandas DataFrame, or a mapping, "
+        f"got {type(frame).__name__}."
+    )
+
+
+def _set_arrow_column(frame: Any, name: str, array: pa.Array) -> Any:
+    position = frame.schema.get_field_index(name)
+    return frame.append_column(name, array) if position < 0 else frame.set_column(position, name, array)
 
 
 def _holds(cell: object, text: str) -> bool:

@@ -1,0 +1,133 @@
+"""The recipes of docs/hosts.md, run as they are printed there, against the real libraries."""
+
+import pickle
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+import textprep as tp
+from tests.pages import ROOT, run_page
+from textprep.testing import assert_frames_equal, check_step
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        yield run_page(ROOT / "docs/hosts.md", tmp_path_factory.mktemp("hosts"), monkeypatch)
+
+
+@pytest.fixture(scope="module")
+def expected(page):
+    reference = AutoTokenizer.from_pretrained("FacebookAI/roberta-base")
+    ids = reference(page.texts, truncation=True, max_length=16)["input_ids"]
+    return page.table.append_column("input_ids", pa.array(ids))
+
+
+def unpadded(batches):
+    return [
+        ids[mask].tolist()
+        for batch in batches
+        for ids, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)
+    ]
+
+
+def test_the_function_keeps_the_contract(page):
+    check_step(page.preprocess, page.table)
+
+
+def test_polars(page, expected):
+    assert isinstance(page.polars_frame, pl.DataFrame)
+    assert_frames_equal(page.polars_frame, expected)
+    for engine in ["in-memory", "streaming"]:
+        assert_frames_equal(page.query.collect(engine=engine), expected)
+        chosen = page.query.filter(pl.col("label") == 1).select("input_ids").head(2).collect(engine=engine)
+        assert_frames_equal(chosen, expected.take([0, 4]).select(["input_ids"]))
+
+
+def test_pandas(page, expected):
+    assert_frames_equal(page.pandas_frame, expected)
+    frame = pd.DataFrame({"text": ["fine", None]}, index=[9, 4])
+    result = page.preprocess(frame)
+    assert result["input_ids"][9] == [0, 35093, 2]
+    assert result["input_ids"].isna().tolist() == [False, True]
+    assert list(frame) == ["text"]
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pd.DataFrame])
+def test_tokens_survive_a_stay_in_a_frame(make, roberta):
+    frame = make({"text": ["hide new", None]})
+    frame = tp.assign(frame, tokens=tp.tokenize(frame["text"], roberta))
+    assert tp.lookup(frame["tokens"], roberta.vocab).to_pylist() == [[37265, 92], None]
+
+
+def test_datasets(page, expected):
+    assert_frames_equal(page.dataset[:], expected)
+    through_lists = page.datasets.Dataset(page.table).map(page.preprocess, batched=True, batch_size=3)
+    assert_frames_equal(through_lists[:], expected)
+
+
+def test_the_trainer_trains_and_padding_changes_no_logit(page, expected):
+    assert page.trainer.state.global_step == 2
+    batched = torch.from_numpy(page.trainer.predict(page.dataset).predictions)
+    alone = [page.trainer.model(torch.tensor([ids])).logits for ids in expected["input_ids"].to_pylist()]
+    torch.testing.assert_close(batched, torch.cat(alone), rtol=0, atol=1e-6)
+
+
+def test_collate_fn(page, expected):
+    assert unpadded(page.row_loader) == expected["input_ids"].to_pylist()
+
+
+def test_torchdata_yields_every_row_once(page, expected):
+    for loader in [page.stateful_loader(), page.stateful_loader(workers=2), page.graph_node()]:
+        assert sorted(unpadded(loader)) == sorted(expected["input_ids"].to_pylist())
+    for method in ["thread", "process"]:
+        assert_frames_equal(pa.Table.from_batches(page.frame_nodes(method)), expected)
+
+
+def contents(batch):
+    if isinstance(batch, pa.RecordBatch):
+        return batch.to_pydict()
+    return {name: tensor.tolist() for name, tensor in batch.items()}
+
+
+def pass_with_states(loader):
+    """A pass's batches, and the state before the first and after each."""
+    iterator = iter(loader)
+    batches, states = [], [pickle.dumps(loader.state_dict())]
+    for batch in iterator:
+        batches.append(contents(batch))
+        states.append(pickle.dumps(loader.state_dict()))
+    return batches, states
+
+
+def resumed(loader, state):
+    loader.load_state_dict(pickle.loads(state))
+    return loader
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_stateful_loader_resumes_exactly_at_every_position(page, workers):
+    loader = page.stateful_loader(workers)
+    loader.dataset.set_epoch(1)
+    whole, states = pass_with_states(loader)
+    assert len(whole) == 4
+    assert whole != list(map(contents, page.stateful_loader()))
+    for position, state in enumerate(states):
+        rest, later_states = pass_with_states(resumed(page.stateful_loader(workers), state))
+        assert rest == whole[position:]
+        for later, again in enumerate(later_states[:2]):  # A second stop: at once, or one batch on.
+            assert list(map(contents, resumed(page.stateful_loader(workers), again))) == rest[later:]
+
+
+@pytest.mark.parametrize("recipe", ["frame_nodes", "graph_node"])
+def test_nodes_resume_exactly_at_every_position(page, recipe):
+    make = getattr(page, recipe)
+    whole, states = pass_with_states(make())
+    assert len(whole) == 4
+    for position, state in enumerate(states):
+        # After the last batch, nodes.Loader goes on to the next pass.
+        assert list(map(contents, resumed(make(), state))) == (whole[position:] or whole)
