@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_INTERVALS = 5
+_MOST_INTERVALS = 7
+_LOG_MARGIN = 0.16  # In powers of ten: enough for a tick to fall beside a lone value.
 
 
 class Axis(NamedTuple):
@@ -19,7 +20,7 @@ def linear_axis(values: Sequence[float]) -> Axis:
     if math.isclose(low, high, rel_tol=1e-9, abs_tol=1e-300):
         margin = abs(low) / 10 or 1.0
         low, high = low - margin, high + margin
-    step = _round_step((high - low) / _INTERVALS)
+    step = _round_step((high - low) / _MOST_INTERVALS)
     if all(float(value).is_integer() for value in values):
         step = max(step, 1)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
@@ -33,7 +34,10 @@ def linear_axis(values: Sequence[float]) -> Axis:
 
 def log_axis(values: Sequence[float]) -> Axis:
     """For values above zero."""
-    low, high = math.log10(min(values, default=1)) - 0.1, math.log10(max(values, default=10)) + 0.1
+    low, high = (
+        math.log10(min(values, default=1)) - _LOG_MARGIN,
+        math.log10(max(values, default=10)) + _LOG_MARGIN,
+    )
 
     def position(value: float) -> float:
         return (math.log10(value) - low) / (high - low)

@@ -37,7 +37,7 @@ class _Box(NamedTuple):
 
     left: int = 56
     right: int = 424
-    top: int = 12
+    top: int = 18
     bottom: int = 228
 
     def x(self, position: float) -> float:

@@ -41,10 +41,12 @@ def percent(share: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    if seconds < 59.5:
-        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
     minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    if not minutes:
+        words = f"{seconds:.1f} s"
+    else:
+        words = f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    return words.replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def counted(count: int, noun: str) -> str:

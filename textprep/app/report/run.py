@@ -71,7 +71,7 @@ def _curves(history: Sequence[dict[str, Any]], best_step: int | None) -> list[Ma
         "Loss": [series("Train", logs, "loss"), series("Dev", evaluations, "loss")],
         "Dev scores": [series(SCORE_NAMES[key], evaluations, key) for key in scored if key not in _OWN_SCALE],
         "Dev RMSE": [series("RMSE", evaluations, "rmse")] if "rmse" in scored else [],
-        "Learning rate": [series("Learning rate", logs, "learning_rate")],
+        "Learning rate": [series("Learning rate", logs, "learning_rate")] if len(logs) > 1 else [],
     }
     mark = None if best_step is None else (best_step, "best")
     return [
