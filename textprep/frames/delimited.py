@@ -16,7 +16,7 @@ from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_lin
 from textprep.frames.dialect import NO_DELIMITER, Dialect, detect_dialect, read_first_lines
 from textprep.frames.header import Rows, find_heading, is_blank
 from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
-from textprep.frames.origin import Unit, place, with_origin
+from textprep.frames.origin import Unit, place, with_layout, with_origin
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,14 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBa
             next(_parse_rows(stream.read_line(), header_line, stream, dialect, file.name))
             skip_lines = stream.line - 1
     frames = _read_rows(file, dialect, heading.names, skip_lines=skip_lines)
-    yield from tidy_rows(frames, heading.names, has_header=has_header)
+    for frame in tidy_rows(frames, heading.names, has_header=has_header):
+        yield with_layout(
+            frame,
+            format="tsv" if dialect.delimiter == "\t" else "csv",
+            delimiter=None if dialect.delimiter == NO_DELIMITER else dialect.delimiter,
+            quoted=dialect.quoted,
+            header=has_header,
+        )
 
 
 def read_lines(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:

@@ -1,7 +1,8 @@
 """The two columns that say where each row came from."""
 
+import json
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,19 @@ def with_origin(
     frame = without_origin(frame).append_column(FILE_COLUMN, pa.repeat(name, len(numbers)))
     field = pa.field(LINE_COLUMN, pa.int64(), metadata={"unit": unit})
     return frame.append_column(field, pa.array(numbers, pa.int64()))
+
+
+def with_layout(frame: pa.RecordBatch, **facts: str | int | None) -> pa.RecordBatch:
+    """Note how the file is written, for `layout`. An earlier note of the same fact holds."""
+    index = frame.schema.get_field_index(LINE_COLUMN)
+    field = frame.schema.field(index)
+    noted = field.with_metadata({**field.metadata, b"layout": json.dumps(facts | layout(frame.schema))})
+    return frame.set_column(index, noted, frame[index])
+
+
+def layout(schema: pa.Schema) -> dict[str, Any]:
+    """The first file's format and, where they apply, its encoding, delimiter and so on."""
+    return json.loads(schema.field(LINE_COLUMN).metadata.get(b"layout", "{}"))
 
 
 def without_origin(frame: pa.RecordBatch) -> pa.RecordBatch:

@@ -15,7 +15,7 @@ from textprep.frames.delimited import read_delimited, read_lines
 from textprep.frames.dialect import looks_like_table
 from textprep.frames.names import fold
 from textprep.frames.options import FRAME_BYTES, MAX_CELL_BYTES, ReadOptions, too_long
-from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, without_origin
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, with_layout, without_origin
 from textprep.frames.records import read_json
 from textprep.frames.sources import FORMAT_OF_SUFFIX, Paths, Source, expand_paths, open_source
 from textprep.frames.spreadsheet import read_spreadsheet
@@ -72,7 +72,7 @@ def _read_files(paths: list[Path], options: ReadOptions) -> Iterator[pa.RecordBa
                 for frame in _read_source(source, options):
                     _check_cell_sizes(frame)
                     schema = frame.schema if schema is None else schema
-                    yield _conform(frame, schema, file=source.name, first_file=str(paths[0]))
+                    yield conform(frame, schema, file=source.name, first_file=str(paths[0]))
         except (EOFError, zlib.error) as error:
             raise TextprepError(f"{path} is damaged or cut short ({error}).") from error
         except OSError as error:
@@ -81,15 +81,13 @@ def _read_files(paths: list[Path], options: ReadOptions) -> Iterator[pa.RecordBa
 
 def _read_source(source: Source, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     format = options.format or _binary_format(source)
-    if format in ("parquet", "arrow"):
-        return read_columnar(source, format)
-    if format == "xlsx":
-        return read_spreadsheet(source, options)
+    if format in ("parquet", "arrow", "xlsx"):
+        frames = read_spreadsheet(source, options) if format == "xlsx" else read_columnar(source, format)
+        return (with_layout(frame, format=format) for frame in frames)
     file = TextFile(source, options.encoding or detect_encoding(source))
     format = format or _text_format(file, options)
-    if format in ("json", "jsonl"):
-        return read_json(file, options)
-    return read_lines(file, options) if format == "lines" else read_delimited(file, options)
+    read = {"json": read_json, "jsonl": read_json, "lines": read_lines}.get(format, read_delimited)
+    return (with_layout(frame, format=format, encoding=file.encoding) for frame in read(file, options))
 
 
 def _binary_format(source: Source) -> str | None:
@@ -126,7 +124,7 @@ def _check_cell_sizes(frame: pa.RecordBatch) -> None:
                 raise too_long(f"{place(frame, row)}: the cell in column {name!r}")
 
 
-def _conform(frame: pa.RecordBatch, schema: pa.Schema, *, file: str, first_file: str) -> pa.RecordBatch:
+def conform(frame: pa.RecordBatch, schema: pa.Schema, *, file: str, first_file: str) -> pa.RecordBatch:
     """Give a later file the first one's columns, whatever their order and letter case."""
     if frame.schema.equals(schema):
         return pa.record_batch(frame.columns, schema=schema)

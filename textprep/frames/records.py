@@ -12,7 +12,7 @@ import pyarrow as pa
 from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
 from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
-from textprep.frames.origin import Unit, with_origin
+from textprep.frames.origin import Unit, with_layout, with_origin
 
 MAX_COLUMNS = 10_000
 SPACE = re.compile(r"[ \t\r\n]*")
@@ -84,7 +84,9 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
                 f"{file.name}, {unit} {numbers[row]} holds half of a surrogate pair, as a text cut in the "
                 "middle of an emoji does. Remove that \\u escape."
             ) from None
-        yield with_origin(frame, file.name, numbers, unit)
+        yield with_layout(
+            with_origin(frame, file.name, numbers, unit), format="json" if is_array else "jsonl"
+        )
 
 
 def _column(records: list[Any], key: str, shape: Shape, kind: pa.DataType) -> pa.Array:

@@ -13,6 +13,7 @@ from textprep.frames.delimited import text_frame, tidy_rows
 from textprep.frames.header import SAMPLE_ROWS, find_heading, is_blank
 from textprep.frames.names import fold
 from textprep.frames.options import ReadOptions
+from textprep.frames.origin import with_layout
 from textprep.frames.sources import Source
 
 logger = logging.getLogger(__name__)
@@ -44,7 +45,9 @@ def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.Record
     )
     above_data = sample[heading.rows_above_data - 1][0] if heading.rows_above_data else sample[0][0] - 1
     frames = _frames(_rows(sheet, above_data), heading.names, source.name)
-    yield from tidy_rows(frames, heading.names, has_header=heading.rows_above_data > 0)
+    has_header = heading.rows_above_data > 0
+    for frame in tidy_rows(frames, heading.names, has_header=has_header):
+        yield with_layout(frame, sheet=sheet.name, header=has_header)
 
 
 def _choose_sheet(workbook: CalamineWorkbook, wanted: str | int | None, file: str) -> CalamineSheet:
