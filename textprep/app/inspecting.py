@@ -1,0 +1,230 @@
+"""`inspect`: a file as training would see it."""
+
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from itertools import chain, count
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.app.console import notices, only_warnings
+from textprep.app.duplicates import NO_ANSWER, find_duplicates
+from textprep.app.encoder import Encoder
+from textprep.app.inputs import Input, Tally, as_input, blank_rows, text_columns
+from textprep.app.inspect_text import render
+from textprep.app.prepared import preparations
+from textprep.config.loading import load_settings
+from textprep.config.settings import FileSettings, PrepareSettings
+from textprep.errors import TextprepError
+from textprep.frames.blocks import Blocks, store
+from textprep.frames.labels import Task, label_cells, label_key
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, layout, place
+from textprep.frames.reading import read_frames
+from textprep.frames.sources import STANDARD_STREAM, Paths, expand_paths
+from textprep.frames.splitting import text_keys
+from textprep.frames.tasks import LabelCensus
+from textprep.steps.columns import assign
+from textprep.steps.encoding import encode
+
+__all__ = ["inspect", "render"]
+
+FORMAT_VERSION = 1
+_EXAMPLES = 3
+_EXCERPT_CHARACTERS = 120
+_MOST_BINS = 12
+
+
+@notices()
+def inspect(path: Paths, **settings: Any) -> dict[str, Any]:
+    """What was detected, the labels, faulty and repeated rows, and token lengths, as plain JSON values."""
+    only_warnings(True)  # The summary says all that the notices would.
+    options = _with_prepared_defaults(load_settings(PrepareSettings, **settings), path)
+    files = ["standard input" if file == STANDARD_STREAM else str(file) for file in expand_paths(path)]
+    source, obstacle = _open(path, files[0], options)
+    scan = _Scan(source, Encoder.from_settings(options))
+    # Kept, since labels can be compared only once the task is known, and a pipe can be read only once.
+    rows = store(map(scan.add, source.frames))
+
+    task = labels = None
+    if source.columns.labels:
+        try:
+            found = _find_task(scan.census, source, options)
+            task, labels = found, _count_labels(found, rows)
+        except TextprepError as error:
+            obstacle = str(error)
+    if task and len({label_key(cell) for cell in scan.census.counts}) < 2:
+        obstacle = "Every row has the same label."
+
+    return {
+        "version": FORMAT_VERSION,
+        "files": files,
+        "layout": layout(source.schema),
+        "columns": {
+            "all": [name for name in source.schema.names if name not in (FILE_COLUMN, LINE_COLUMN)],
+            "text": source.columns.text,
+            "pair": source.columns.pair,
+            "labels": list(source.columns.labels),
+        },
+        "rows": scan.rows,
+        "no_text": asdict(scan.no_text),
+        "no_label": asdict(scan.no_label),
+        "task": task and task.kind,
+        "cannot_train": obstacle,
+        **{"classes": None, "scores": None, **(labels or {})},
+        **find_duplicates(rows, scan.lengths.total(), partial(_answers, task)),
+        "tokens": {"model": options.model, **_length_summary(scan.lengths, scan.encoder.max_length)},
+        "examples": scan.examples,
+    }
+
+
+@dataclass
+class _Scan:
+    """What one pass over the file can tell."""
+
+    source: Input
+    encoder: Encoder
+    rows: int = 0
+    no_text: Tally = field(default_factory=Tally)
+    no_label: Tally = field(default_factory=Tally)
+    census: LabelCensus = field(default_factory=LabelCensus)
+    lengths: Counter[int] = field(default_factory=Counter)
+    examples: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, frame: pa.RecordBatch) -> pa.RecordBatch:
+        """Returns the rows that have a text, with its key and only an excerpt of it."""
+        texts, label_columns = self.source.texts(frame), self.source.columns.labels
+        cells = (
+            label_cells(frame, label_columns) if label_columns else pa.nulls(len(frame), pa.large_string())
+        )
+        empty = blank_rows(texts)
+        self.rows += len(frame)
+        self.no_text.add(frame, empty)
+        if label_columns:
+            self.no_label.add(frame, cells.is_null().to_numpy(zero_copy_only=False) & ~empty)
+
+        named = dict(zip(("text", "pair"), texts, strict=False))
+        rows = assign(frame.select([FILE_COLUMN, LINE_COLUMN]), **named, label=cells).filter(~empty)
+        texts = text_columns(rows)
+        ids = encode(
+            texts[0], self.encoder.tokenizer, pair=rows["pair"] if "pair" in named else None, max_length=None
+        )
+        self.lengths.update(ids.value_lengths().to_numpy().tolist())
+        self.census.add(rows["label"])
+        self.examples += [
+            self._example(rows, row) for row in range(min(len(rows), _EXAMPLES - len(self.examples)))
+        ]
+        return assign(rows, key=text_keys(texts), **{name: _excerpts(rows[name]) for name in named})
+
+    def _example(self, rows: pa.RecordBatch, row: int) -> dict[str, Any]:
+        texts = text_columns(rows.slice(row, 1))
+        return {
+            "place": place(rows, row),
+            "texts": [_excerpts(text)[0].as_py() for text in texts],
+            "label": rows["label"][row].as_py(),
+            "tokens": self.encoder.tokenizer.vocab.tokens.take(self.encoder(texts).flatten()).to_pylist(),
+        }
+
+
+def _with_prepared_defaults(options: PrepareSettings, path: Paths) -> PrepareSettings:
+    prepared = next(iter(preparations(path).values()), None)
+    stored = prepared.as_settings() if prepared else {}
+    return options.model_copy(update={k: v for k, v in stored.items() if getattr(options, k) is None})
+
+
+def _open(path: Paths, name: str, options: PrepareSettings) -> tuple[Input, str | None]:
+    """With the columns that training would choose, or else with no label and the reason why."""
+    frames = read_frames(path, origin=True, **options.topic(FileSettings))
+    first, obstacle = next(frames), None
+    try:
+        source = as_input(name, iter([first]), options, want_label="required", like=None)
+    except TextprepError as error:
+        if options.label_column is not None:
+            raise
+        source, obstacle = as_input(name, iter([first]), options, want_label="no", like=None), str(error)
+    return replace(source, frames=chain([first], frames)), obstacle
+
+
+def _excerpts(texts: pa.Array) -> pa.Array:
+    starts = pc.utf8_slice_codeunits(texts, 0, _EXCERPT_CHARACTERS)
+    marked = pc.utf8_replace_slice(starts, _EXCERPT_CHARACTERS - 1, _EXCERPT_CHARACTERS, "…")
+    return pc.if_else(pc.equal(starts, texts), texts, marked)
+
+
+def _find_task(census: LabelCensus, source: Input, options: PrepareSettings) -> Task:
+    if not census.counts:
+        raise TextprepError("No row has both a text and a label.")
+    return census.task(
+        source.columns.labels, kind=options.task, separator=options.label_separator, decimal=options.decimal
+    )
+
+
+def _targets(task: Task, frame: pa.RecordBatch) -> np.ndarray:
+    """Of the rows that have a label."""
+    frame = frame.filter(frame["label"].is_valid())
+    targets = task.targets(frame["label"], partial(place, frame))
+    if task.kind == "multi-label":
+        return targets.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(task.labels))
+    return targets.to_numpy()
+
+
+def _answers(task: Task | None, frame: pa.RecordBatch) -> np.ndarray:
+    answers = np.full(len(frame), NO_ANSWER)
+    if task is not None:
+        targets = _targets(task, frame)
+        if task.kind == "multi-label":  # A sum of random numbers stands for a set of labels.
+            targets = targets @ np.random.default_rng(0).integers(2**44, size=len(task.labels))
+        answers[frame["label"].is_valid().to_numpy(zero_copy_only=False)] = targets
+    return answers
+
+
+def _count_labels(task: Task, rows: Blocks) -> dict[str, Any]:
+    parts = filter(len, (_targets(task, frame) for frame in rows.frames()))
+    if task.kind == "regression":
+        low, high, total, scored = math.inf, -math.inf, 0.0, 0
+        for scores in parts:
+            low, high = min(low, scores.min()), max(high, scores.max())
+            total, scored = total + scores.sum(dtype=np.float64), scored + len(scores)
+        # Scores are trained on as float32, so further digits would be noise.
+        summary = {"min": low, "mean": total / scored, "max": high}
+        if not math.isfinite(total):
+            raise TextprepError("Some scores are too large to train on. Scale them to below 1e38.")
+        return {"scores": {name: float(f"{value:.7g}") for name, value in summary.items()}}
+    sizes = np.zeros(len(task.labels), np.int64)
+    for targets in parts:
+        sizes += targets.sum(axis=0) if targets.ndim > 1 else np.bincount(targets, minlength=len(sizes))
+    return {"classes": dict(Counter(dict(zip(task.labels, sizes.tolist(), strict=True))).most_common())}
+
+
+def _length_summary(lengths: Counter[int], max_length: int) -> dict[str, Any]:
+    truncated = sum(rows for length, rows in lengths.items() if length > max_length)
+    summary: dict[str, Any] = {
+        "max_length": max_length,
+        "truncated_rows": truncated,
+        "truncated_share": truncated / max(lengths.total(), 1),
+    }
+    if not lengths:
+        return summary | {"lengths": None, "histogram": []}
+    values, rows = np.array(sorted(lengths.items())).T
+    shares = {"min": 0, "median": 50, "p95": 95, "p99": 99, "max": 100}
+    found = np.percentile(values, list(shares.values()), weights=rows, method="inverted_cdf")
+    marks = dict(zip(shares, found.tolist(), strict=True))
+    return summary | {"lengths": marks, "histogram": _histogram(values, rows, marks["p99"])}
+
+
+def _histogram(values: np.ndarray, rows: np.ndarray, usual_top: int) -> list[dict[str, int]]:
+    """Even bins up to `usual_top`, and one for the rest, so that an outlier does not flatten the picture."""
+    shortest, longest = int(values[0]), int(values[-1])
+    width = next(2**power for power in count() if 2**power * (_MOST_BINS - 2) > usual_top - shortest)
+    # Bins end on powers of two, as maximum lengths do.
+    ends = list(range(math.ceil(shortest / width) * width, usual_top + width, width))
+    ends += [longest] if longest > ends[-1] else []
+    sizes = np.bincount(np.searchsorted(ends, values), rows, len(ends))
+    starts = [ends[0] - width + 1, *(end + 1 for end in ends[:-1])]
+    return [
+        {"from": start, "to": end, "rows": int(size)}
+        for start, end, size in zip(starts, ends, sizes, strict=True)
+    ]
