@@ -50,3 +50,16 @@ def save_roberta(folder, **sizes):
         weight.normal_(1.0 if name.endswith("norm.weight") else 0.0, 0.02, generator=generator)
     model.export(folder, {"architectures": ["RobertaForMaskedLM"]})
     return folder
+
+
+def weights_of(run):
+    return (run / "model" / "model.safetensors").read_bytes()
+
+
+def log_of(run, kind):
+    entries = map(json.loads, (run / "log.jsonl").read_text().splitlines())
+    return [entry for entry in entries if entry["kind"] == kind]
+
+
+def stop_at(step):
+    return lambda event: event.kind == "step" and event.step == step and event.stop()

@@ -63,7 +63,7 @@ def load_dataset(settings: TrainSettings, *, scratch: StrPath | None = None) -> 
     # Kept, since the labels must all be known before any is numbered, and a pipe can be read only once.
     rows = store(map(counted, usable_rows(source, settings.train)), folder=scratch)
     task = _find_task(census, source, settings)
-    dev_keys = sample.dev_keys(_strata(task, sample.cells), settings.dev_fraction) if splits else []
+    dev_keys = sample.dev_keys(_strata(task, sample.cells), settings.dev_fraction) if splits else ()
 
     def part(*, held_out: bool) -> Iterator[pa.RecordBatch]:
         for frame in rows.frames():

@@ -53,12 +53,10 @@ class Task:
         for code, cell in enumerate(distinct):
             try:
                 values.append(self._target(cell, decimal))
-            except UnknownLabelError:
-                if distinct == [_HIDDEN_LABEL]:
-                    error = UnknownLabelError(
-                        "every label is -1, which hides them. Use predict on this file."
-                    )
-                raise UnknownLabelError(f"{where(int(np.argmax(codes == code)))}: {error}") from None
+            except UnknownLabelError as error:
+                hidden = "every label is -1, which hides them. Use predict on this file."
+                problem = hidden if distinct == [_HIDDEN_LABEL] else error
+                raise UnknownLabelError(f"{where(int(np.argmax(codes == code)))}: {problem}") from None
         if self.kind != "multi-label":
             return pa.array(
                 np.array(values, np.int64 if self.kind == "classification" else np.float32)[codes]
@@ -96,7 +94,7 @@ def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
         ticks = np.stack([_ticks(frame, name) for name in columns], axis=1)
         patterns, rows = np.unique(ticks, axis=0, return_inverse=True)
         cells = [
-            None if (pattern < 0).all() else repr([columns[n] for n in np.flatnonzero(pattern > 0)])
+            None if (pattern < 0).all() else repr([columns[n] for n in np.flatnonzero(pattern > 0).tolist()])
             for pattern in patterns
         ]
         return pa.array(cells, pa.large_string()).take(rows.ravel())

@@ -64,7 +64,11 @@ class LabelCensus:
     def _likely_kind(self, decimal: str | None) -> Kind:
         if all(as_list(cell) is not None for cell in self.counts):
             return "multi-label"
-        numbers = {cell: value for cell in self.counts if (value := parse_number(cell, decimal)) is not None}
+        readings = [
+            {cell: value for cell in self.counts if (value := parse_number(cell, mark)) is not None}
+            for mark in decimal or ",."
+        ]
+        numbers = max(readings, key=len)
         if len(numbers) < len(self.counts) and any(self._is_parted_by(s, surely=True) for s in _SEPARATORS):
             return "multi-label"
         # A stray "n/a" among scores must give an error later, not a class for each score.

@@ -31,9 +31,9 @@ def pack(ids: np.ndarray, mask: np.ndarray, *, pad_id: int, static_width: int | 
     token_row = np.repeat(np.arange(len(lengths)), lengths)
     tokens = np.arange(len(token_row))
     token_slot = (row_bin * width + row_column - first_tokens)[token_row] + tokens
-    slot_token, slot_row = np.zeros(bins * width, np.int64), np.full(bins * width, _FILLER)
-    slot_token[token_slot], slot_row[token_slot] = tokens, token_row
-    slot_row = slot_row.reshape(bins, width)
+    slot_token, slot_row = np.zeros((bins, width), np.int64), np.full((bins, width), _FILLER)
+    slot_token.put(token_slot, tokens)
+    slot_row.put(token_slot, token_row)
 
     # The last layer asks one query for each row. Spare seats repeat a query, so no softmax is over nothing.
     seats = int(row_seat.max()) + 1
@@ -53,7 +53,7 @@ def pack(ids: np.ndarray, mask: np.ndarray, *, pad_id: int, static_width: int | 
         }
     arrays = {
         **per_token,
-        "slot_token": slot_token.reshape(bins, width),
+        "slot_token": slot_token,
         "slot_row": slot_row,
         "first_tokens": first_tokens,
         "seat_row": seat_row,

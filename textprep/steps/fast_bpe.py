@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.steps.ragged import Ragged
+from textprep.steps.utf8 import Utf8
 
 # gigatoken caches every word it meets. Starting afresh after this much text keeps memory flat.
 _BYTES_PER_ENGINE = 32 * 2**20
@@ -46,13 +47,13 @@ class FastBpe:
         if self._pid != os.getpid() and self._lock.locked():  # Forked while another thread was encoding.
             self._lock, self._engine = threading.Lock(), None
         self._pid = os.getpid()
-        offsets, data = _buffers(texts)
+        text = Utf8.of(texts)
         with self._lock:
-            engine = self._engine_for(len(data))
-            if len(data) < _SMALL_BYTES:
+            engine = self._engine_for(len(text.data))
+            if len(text.data) < _SMALL_BYTES:
                 rows = engine.encode_batch_list(texts.to_pylist(), parallel=False)
                 return Ragged.of(pa.array(rows, pa.large_list(pa.int32())), "tokenize")
-            ids = engine.encode_batch(_as_awkward(offsets, data)).layout
+            ids = engine.encode_batch(_as_awkward(text)).layout
         return Ragged(ids.content.data.view(np.int32), np.diff(ids.offsets.data))
 
     def _engine_for(self, size: int) -> Any:
@@ -67,7 +68,8 @@ class FastBpe:
 
 def rows_with_new_characters(texts: pa.LargeStringArray) -> np.ndarray:
     """Rows with a character newer than Python's Unicode tables, where the two libraries may split apart."""
-    offsets, data = _buffers(texts)
+    text = Utf8.of(texts)
+    offsets, data = text.offsets, text.data
     # No character below U+0800, which is where three-byte UTF-8 starts, splits differently.
     starts = np.flatnonzero(data >= 0xE0) if data.max(initial=0) >= 0xE0 else np.empty(0, np.int64)
     if not len(starts):
@@ -79,20 +81,11 @@ def rows_with_new_characters(texts: pa.LargeStringArray) -> np.ndarray:
     return np.unique(np.searchsorted(offsets, starts[np.isin(points, new)], side="right") - 1)
 
 
-def _buffers(texts: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
-    """A string column's own offsets, from 0, and its bytes, uncopied."""
-    if len(texts) == 0:
-        return np.zeros(1, np.int64), np.empty(0, np.uint8)
-    _, offset_buffer, data = texts.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64, len(texts) + 1, 8 * texts.offset)
-    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
-
-
-def _as_awkward(offsets: np.ndarray, data: np.ndarray) -> Any:
+def _as_awkward(text: Utf8) -> Any:
     import awkward as ak
 
-    characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
+    characters = ak.contents.NumpyArray(text.data, parameters={"__array__": "char"})
     strings = ak.contents.ListOffsetArray(
-        ak.index.Index64(offsets), characters, parameters={"__array__": "string"}
+        ak.index.Index64(text.offsets), characters, parameters={"__array__": "string"}
     )
     return ak.Array(strings)

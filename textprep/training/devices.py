@@ -1,7 +1,7 @@
 """Where and in what precision a model runs, and how batches get there."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -81,7 +81,7 @@ class Hardware:
         elif self.device.type == "mps":
             torch.mps.manual_seed(seed)
 
-    def deliver(self, items: Iterable[T]) -> Iterator[T]:
+    def deliver(self, items: Iterable[T]) -> Generator[T, None, None]:
         """Items with their tensors on the device. For a GPU they are made and copied while it computes."""
         if self.device.type != "cuda":
             for item in items if self.device.type == "cpu" else ahead(items):

@@ -33,11 +33,10 @@ class Stepper:
         self._hardware, self._ranks = hardware, ranks
         self._trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         weights = self._trained.values()
+        matrices = {"params": [weight for weight in weights if weight.ndim > 1]}
+        biases_and_norms = {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0}
         self.optimizer = torch.optim.AdamW(
-            [
-                {"params": [weight for weight in weights if weight.ndim > 1]},
-                {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
-            ],
+            [matrices, biases_and_norms],
             betas=(settings.adam_beta1, settings.adam_beta2),
             eps=settings.adam_epsilon,
             weight_decay=settings.weight_decay,
@@ -51,7 +50,8 @@ class Stepper:
             growth_interval=settings.loss_scale_interval,
             enabled=hardware.precision == "fp16",
         )
-        self._loss_sum = torch.zeros((), device=hardware.device)
+        exact = torch.float32 if hardware.device.type == "mps" else torch.float64  # MPS has no doubles.
+        self._loss_sum = torch.zeros((), dtype=exact, device=hardware.device)
         self._runner: nn.Module = model
         self._buckets_settled = ranks.count == 1
         if ranks.count > 1:

@@ -1,0 +1,1 @@
+"""Speed and memory beside peers. Each module prints one table: python -m benchmarks.NAME."""

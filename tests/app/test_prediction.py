@@ -1,0 +1,89 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+from sklearn.metrics import accuracy_score, f1_score
+
+import textprep as tp
+from tests import tiny
+
+
+def test_one_output_row_for_each_input_row(finished_run, tmp_path, caplog):
+    rows = [(7, "the plot is " * 9 + "lovely"), (8, ""), (9, "dull"), (10, "=1+1 great")]
+    path = tiny.write_csv(tmp_path / "new.csv", rows, "id,text")
+    table = tp.predict(finished_run / "model", path)
+    assert table.column_names == ["id", "text", "prediction", "probability_bad", "probability_good"]
+    assert table["id"].to_pylist() == ["7", "8", "9", "10"]
+    assert table["prediction"].to_pylist()[1:3] == [None, "bad"]
+    assert "new.csv, line 3" in caplog.text
+    for row, (_, text) in enumerate(rows):
+        alone = tp.predict(finished_run, [text])["probability_good"][0].as_py()
+        assert table["probability_good"][row].as_py() == pytest.approx(alone, abs=1e-6)
+
+    for name, text in [
+        ("out.csv", "'=1+1 great"),
+        ("out.jsonl", "=1+1 great"),
+        ("out.parquet", "=1+1 great"),
+    ]:
+        assert tp.predict(finished_run, path, tmp_path / name) == 4
+        assert next(tp.read_frames(tmp_path / name))["text"][3].as_py() == text
+
+
+def test_lists_and_tables(finished_run):
+    assert tp.predict(finished_run, []).num_rows == 0
+    assert tp.predict(finished_run, [None, "dull"])["prediction"].to_pylist() == [None, "bad"]
+    table = tp.predict(finished_run, pd.DataFrame({"text": ["dull"], "prediction": ["old"]}))
+    assert table.select(["input_prediction", "prediction"]).to_pylist() == [
+        {"input_prediction": "old", "prediction": "bad"}
+    ]
+    with pytest.raises(tp.TextprepError, match="single texts"):
+        tp.predict(finished_run, [("a", "b")])
+
+
+def test_scores_equal_scikit_learns(finished_run, tmp_path):
+    rows = [
+        (text, "bad" if number < 9 else label)
+        for number, (text, label) in enumerate(tiny.reviews(40, seed=3))
+    ]
+    path = tiny.write_csv(tmp_path / "d.csv", rows)
+    truth, predicted = [label for _, label in rows], tp.predict(finished_run, path)["prediction"].to_pylist()
+    scores = tp.evaluate(finished_run, path)
+    assert scores["accuracy"] == pytest.approx(accuracy_score(truth, predicted)) != 1
+    assert scores["macro_f1"] == pytest.approx(f1_score(truth, predicted, average="macro"))
+
+
+def test_the_saved_labels_are_used(finished_run, tmp_path):
+    only_good = tiny.write_csv(tmp_path / "d.csv", [("a lovely film", "good"), ("great", "Good ")])
+    assert tp.evaluate(finished_run, only_good)["accuracy"] == 1
+    for label in ("Goodd", "1"):
+        misspelt = tiny.write_csv(tmp_path / "d.csv", [("a", "good"), ("b", label)])
+        with pytest.raises(tp.TextprepError, match=rf"line 3: the label '{label}'.*'bad', 'good'"):
+            tp.evaluate(finished_run, misspelt)
+
+
+def test_hidden_labels_are_predicted_but_not_scored(train, tmp_path, caplog):
+    zero_one = tiny.write_csv(
+        tmp_path / "d.csv", [(text, int(label == "good")) for text, label in tiny.reviews(20)]
+    )
+    hidden = tiny.write_csv(tmp_path / "hidden.csv", [("a film", -1), ("a plot", -1)])
+    assert train(zero_one, test=hidden, max_steps=1)["test"] == {"rows": 2}
+    assert "not scored" in caplog.text
+    assert set(tp.predict(tmp_path / "run", hidden)["prediction"].to_pylist()) <= {"0", "1"}
+    with pytest.raises(tp.TextprepError, match="every label is -1"):
+        tp.evaluate(tmp_path / "run", hidden)
+
+
+def test_a_classifier_from_another_tool(finished_run, tmp_path):
+    folder = shutil.copytree(finished_run / "model", tmp_path / "model")
+    (folder / "textprep.json").unlink()
+    assert tp.evaluate(folder, {"text": ["dull", "lovely"], "label": [0, 1]})["accuracy"] == 1
+
+
+def test_models_that_cannot_predict(finished_run, tiny_model, tmp_path):
+    with pytest.raises(tp.TextprepError, match="no classification head"):
+        tp.predict(tiny_model, ["a"])
+    folder = shutil.copytree(finished_run / "model", tmp_path / "model")
+    (folder / "textprep.json").write_text(json.dumps({"version": 99}))
+    with pytest.raises(tp.TextprepError, match="Upgrade textprep"):
+        tp.predict(folder, ["a"])

@@ -1,0 +1,52 @@
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import textprep as tp
+from tests import tiny
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("TEXTPREP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+
+    def run_script(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run_script
+
+
+def test_sst2_trains_with_the_original_defaults(run, tiny_model, tmp_path):
+    for split, rows in [("train", 40), ("dev", 10)]:
+        lines = [f"{text} \t{int(label == 'good')}\n" for text, label in tiny.reviews(rows)]
+        (tmp_path / f"{split}.tsv").write_text("sentence\tlabel\n" + "".join(lines))
+    assert run("sst2.py", "--data-dir", ".", "--model", tiny_model, "--out", "run").startswith("SST-2: ")
+    settings, metrics = (
+        json.loads(Path("run", name).read_text()) for name in ("settings.json", "metrics.json")
+    )
+    assert (settings["batch_size"], settings["num_epochs"], settings["learning_rate"]) == (16, 1, 1e-5)
+    assert (metrics["train"]["rows"], metrics["dev"]["rows"]) == (40, 10)
+    assert tp.evaluate("run", "dev.tsv")["accuracy"] == metrics["dev"]["accuracy"]
+
+
+def test_sst2_without_the_data(run, tiny_model, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("sst2.py")
+    assert "--data-dir" in capsys.readouterr().err
+    flags = ["--allow-sample", "--quick", "--model", tiny_model, "--freeze-layers", 1, "--max-steps", 2]
+    assert "not SST-2" in run("sst2.py", *flags)
+    [metrics] = Path("runs").glob("sample-*/metrics.json")
+    assert "model-written" in json.loads(metrics.read_text())["title"]
+
+
+def test_padded_pairs(run):
+    first, *_, last = (float(line.split()[3].rstrip(",")) for line in run("padded_pairs.py").splitlines())
+    assert last < first

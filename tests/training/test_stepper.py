@@ -1,0 +1,113 @@
+import threading
+from functools import partial
+
+import pytest
+import torch
+import transformers
+
+import textprep as tp
+from textprep.config.settings import FitSettings
+from textprep.frames.labels import Task
+from textprep.model.loading import load_classifier
+from textprep.model.weight_names import to_hugging_face
+from textprep.training.devices import Hardware, ahead
+from textprep.training.inference import Rows
+from textprep.training.objective import row_losses
+from textprep.training.ranks import Ranks
+from textprep.training.schedules import rate_factor
+from textprep.training.stepper import Stepper
+
+TASK = Task("classification", ("no", "yes"))
+FIVE_ROWS = Rows(
+    *tp.pad([[0, 5, 2], [0, 6, 7, 8, 2], [0, 2], [0, 9, 2], [0, 9, 9, 2]], 1), torch.tensor([0, 1, 1, 0, 1])
+)
+
+
+def stepper(folder, losses=partial(row_losses, TASK), device="cpu", **settings):
+    model = load_classifier(folder, 2, keep_head=True, dropout=0.0)
+    return Stepper(
+        model, losses, FitSettings(out="unused", **settings), Hardware(torch.device(device), "fp32"), Ranks()
+    )
+
+
+def test_accumulation_is_weighted_by_rows(tiny_model):
+    def losses(outputs, targets):  # The given values, with the gradient of the real loss.
+        real = row_losses(TASK, outputs, targets.long() % 2)
+        return real - real.detach() + targets
+
+    gradients = []
+    for accumulation, sizes in [(4, [2, 2, 1]), (1, [5])]:
+        trainer = stepper(tiny_model, losses, accumulation_steps=accumulation, clip_norm=0)
+        trainer.optimizer.register_step_pre_hook(
+            lambda *_, m=trainer.model: gradients.append([w.grad for w in m.parameters()])
+        )
+        parts = trainer.split(FIVE_ROWS._replace(targets=torch.tensor([1.0, 1, 1, 1, 11])))
+        assert [len(part.targets) for part in parts] == sizes
+        trainer.step(parts, step_rows=5, rate=1e-3, seed=0)
+        assert trainer.take_loss() / 5 == pytest.approx(3.0)
+    torch.testing.assert_close(*gradients, atol=1e-7, rtol=1e-4)
+
+
+def test_updates_match_a_plain_transformers_loop(tiny_model):
+    trainer = stepper(tiny_model, weight_decay=0.5, clip_norm=0.01)
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(tiny_model).eval()
+    groups = [
+        {"params": [weight], "weight_decay": 0 if "bias" in name or "LayerNorm" in name else 0.5}
+        for name, weight in theirs.named_parameters()
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=1e-2, betas=(0.9, 0.98), eps=1e-6)
+    for _ in range(3):
+        trainer.step(trainer.split(FIVE_ROWS), step_rows=5, rate=1e-2, seed=0)
+        theirs(
+            torch.tensor(FIVE_ROWS.ids), torch.tensor(FIVE_ROWS.mask), labels=FIVE_ROWS.targets
+        ).loss.backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.01)
+        optimizer.step()
+        optimizer.zero_grad()
+    torch.testing.assert_close(to_hugging_face(trainer.model.state_dict()), dict(theirs.state_dict()))
+
+
+def test_a_step_never_reads_from_the_device(tiny_model):
+    """The meta device holds no values, so `.item()`, a branch on a tensor or a stray CPU tensor raises."""
+    trainer = stepper(tiny_model, device="meta", accumulation_steps=2)
+    [parts] = Hardware(torch.device("meta"), "fp32").deliver([trainer.split(FIVE_ROWS)])
+    trainer.step(parts, step_rows=5, rate=1e-3, seed=0)
+    assert len(trainer.optimizer.state) == len(list(trainer.model.parameters()))
+    with pytest.raises(RuntimeError, match="meta"):
+        trainer.take_loss()
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("linear", "linear"),
+        ("cosine", "cosine"),
+        ("constant", "constant_with_warmup"),
+        ("noam", "inverse_sqrt"),
+    ],
+)
+def test_schedules_match_transformers(ours, theirs):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
+    [curve] = transformers.get_scheduler(
+        theirs, optimizer, num_warmup_steps=4, num_training_steps=40
+    ).lr_lambdas
+    # transformers spends its first update at rate 0; we take the peak twice instead.
+    expected = [curve(step if step <= 4 or ours == "noam" else step - 1) for step in range(1, 41)]
+    assert [rate_factor(ours, step, total=40, warmup=0.1) for step in range(1, 41)] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("warmup", [0, 0.1, 1])
+def test_a_single_step_is_made_at_the_peak_rate(warmup):
+    assert {rate_factor(name, 1, total=1, warmup=warmup) for name in ("linear", "cosine", "noam")} == {1}
+
+
+def test_batches_are_made_ahead_in_order_and_errors_arrive():
+    def items():
+        yield from ((number, threading.current_thread().name) for number in range(9))
+        raise KeyError("from the thread")
+
+    seen = []
+    with pytest.raises(KeyError, match="from the thread"):
+        seen.extend(ahead(items()))
+    assert [number for number, _ in seen] == list(range(9))
+    assert threading.current_thread().name not in {name for _, name in seen}
