@@ -2,11 +2,15 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from textprep.app.cluster import connection, prepare_on_ray, shared_files
 from textprep.app.console import notices
 from textprep.app.encoder import Encoder
 from textprep.app.inputs import Input, Tally, blank_rows, open_input
@@ -26,24 +30,38 @@ logger = logging.getLogger(__name__)
 
 @notices()
 def prepare(path: Paths, out: StrPath, *, ray: bool | str = False, **settings: Any) -> int:
-    """Write the input's columns, then `input_ids`, to a Parquet file. Returns the number of rows."""
+    """Write the input's columns, then `input_ids`, to a Parquet file. Returns the number of rows.
+
+    With `ray`, Ray's workers read and tokenize the files: True for this machine's, or a cluster's address.
+    """
     options = load_settings(PrepareSettings, **settings)
     if Path(out).suffix != ".parquet":
         raise TextprepError(f"prepare writes Parquet: end the name {out} with .parquet.")
     check_output_path(out)
+    files = shared_files(path) if ray else []
     source = open_input(path, options, want_label="no")
     encoder = Encoder.from_settings(options)
     metadata = Preparation.of(encoder, source.columns, options.model).metadata()
-    frames = (frame.replace_schema_metadata(metadata) for frame in _with_ids(source, encoder))
-    rows = write_frames(frames, out, row_group_rows=SMALL_ROW_GROUP)
+    add_ids = partial(_with_ids, replace(source, frames=iter(())), encoder)  # An open file does not pickle.
+
+    with connection(ray) if ray else nullcontext():
+        frames = (
+            prepare_on_ray(files, add_ids, source.schema, options) if ray else map(add_ids, source.frames)
+        )
+        rows = write_frames(_finished(frames, source, metadata), out, row_group_rows=SMALL_ROW_GROUP)
     logger.info("Wrote %s rows to %s.", f"{rows:,}", out)
     return rows
 
 
-def _with_ids(source: Input, encoder: Encoder) -> Iterator[pa.RecordBatch]:
+def _with_ids(source: Input, encoder: Encoder, frame: pa.RecordBatch) -> pa.RecordBatch:
+    return assign(frame, input_ids=encoder(source.texts(frame)))
+
+
+def _finished(
+    frames: Iterator[pa.RecordBatch], source: Input, metadata: dict[bytes, str]
+) -> Iterator[pa.RecordBatch]:
     empty = Tally()
-    for frame in source.frames:
-        texts = source.texts(frame)
-        empty.add(frame, blank_rows(texts))
-        yield assign(without_origin(frame), input_ids=encoder(texts))
+    for frame in frames:
+        empty.add(frame, blank_rows(source.texts(frame)))
+        yield without_origin(frame).replace_schema_metadata(metadata)
     empty.report("with no text, which training will leave out")
