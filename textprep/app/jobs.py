@@ -46,7 +46,7 @@ def train_on(
     )
     train = ToTensors(batches, dataset.encoder.pad_id)
     dev = evaluation_graph(dataset.dev, dataset.encoder, settings) if dataset.dev else None
-    test = _tester(dataset, settings, site) if settings.test else None
+    test = tester(dataset, settings, site) if settings.test else None
     return run(
         Job(dataset.task, dataset.columns, dataset.encoder, train, dev, test), settings, site, callbacks
     )
@@ -83,7 +83,7 @@ def _resolved(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     )
 
 
-def _tester(dataset: Dataset, settings: TrainSettings, site: Site) -> Callable[[SavedModel], dict[str, Any]]:
+def tester(dataset: Dataset, settings: TrainSettings, site: Site) -> Callable[[SavedModel], dict[str, Any]]:
     # Read now, so that a fault in the file shows before training and not after it.
     source = open_companion(settings.test or [], settings, dataset.columns, want_label="optional")
     rows = store(source.frames, folder=site.folder.path if site.ranks.is_main else None)
