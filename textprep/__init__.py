@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from textprep.app.prediction import evaluate, predict
     from textprep.app.preparing import prepare
     from textprep.app.training import train
+    from textprep.app.tuning.searching import search
     from textprep.batching.plan import plan_batches
     from textprep.errors import TextprepError
     from textprep.frames.reading import read_frames
@@ -51,6 +52,7 @@ __all__ = [
     "prepare",
     "read_frames",
     "replace",
+    "search",
     "sliding_windows",
     "tokenize",
     "train",
@@ -64,6 +66,7 @@ _NAMES_BY_MODULE = {
     "app.prediction": ["evaluate", "predict"],
     "app.preparing": ["prepare"],
     "app.training": ["train"],
+    "app.tuning.searching": ["search"],
     "batching.plan": ["plan_batches"],
     "errors": ["TextprepError"],
     "frames.reading": ["read_frames"],

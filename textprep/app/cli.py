@@ -12,6 +12,7 @@ from typing import Any
 import textprep
 from textprep.app.flags import add_flags
 from textprep.config.loading import flag, suggestion
+from textprep.config.search import SearchSettings
 from textprep.config.settings import PredictSettings, PrepareSettings, Settings, TrainSettings
 from textprep.errors import TextprepError
 
@@ -81,7 +82,11 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, type[Settings]]]:
         return sub
 
     train = command("train", TrainSettings, "--train FILE --out RUN", "Fine-tune a model on a labelled file.")
-    train.add_argument("--config", metavar="FILE", help="Settings in YAML or JSON. Flags override them.")
+    search = command(
+        "search", SearchSettings, "--train FILE --out FOLDER", "Train many candidates, and keep the best."
+    )
+    for sub in (train, search):
+        sub.add_argument("--config", metavar="FILE", help="Settings in YAML or JSON. Flags override them.")
 
     evaluate = command("evaluate", PredictSettings, "MODEL FILE", "Score a model on a labelled file.")
     predict = command("predict", PredictSettings, "MODEL FILE", "Add a model's predictions to a file's rows.")
@@ -105,6 +110,6 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, type[Settings]]]:
         metavar="ADDRESS",
         help="Work on Ray: local, or this cluster.",
     )
-    for sub in (train, evaluate, inspect):
+    for sub in (train, search, evaluate, inspect):
         sub.add_argument("--json", action="store_true", help="Print the result as JSON.")
     return parser, schemas

@@ -1,0 +1,67 @@
+"""`search`: from a labelled file to the best of many models."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from textprep.app.console import notices, only_warnings
+from textprep.app.tuning.trial import Listener
+from textprep.config.loading import Config, flag, load_settings, read_config_file
+from textprep.config.search import SearchSettings, read_space
+from textprep.errors import TextprepError, import_extra
+
+if TYPE_CHECKING:
+    from textprep.app.tuning.candidate import Hook
+
+logger = logging.getLogger(__name__)
+
+
+@notices()
+def search(
+    train: Any = None,
+    *,
+    config: Config = None,
+    listeners: Sequence[Listener] = (),
+    before: "Hook | None" = None,
+    after: "Hook | None" = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train many candidates, keep the best one's model in `out`, and return its metrics.
+
+    The settings are the flags of `textprep search`, with underscores; `space` may also be a mapping.
+    `listeners` run in this process. `before` and `after` run in each candidate's, and may return scores.
+    """
+    if isinstance(train, Mapping) and config is None:
+        train, config = None, train
+    given = {**read_config_file(config), **settings, **({} if train is None else {"train": train})}
+    options = load_settings(SearchSettings, _stored_settings(given), **given)
+    only_warnings(options.quiet)
+    space = read_space(options)
+    for name in space:
+        if settings.get(name) is not None and name != "seed":
+            logger.warning("The space has %s, so %s is not used.", name, flag(name))
+    if callable(listeners) or not all(map(callable, listeners)):
+        raise TextprepError("`listeners` must be a list of functions, each of which takes an event.")
+    if "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        raise TextprepError(
+            "A search does not run under torchrun. Use --jobs, or --storage between machines."
+        )
+    for module in ("optuna", "rich", "cloudpickle"):
+        import_extra(module, extra="search", purpose="A search")
+
+    # Only now, so that a mistake in the settings is answered without waiting for torch.
+    from textprep.app.tuning.session import run_search
+
+    return run_search(options, space, listeners=listeners, before=before, after=after)
+
+
+def _stored_settings(given: Mapping[str, Any]) -> Config:
+    """`--out FOLDER --resume` is enough: the search knows its own settings."""
+    if not given.get("resume") or "train" in given or "out" not in given:
+        return None
+    from textprep.app.tuning.folder import SearchFolder, read_versioned
+
+    record = SearchFolder(Path(given["out"])).record
+    return read_versioned(record)["settings"] if record.is_file() else None

@@ -1,0 +1,169 @@
+"""One worker's part in a search, from claiming its folder to writing its results."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from textprep.app.jobs import tester
+from textprep.app.run import METRICS_VERSION, Site
+from textprep.app.run_folder import locked
+from textprep.app.saved_model import SavedModel, SaveError
+from textprep.app.tuning.candidate import Hook
+from textprep.app.tuning.display import displayed
+from textprep.app.tuning.folder import FORMAT_VERSION, SearchFolder
+from textprep.app.tuning.plan import Plan, anchored
+from textprep.app.tuning.processes import assign_devices, pack_hooks
+from textprep.app.tuning.report import write_report
+from textprep.app.tuning.scheduler import Scheduler
+from textprep.app.tuning.study import open_study
+from textprep.app.tuning.trial import Listener, Trial, described
+from textprep.config import loading
+from textprep.config.search import SearchSettings, Space
+from textprep.errors import TextprepError
+from textprep.storage import remove, remove_drafts, write_json
+from textprep.training.devices import Hardware
+from textprep.training.ranks import Ranks
+
+logger = logging.getLogger(__name__)
+
+_REASONS_SHOWN = 3
+
+
+def run_search(
+    settings: SearchSettings,
+    space: Space,
+    *,
+    listeners: Sequence[Listener],
+    before: Hook | None,
+    after: Hook | None,
+) -> dict[str, Any]:
+    folder, hooks = SearchFolder(settings.out), pack_hooks(before, after)
+    hardware = Hardware.choose(settings)
+    devices = assign_devices(settings.device, jobs=settings.jobs, gpus=torch.cuda.device_count())
+    with locked(folder.path):
+        folder.check_nothing_is_lost(settings)
+        remove_drafts(folder.path)
+        plan = Plan(settings, space, has_hooks=bool(before or after), scratch=folder.path)
+        test = _tester(plan, Site(folder, hardware, Ranks()))
+        worker = folder.prepare(plan)
+        with open_study(plan, embedded=folder.store, worker=worker) as study:
+            folder.write_record(plan, worker)
+            earlier = study.trials()
+            folder.recover(earlier, plan.goal)
+            if earlier:
+                logger.warning("Continuing a search that has these trials: %s.", _tally(earlier))
+            logger.info(
+                "Searching over %s, to %s %s.", ", ".join(space), plan.goal.direction, plan.goal.score
+            )
+            try:
+                with displayed(plan, earlier) as display:
+                    Scheduler(plan, study, folder, devices, hooks, [*display, *listeners]).run()
+            except KeyboardInterrupt:
+                _write_results(folder, plan, study.trials())
+                raise KeyboardInterrupt("The search was stopped. Continue it with --resume.") from None
+            trials = study.trials()
+        return _finish(folder, plan, trials, test)
+
+
+def _tester(plan: Plan, site: Site) -> Callable[[Trial], dict[str, Any]] | None:
+    def for_params(params: dict[str, Any]) -> Callable[[SavedModel], dict[str, Any]]:
+        return tester(plan.dataset(params), plan.candidate(params), site)
+
+    if not plan.settings.test:
+        return None
+    first = for_params(plan.first_params)  # It reads the file now, so that a fault shows before the search.
+
+    def test(trial: Trial) -> dict[str, Any]:
+        columns_vary = "text_column" in plan.space or "pair_column" in plan.space
+        saved = SavedModel.load(site.folder.model)
+        saved.model.to(site.hardware.device)
+        with site.hardware.in_use(advice="Lower --eval-batch-size, then --resume."):
+            return (for_params(trial.params) if columns_vary else first)(saved)
+
+    return test
+
+
+def _finish(
+    folder: SearchFolder, plan: Plan, trials: list[Trial], test: Callable[[Trial], dict[str, Any]] | None
+) -> dict[str, Any]:
+    _write_results(folder, plan, trials)
+    ranked, kept, goal = plan.goal.ranked(trials), folder.kept(), plan.goal
+    _check_something_came_of_it(folder, trials, ranked)
+    summary: dict[str, Any] = {"score": goal.score, "direction": goal.direction}
+    summary |= {"trials": dict(Counter(trial.status for trial in trials)), "best": None, "saved": None}
+    metrics: dict[str, Any] = {"version": METRICS_VERSION}
+    if ranked:
+        best = ranked[0]
+        summary["best"] = _outline(best)
+        logger.info(
+            "Trial %d is the best: %s %.4f, with %s.",
+            best.number,
+            goal.score,
+            best.score,
+            described(best.params),
+        )
+        if kept is None or kept[0].number != best.number:
+            logger.warning(
+                "%s does not hold the best model, trial %d's. %s `textprep train --config %s` trains it again.",
+                *(
+                    folder.model,
+                    best.number,
+                    best.reason or f"That trial ran in {best.place}.",
+                    folder.best_settings,
+                ),
+            )
+    if kept is not None:
+        trial, metrics = kept
+        summary["saved"] = _outline(trial)
+        if test is not None:
+            metrics["test"] = test(trial)
+            write_report(folder, plan, trials, metrics)
+        logger.info("The model is in %s, and the report is %s.", folder.model, folder.report)
+    metrics |= {"title": plan.settings.title, "search": summary}
+    write_json(folder.metrics, metrics)
+    return metrics
+
+
+def _write_results(folder: SearchFolder, plan: Plan, trials: list[Trial]) -> None:
+    goal = plan.goal
+    record = {
+        "version": FORMAT_VERSION,
+        "score": goal.score,
+        "direction": goal.direction,
+        "metric": goal.metric,
+    }
+    write_json(folder.trials, record | {"trials": [asdict(trial) for trial in trials]})
+    if ranked := goal.ranked(trials):
+        best = plan.candidate(ranked[0].params)
+        values = best.model_dump(
+            mode="json", exclude_unset=True, exclude={"out", "resume", "overwrite", "quiet"}
+        )
+        write_json(folder.best_settings, {"version": loading.FORMAT_VERSION, **anchored(values)})
+    write_report(folder, plan, trials, {})
+    if folder.work.is_dir() and not any(folder.work.iterdir()):
+        remove(folder.work)
+
+
+def _check_something_came_of_it(folder: SearchFolder, trials: list[Trial], ranked: list[Trial]) -> None:
+    if trials and all(trial.status == "failed" for trial in trials):
+        reasons = Counter(trial.reason for trial in trials).most_common(_REASONS_SHOWN)
+        listed = "".join(f"\n  {count} of {len(trials)}: {reason}" for reason, count in reasons)
+        raise TextprepError(f"Every trial failed. The tracebacks are in {folder.report}.{listed}")
+    if ranked and ranked[0].reason and folder.kept() is None:
+        raise SaveError(
+            f"Trial {ranked[0].number} is the best. {ranked[0].reason} The scores are in {folder.trials}, and "
+            f"`textprep train --config {folder.best_settings}` trains it again."
+        )
+
+
+def _outline(trial: Trial) -> dict[str, Any]:
+    return {"trial": trial.number, "score": trial.score, "params": trial.params, "scores": trial.scores}
+
+
+def _tally(trials: list[Trial]) -> str:
+    counts = Counter(trial.status for trial in trials)
+    return ", ".join(f"{count} {status}" for status, count in counts.items())
