@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import secrets
+import socket
 import subprocess
 import sys
 import tempfile
@@ -150,6 +151,15 @@ def test_ray_stays_on_loopback_and_reports_nothing(cluster):
 def test_a_second_cluster_is_refused(cluster):
     with pytest.raises(tp.TextprepError, match="already connected"), connection(cluster):
         pass
+
+
+@pytest.mark.parametrize("form", ["127.0.0.1:{}", "ray://127.0.0.1:{}", "{}"])
+def test_a_wrong_address_is_refused(form):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = form.format(deaf.getsockname()[1])
+        with pytest.raises(tp.TextprepError, match="Cannot join"), connection(address):
+            pass
 
 
 def test_standard_input_is_refused(tmp_path):

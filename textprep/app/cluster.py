@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 Step = Callable[[pa.RecordBatch], pa.RecordBatch]
 
+_CONNECT_SECONDS = 10
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 # What a worker sends back. A frame travels as bytes, or Ray would unify and convert the types of its columns.
 _MESSAGE = pa.schema({"frame": pa.large_binary(), "warning": pa.string(), "error": pa.string()})
@@ -38,6 +40,8 @@ def shared_files(path: Paths) -> list[Path]:
 def connection(address: bool | str) -> Iterator[None]:
     """True stands for the Ray that this process is connected to, or else for a new one on this machine."""
     ray, is_local = _import_ray(), address in (True, "local")
+    if not is_local and address != "auto":
+        _check_head(str(address))
     if ray.is_initialized():
         if not is_local:
             raise TextprepError(
@@ -170,14 +174,29 @@ def _started_on_loopback(ray: ModuleType) -> Iterator[None]:
 
 @contextmanager
 def _joined(ray: ModuleType, address: str) -> Iterator[None]:
-    advice = "Run this on one of the cluster's nodes, with --ray auto or the head's HOST:PORT."
-    if "://" in address:
-        raise TextprepError(f"Ray Data cannot stream rows through {address}. {advice}")
     try:
         ray.init(address, **_QUIET)
-    except (ConnectionError, ValueError) as error:
-        raise TextprepError(f"Cannot join the Ray cluster at {address}. {advice}\n{error}") from error
+    except ConnectionError as error:
+        raise _cannot_join(address, error) from error
     yield
+
+
+def _check_head(address: str) -> None:
+    """Ray would retry a wrong address for minutes, in silence."""
+    host, _, port = address.rpartition(":")
+    if "://" in address or not (host and port.isdecimal() and int(port) < 2**16):
+        raise _cannot_join(address, "not a HOST:PORT")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=_CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise _cannot_join(address, error) from error
+
+
+def _cannot_join(address: str, reason: object) -> TextprepError:
+    return TextprepError(
+        f"Cannot join the Ray cluster at {address} ({reason}). "
+        "Run this on one of the cluster's nodes, with --ray auto or the head's HOST:PORT."
+    )
 
 
 def _import_ray() -> ModuleType:
