@@ -42,7 +42,7 @@ def prepare(path: Path) -> Callable[[], int]:
 
 
 def training_graph(path: Path) -> Callable[[], int]:
-    """All that `train` does to its data for one epoch: read, split, tokenize, shuffle, batch, make tensors."""
+    """What `train` does to its data for an epoch: read, split, tokenize, shuffle, batch, make tensors."""
     from textprep import pipes
     from textprep.app.dataset import load_dataset
     from textprep.config.settings import TrainSettings

@@ -191,6 +191,16 @@ def test_several_columns_are_padded_apart_and_filtered(caplog):
     assert "Dropped 1 rows" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"buckets": 8}, {"static": True}, {"rank": 1, "replicas": 2, "budget": "global"}]
+)
+def test_a_stage_between_batching_and_tensors_changes_nothing(options):
+    batched = pipes.FrameSource(table(21)).map(add_ids).batch_frames(4, shuffle=True, **options)
+    direct, mapped = list(batched.to_tensors(1)), list(batched.map(tp.assign).to_tensors(1))
+    torch.testing.assert_close(direct, mapped)
+    assert [vars(batch) for batch in direct] == [vars(batch) for batch in mapped]
+
+
 def test_one_static_shape():
     batches = list(graph(23, static=True, max_length=8, window=8))
     assert {batch["input_ids"].shape for batch in batches} == {(4, 8)}

@@ -18,12 +18,13 @@ from textprep.training.schedules import rate_factor
 from textprep.training.stepper import Stepper
 
 TASK = Task("classification", ("no", "yes"))
+LOSSES = partial(row_losses, TASK)
 FIVE_ROWS = Rows(
     *tp.pad([[0, 5, 2], [0, 6, 7, 8, 2], [0, 2], [0, 9, 2], [0, 9, 9, 2]], 1), torch.tensor([0, 1, 1, 0, 1])
 )
 
 
-def stepper(folder, losses=partial(row_losses, TASK), device="cpu", **settings):
+def stepper(folder, losses=LOSSES, device="cpu", **settings):
     model = load_classifier(folder, 2, keep_head=True, dropout=0.0)
     return Stepper(
         model, losses, FitSettings(out="unused", **settings), Hardware(torch.device(device), "fp32"), Ranks()

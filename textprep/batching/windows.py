@@ -61,16 +61,21 @@ class Step:
     cursor: Cursor
     batching: "Batching"
 
-    def batch(self, rank: int) -> pa.RecordBatch:
+    def rows(self, rank: int) -> np.ndarray:
+        return self.plan[self.batches[rank]]
+
+    def stamp(self, rank: int) -> Stamp:
         pad_rows, widths = self.plan.shapes[self.batches[rank]]
-        stamp = Stamp(
+        return Stamp(
             self.cursor,
             step_rows=sum(len(self.plan[number]) for number in self.batches),
             pad_rows=pad_rows if self.batching.options.static else None,
             widths=dict(zip(self.batching.columns, widths, strict=True)),
         )
-        metadata = {**(self.window.schema.metadata or {}), _METADATA_KEY: json.dumps(stamp)}
-        return self.window.take(self.plan[self.batches[rank]]).replace_schema_metadata(metadata)
+
+    def batch(self, rank: int) -> pa.RecordBatch:
+        metadata = {**(self.window.schema.metadata or {}), _METADATA_KEY: json.dumps(self.stamp(rank))}
+        return self.window.take(self.rows(rank)).replace_schema_metadata(metadata)
 
 
 @dataclass(frozen=True)

@@ -88,12 +88,17 @@ class BatchFrames(IterDataPipe):
             frame_source.plan_pass(None if seed is None else (seed, start.epoch, 2**32 - 1), jump)
         return self.batching.steps(islice(self.source, start.frame - jump, None), start, report=report)
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
+    def own_steps(self) -> Iterator[Step]:
+        """This pass's steps, less those of other workers."""
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         for step in self.steps(self.start, report=self.rank == worker == 0):
             if (step.cursor.step - 1 - self.first_worker_step) % workers == worker:
-                yield step.batch(self.rank)
+                yield step
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        for step in self.own_steps():
+            yield step.batch(self.rank)
 
 
 def set_epoch(pipe: IterDataPipe, epoch: int) -> None:

@@ -7,7 +7,6 @@ from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from textprep.errors import ColumnTypeError, TextprepError
 from textprep.steps.columns import Column, as_array, is_string
@@ -43,8 +42,8 @@ class Ragged:
         values = array.flatten()  # Unlike `.values`, this honours slices and skips null rows.
         if pa.types.is_null(values.type):
             values = values.cast(pa.large_string() if holding == "tokens" else pa.int32())
-        lengths = pc.fill_null(array.value_lengths(), 0).to_numpy().astype(np.int64, copy=False)
-        nulls = null_rows(array)
+        nulls, lengths = null_rows(array), array.value_lengths()
+        lengths = (lengths if nulls is None else lengths.fill_null(0)).to_numpy().astype(np.int64, copy=False)
         if values.null_count:
             row = row_of(int(np.argmax(values.is_null())), lengths)
             raise TextprepError(f"{step}: row {row} holds a null token. Only whole rows may be null.")
