@@ -6,6 +6,7 @@ import math
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import traceback
 import zlib
@@ -15,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import pyarrow as pa
 import torch
 
@@ -142,6 +143,7 @@ class _Reporter:
         result = hook(
             Candidate(assignment.number, assignment.params, model, saved.task.labels, scores, predictor)
         )
+        sys.stdout.flush()  # This process is killed when its work is done.
         for name, value in result.items() if isinstance(result, Mapping) else ():
             if name in objective.METRICS[dataset.task.kind]:
                 raise TextprepError(f"A hook returned {name!r}, which is a built-in score. Rename it.")

@@ -1,7 +1,7 @@
 """A search's folder: what it holds, and how the best model gets there."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -48,17 +48,18 @@ class SearchFolder(RunFolder):
         elif taken := [path for path in self._contents() if path.exists()]:
             raise TextprepError(f"{taken[0]} exists already. Choose another --out, or add --overwrite.")
 
-    def prepare(self, plan: Plan) -> str:
-        """Clear the folder unless the search goes on in it, and return the name of its worker."""
+    def check_holds_no_starting_point(self, plan: Plan) -> None:
         for name in plan.space["model"].extremes() if "model" in plan.space else [plan.settings.model]:
             if (start := model_folder(name)) and start.resolve() == self.model.resolve():
                 raise TextprepError(f"The candidates start from {self.model}. Choose another --out.")
-        if plan.settings.resume and self.record.exists():
-            return read_versioned(self.record)["worker"]
-        if plan.settings.overwrite:
-            for path in self._contents():
-                remove(path)
-        return uuid.uuid4().hex
+
+    def worker(self, *, resume: bool) -> str:
+        """The name under which this folder's search claims trials."""
+        return read_versioned(self.record)["worker"] if resume and self.record.exists() else uuid.uuid4().hex
+
+    def empty(self) -> None:
+        for path in self._contents():
+            remove(path)
 
     def write_record(self, plan: Plan, worker: str) -> None:
         """Enough for `--out FOLDER --resume` alone."""
@@ -103,8 +104,14 @@ class SearchFolder(RunFolder):
             run.tensorboard.rename(self.tensorboard / f"trial-{trial.number}")
         remove(run.path)
 
-    def recover(self, trials: Iterable[Trial], goal: Goal) -> None:
+    def recover(self, trials: Sequence[Trial], goal: Goal) -> None:
         """Finish what a killed search was doing, and mark the search as under way."""
+        kept = self.kept()
+        if kept and not any((one.number, one.params) == (kept[0].number, kept[0].params) for one in trials):
+            raise TextprepError(
+                f"{self.model} comes from a trial that the study does not have. "
+                "Check --storage and --study, or start afresh with --overwrite."
+            )
         for trial in goal.ranked(trials):
             self.keep_if_best(trial, goal)
         for path in (self.work, self.metrics, self.predictions):

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from textprep.app.dataset import Dataset, load_dataset
-from textprep.app.tuning.trial import Goal
+from textprep.app.tuning.trial import Direction, Goal
 from textprep.config.search import DEFAULT_TRIALS, PREPROCESSING, TRAINING, SearchSettings, Space, grid_of
 from textprep.config.settings import TrainSettings
 from textprep.errors import TextprepError
@@ -105,7 +105,7 @@ def _goal(settings: SearchSettings, space: Space, dataset: Dataset, *, has_hooks
     wanted = settings.metric or (settings.score if settings.score in known else None)
     metric = choose_metric(dataset.task, wanted)
     score = settings.score or metric
-    usual = "minimize" if score in LOWER_IS_BETTER else "maximize"
+    usual: Direction = "minimize" if score in LOWER_IS_BETTER else "maximize"
     direction = settings.direction or usual
     if score in known and direction != usual:
         logger.warning("--direction %s looks for the candidate with the worst %s.", direction, score)

@@ -5,13 +5,14 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from textprep.app.tuning.candidate import CRASH_FILE, Assignment, Hook, run_candidate
 from textprep.errors import TextprepError
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 # The first optimizer imports torch._dynamo, which takes as long as torch itself.
 _PRELOADED = [run_candidate.__module__, "torch._dynamo"]
 _GRACE_SECONDS = 5
+_STARTING = threading.Lock()
 
 
 def assign_devices(device: str, *, jobs: int, gpus: int) -> list[str]:
@@ -51,7 +53,7 @@ class CandidateProcess:
         context = _context(assignment.settings.device)
         self.pipe, theirs = context.Pipe()
         self._process = context.Process(target=run_candidate, args=(theirs, dict(os.environ)))
-        with theirs, _main_hidden():
+        with theirs, _STARTING, _main_hidden():
             self._process.start()
         self.pid: int = self._process.pid
 
@@ -64,7 +66,7 @@ class CandidateProcess:
 
     def receive(self) -> tuple[str, dict[str, Any]] | None:
         """Its next message, if it has one. Its death is an `error` message too."""
-        # Asked first, so that last words are not missed. The pipe alone will not do: its children may hold it.
+        # Asked first, so that no last words are missed. Its own children may keep the pipe open.
         alive = self._process.is_alive()
         with suppress(EOFError, OSError):
             if self.pipe.poll():

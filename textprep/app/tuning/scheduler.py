@@ -20,6 +20,9 @@ from textprep.errors import TextprepError
 
 logger = logging.getLogger(__name__)
 
+# Early scores mostly measure the warm-up, so no trial is pruned before this share of its steps.
+_GRACE = 0.3
+
 
 @dataclass
 class _Attempt:
@@ -136,7 +139,8 @@ class Scheduler:
             trial.best_step, trial.score = best(trial.evaluations, key=lambda point: point[1])
         self._tell("evaluation", trial, **values)
         hopeless = goal.follows_curve and self.study.is_hopeless(trial)
-        return not (hopeless and self.plan.settings.prune and trial.step < trial.total_steps)
+        may_prune = self.plan.settings.prune and _GRACE <= trial.step / trial.total_steps < 1
+        return not (hopeless and may_prune)
 
     def _note_result(self, slot: int, process: CandidateProcess, scores: dict, best_step: int) -> None:
         attempt, goal = self._attempts[slot], self.plan.goal

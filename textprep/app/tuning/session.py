@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -19,7 +20,7 @@ from textprep.app.tuning.plan import Plan, anchored
 from textprep.app.tuning.processes import assign_devices, pack_hooks
 from textprep.app.tuning.report import write_report
 from textprep.app.tuning.scheduler import Scheduler
-from textprep.app.tuning.study import open_study
+from textprep.app.tuning.study import Study, open_study
 from textprep.app.tuning.trial import Listener, Trial, described
 from textprep.config import loading
 from textprep.config.search import SearchSettings, Space
@@ -49,11 +50,8 @@ def run_search(
         remove_drafts(folder.path)
         plan = Plan(settings, space, has_hooks=bool(before or after), scratch=folder.path)
         test = _tester(plan, Site(folder, hardware, Ranks()))
-        worker = folder.prepare(plan)
-        with open_study(plan, embedded=folder.store, worker=worker) as study:
-            folder.write_record(plan, worker)
+        with _joined(folder, plan) as study:
             earlier = study.trials()
-            folder.recover(earlier, plan.goal)
             if earlier:
                 logger.warning("Continuing a search that has these trials: %s.", _tally(earlier))
             logger.info(
@@ -67,6 +65,21 @@ def run_search(
                 raise KeyboardInterrupt("The search was stopped. Continue it with --resume.") from None
             trials = study.trials()
         return _finish(folder, plan, trials, test)
+
+
+@contextmanager
+def _joined(folder: SearchFolder, plan: Plan) -> Iterator[Study]:
+    """The study, with the folder ready for it. A storage that refuses us costs the folder nothing."""
+    settings, worker = plan.settings, folder.worker(resume=plan.settings.resume)
+    folder.check_holds_no_starting_point(plan)
+    if settings.overwrite and not settings.storage:
+        folder.empty()
+    with open_study(plan, embedded=folder.store, worker=worker) as study:
+        if settings.overwrite and settings.storage:
+            folder.empty()
+        folder.recover(study.trials(), plan.goal)
+        folder.write_record(plan, worker)
+        yield study
 
 
 def _tester(plan: Plan, site: Site) -> Callable[[Trial], dict[str, Any]] | None:
@@ -97,25 +110,8 @@ def _finish(
     summary |= {"trials": dict(Counter(trial.status for trial in trials)), "best": None, "saved": None}
     metrics: dict[str, Any] = {"version": METRICS_VERSION}
     if ranked:
-        best = ranked[0]
-        summary["best"] = _outline(best)
-        logger.info(
-            "Trial %d is the best: %s %.4f, with %s.",
-            best.number,
-            goal.score,
-            best.score,
-            described(best.params),
-        )
-        if kept is None or kept[0].number != best.number:
-            logger.warning(
-                "%s does not hold the best model, trial %d's. %s `textprep train --config %s` trains it again.",
-                *(
-                    folder.model,
-                    best.number,
-                    best.reason or f"That trial ran in {best.place}.",
-                    folder.best_settings,
-                ),
-            )
+        summary["best"] = _outline(ranked[0])
+        _announce(ranked[0], folder, plan, is_saved=kept is not None and kept[0].number == ranked[0].number)
     if kept is not None:
         trial, metrics = kept
         summary["saved"] = _outline(trial)
@@ -126,6 +122,20 @@ def _finish(
     metrics |= {"title": plan.settings.title, "search": summary}
     write_json(folder.metrics, metrics)
     return metrics
+
+
+def _announce(best: Trial, folder: SearchFolder, plan: Plan, *, is_saved: bool) -> None:
+    result = f"{plan.goal.score} {best.score:.4f}, with {described(best.params)}"
+    logger.info("Trial %d is the best: %s.", best.number, result)
+    if not is_saved:
+        why = best.reason or f"It ran in {best.place}."
+        logger.warning(
+            f"The model of trial {best.number}, the best, is not in {folder.path}. {why} {_remedy(folder)}"
+        )
+
+
+def _remedy(folder: SearchFolder) -> str:
+    return f"To train it again: textprep train --config {folder.best_settings} --out FOLDER"
 
 
 def _write_results(folder: SearchFolder, plan: Plan, trials: list[Trial]) -> None:
@@ -155,8 +165,8 @@ def _check_something_came_of_it(folder: SearchFolder, trials: list[Trial], ranke
         raise TextprepError(f"Every trial failed. The tracebacks are in {folder.report}.{listed}")
     if ranked and ranked[0].reason and folder.kept() is None:
         raise SaveError(
-            f"Trial {ranked[0].number} is the best. {ranked[0].reason} The scores are in {folder.trials}, and "
-            f"`textprep train --config {folder.best_settings}` trains it again."
+            f"Trial {ranked[0].number} is the best. {ranked[0].reason} "
+            f"The scores are in {folder.trials}. {_remedy(folder)}"
         )
 
 

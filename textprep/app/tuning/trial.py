@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Status = Literal["created", "running", "complete", "pruned", "failed", "interrupted"]
+Direction = Literal["maximize", "minimize"]
 FINISHED = ("complete", "pruned", "failed")
 
 
@@ -43,7 +44,7 @@ Listener = Callable[[TrialEvent], object]
 @dataclass(frozen=True)
 class Goal:
     score: str
-    direction: str
+    direction: Direction
     metric: str  # What a trial's curve shows.
     follows_curve: bool  # Whether a trial's score is the best point of that curve.
 
