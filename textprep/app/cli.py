@@ -1,6 +1,7 @@
 """The command line: each command is a thin shell over the Python function of the same name."""
 
 import argparse
+import io
 import json
 import os
 import signal
@@ -21,6 +22,8 @@ _FILES = "Files, globs, folders, or - for standard input."
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console that lacks a character must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser, schemas = _parser()
     parsed, unknown = parser.parse_known_args(arguments)
     given = vars(parsed)

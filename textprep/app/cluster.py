@@ -104,9 +104,8 @@ class _FileTask:
                     for frame in self._frames(Path(os.fsdecode(path))):
                         yield _messages(warnings, frame=_as_bytes(frame))
                 yield _messages(warnings)
-            except (
-                TextprepError
-            ) as error:  # Sent as a value, so that the earliest file's fault is the one told.
+            except TextprepError as error:
+                # Sent as a value, so that the earliest file's fault is the one told.
                 yield _messages(warnings, error=_valid_unicode(str(error)))
 
     def _frames(self, path: Path) -> Iterator[pa.RecordBatch]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from textprep.app.encoder import Encoder
 from textprep.app.inputs import Input, open_companion, open_input, text_columns
-from textprep.app.prepared import Preparation, preparations
+from textprep.app.prepared import Preparation, preparations, with_prepared_defaults
 from textprep.config.settings import TrainSettings
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks, store
@@ -44,7 +44,7 @@ class Dataset:
 
 def load_dataset(settings: TrainSettings, *, scratch: StrPath | None = None) -> Dataset:
     """Rows that memory should not hold go to temporary files in `scratch`."""
-    settings = _with_prepared_defaults(settings)
+    settings = with_prepared_defaults(settings, settings.train)
     source = open_input(settings.train, settings, want_label="required")
     encoder = Encoder.from_settings(settings)
     usable_rows = partial(_usable_rows, encoder=encoder, model=settings.model)
@@ -128,12 +128,6 @@ class _Lengths:
             share = self.full_rows / self.rows
             message = f"{share:.1%} of the rows reach --max-length {self.limit}; what is longer is cut."
             logger.log(logging.WARNING if share > 0.1 else logging.INFO, message)
-
-
-def _with_prepared_defaults(settings: TrainSettings) -> TrainSettings:
-    prepared = next(iter(preparations(settings.train).values()), None)
-    defaults = prepared.as_settings() if prepared else {}
-    return settings.model_copy(update={k: v for k, v in defaults.items() if getattr(settings, k) is None})
 
 
 def _usable_rows(source: Input, paths: Paths, *, encoder: Encoder, model: str) -> Iterator[pa.RecordBatch]:

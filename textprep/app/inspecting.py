@@ -16,7 +16,7 @@ from textprep.app.duplicates import NO_ANSWER, find_duplicates
 from textprep.app.encoder import Encoder
 from textprep.app.inputs import Input, Tally, as_input, blank_rows, text_columns
 from textprep.app.inspect_text import render
-from textprep.app.prepared import preparations
+from textprep.app.prepared import with_prepared_defaults
 from textprep.config.loading import load_settings
 from textprep.config.settings import FileSettings, PrepareSettings
 from textprep.errors import TextprepError
@@ -42,7 +42,7 @@ _MOST_BINS = 12
 def inspect(path: Paths, **settings: Any) -> dict[str, Any]:
     """What was detected, the labels, faulty and repeated rows, and token lengths, as plain JSON values."""
     only_warnings(True)  # The summary says all that the notices would.
-    options = _with_prepared_defaults(load_settings(PrepareSettings, **settings), path)
+    options = with_prepared_defaults(load_settings(PrepareSettings, **settings), path)
     files = ["standard input" if file == STANDARD_STREAM else str(file) for file in expand_paths(path)]
     source, obstacle = _open(path, files[0], options)
     scan = _Scan(source, Encoder.from_settings(options))
@@ -127,12 +127,6 @@ class _Scan:
             "label": rows["label"][row].as_py(),
             "tokens": self.encoder.tokenizer.vocab.tokens.take(self.encoder(texts).flatten()).to_pylist(),
         }
-
-
-def _with_prepared_defaults(options: PrepareSettings, path: Paths) -> PrepareSettings:
-    prepared = next(iter(preparations(path).values()), None)
-    stored = prepared.as_settings() if prepared else {}
-    return options.model_copy(update={k: v for k, v in stored.items() if getattr(options, k) is None})
 
 
 def _open(path: Paths, name: str, options: PrepareSettings) -> tuple[Input, str | None]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textprep.app.encoder import Encoder
+from textprep.config.loading import S
 from textprep.errors import TextprepError
 from textprep.frames.columns import Columns
 from textprep.frames.sources import Paths, expand_paths
@@ -74,6 +75,13 @@ def preparations(paths: Paths) -> dict[Path, Preparation]:
         check_version(stored.pop("version", None), newest=FORMAT_VERSION, what=f"The prepared file {path}")
         found[path] = Preparation(**stored)
     return found
+
+
+def with_prepared_defaults(settings: S, paths: Paths) -> S:
+    """The settings that prepared files were made with, wherever the user gave none."""
+    prepared = next(iter(preparations(paths).values()), None)
+    defaults = prepared.as_settings() if prepared else {}
+    return settings.model_copy(update={k: v for k, v in defaults.items() if getattr(settings, k) is None})
 
 
 def _parquet_schema(path: Path) -> pa.Schema:
