@@ -77,7 +77,7 @@ def test_the_search_survives_every_kind_of_candidate(search, tmp_path):
         assert statuses(events)[trial["number"]] == ["created", "running", "failed"]
     assert all("Traceback" in trial["traceback"] for trial in trials[:3])
     assert "in crash" in trials[3]["traceback"]
-    assert "1 / 0" in (tmp_path / "report.html").read_text()
+    assert "Traceback (most recent call last)" in (tmp_path / "report.html").read_text()
 
 
 def test_when_all_fail_the_search_says_why(search, tmp_path):
@@ -148,6 +148,7 @@ def test_ctrl_c_leaves_the_best_so_far_and_only_the_same_search_resumes(search, 
     with pytest.raises(KeyboardInterrupt, match="--resume"):
         search(trials=2, listeners=[interrupt_at(1)])
     assert [trial["status"] for trial in trials_of(tmp_path)] == ["complete", "interrupted"]
+    assert not (tmp_path / "running").exists()
     weights = tiny.weights_of(tmp_path)
 
     other_rows = tiny.write_csv(tmp_path / "other.csv", tiny.reviews(120, seed=1))

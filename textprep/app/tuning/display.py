@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rich import box
@@ -23,17 +23,19 @@ _WIDTH_IN_A_LOG = 200
 
 
 @contextmanager
-def displayed(plan: Plan, earlier: Iterable[Trial]) -> Iterator[list[Listener]]:
+def displayed(plan: Plan, stored: Callable[[], list[Trial]]) -> Iterator[list[Listener]]:
     """The listeners that show a search, and its whole table at the end."""
     if plan.settings.quiet:
         yield []
         return
-    console, trials = Console(stderr=True), {trial.number: trial for trial in earlier}
+    console, trials = Console(stderr=True), {trial.number: trial for trial in stored()}
     is_live = console.is_terminal and not console.is_dumb_terminal
     live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
 
     def show(event: TrialEvent) -> None:
         trial = trials[event.trial.number] = event.trial
+        if event.kind in FINISHED and plan.settings.storage:  # Other workers have moved on too.
+            trials.update({one.number: one for one in stored() if one.place != trial.place})
         if event.kind == "failed":
             logger.warning("Trial %d failed. %s", trial.number, trial.reason)
         elif not is_live:
@@ -70,11 +72,12 @@ def _table(plan: Plan, trials: Iterable[Trial], most_rows: int) -> Table:
     best = next(iter(plan.goal.ranked(trials)), None)
     total = "" if math.isinf(plan.total) else f" of {plan.total}"
     caption = f"{sum(trial.status in FINISHED for trial in trials)}{total} finished; * is the best"
-    table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left", collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left", padding=(0, 1, 0, 0))
+    table.show_edge = table.pad_edge = False  # The default space then fits 80 columns.
     for name in ["trial", "status", plan.goal.score, "step", "time"]:
         table.add_column(Text(name), justify="left" if name == "status" else "right", no_wrap=True)
     for name in plan.space:
-        table.add_column(name.replace("_", " "), justify="right", overflow="fold")
+        table.add_column(name.replace("_", "\n"), justify="right", no_wrap=True, max_width=24)
 
     # On a short screen: those that run, the best, and then the latest.
     trials.sort(key=lambda trial: (trial.status != "running", trial is not best, -trial.number))

@@ -19,8 +19,8 @@ from textprep.errors import TextprepError
 
 logger = logging.getLogger(__name__)
 
-# The first optimizer imports torch._dynamo, which takes as long as torch itself.
-_PRELOADED = [run_candidate.__module__, "torch._dynamo"]
+# The first optimizer imports torch._dynamo, and pyarrow imports pandas if it is there. Both are slow.
+_PRELOADED = [run_candidate.__module__, "torch._dynamo", "pandas"]
 _GRACE_SECONDS = 5
 _STARTING = threading.Lock()
 

@@ -155,16 +155,14 @@ class Scheduler:
             self._end(slot, "complete")
 
     def _end(self, slot: int, status: Status, *, reason: str | None = None, trace: str | None = None) -> None:
-        attempt = self._attempts[slot]
+        attempt = self._attempts.pop(slot)
         trial = attempt.trial
         if attempt.process is not None:
-            process, attempt.process = attempt.process, None
-            process.close()
+            attempt.process.close()
         trial.status, trial.reason, trial.traceback = status, reason, trace
         trial.score = None if status == "failed" else trial.score
         # The score first, so that it outlives whatever happens to the model.
         counts = self.study.record(trial)
-        del self._attempts[slot]
         try:
             if counts and status == "complete":
                 self.folder.keep_if_best(trial, self.plan.goal)
@@ -182,6 +180,7 @@ class Scheduler:
         for attempt in self._attempts.values():
             attempt.trial.status = "interrupted"
             self.study.release(attempt.trial.number)
+            self.folder.clean_up(attempt.trial)
             self._tell("interrupted", attempt.trial)
 
     def _tell(self, kind: Any, trial: Trial, **values: Any) -> None:

@@ -51,14 +51,13 @@ def run_search(
         plan = Plan(settings, space, has_hooks=bool(before or after), scratch=folder.path)
         test = _tester(plan, Site(folder, hardware, Ranks()))
         with _joined(folder, plan) as study:
-            earlier = study.trials()
-            if earlier:
+            if earlier := study.trials():
                 logger.warning("Continuing a search that has these trials: %s.", _tally(earlier))
             logger.info(
                 "Searching over %s, to %s %s.", ", ".join(space), plan.goal.direction, plan.goal.score
             )
             try:
-                with displayed(plan, earlier) as display:
+                with displayed(plan, study.trials) as display:
                     Scheduler(plan, study, folder, devices, hooks, [*display, *listeners]).run()
             except KeyboardInterrupt:
                 _write_results(folder, plan, study.trials())

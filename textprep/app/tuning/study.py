@@ -144,7 +144,7 @@ def open_study(plan: Plan, *, embedded: Path, worker: str) -> Iterator[Study]:
     """SQLite and not a journal file by default, since a kill can leave a journal torn for good."""
     url = _url(plan.settings.storage, embedded)
     # SQLite locks no rows, so the workers on one file take turns to create it and to claim trials.
-    shares_a_file = plan.settings.storage and url.get_backend_name() == "sqlite"
+    shares_a_file = plan.settings.storage and url.get_backend_name() == "sqlite" and url.database
     turn = FileLock(f"{url.database}.lock") if shares_a_file else nullcontext()
     verbosity, storage = optuna.logging.get_verbosity(), None
     optuna.logging.set_verbosity(max(verbosity, logging.WARNING))
