@@ -2,6 +2,7 @@
 
 import multiprocessing
 import statistics
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -15,6 +16,12 @@ def in_own_process(work: Callable[[], T]) -> T:
     """A fresh interpreter, whose peak memory and caches are the work's own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work).result()
+
+
+def timed(work: Callable[[], object]) -> Figures:
+    start = time.perf_counter()
+    work()
+    return {"seconds": time.perf_counter() - start}
 
 
 def interleave(contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> dict[str, Figures]:

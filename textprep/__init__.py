@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from textprep.app.exporting import export
     from textprep.app.fitting import fit
     from textprep.app.inspecting import inspect
     from textprep.app.prediction import evaluate, predict
@@ -38,6 +39,7 @@ __all__ = [
     "encode",
     "encode_labels",
     "evaluate",
+    "export",
     "fit",
     "inspect",
     "load_tokenizer",
@@ -61,6 +63,7 @@ __all__ = [
 
 # Names load on first use, so that `import textprep` and `--help` cost nothing and load no torch.
 _NAMES_BY_MODULE = {
+    "app.exporting": ["export"],
     "app.fitting": ["fit"],
     "app.inspecting": ["inspect"],
     "app.prediction": ["evaluate", "predict"],

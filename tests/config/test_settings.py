@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 import textprep as tp
+from tests.pages import ROOT
 from textprep.config.loading import load_settings, save_settings
 from textprep.config.settings import TrainSettings
 
@@ -72,3 +73,8 @@ def test_files_that_are_not_settings(tmp_path, text):
     (tmp_path / "c.yaml").write_text(text)
     with pytest.raises(tp.TextprepError, match=r"c\.yaml"):
         load_settings(TrainSettings, tmp_path / "c.yaml")
+
+
+def test_the_papers_recipe_loads():
+    settings = load_settings(TrainSettings, ROOT / "recipes" / "sst2-roberta-paper.yaml", **REQUIRED)
+    assert (settings.learning_rate, settings.warmup, settings.num_epochs) == (1e-5, 0.06, 10)

@@ -18,6 +18,7 @@ from textprep.config.settings import PredictSettings, PrepareSettings, Settings,
 from textprep.errors import TextprepError
 
 USER_ERROR = 2
+_MODEL = "A run's folder, a model's folder, or a hub name."
 _FILES = "Files, globs, folders, or - for standard input."
 
 
@@ -94,7 +95,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, type[Settings]]]:
     evaluate = command("evaluate", PredictSettings, "MODEL FILE", "Score a model on a labelled file.")
     predict = command("predict", PredictSettings, "MODEL FILE", "Add a model's predictions to a file's rows.")
     for sub in (evaluate, predict):
-        sub.add_argument("model", metavar="MODEL", help="A run's folder, a model's folder, or a hub name.")
+        sub.add_argument("model", metavar="MODEL", help=_MODEL)
         sub.add_argument("data", metavar="FILE", nargs="+", type=Path, help=_FILES)
     predict.add_argument(
         "--out", metavar="FILE", default="-", help="Its suffix picks the format. Default: CSV, printed."
@@ -115,4 +116,9 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, type[Settings]]]:
     )
     for sub in (train, search, evaluate, inspect):
         sub.add_argument("--json", action="store_true", help="Print the result as JSON.")
+
+    export = command("export", Settings, "MODEL --out FOLDER", "Write a trained model as ONNX.")
+    export.add_argument("model", metavar="MODEL", help=_MODEL)
+    export.add_argument("--out", metavar="FOLDER", required=True, help="A new folder.")
+    export.add_argument("--int8", action="store_true", help="Quantize it: faster on a CPU, and less exact.")
     return parser, schemas

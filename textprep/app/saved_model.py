@@ -11,9 +11,11 @@ from textprep.app.encoder import Encoder
 from textprep.errors import TextprepError
 from textprep.frames.columns import Columns
 from textprep.frames.labels import Kind, Task
-from textprep.hub import find_file, read_config, token_limit
-from textprep.model.classifier import Classifier
+from textprep.hub import find_file, model_folder, read_config, token_limit
+from textprep.model.classifier import Classifier, Runnable
 from textprep.model.loading import load_classifier
+from textprep.model.onnx import FILE as ONNX_FILE
+from textprep.model.onnx import OnnxModel
 from textprep.steps.loading import load_tokenizer
 from textprep.storage import StrPath, atomic_path, check_version, read_json, write_json
 
@@ -28,7 +30,7 @@ _PROBLEM_TYPES: dict[Kind, str] = {
 
 @dataclass(frozen=True)
 class SavedModel:
-    model: Classifier
+    model: Runnable
     encoder: Encoder
     task: Task
     columns: Columns | None  # None for a classifier that another tool trained.
@@ -47,38 +49,49 @@ class SavedModel:
         else:
             limits = [token_limit(read_config(source)), tokenizer.max_length]
             encoder, columns = Encoder(tokenizer, min(filter(None, limits), default=512), "head"), None
+        folder = model_folder(source)
+        if folder and (folder / ONNX_FILE).is_file() and not (folder / "model.safetensors").exists():
+            return cls(
+                OnnxModel(folder / ONNX_FILE, separator_id=_separator_id(encoder)), encoder, task, columns
+            )
         return cls(load_model(source, task, encoder, keep_head=True), encoder, task, columns)
 
     def save(self, folder: Path) -> None:
-        assert self.columns is not None
+        assert isinstance(self.model, Classifier)
         task = self.task
         config = {
             "id2label": dict(enumerate(task.labels)),
             "label2id": {label: number for number, label in enumerate(task.labels)},
             "problem_type": _PROBLEM_TYPES[task.kind],
         }
-        record = {
-            "version": FORMAT_VERSION,
-            "max_length": self.encoder.max_length,
-            "keep": self.encoder.keep,
-            "text_column": self.columns.text,
-            "pair_column": self.columns.pair,
-            "label_columns": self.columns.labels,
-            "numbered_labels": task.numbered,
-            "label_separator": task.separator,
-        }
         try:
             with atomic_path(folder) as draft:
                 draft.mkdir()
                 self.model.export(draft, config)
-                self.encoder.tokenizer.save(draft, max_length=self.encoder.max_length, keep=self.encoder.keep)
-                write_json(draft / _FILE, record)
+                self.save_preprocessing(draft)
                 # safetensors makes its file private, unlike the rest of the folder.
                 (draft / "model.safetensors").chmod((draft / _FILE).stat().st_mode)
         except (OSError, SafetensorError) as error:
             raise SaveError(
                 f"Cannot write the model to {folder}: {error}. Make room, then --resume."
             ) from error
+
+    def save_preprocessing(self, folder: Path) -> None:
+        encoder = self.encoder
+        encoder.tokenizer.save(folder, max_length=encoder.max_length, keep=encoder.keep)
+        if self.columns is None:
+            return
+        record = {
+            "version": FORMAT_VERSION,
+            "max_length": encoder.max_length,
+            "keep": encoder.keep,
+            "text_column": self.columns.text,
+            "pair_column": self.columns.pair,
+            "label_columns": self.columns.labels,
+            "numbered_labels": self.task.numbered,
+            "label_separator": self.task.separator,
+        }
+        write_json(folder / _FILE, record)
 
 
 class SaveError(TextprepError):
@@ -88,10 +101,12 @@ class SaveError(TextprepError):
 def load_model(
     source: StrPath, task: Task, encoder: Encoder, *, keep_head: bool, dropout: float | None = None
 ) -> Classifier:
-    tokenizer = encoder.tokenizer
-    separator = tokenizer.eos_id if tokenizer.marks_second_text else None
     return load_classifier(
-        os.fspath(source), len(task.labels), keep_head=keep_head, dropout=dropout, separator_id=separator
+        os.fspath(source),
+        len(task.labels),
+        keep_head=keep_head,
+        dropout=dropout,
+        separator_id=_separator_id(encoder),
     )
 
 
@@ -109,6 +124,10 @@ def stored_task(source: StrPath) -> Task | None:
     if record := _read_record(source):
         return replace(task, numbered=record["numbered_labels"], separator=record["label_separator"])
     return replace(task, numbered=True)
+
+
+def _separator_id(encoder: Encoder) -> int | None:
+    return encoder.tokenizer.eos_id if encoder.tokenizer.marks_second_text else None
 
 
 def _read_record(source: StrPath) -> dict[str, Any] | None:

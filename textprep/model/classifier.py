@@ -10,15 +10,26 @@ from torch import Tensor, nn
 from textprep.errors import TextprepError
 
 
-class Classifier(nn.Module, ABC):
+class Runnable(nn.Module, ABC):
     """`model(**model.pack(ids, mask))` gives each row's logits. Static shapes may add spare rows."""
+
+    # The id that ends a pair's first text, for models that give the second a token type of its own.
+    separator_id: int | None = None
+
+    @abstractmethod
+    def pack(self, ids: np.ndarray, mask: np.ndarray, *, static: bool = False) -> dict[str, Tensor]:
+        """The arguments of `forward`. What depends on the data's shape is worked out here, on the host."""
+
+
+class Classifier(Runnable):
+    """A model that can also be trained and saved."""
 
     # Set by `compile_for`: training batches then come in a few shapes, at most this wide.
     static_width: int | None = None
 
     @abstractmethod
-    def pack(self, ids: np.ndarray, mask: np.ndarray, *, static: bool = False) -> dict[str, Tensor]:
-        """The arguments of `forward`. What depends on the data's shape is worked out here, on the host."""
+    def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
+        """The logits of a padded batch, in operations that an exporter can trace."""
 
     @abstractmethod
     def parts_by_depth(self) -> list[nn.Module]:

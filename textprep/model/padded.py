@@ -14,12 +14,10 @@ from textprep.model.classifier import Classifier, round_up_to_few
 
 
 class PaddedEncoder(Classifier):
-    """`separator_id` ends the first text of a pair, for models that give the second a type of its own."""
-
     def __init__(self, model: Any, *, separator_id: int | None) -> None:
         super().__init__()
         self.model = model
-        self._separator_id = separator_id if getattr(model.config, "type_vocab_size", 0) > 1 else None
+        self.separator_id = separator_id if getattr(model.config, "type_vocab_size", 0) > 1 else None
         self._compiled: Callable[..., Any] | None = None
 
     def pack(self, ids: np.ndarray, mask: np.ndarray, *, static: bool = False) -> dict[str, Tensor]:
@@ -33,15 +31,15 @@ class PaddedEncoder(Classifier):
             repeated = np.arange(round_up_to_few(rows)) % rows
             ids = np.pad(ids, wider, constant_values=self.model.config.pad_token_id or 0)[repeated]
             mask = np.pad(mask, wider)[repeated]
-        arrays = {"input_ids": ids, "attention_mask": mask}
-        if self._separator_id is not None:
-            separators = ids == self._separator_id
-            arrays["token_type_ids"] = (separators.cumsum(axis=1) > separators) & mask
-        return {name: torch.from_numpy(array.astype(np.int64)) for name, array in arrays.items()}
+        return padded_inputs(ids, mask, self.separator_id)
 
     def forward(self, **inputs: Tensor) -> Tensor:
         run = self._compiled if self.training and self._compiled else self.model
         return run(**inputs).logits
+
+    def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
+        types = {} if token_types is None else {"token_type_ids": token_types}
+        return self.model(input_ids=ids, attention_mask=mask, **types).logits
 
     def parts_by_depth(self) -> list[nn.Module]:
         base, depth = self.model.base_model, self.model.config.num_hidden_layers
@@ -66,3 +64,11 @@ class PaddedEncoder(Classifier):
 
     def _compile(self, **options: Any) -> None:
         self._compiled = torch.compile(self.model.__call__, **options)
+
+
+def padded_inputs(ids: np.ndarray, mask: np.ndarray, separator_id: int | None) -> dict[str, Tensor]:
+    arrays = {"input_ids": ids, "attention_mask": mask}
+    if separator_id is not None:
+        separators = ids == separator_id
+        arrays["token_type_ids"] = (separators.cumsum(axis=1) > separators) & mask
+    return {name: torch.from_numpy(array.astype(np.int64)) for name, array in arrays.items()}

@@ -154,6 +154,20 @@ class Roberta(Classifier):
             hidden = layer(hidden, layout)
         return hidden
 
+    def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
+        rows, width = ids.shape
+        counted = ids != self.config.pad_token_id
+        positions = counted.long().cumsum(1) * counted + self.config.pad_token_id
+        # Each row is a bin of its own.
+        slots, first = torch.arange(rows * width).view(rows, width), torch.arange(rows)
+        allowed = mask.bool()[:, None, None, :]
+        hidden = self.embeddings(ids.flatten(), positions.flatten())
+        for layer in list(self.layers)[:-1]:
+            hidden = layer(hidden, Layout(slots, slots, allowed, slots.flatten()))
+        return self.head(
+            self.layers[-1](hidden, Layout(first[:, None], slots, allowed, first), only=slots[:, 0])
+        )
+
     def parts_by_depth(self) -> list[nn.Module]:
         return [self.embeddings, *self.layers]
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from textprep.model.classifier import Classifier
+from textprep.model.classifier import Runnable
 from textprep.training.devices import Hardware
 from textprep.training.ranks import Ranks
 
@@ -34,7 +34,7 @@ class Outputs(NamedTuple):
 
 
 def outputs_of(
-    model: Classifier, batches: Iterable[tuple[np.ndarray, np.ndarray]], hardware: Hardware
+    model: Runnable, batches: Iterable[tuple[np.ndarray, np.ndarray]], hardware: Hardware
 ) -> list[Tensor]:
     """For each batch of ids and mask, its fp32 outputs on the CPU."""
     was_training, results = model.training, []
@@ -47,7 +47,7 @@ def outputs_of(
 
 
 def labelled_outputs(
-    model: Classifier, batches: Iterable[Mapping[str, Tensor]], hardware: Hardware, ranks: Ranks
+    model: Runnable, batches: Iterable[Mapping[str, Tensor]], hardware: Hardware, ranks: Ranks
 ) -> Outputs:
     """Every row's outputs and target, in the batches' order. The ranks take the batches in turn."""
     targets = []

@@ -1,0 +1,190 @@
+"""Text to ids, a file to tensor batches, and start-up, beside the peers. Outputs are checked equal."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+import gigatoken
+import pyarrow as pa
+import tokenizers
+import torch
+import transformers
+
+import textprep as tp
+from benchmarks.harness import interleave, print_table, timed
+from textprep import pipes
+from textprep.hub import find_file
+from textprep.steps import fast_bpe
+from textprep.steps.utf8 import Utf8
+
+MODEL, MAX_LENGTH, BATCH_SIZE = "FacebookAI/roberta-base", 256, 32
+OURS = "textprep"
+
+
+def by_steps(column: pa.Array, tokenizer: tp.Tokenizer, max_length: int = MAX_LENGTH) -> pa.Array:
+    ids = tp.lookup(tp.truncate(tp.tokenize(column, tokenizer), max_length - 2), tokenizer.vocab)
+    return tp.add_tokens(ids, begin=[tokenizer.bos_id], end=[tokenizer.eos_id])
+
+
+def reference(max_length: int) -> tokenizers.Tokenizer:
+    tokenizer = tokenizers.Tokenizer.from_file(str(find_file(MODEL, "tokenizer.json")))
+    tokenizer.enable_truncation(max_length)
+    return tokenizer
+
+
+def mapped(dataset: datasets.Dataset, tokenizer: Any) -> datasets.Dataset:
+    encode = partial(tokenizer, truncation=True, max_length=MAX_LENGTH, return_attention_mask=False)
+    # With a fingerprint of ours, it need not spend time hashing the tokenizer.
+    options = {"keep_in_memory": True, "load_from_cache_file": False, "new_fingerprint": "0"}
+    return dataset.map(encode, batched=True, input_columns="sentence", remove_columns="sentence", **options)
+
+
+def compare(work: str, contenders: Mapping[str, Callable[[], Any]], rounds: int) -> list[list[str]]:
+    results = interleave({name: partial(timed, run) for name, run in contenders.items()}, rounds)
+    ours = results[OURS]["seconds"]
+    return [
+        [
+            work,
+            f"{ours * 1000:,.1f}",
+            name,
+            f"{result['seconds'] * 1000:,.1f}",
+            f"{result['seconds'] / ours:.2f}×",
+        ]
+        for name, result in results.items()
+        if name != OURS
+    ]
+
+
+def whole_column(column: pa.Array, rounds: int) -> list[list[str]]:
+    ours, theirs, texts = tp.load_tokenizer(MODEL), reference(MAX_LENGTH), column.to_pylist()
+    wrapped, dataset = (
+        transformers.AutoTokenizer.from_pretrained(MODEL),
+        datasets.Dataset(pa.table({"sentence": column})),
+    )
+    engine, strings = (
+        gigatoken.Tokenizer(find_file(MODEL, "tokenizer.json")),
+        fast_bpe._as_awkward(Utf8.of(column)),
+    )
+    fused = partial(engine.encode_batch_padded, strings, 1, MAX_LENGTH, truncate=True, prefix=[0], suffix=[2])
+    contenders = {
+        OURS: partial(by_steps, column, ours),
+        "`datasets.map`": partial(mapped, dataset, wrapped),
+        "`tokenizers`": lambda: [encoding.ids for encoding in theirs.encode_batch_fast(texts)],
+        "gigatoken's fused call": fused,
+    }
+    ids, by_map, by_tokenizers, (matrix, lengths) = (run() for run in contenders.values())
+    by_gigatoken = [row[:length] for row, length in zip(matrix.tolist(), lengths, strict=True)]
+    assert ids.to_pylist() == by_map.data["input_ids"].to_pylist() == by_tokenizers == by_gigatoken
+
+    # Cold: tokenizers that are loaded, but whose caches have seen no word.
+    fresh = [
+        (tp.load_tokenizer(MODEL), transformers.AutoTokenizer.from_pretrained(MODEL)) for _ in range(rounds)
+    ]
+    for tokenizer, _ in fresh:
+        by_steps(pa.array([""]), tokenizer)
+    fresh_ours, fresh_theirs = map(list, zip(*fresh, strict=True))
+    cold = {
+        OURS: lambda: by_steps(column, fresh_ours.pop()),
+        "`datasets.map`": lambda: mapped(dataset, fresh_theirs.pop()),
+    }
+    return compare("The column, warm", contenders, rounds) + compare("The column, cold", cold, rounds)
+
+
+def other_sizes(column: pa.Array, rounds: int) -> list[list[str]]:
+    texts, ours = column.to_pylist(), tp.load_tokenizer(MODEL)
+    documents = pa.array([" ".join(texts[start : start + 200]) for start in range(0, len(texts), 200)])
+    table = []
+    for work, frames in [
+        (f"{len(documents)} long documents, uncut", [documents]),
+        *(
+            (f"200 frames of {rows} rows", [column.slice(n * rows, rows) for n in range(200)])
+            for rows in (256, 16, 1)
+        ),
+    ]:
+        theirs, lists = reference(10**6), [frame.to_pylist() for frame in frames]
+        contenders = {
+            OURS: lambda frames=frames: [by_steps(frame, ours, 10**6) for frame in frames],
+            "`tokenizers`": lambda t=theirs, lists=lists: [
+                [e.ids for e in t.encode_batch_fast(rows)] for rows in lists
+            ],
+        }
+        ids, expected = (run() for run in contenders.values())
+        assert [frame.to_pylist() for frame in ids] == expected
+        table += compare(work, contenders, rounds)
+    return table
+
+
+def file_to_batches(path: Path, rounds: int) -> list[list[str]]:
+    ours, theirs = tp.load_tokenizer(MODEL), transformers.AutoTokenizer.from_pretrained(MODEL)
+
+    def preprocess(frame: pa.RecordBatch) -> pa.RecordBatch:
+        return tp.assign(
+            frame, input_ids=by_steps(frame["sentence"], ours), label=frame["label"].cast("int64")
+        )
+
+    def graph() -> list[Any]:
+        return list(
+            pipes.FrameSource(path).map(preprocess).batch_frames(BATCH_SIZE, shuffle=True).to_tensors(1)
+        )
+
+    def loader() -> list[Any]:
+        with tempfile.TemporaryDirectory() as cache:
+            rows = datasets.Dataset.from_csv(str(path), cache_dir=cache, sep="\t", quoting=3, na_filter=False)
+            collate = transformers.DataCollatorWithPadding(theirs)
+            return list(
+                torch.utils.data.DataLoader(
+                    mapped(rows, theirs), BATCH_SIZE, shuffle=True, collate_fn=collate
+                )
+            )
+
+    def rows_of(batches: list[Any], label: str) -> list[tuple[list[int], int]]:
+        return sorted(
+            (ids[mask.bool()].tolist(), int(answer))
+            for batch in batches
+            for ids, mask, answer in zip(
+                batch["input_ids"], batch["attention_mask"], batch[label], strict=True
+            )
+        )
+
+    assert rows_of(graph(), "label") == rows_of(loader(), "labels")
+    return compare(
+        "The file to shuffled batches of 32",
+        {OURS: graph, "`datasets`, collator, DataLoader": loader},
+        rounds,
+    )
+
+
+def start_up(rounds: int) -> list[list[str]]:
+    def python(*arguments: str) -> Callable[[], Any]:
+        return partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+
+    peer = {"`import datasets`": python("-c", "import datasets")}
+    return [
+        *compare("`import textprep`", {OURS: python("-c", "import textprep"), **peer}, rounds),
+        *compare(
+            "`textprep train --help`", {OURS: python("-m", "textprep", "train", "--help"), **peer}, rounds
+        ),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sst2", type=Path, help="GLUE's SST-2 folder")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    datasets.disable_progress_bars()
+    path = args.sst2 / "train.tsv"
+    column = pa.concat_arrays([frame["sentence"] for frame in tp.read_frames(path)]).cast(pa.large_string())
+    table = whole_column(column, args.rounds) + other_sizes(column, args.rounds)
+    table += file_to_batches(path, args.rounds) + start_up(args.rounds)
+    print_table(["Work", "textprep, ms", "Peer", "Peer, ms", "Speed-up"], table)
+
+
+if __name__ == "__main__":
+    main()
