@@ -20,6 +20,8 @@ from textprep.errors import TextprepError
 logger = logging.getLogger(__name__)
 
 WINDOW_ROWS = 131072
+# Long documents end a window early, well before a column outgrows 32-bit offsets.
+_WINDOW_BYTES = 2**29
 _METADATA_KEY = b"textprep.batch"
 
 
@@ -105,14 +107,14 @@ class Batching:
         """Each window, with the frame and row at which it starts."""
         size = self._window_size()
         held: list[pa.RecordBatch] = []
-        origin, rows, row = (start.frame, start.row), 0, start.row
+        origin, row, rows, memory = (start.frame, start.row), start.row, 0, 0
         for number, frame in enumerate(frames, start.frame):
             while row < len(frame):
                 origin = origin if held else (number, row)
                 held.append(frame.slice(row, size - rows))
-                rows, row = rows + len(held[-1]), row + len(held[-1])
-                if rows == size:
-                    window, held, rows = pa.concat_batches(held), [], 0
+                rows, row, memory = rows + len(held[-1]), row + len(held[-1]), memory + held[-1].nbytes
+                if rows == size or memory > _WINDOW_BYTES:
+                    window, held, rows, memory = pa.concat_batches(held), [], 0, 0
                     yield window, *origin
             row = 0
         if held:

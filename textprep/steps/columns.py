@@ -43,8 +43,13 @@ def as_strings(column: Column, step: str) -> pa.LargeStringArray:
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.large_string())
     if pa.types.is_dictionary(array.type):
-        return array.dictionary.cast(pa.large_string()).take(array.indices)
-    return array.cast(pa.large_string())
+        return large_strings(array.dictionary).take(array.indices)
+    return large_strings(array)
+
+
+def large_strings(array: pa.Array) -> pa.LargeStringArray:
+    # Even a cast that changes nothing has a cost that small frames feel.
+    return array if isinstance(array, pa.LargeStringArray) else array.cast(pa.large_string())
 
 
 def is_string(kind: pa.DataType) -> bool:

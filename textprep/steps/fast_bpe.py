@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import unicodedata
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,8 @@ class FastBpe:
             engine = self._engine_for(len(text.data))
             if len(text.data) < _SMALL_BYTES:
                 rows = engine.encode_batch_list(texts.to_pylist(), parallel=False)
-                return Ragged.of(pa.array(rows, pa.large_list(pa.int32())), "tokenize")
+                lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+                return Ragged(np.fromiter(chain.from_iterable(rows), np.int32), lengths)
             ids = engine.encode_batch(_as_awkward(text)).layout
         return Ragged(ids.content.data.view(np.int32), np.diff(ids.offsets.data))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.errors import ColumnTypeError, TextprepError
-from textprep.steps.columns import Column, as_array, is_string
+from textprep.steps.columns import Column, as_array, is_string, large_strings
 
 Keep = Literal["head", "tail", "both"]
 
@@ -35,15 +35,15 @@ class Ragged:
         array = as_array(column)
         if pa.types.is_null(array.type):
             array = array.cast(pa.large_list(pa.null()))
-        wrong_type = ColumnTypeError(f"{step} expects a column of {_EXPECTED[holding]}, got {array.type}.")
-        if not hasattr(array, "value_lengths"):
-            raise wrong_type
 
-        values = array.flatten()  # Unlike `.values`, this honours slices and skips null rows.
+        def wrong_type() -> ColumnTypeError:
+            return ColumnTypeError(f"{step} expects a column of {_EXPECTED[holding]}, got {array.type}.")
+
+        if not hasattr(array, "value_lengths"):
+            raise wrong_type()
+        (values, lengths), nulls = _values_and_lengths(array), null_rows(array)
         if pa.types.is_null(values.type):
             values = values.cast(pa.large_string() if holding == "tokens" else pa.int32())
-        nulls, lengths = null_rows(array), array.value_lengths()
-        lengths = (lengths if nulls is None else lengths.fill_null(0)).to_numpy().astype(np.int64, copy=False)
         if values.null_count:
             row = row_of(int(np.argmax(values.is_null())), lengths)
             raise TextprepError(f"{step}: row {row} holds a null token. Only whole rows may be null.")
@@ -51,27 +51,30 @@ class Ragged:
         if pa.types.is_integer(values.type) and holding != "tokens":
             return cls(values.to_numpy(), lengths, nulls)
         if not is_string(values.type) or holding == "ids":
-            raise wrong_type
+            raise wrong_type()
         plain = not pa.types.is_dictionary(values.type)
         if plain:
-            values = values.cast(pa.large_string()).dictionary_encode()
+            values = large_strings(values).dictionary_encode()
         codes = values.indices.to_numpy().astype(np.int32, copy=False)
-        return cls(codes, lengths, nulls, values.dictionary.cast(pa.large_string()), plain)
+        return cls(codes, lengths, nulls, large_strings(values.dictionary), plain)
 
     @cached_property
     def offsets(self) -> np.ndarray:
         offsets = np.zeros(len(self.lengths) + 1, np.int64)
-        np.cumsum(self.lengths, out=offsets[1:])
+        self.lengths.cumsum(out=offsets[1:])
         return offsets
 
     def to_arrow(self) -> pa.LargeListArray:
-        values = pa.array(self.codes)
+        values = _as_arrow(self.codes)
         if self.dictionary is not None and self.plain:
             values = self.dictionary.take(values)
         elif self.dictionary is not None:
             values = pa.DictionaryArray.from_arrays(values, self.dictionary, safe=False)
-        mask = None if self.nulls is None else pa.array(self.nulls)
-        return pa.LargeListArray.from_arrays(self.offsets, values, mask=mask)
+        valid = None if self.nulls is None else pa.array(~self.nulls).buffers()[1]
+        buffers = [valid, pa.py_buffer(self.offsets)]
+        return pa.Array.from_buffers(
+            pa.large_list(values.type), len(self.lengths), buffers, children=[values]
+        )
 
     def with_tokens(self, tokens: pa.Array) -> Self:
         """Put `tokens` in the dictionary's place. Those that are equal become one."""
@@ -93,7 +96,7 @@ class Ragged:
         """Put codes before and after each row that is not null."""
         added = len(begin) + len(end)
         lengths = self.lengths + (added if self.nulls is None else added * ~self.nulls)
-        stops = np.cumsum(lengths)
+        stops = lengths.cumsum()
         starts = stops - lengths
         codes = np.empty(lengths.sum(), widest(self.codes.dtype, [*begin, *end]))
         original = np.ones(len(codes), bool)
@@ -119,6 +122,20 @@ class Ragged:
             return joined
         nulls = np.logical_or.reduce(masks)
         return replace(joined.shorten(joined.lengths * ~nulls, "head"), nulls=nulls)
+
+
+def _values_and_lengths(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    # What one step hands the next is read directly: on a few rows, Arrow's kernels cost more than the work.
+    if isinstance(lists, pa.LargeListArray) and len(lists) and not lists.null_count:
+        offsets = lists.offsets.to_numpy()
+        return lists.values.slice(offsets[0], offsets[-1] - offsets[0]), offsets[1:] - offsets[:-1]
+    # Unlike `.values`, `flatten` honours slices and skips null rows.
+    return lists.flatten(), lists.value_lengths().fill_null(0).to_numpy().astype(np.int64, copy=False)
+
+
+def _as_arrow(codes: np.ndarray) -> pa.Array:
+    buffer = pa.py_buffer(np.ascontiguousarray(codes))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(codes.dtype), len(codes), [None, buffer])
 
 
 def null_rows(array: pa.Array) -> np.ndarray | None:
