@@ -16,7 +16,7 @@ StrPath = str | os.PathLike[str]
 @contextmanager
 def atomic_path(target: StrPath) -> Iterator[Path]:
     """Yield a path to build a file or folder at. It becomes `target` only if the block succeeds."""
-    target = Path(target)
+    target = Path(target).expanduser()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.{os.getpid()}.partial")
     remove(draft)

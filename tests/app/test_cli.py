@@ -59,8 +59,8 @@ def test_evaluate_and_predict(capsys, finished_run, reviews_csv):
         ("train --train d.csv --out run --batch-size 0", "--batch-size"),
         ("train --train d.csv --out run --config nowhere.yaml", "Cannot read nowhere.yaml"),
         ("train --train nowhere.csv --out run", "nowhere.csv"),
-        ("predict ./nowhere d.csv", "no model at"),
-        ("predict . d.csv", "no config.json"),
+        ("predict ./nowhere -", "no model at"),
+        ("predict . -", "no config.json"),
         ("prepare d.csv --out d.csv", ".parquet"),
     ],
 )

@@ -87,3 +87,22 @@ def test_models_that_cannot_predict(finished_run, tiny_model, tmp_path):
     (folder / "textprep.json").write_text(json.dumps({"version": 99}))
     with pytest.raises(tp.TextprepError, match="Upgrade textprep"):
         tp.predict(folder, ["a"])
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("one text, " * 40, r"pass \[text\]"),
+        ({"text": "hello"}, "a list for each column"),
+        (pd.DataFrame({"id": [1, "a7"], "text": ["a", "b"]}), "cells of one type"),
+    ],
+)
+def test_mistaken_inputs_are_named(finished_run, data, message):
+    with pytest.raises(tp.TextprepError, match=message):
+        tp.predict(finished_run, data)
+
+
+def test_the_input_is_not_written_over(finished_run, tmp_path):
+    path = tiny.write_csv(tmp_path / "d.csv", [("-so bad",)], "text")
+    with pytest.raises(tp.TextprepError, match="the input too"):
+        tp.predict(finished_run, path, path)

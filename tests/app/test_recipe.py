@@ -110,3 +110,13 @@ def test_the_callers_random_state_is_left_alone(train):
 def test_mistakes_are_named(train, settings, message):
     with pytest.raises(tp.TextprepError, match=message):
         train(**settings)
+
+
+def test_a_compiler_that_fails_gives_advice(train, monkeypatch):
+    def no_compiler(*_):
+        raise RuntimeError("No working C++ compiler found")
+
+    real_compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, **_: real_compile(function, backend=no_compiler))
+    with pytest.raises(tp.TextprepError, match=r"No working C\+\+.*leave out --compile"):
+        train(compile=True, max_length=16)

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import resource
 import signal
 import subprocess
@@ -131,6 +132,32 @@ def test_changes_are_named_and_refused(train, tmp_path):
     path.write_text(original)
     smaller = settings | {"batch_size": 4, "accumulation_steps": 2}
     assert train(resume=True, **smaller)["train"]["rows"] == 120
+
+
+def test_another_eval_batch_size_still_pairs_outputs_with_their_rows(train, tmp_path):
+    settings = {
+        "max_steps": 4,
+        "eval_steps": 2,
+        "learning_rate": 1e-30,
+    }  # The first evaluation stays the best.
+    interrupt(train, 3, **settings)
+    assert train(resume=True, eval_batch_size=5, **settings)["best"]["step"] == 2
+    train(out="whole", **settings)
+    resumed, whole = (
+        re.findall(r"line \d+", (tmp_path / run / "report.html").read_text()) for run in ("run", "whole")
+    )
+    assert resumed == whole != []
+
+
+def test_a_stop_while_predicting_the_test_file_loses_no_training(train, reviews_csv, caplog):
+    def press_ctrl_c(event):
+        if event.kind == "end":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(test=reviews_csv, callbacks=[press_ctrl_c], **RECIPE)
+    assert train(test=reviews_csv, resume=True, **RECIPE)["test"]["rows"] == 120
+    assert "checkpoint of step 21" in caplog.text
 
 
 def test_resuming_a_new_or_finished_run_says_so(train, caplog):

@@ -55,6 +55,38 @@ def test_a_finished_run_is_not_overwritten_unasked(train, tmp_path):
     assert train(max_steps=3, overwrite=True)["train"]["steps"] == 3
 
 
+@pytest.mark.parametrize("name", ["settings.json", "predictions.csv", "model/net.py", "model.safetensors"])
+@pytest.mark.parametrize("resume", [False, True])
+def test_the_users_own_files_are_left_alone(train, tmp_path, name, resume):
+    path = tmp_path / "run" / name
+    path.parent.mkdir(parents=True)
+    path.write_text("{}")
+    with pytest.raises(tp.TextprepError, match="Choose another --out"):
+        train(resume=resume)
+    assert path.read_text() == "{}"
+
+
+def test_each_file_has_its_own_decimal_mark_and_column_order(train, tmp_path):
+    rows = [(text, 1 + number / 8) for number, (text, _) in enumerate(tiny.reviews(24))]
+    (tmp_path / "de.tsv").write_text("".join(f"{text}\t{score}\n".replace(".", ",") for text, score in rows))
+    (tmp_path / "en.tsv").write_text("".join(f"{score:.3f}\t{text}\n" for text, score in rows))
+    (tmp_path / "test.tsv").write_text("".join(f"{text}\t{score:.3f}\n" for text, score in rows))
+    metrics = train(tmp_path / "de.tsv", dev=tmp_path / "en.tsv", test=tmp_path / "test.tsv", max_steps=1)
+    assert metrics["dev"]["rmse"] == pytest.approx(metrics["test"]["rmse"]) == pytest.approx(0.87, abs=0.05)
+
+
+def test_a_head_is_kept_for_the_same_labels_in_another_order(train, tiny_model, finished_run, tmp_path):
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(finished_run / "model")
+    for weight in model.classifier.out_proj.parameters():
+        weight.data = weight.data.flip(0)
+    model.config.id2label, model.config.label2id = {0: "GOOD", 1: "BAD"}, {"GOOD": 0, "BAD": 1}
+    model.save_pretrained(tmp_path / "sharded", max_shard_size="60KB")
+    tp.load_tokenizer(tiny_model).save(tmp_path / "sharded")
+    assert not (tmp_path / "sharded" / "model.safetensors").exists()
+    metrics = train(model=tmp_path / "sharded", max_steps=1, learning_rate=1e-9)
+    assert metrics["dev"]["loss"] < 0.1
+
+
 def test_unusable_rows_are_reported_and_spellings_merged(train, tmp_path, caplog):
     rows = [*tiny.reviews(20), ("", "good"), ("no label", " "), ("lovely", " GOOD")]
     metrics = train(tiny.write_csv(tmp_path / "d.csv", rows), num_epochs=1, dev_fraction=0)
@@ -93,10 +125,13 @@ def test_multi_label(train, tmp_path, layout):
     else:
         ticks = [(text, *(int(name in labels) for name in ("bad", "good", "odd"))) for text, labels in rows]
         tiny.write_csv(path, ticks, "text,bad,good,odd")
-    metrics = train(path, class_weights="balanced")
+    metrics = train(path, class_weights="balanced", num_epochs=35, learning_rate=3e-3)
     assert list(metrics["dev"]["per_class"]) == ["bad", "good", "odd"]
     assert tp.evaluate(tmp_path / "run", path)["micro_f1"] > 0.9
     answers = tp.predict(tmp_path / "run", [text for text, _ in rows])["prediction"].to_pylist()
+    if layout == "columns":
+        with pytest.raises(tp.TextprepError, match="needs all of the label columns"):
+            tp.evaluate(tmp_path / "run", tiny.write_csv(path, [row[:3] for row in ticks], "text,bad,good"))
     assert sum(answer == sorted(labels) for answer, (_, labels) in zip(answers, rows, strict=True)) > 150
 
 

@@ -48,6 +48,8 @@ def test_several_labels(values):
     ("values", "options", "scores"),
     [
         (["4.5", "1E+00"], {}, [4.5, 1]),
+        (["3.800", "1.000"], {}, [pytest.approx(3.8), 1]),
+        (["1\xa0209,75", "12,5 %"], {}, [1209.75, 12.5]),
         (["4,5", "1,250"], {}, [4.5, 1.25]),
         (["1.234,5", "2.000"], {}, [1234.5, 2000]),
         (["1,234.5", "2,000"], {}, [1234.5, 2000]),
@@ -59,6 +61,22 @@ def test_several_labels(values):
 def test_scores(values, options, scores):
     task, found = read(values, **options)
     assert (task.kind, found) == ("regression", scores)
+
+
+def test_lists_as_numpy_prints_them_and_as_ticks():
+    assert read(["['a' 'b c']", "['a']", "[]"])[0].labels == ("a", "b c")
+    for ticks in ([[0, 1, 1], [1, 0, 0]], [[0.0, 1.0, 1.0], [1.0, 0.0, 0.0]], ["[0. 1. 1.]", "[1. 0. 0.]"]):
+        task, found = read(ticks)
+        assert (task.labels, found) == (("0", "1", "2"), [[0, 1, 1], [1, 0, 0]])
+    with pytest.raises(tp.TextprepError, match="by their places"):
+        read([[0, 1], [1, 1]])
+
+
+def test_numbered_labels_are_not_taken_for_decimals():
+    cells = ["5", "0,5", "1,2", "2,3"]
+    with pytest.raises(tp.TextprepError, match="a score or two labels"):
+        read(cells)
+    assert read(cells, separator=",")[0].labels == ("0", "1", "2", "3", "5")
 
 
 def test_doubtful_scores_are_refused():

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -69,12 +69,14 @@ def load_dataset(settings: TrainSettings, *, scratch: StrPath | None = None) -> 
         for frame in rows.frames():
             yield frame.filter(np.isin(frame["key"].to_numpy(), dev_keys) == held_out) if splits else frame
 
+    # A decimal mark that was found in the training file says nothing of other files.
+    general = replace(task, decimal=settings.decimal)
     dev_rows: Iterable[pa.RecordBatch] = part(held_out=True) if splits else []
     if settings.dev is not None:
         dev_rows = usable_rows(
             open_companion(settings.dev, settings, source.columns, want_label="required"), settings.dev
         )
-    dev = store((numbered(frame, task, encoder) for frame in dev_rows), folder=scratch)
+    dev = store((numbered(frame, task if splits else general, encoder) for frame in dev_rows), folder=scratch)
     if not dev.count and settings.dev is not None:
         raise TextprepError(f"{', '.join(settings.dev)} has no rows with both a text and a label.")
     if not dev.count and splits:
@@ -90,7 +92,7 @@ def load_dataset(settings: TrainSettings, *, scratch: StrPath | None = None) -> 
     )
     lengths.report()
     return Dataset(
-        task,
+        general,
         source.columns,
         encoder,
         train,

@@ -42,4 +42,9 @@ class Encoder:
     def __call__(self, texts: Sequence[pa.Array]) -> pa.Array:
         """The ids of one column of texts, or of a pair of columns."""
         pair = texts[1] if len(texts) > 1 else None
+        shortest = len(self.tokenizer.template(pair=pair is not None)) + len(texts)
+        if self.max_length < shortest:
+            raise TextprepError(
+                f"--max-length {self.max_length} leaves no room for text. Use {shortest} or more."
+            )
         return encode(texts[0], self.tokenizer, pair=pair, max_length=self.max_length, keep=self.keep)

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Literal
 
@@ -12,9 +13,9 @@ import pyarrow.compute as pc
 
 from textprep.config.settings import FileSettings
 from textprep.errors import TextprepError
-from textprep.frames.columns import Columns, find_columns
-from textprep.frames.labels import label_cells
-from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place
+from textprep.frames.columns import UNNAMED, Columns, find_columns
+from textprep.frames.labels import label_cells, label_key, listed
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, without_origin
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import Paths
 
@@ -81,10 +82,20 @@ def open_companion(path: Paths, settings: Any, train: Columns, *, want_label: Wa
     """A dev or test file: with the training file's columns where it has them, else with its own."""
     name, frames = _read(path, settings)
     first = next(frames)
-    labels = train.labels if set(train.labels) <= set(first.schema.names) else None
-    text, pair = (column if column in first.schema.names else None for column in (train.text, train.pair))
-    named = settings.model_copy(update={"text_column": text, "pair_column": pair, "label_column": labels})
-    return as_input(name, chain([first], frames), named, want_label=want_label, like=train)
+    named = [column for column in first.schema.names if not UNNAMED.fullmatch(column)]
+    # A made-up name such as column_1 says little of another file, so it counts only where detection fails.
+    for known in (named, first.schema.names):
+        text, pair = (column if column in known else None for column in (train.text, train.pair))
+        labels = train.labels if set(train.labels) <= set(known) else None
+        chosen = settings.model_copy(
+            update={"text_column": text, "pair_column": pair, "label_column": labels}
+        )
+        with suppress(TextprepError):
+            return as_input(name, chain([first], frames), chosen, want_label=want_label, like=train)
+    raise TextprepError(
+        f"Cannot tell which columns of {name} to use: it has {listed(without_origin(first).schema.names)}. "
+        f"Name them as in the training file ({train.describe()})."
+    )
 
 
 def as_input(
@@ -103,6 +114,10 @@ def as_input(
         )
     except TextprepError as error:
         raise TextprepError(f"{name}{'' if len(first) else ' has no rows'}: {error}") from None
+    if like and columns.labels and set(map(label_key, columns.labels)) < set(map(label_key, like.labels)):
+        if want_label == "required":
+            raise TextprepError(f"{name} needs all of the label columns {listed(like.labels)}.")
+        columns = replace(columns, labels=())
     logger.info("%s: %s", name, columns.describe())
     return Input(name, columns, first.schema, chain([first], frames))
 

@@ -68,7 +68,7 @@ def _resolved(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
         for split in ("train", "dev", "test")
         if (paths := getattr(settings, split))
     }
-    folder = model_folder(settings.model)
+    folder, labels = model_folder(settings.model), dataset.columns.labels
     return settings.model_copy(
         update={
             **files,
@@ -78,7 +78,9 @@ def _resolved(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
             "task": dataset.task.kind,
             "text_column": dataset.columns.text,
             "pair_column": dataset.columns.pair,
-            "label_column": ",".join(dataset.columns.labels),
+            "label_column": settings.label_column
+            if any("," in name for name in labels)
+            else ",".join(labels),
         }
     )
 
@@ -89,6 +91,10 @@ def tester(dataset: Dataset, settings: TrainSettings, site: Site) -> Callable[[S
     rows = store(source.frames, folder=site.folder.path if site.ranks.is_main else None)
     if not rows.count:
         raise TextprepError(f"{source.name} has no rows to predict.")
+    if not source.columns.labels:
+        logger.info(
+            "%s lacks the training file's label column: it will be predicted, not scored.", source.name
+        )
 
     def test(saved: SavedModel) -> dict[str, Any]:
         scorer = Scorer(saved.task) if source.columns.labels else None

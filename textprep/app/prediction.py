@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -16,8 +17,9 @@ from textprep.app.saved_model import SavedModel
 from textprep.config.loading import load_settings
 from textprep.config.settings import PredictSettings
 from textprep.errors import TextprepError
-from textprep.frames.blocks import FRAME_ROWS, without_views
+from textprep.frames.blocks import FRAME_ROWS, as_table
 from textprep.frames.columns import Columns
+from textprep.frames.sources import STANDARD_STREAM, expand_paths
 from textprep.frames.writing import check_output_path, write_frames
 from textprep.steps.columns import as_strings
 from textprep.storage import StrPath
@@ -33,8 +35,11 @@ def predict(model: StrPath, data: Any, out: StrPath | None = None, **settings: A
     `data` is a path, a list of texts or of (text, pair) tuples, or a table. The result is a pyarrow Table;
     with `out` it is streamed to that file instead, and the number of rows is returned.
     """
+    inputs = _input_files(data)
     if out is not None:
         check_output_path(out)
+        if Path(out).expanduser().resolve() in inputs:
+            raise TextprepError(f"{out} is the input too. Choose another --out.")
     with _at_work(model, data, settings, "no") as (predictor, source):
         frames = predictor.predict(source)
         if out is None:
@@ -80,18 +85,15 @@ def _at_work(
 
 
 def _open(data: Any, settings: PredictSettings, want_label: WantLabel, like: Columns | None) -> Input:
-    first = data[0] if isinstance(data, list | tuple) and data else None
-    # In a list, strings are texts to classify; evaluate has no use for those, so there they are paths.
-    lists_paths = isinstance(first, os.PathLike) or (isinstance(first, str) and want_label != "no")
-    if isinstance(data, str | os.PathLike) or lists_paths:
+    if _names_files(data, want_label):
         return open_input(data, settings, want_label=want_label, like=like)
     if isinstance(data, Mapping) or hasattr(data, "columns"):
-        table = without_views(pa.table(data))
+        table = as_table(data)
         return as_input("The table", _frames(table), settings, want_label=want_label, like=like)
     if want_label != "no":
         raise TextprepError(f"evaluate expects a labelled file or table, got {type(data).__name__}.")
 
-    has_pairs = isinstance(first, list | tuple)
+    has_pairs = isinstance(_first(data), list | tuple)
     if has_pairs and not all(isinstance(row, list | tuple) and len(row) == 2 for row in data):
         raise TextprepError("Expected every row to be a pair of two texts.")
     if like is not None and has_pairs != (like.pair is not None) and len(data):
@@ -100,6 +102,25 @@ def _open(data: Any, settings: PredictSettings, want_label: WantLabel, like: Col
     columns = [list(column) for column in zip(*data, strict=True)] if has_pairs else [data]
     table = pa.table({n: as_strings(c, "predict") for n, c in zip(("text", "pair"), columns, strict=False)})
     return Input("The list", Columns(*table.column_names), table.schema, _frames(table))
+
+
+def _input_files(data: Any) -> list[Path]:
+    try:
+        files = expand_paths(data) if _names_files(data, "no") else []
+    except TextprepError as error:
+        hint = " To classify one text, pass [text]." if isinstance(data, str) else ""
+        raise TextprepError(f"{error}{hint}") from None
+    return [file.resolve() for file in files if file != STANDARD_STREAM]
+
+
+def _names_files(data: Any, want_label: WantLabel) -> bool:
+    # In a list, strings are texts to classify; evaluate has no use for those, so there they are paths.
+    lists_paths = isinstance(_first(data), os.PathLike if want_label == "no" else str | os.PathLike)
+    return lists_paths or isinstance(data, str | os.PathLike)
+
+
+def _first(data: Any) -> Any:
+    return data[0] if isinstance(data, list | tuple) and data else None
 
 
 def _frames(table: pa.Table) -> Iterator[pa.RecordBatch]:

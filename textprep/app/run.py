@@ -14,8 +14,9 @@ from textprep.app.encoder import Encoder
 from textprep.app.identity import identity_of
 from textprep.app.run_folder import RunFolder
 from textprep.app.run_report import report_run
-from textprep.app.saved_model import SavedModel, load_model, stored_task
-from textprep.app.survey import Survey, survey
+from textprep.app.saved_model import SavedModel
+from textprep.app.starting import compiled, initial_model
+from textprep.app.survey import Survey, planned_order, survey
 from textprep.batching.windows import Cursor
 from textprep.config.loading import save_settings
 from textprep.config.settings import FitSettings
@@ -23,13 +24,12 @@ from textprep.frames.columns import Columns
 from textprep.frames.labels import Task
 from textprep.hub import read_config
 from textprep.model.classifier import Classifier
-from textprep.model.padded import PaddedEncoder
 from textprep.pipes.batch import BatchFrames, batcher_of, seek
 from textprep.storage import read_json, write_json
 from textprep.training import objective
 from textprep.training.checkpoints import Checkpoints, check_same_run
 from textprep.training.devices import Hardware
-from textprep.training.events import Callback, Event, StopRequest
+from textprep.training.events import Callback, Event, StopRequest, signals_as_requests
 from textprep.training.inference import Outputs, labelled_outputs
 from textprep.training.loop import PAUSES, Course, Loop
 from textprep.training.monitors import JsonLinesLog, ProgressBar, TensorBoardLog, brief
@@ -44,8 +44,6 @@ _MEMORY_ADVICE = (
     "--resume from the last checkpoint, since that is kept. Lowering --max-length or --eval-batch-size, "
     "--freeze-layers and --precision bf16 also save memory."
 )
-# Every shape is bounded, but there can be more of them than the 8 that torch allows by default.
-_MOST_COMPILATIONS = 256
 
 
 @dataclass(frozen=True)
@@ -108,16 +106,14 @@ def run(job: Job, settings: FitSettings, site: Site, callbacks: Sequence[Callbac
             center = float(surveys["train"].target_sums[0] / surveys["train"].rows)
             job = replace(job, task=replace(job.task, center=center, spread=surveys["train"].spread))
         course = _course(job, settings, site, batcher, surveys["train"])
-        request, checkpoints = (
-            StopRequest(),
-            Checkpoints(folder.checkpoints, identity, keep=settings.keep_checkpoints),
-        )
+        request = StopRequest()
+        checkpoints = Checkpoints(folder.checkpoints, identity, keep=settings.keep_checkpoints)
         losses = _losses(job.task, settings, surveys["train"], hardware)
-        model = _initial_model(job, settings)
+        model = initial_model(job.task, job.encoder, settings)
         for callback in callbacks:
             callback(Event("model", 0, course.total_steps, {}, model, request))
         if settings.compile:
-            _compile(model, settings, site, surveys["train"].longest_row, cleanup)
+            cleanup.enter_context(compiled(model, settings, hardware.device, surveys["train"].longest_row))
         stepper = Stepper(model, losses, settings, hardware, ranks)
         loop = Loop(stepper, course, settings, hardware, ranks, checkpoints, callbacks, request)
         if settings.resume:
@@ -131,11 +127,13 @@ def run(job: Job, settings: FitSettings, site: Site, callbacks: Sequence[Callbac
             hardware,
             f", with {ranks.count} ranks" if ranks.count > 1 else "",
         )
-        metrics = _metrics(job.task, loop, loop.run(), identity)
+        metrics = _metrics(job.task, loop, loop.run(save_at_end=job.test is not None), identity)
         if job.task.kind == "regression":
             objective.unstandardise_output(model.output_layer, job.task)
         for callback in callbacks:
             callback(Event("end", loop.progress.step, course.total_steps, metrics, model.eval(), request))
+        if job.test is None:  # Saving takes seconds, and Ctrl-C during them would cost the whole run.
+            cleanup.enter_context(signals_as_requests(request))
         return ranks.on_main(partial(_finish, job, loop, site, metrics))
 
 
@@ -172,7 +170,9 @@ def _course(job: Job, settings: FitSettings, site: Site, batcher: BatchFrames, t
         return job.train
 
     def evaluate(dev: IterDataPipe, model: Classifier) -> tuple[dict[str, Any], Outputs]:
-        outputs = labelled_outputs(model, dev, site.hardware, site.ranks)
+        # In input order, so that stored outputs still fit after a resume with another --eval-batch-size.
+        places = planned_order(batcher_of(dev)).argsort()
+        outputs = Outputs(*(part[places] for part in labelled_outputs(model, dev, site.hardware, site.ranks)))
         return objective.score(job.task, *outputs), outputs
 
     return Course(
@@ -193,36 +193,8 @@ def _losses(
     )
 
 
-def _initial_model(job: Job, settings: FitSettings) -> Classifier:
-    task, before = job.task, stored_task(settings.model)
-    keep_head = before is not None and before.kind == task.kind
-    keep_head &= task.kind == "regression" or (before is not None and before.labels == task.labels)
-    if before is not None:
-        logger.info("Keeping the model's head." if keep_head else "The labels differ, so the head is new.")
-    torch.default_generator.manual_seed(settings.seed)
-    model = load_model(settings.model, task, job.encoder, keep_head=keep_head, dropout=settings.dropout)
-    if keep_head and task.kind == "regression":
-        objective.standardise_output(model.output_layer, task)
-    model.freeze(settings.freeze_layers)
-    return model
-
-
-def _compile(
-    model: Classifier, settings: FitSettings, site: Site, longest_row: int, cleanup: ExitStack
-) -> None:
-    if isinstance(model, PaddedEncoder) and settings.max_tokens:
-        logger.warning(
-            "--compile with --max-tokens on a padded encoder recompiles for each row count and width. "
-            "Use --batch-size, which fixes the row count."
-        )
-    cleanup.enter_context(torch._dynamo.config.patch(recompile_limit=_MOST_COMPILATIONS))
-    # A CUDA graph reuses its output memory, which would overwrite gradients that are still accumulating.
-    graphs = site.hardware.device.type == "cuda" and settings.accumulation_steps == 1
-    model.compile_for(longest_row, mode="reduce-overhead" if graphs else None)
-
-
 def _begin(folder: RunFolder, settings: FitSettings) -> None:
-    folder.clear(keep_checkpoints=settings.resume)
+    folder.begin(keep_checkpoints=settings.resume)
     save_settings(settings, folder.settings)
 
 

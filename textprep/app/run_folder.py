@@ -24,6 +24,7 @@ class RunFolder:
         self.log = self.path / "log.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
+        self._marker = self.path / ".textprep-run"  # Files of the names above may also be the user's own.
 
     @contextmanager
     def claimed(self, settings: RunSettings, ranks: Ranks) -> Iterator[None]:
@@ -38,16 +39,20 @@ class RunFolder:
             ranks.on_main(claim)
             yield
 
-    def clear(self, *, keep_checkpoints: bool) -> None:
+    def begin(self, *, keep_checkpoints: bool) -> None:
         """The old model stays until a new one replaces it: this run may have started from it."""
-        progress = [] if keep_checkpoints else [self.checkpoints, self.tensorboard, self.log]
+        progress = [] if keep_checkpoints else [*self.checkpoints.glob("step-*"), self.tensorboard, self.log]
         for path in [self.metrics, self.report, self.predictions, *progress]:
             remove(path)
+        self._marker.touch()
 
     def _check_nothing_is_lost(self, settings: RunSettings) -> None:
-        if settings.overwrite or (settings.resume and (self.settings.exists() or steps_in(self.checkpoints))):
+        if (self.path / "model.safetensors").exists():
+            raise TextprepError(f"{self.path} is a model's folder. Choose another --out.")
+        is_ours = self._marker.exists() or steps_in(self.checkpoints)
+        if settings.overwrite or (settings.resume and is_ours):
             return
-        if self.metrics.exists():
+        if is_ours and self.metrics.exists():
             raise TextprepError(
                 f"{self.path} holds a finished run. Choose another --out, or add --overwrite."
             )
@@ -55,9 +60,9 @@ class RunFolder:
             raise TextprepError(
                 f"{self.path} holds an unfinished run. Continue it with --resume, or add --overwrite."
             )
-        # A run that died before its first checkpoint has left nothing of value.
-        others = [self.report, self.predictions, self.log, self.checkpoints, self.tensorboard]
-        for path in [self.model, *([] if self.settings.exists() else others)]:
+        # A run of ours that died before its first checkpoint has left nothing of value.
+        others = [self.metrics, self.settings, self.report, self.predictions, self.log, self.tensorboard]
+        for path in [self.model, *([] if is_ours else others)]:
             if path.exists():
                 raise TextprepError(f"{path} exists already. Choose another --out, or add --overwrite.")
 

@@ -9,6 +9,7 @@ from torch.utils.data import IterDataPipe
 
 from textprep.app.inputs import text_columns
 from textprep.app.report.run import Example, write_report
+from textprep.batching.windows import Cursor
 from textprep.frames.labels import Task
 from textprep.frames.origin import LINE_COLUMN, place
 from textprep.pipes.batch import batcher_of
@@ -28,10 +29,11 @@ def report_run(
 ) -> None:
     def examples(rows: Sequence[int]) -> list[Example]:
         wanted, found, start = set(rows), {}, 0
-        for batch in batcher_of(dev) if dev is not None else []:
-            for row in wanted.intersection(range(start, start + len(batch))):
-                found[row] = _example(batch.slice(row - start, 1), tokenizer)
-            start += len(batch)
+        steps = batcher_of(dev).steps(Cursor()) if dev is not None else ()
+        for window in (step.window for step in steps if step.cursor.window_step == 1):
+            for row in wanted.intersection(range(start, start + len(window))):
+                found[row] = _example(window.slice(row - start, 1), tokenizer)
+            start += len(window)
         return [found[row] for row in rows]
 
     truth = scores = None

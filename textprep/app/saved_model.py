@@ -42,7 +42,15 @@ class SavedModel:
             raise TextprepError(
                 f"{source} has no classification head. Fine-tune it first, with textprep train."
             )
+        if task.kind == "regression" and len(task.labels) > 1:
+            raise TextprepError(
+                f"{source} predicts {len(task.labels)} scores for each row, and textprep one."
+            )
         tokenizer, record = load_tokenizer(source), _read_record(source)
+        if len(tokenizer.vocab) > read_config(source)["vocab_size"]:
+            raise TextprepError(
+                f"The tokenizer of {source} has more tokens than its model. Use the model's own."
+            )
         if record:
             encoder = Encoder(tokenizer, record["max_length"], record["keep"])
             columns = Columns(record["text_column"], record["pair_column"], tuple(record["label_columns"]))

@@ -24,22 +24,21 @@ class Survey:
 
 
 def survey(batcher: BatchFrames, task: Task, *, name: str, max_length: int, vocab_size: int) -> Survey:
-    """The digest covers the rows and how the first epoch groups them into steps."""
-    digest, window = hashlib.sha256(), -1
+    """The digest covers the rows and, for training, how the first epoch groups them into steps."""
+    digests = {part: hashlib.sha256() for part in ("lengths", "ids", "targets", "plan")}
     steps = rows = longest = 0
     sums, squares, origin = np.zeros(len(task.labels)), 0.0, None
     for step in batcher.steps(Cursor()):
         steps += 1
-        digest.update(np.concatenate([step.plan[number] for number in step.batches]).astype("<i8").data)
-        if step.cursor.window == window:
+        if name == "train":
+            digests["plan"].update(step.all_rows().astype("<i8").data)
+        if step.cursor.window_step > 1:
             continue
-        window = step.cursor.window
-        ids, targets = (
-            _checked_ids(step.window, name, max_length, vocab_size),
-            _targets(step.window, task, name),
-        )
-        for values, kind in [(ids.lengths, "<i8"), (ids.codes, "<i4"), (targets, "<f8")]:
-            digest.update(values.astype(kind).data)
+        ids = _checked_ids(step.window, name, max_length, vocab_size)
+        targets = _targets(step.window, task, name)
+        digests["lengths"].update(ids.lengths.astype("<i8").data)
+        digests["ids"].update(ids.codes.astype("<i4").data)
+        digests["targets"].update(targets.astype("<f8").data)
         rows, longest = rows + len(targets), max(longest, int(ids.lengths.max()))
         if task.kind == "classification":
             sums += np.bincount(targets, minlength=len(sums))
@@ -51,7 +50,18 @@ def survey(batcher: BatchFrames, task: Task, *, name: str, max_length: int, voca
     if not rows:
         raise TextprepError(f"The {name} data has no rows.")
     variance = 0.0 if origin is None else squares / rows - (sums[0] / rows - origin) ** 2
-    return Survey(steps, rows, longest, digest.hexdigest(), sums, max(variance, 0.0) ** 0.5 or 1.0)
+    digest = hashlib.sha256(b"".join(part.digest() for part in digests.values())).hexdigest()
+    return Survey(steps, rows, longest, digest, sums, max(variance, 0.0) ** 0.5 or 1.0)
+
+
+def planned_order(batcher: BatchFrames) -> np.ndarray:
+    """The rows' numbers in the stream, in the order of the batches."""
+    order, start, end = [], 0, 0
+    for step in batcher.steps(Cursor()):
+        if step.cursor.window_step == 1:
+            start, end = end, end + len(step.window)
+        order.append(start + step.all_rows())
+    return np.concatenate(order)
 
 
 def _checked_ids(frame: pa.RecordBatch, name: str, max_length: int, vocab_size: int) -> Ragged:

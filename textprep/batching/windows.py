@@ -66,6 +66,9 @@ class Step:
     def rows(self, rank: int) -> np.ndarray:
         return self.plan[self.batches[rank]]
 
+    def all_rows(self) -> np.ndarray:
+        return np.concatenate([self.plan[number] for number in self.batches])
+
     def stamp(self, rank: int) -> Stamp:
         pad_rows, widths = self.plan.shapes[self.batches[rank]]
         return Stamp(

@@ -170,7 +170,9 @@ class RunSettings(Settings):
 class DeviceSettings(Settings):
     """Device"""
 
-    device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: str = setting(
+        "auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:(0|[1-9]\d?))?)$"
+    )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
         "auto", "auto is bf16 on a GPU that has it, fp16 on another, else fp32."
     )
@@ -210,6 +212,15 @@ class FitSettings(
 
 class TrainSettings(DataSettings, FitSettings, ColumnSettings, FileSettings):
     """Fine-tune a model on a labelled file."""
+
+    @checks_together(mode="after")
+    def _outputs_are_not_data(self) -> Self:
+        inputs = [*self.train, *(self.dev or []), *(self.test or [])]
+        if os.path.realpath(self.out) in map(os.path.realpath, inputs):
+            raise ValueError(
+                f"{self.out} is read as data, so it cannot hold the run too. Choose another --out"
+            )
+        return self
 
     @checks_together(mode="after")
     def _stopping_has_a_score(self) -> Self:

@@ -6,8 +6,9 @@ import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -126,6 +127,18 @@ def store(
         if spill and size > _MEMORY_BYTES:
             return SpilledBlocks(itertools.chain(held, remaining), block_rows_for(frame_rows), folder)
     return MemoryBlocks(pa.Table.from_batches(held) if held else pa.table({}), block_rows_for(frame_rows))
+
+
+def as_table(data: Any) -> pa.Table:
+    """An Arrow, Polars or pandas table, or a mapping of columns."""
+    if isinstance(data, Mapping) and any(isinstance(column, str) for column in data.values()):
+        raise TextprepError('Expected a list for each column, as in {"text": ["hello"]}.')
+    try:
+        return without_views(pa.table(data))
+    except (pa.ArrowException, TypeError, UnicodeError) as error:
+        raise TextprepError(
+            f"Each column needs cells of one type; in pandas, use astype(str). {error}"
+        ) from error
 
 
 def without_views(table: pa.Table) -> pa.Table:

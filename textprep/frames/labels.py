@@ -21,6 +21,8 @@ Kind = Literal["classification", "multi-label", "regression"]
 _HIDDEN_LABEL = "-1"
 _YES, _NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+\.?\d*""")
+_SPACE_IN_NUMBER = re.compile(r"(?<=\d)[ \xa0\u202f](?=\d{3}(?!\d))")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d+)?") for mark in ".,"}
 
 
@@ -108,18 +110,24 @@ def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
 
 def label_key(label: str) -> str:
     """Equal for spellings of one label: in another case, with spaces around it, or as 1.0 for 1."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", label).strip().casefold())
+    return re.sub(r"^(-?\d+)(\.0*|,0+)$", r"\1", unicodedata.normalize("NFC", label).strip().casefold())
 
 
 def as_list(cell: str) -> list[str] | None:
-    """The labels of a cell written as a JSON or Python list."""
-    if not cell.lstrip().startswith("["):
+    """The labels of a cell written as a list, by JSON, Python or NumPy (which puts no commas)."""
+    cell = cell.strip()
+    if not (cell.startswith("[") and cell.endswith("]")) or _LIST_ITEM.sub("", cell[1:-1]).strip(", \n"):
         return None
     try:
-        labels = ast.literal_eval(cell.strip())
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        labels = [
+            str(ast.literal_eval(item)) if item[0] in "'\"" else item for item in _LIST_ITEM.findall(cell)
+        ]
+    except (ValueError, SyntaxError):
         return None
-    return [str(label) for label in labels] if isinstance(labels, list) else None
+    # Three or more of 0 and 1 cannot be different names: they tick labels by their places.
+    if len(labels) > 2 and set(map(label_key, labels)) <= {"0", "1", "false", "true"}:
+        return [str(place) for place, tick in enumerate(labels) if label_key(tick) in _YES]
+    return labels
 
 
 def split_labels(cell: str, separator: str | None) -> list[str]:
@@ -130,7 +138,7 @@ def split_labels(cell: str, separator: str | None) -> list[str]:
 
 
 def parse_number(cell: str, decimal: str | None) -> float | None:
-    cell = cell.strip().replace("−", "-")
+    cell = _SPACE_IN_NUMBER.sub("", cell).strip().removesuffix("%").rstrip().replace("−", "-")
     if "," in cell and decimal == ".":
         cell = cell.replace(",", "") if _GROUPED[","].fullmatch(cell) else cell
     elif "," in cell or (decimal == "," and _GROUPED["."].fullmatch(cell)):

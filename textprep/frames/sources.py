@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +68,8 @@ def data_suffix(path: Path) -> str:
 
 def expand_paths(path: Paths) -> list[Path]:
     """The files that a file name, glob, folder, "-" or a list of them stands for, in reading order."""
+    if isinstance(path, Mapping) or hasattr(path, "columns"):
+        raise TextprepError(f"Expected a file, got a {type(path).__name__}. Save it as Parquet or CSV first.")
     entries = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not entries:
         raise TextprepError("No input file was given.")
@@ -95,9 +97,9 @@ def _expand(entry: StrPath) -> list[Path]:
     path = Path(os.path.expanduser(entry))  # noqa: PTH111 (pathlib's raises on "~$book.xlsx")
     if path == STANDARD_STREAM:
         return [path]
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 (pathlib's raises on a very long name)
         return _data_files(path)
-    if path.exists():
+    if os.path.exists(path):  # noqa: PTH110
         return [path]
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
     if files := [match for match in matches if not match.is_dir()]:

@@ -1,6 +1,7 @@
 """Tell the task from a file's label cells."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -55,9 +56,11 @@ class LabelCensus:
             )
         labels = self.counts
         if kind == "multi-label":
-            separator = separator or next(
-                (s for s in _SEPARATORS if self._is_parted_by(s, surely=False)), None
+            self._check_lists_are_names()
+            found = (
+                s for surely in (True, False) for s in _SEPARATORS if self._is_parted_by(s, surely=surely)
             )
+            separator = separator or next(found, None)
             labels = self._single_labels(separator)
         return Task(kind, _class_names(labels), separator=separator)
 
@@ -75,8 +78,29 @@ class LabelCensus:
         rows = self.counts.total()
         if sum(self.counts[cell] for cell in numbers) < 0.9 * rows:
             return "classification"
-        has_fractions = not all(value.is_integer() for value in numbers.values())
+        if decimal is None:
+            self._check_commas_are_not_separators()
+        full_readings = [reading for reading in readings if len(reading) == len(numbers)]
+        has_fractions = not all(value.is_integer() for reading in full_readings for value in reading.values())
         return "regression" if has_fractions or len(numbers) > max(20, rows / 3) else "classification"
+
+    def _check_commas_are_not_separators(self) -> None:
+        """Labels numbered 0 to N and listed in order, as in "0,5", look like scores with a decimal comma."""
+        highest = max((int(cell) for cell in self.counts if cell.strip().isdecimal()), default=0)
+        pairs = [cell.split(",") for cell in self.counts if re.fullmatch(r"\d+,\d+", cell)]
+        if len({second for _, second in pairs}) > 2 and all(int(a) < int(b) <= highest for a, b in pairs):
+            raise TextprepError(
+                f"The label {','.join(pairs[0])!r} may be a score or two labels. "
+                "Say which, with --decimal , or --label-separator ,"
+            )
+
+    def _check_lists_are_names(self) -> None:
+        for cell in self.counts:
+            if [label_key(label) for label in as_list(cell) or []] in (["0", "0"], ["1", "1"]):
+                raise TextprepError(
+                    f"The label {cell!r} seems to tick two labels by their places, which [0, 1] as a list of "
+                    "names would not. Give each label a 0/1 column, or list the labels' names."
+                )
 
     def _is_parted_by(self, separator: str, *, surely: bool) -> bool:
         """Surely so, if the parts recur in other company: "a", "b" and "a|b", but not "Paris, Texas"."""

@@ -26,7 +26,7 @@ PLAIN_NUMBER = r"^ *[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? *$"
 
 def check_output_path(path: StrPath) -> None:
     """Refuse an unknown suffix or a place that cannot be written to, before any work starts."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if path == STANDARD_STREAM:
         return
     if data_suffix(path) not in TEXT_SUFFIXES and path.suffix.lower() not in BINARY_SUFFIXES:
@@ -54,7 +54,7 @@ def write_frames(
     check_output_path(path)
     if row_group_rows is not None and row_group_rows < 1:
         raise TextprepError(f"row_group_rows must be 1 or more, not {row_group_rows}.")
-    path, remaining, rows = Path(path), iter(frames), 0
+    path, remaining, rows = Path(path).expanduser(), iter(frames), 0
     first = next(remaining, pa.record_batch([]))
 
     def counted() -> Iterator[pa.RecordBatch]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -26,6 +26,7 @@ class Classifier(Runnable):
 
     # Set by `compile_for`: training batches then come in a few shapes, at most this wide.
     static_width: int | None = None
+    _frozen_parts = 0
 
     @abstractmethod
     def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
@@ -58,6 +59,15 @@ class Classifier(Runnable):
             raise TextprepError(f"Cannot freeze {layers} layers: the model has {len(parts) - 1}.")
         for part in parts[: layers + 1]:
             part.requires_grad_(False)
+        self._frozen_parts = len(parts[: layers + 1])
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        # On MPS, attention that needs no gradient has no dropout, and raises if asked for it.
+        if self._frozen_parts and self.output_layer.weight.is_mps:
+            for part in self.parts_by_depth()[: self._frozen_parts]:
+                part.eval()
+        return self
 
 
 def round_up_to_few(size: int) -> int:

@@ -12,7 +12,7 @@ from textprep.model.classifier import Classifier
 from textprep.model.padded import PaddedEncoder
 from textprep.model.roberta import ARCHITECTURES, Roberta, RobertaConfig
 from textprep.model.weight_names import from_hugging_face
-from textprep.storage import StrPath
+from textprep.storage import StrPath, read_json
 
 
 def load_classifier(
@@ -25,19 +25,30 @@ def load_classifier(
 ) -> Classifier:
     """The model on the CPU, in fp32. Unless it is kept, the head is drawn from torch's global generator."""
     config = read_config(source)
-    weights = find_file(source, "model.safetensors")
-    if weights is None:
+    weights = _weight_files(source)
+    try:
+        if _is_plain_roberta(config):
+            return _load_roberta(config | _dropout_entries(config, dropout), weights, outputs, keep_head)
+        model = _load_with_transformers(
+            model_folder(source) or weights[0].parent, outputs, keep_head, dropout
+        )
+        return PaddedEncoder(model, separator_id=separator_id)
+    except SafetensorError as error:
+        raise TextprepError(f"A file of {source} is damaged ({error}). Copy or download it again.") from error
+
+
+def _weight_files(source: StrPath) -> list[Path]:
+    if whole := find_file(source, "model.safetensors"):
+        return [whole]
+    index = find_file(source, "model.safetensors.index.json")
+    names = sorted(set(read_json(index)["weight_map"].values())) if index else []
+    shards = [path for name in names if (path := find_file(source, name))]
+    if not shards:
         raise TextprepError(
             f"{source} has no model.safetensors. textprep does not open pickled weights such as "
             "pytorch_model.bin; if you trust them, load them in transformers and call save_pretrained."
         )
-    try:
-        if _is_plain_roberta(config):
-            return _load_roberta(config | _dropout_entries(config, dropout), weights, outputs, keep_head)
-        model = _load_with_transformers(model_folder(source) or weights.parent, outputs, keep_head, dropout)
-        return PaddedEncoder(model, separator_id=separator_id)
-    except SafetensorError as error:
-        raise TextprepError(f"{weights} is damaged ({error}). Copy or download it again.") from error
+    return shards
 
 
 def _is_plain_roberta(config: dict[str, Any]) -> bool:
@@ -56,16 +67,16 @@ def _dropout_entries(config: dict[str, Any], rate: float | None) -> dict[str, fl
     return dict.fromkeys([*names, "hidden_dropout_prob", "attention_probs_dropout_prob"], rate)
 
 
-def _load_roberta(config: dict[str, Any], path: Path, outputs: int, keep_head: bool) -> Roberta:
+def _load_roberta(config: dict[str, Any], paths: list[Path], outputs: int, keep_head: bool) -> Roberta:
     model = Roberta(RobertaConfig.from_dict(config), outputs)
     state = model.state_dict()
     try:
         wanted = [name for name in state if keep_head or not name.startswith("head.")]
-        loaded = from_hugging_face(load_file(path), wanted)
+        loaded = from_hugging_face({k: v for path in paths for k, v in load_file(path).items()}, wanted)
         if odd := [name for name in wanted if loaded[name].shape != state[name].shape]:
             raise TextprepError(f"{odd[0]} has another shape than its config.json says")
     except TextprepError as error:
-        raise TextprepError(f"Cannot use {path}: {error}.") from None
+        raise TextprepError(f"Cannot use the model in {paths[0].parent}: {error}.") from None
     model.load_state_dict(state | loaded, assign=True)
     return model
 

@@ -9,7 +9,15 @@ from typing import Any
 import pyarrow as pa
 from torch.utils.data import IterDataPipe, functional_datapipe
 
-from textprep.frames.blocks import FRAME_ROWS, Blocks, MemoryBlocks, ParquetBlocks, block_rows_for, store
+from textprep.frames.blocks import (
+    FRAME_ROWS,
+    Blocks,
+    MemoryBlocks,
+    ParquetBlocks,
+    as_table,
+    block_rows_for,
+    store,
+)
 from textprep.frames.reading import expand_paths, read_frames
 
 
@@ -31,7 +39,7 @@ class FrameSource(IterDataPipe):
             if not all(path.is_file() for path in self._paths):  # A pipe can be read only once.
                 self.open(shuffled=True)
         elif isinstance(data, Mapping) or hasattr(data, "columns"):
-            self._blocks = MemoryBlocks(pa.table(data), block_rows_for(frame_rows))
+            self._blocks = MemoryBlocks(as_table(data), block_rows_for(frame_rows))
         else:
             self._blocks = store(data, frame_rows=frame_rows)
 

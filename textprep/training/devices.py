@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from textprep.config.settings import DeviceSettings
@@ -53,14 +54,16 @@ class Hardware:
     @contextmanager
     def in_use(self, *, advice: str) -> Iterator[None]:
         """Apply our global settings, give the caller's back afterwards, and explain a lack of memory."""
-        on_cuda, before = self.device.type == "cuda", torch.backends.cuda.matmul.allow_tf32
         try:
-            if on_cuda:
-                torch.backends.cuda.matmul.allow_tf32 = self.tf32
-            with (
-                torch.cuda.device(self.device) if on_cuda else nullcontext(),
-                torch.random.fork_rng([self.device] if on_cuda else []),
-            ):
+            with ExitStack() as applied:
+                on_cuda = self.device.type == "cuda"
+                applied.enter_context(torch.random.fork_rng([self.device] if on_cuda else []))
+                if on_cuda:
+                    applied.enter_context(torch.cuda.device(self.device))
+                    applied.enter_context(_tf32(self.tf32))
+                    # Not cuDNN's attention, which plans anew for each shape: packed batches have many.
+                    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+                    applied.enter_context(sdpa_kernel(kernels))
                 yield
         except (RuntimeError, MemoryError) as error:
             phrases = ("out of memory", "can't allocate memory", "not enough memory")
@@ -69,9 +72,6 @@ class Hardware:
             ):
                 raise TextprepError(f"Out of memory on {self.device}. {advice}") from error
             raise
-        finally:
-            if on_cuda:
-                torch.backends.cuda.matmul.allow_tf32 = before
 
     def seed(self, seed: int) -> None:
         """Seed the generators that this device's dropout draws from, and no others."""
@@ -90,6 +90,7 @@ class Hardware:
         copies = torch.cuda.Stream(self.device)
 
         def copy(item: T) -> tuple[T, Any]:
+            torch.cuda.set_device(self.device)  # A new thread starts on GPU 0, and would take memory there.
             with torch.cuda.stream(copies):
                 moved = tree_map_only(
                     Tensor, lambda t: t.pin_memory().to(self.device, non_blocking=True), item
@@ -103,6 +104,17 @@ class Hardware:
                 if isinstance(leaf, Tensor):
                     leaf.record_stream(compute)  # Else the next copy could reuse its memory too soon.
             yield item
+
+
+@contextmanager
+def _tf32(allowed: bool) -> Iterator[None]:
+    matmul = torch.backends.cuda.matmul
+    with ExitStack() as restore:
+        # This raises once the caller has chosen with `fp32_precision`, and then that choice stands.
+        with suppress(RuntimeError):
+            restore.callback(setattr, matmul, "allow_tf32", matmul.allow_tf32)
+            matmul.allow_tf32 = allowed
+        yield
 
 
 def ahead(items: Iterable[T], depth: int = 4) -> Iterator[T]:

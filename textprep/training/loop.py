@@ -77,7 +77,7 @@ class Loop:
             self._keep_weights_as_best()
         logger.warning("Resuming from the checkpoint of step %d.", self.progress.step)
 
-    def run(self) -> str:
+    def run(self, *, save_at_end: bool = False) -> str:
         """Train, leave the best weights in the model, and return why it ended."""
         epoch_ends = set(accumulate(self.course.epoch_steps))
         self._emit("start", history=self.progress.history)
@@ -93,7 +93,7 @@ class Loop:
                     self._evaluate()
                 if self.settings.save_steps and step % self.settings.save_steps == 0:
                     self._save()
-            if reason in ("signal", *PAUSES):
+            if save_at_end or reason in ("signal", *PAUSES):
                 self._save()
         if reason == "signal":
             raise Interrupted(

@@ -42,6 +42,8 @@ class ProgressBar:
         elif event.kind == "evaluation":
             with self._bar.external_write_mode(file=sys.stderr):
                 logger.info("Step %d, dev: %s", event.step, brief(event.values))
+        elif event.kind == "end":
+            self.close()
 
     def close(self) -> None:
         if self._bar is not None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -82,7 +83,9 @@ def joined(device: torch.device) -> Iterator[Ranks]:
     if not callers:
         on_cuda = device.type == "cuda"
         dist.init_process_group("nccl" if on_cuda else "gloo", device_id=device if on_cuda else None)
-    yield Ranks(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
+    # The others wait on this while rank 0 predicts a test file. A death is still noticed at once.
+    host_group = dist.new_group(backend="gloo", timeout=timedelta(days=1))
+    yield Ranks(dist.get_rank(), dist.get_world_size(), host_group)
     # Not after an error: taking the group down could then wait on a rank that has died.
     if not callers:
         dist.destroy_process_group()

@@ -55,7 +55,7 @@ class Stepper:
         self._runner: nn.Module = model
         self._buckets_settled = ranks.count == 1
         if ranks.count > 1:
-            self._runner = DistributedDataParallel(model, broadcast_buffers=False)
+            self._runner = DistributedDataParallel(model)
 
     def split(self, rows: Rows) -> list[MicroBatch]:
         """This rank's part of a step, packed on the host, in the pieces that gradients accumulate over."""
