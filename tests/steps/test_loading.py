@@ -52,3 +52,12 @@ def test_mistakes_are_named(tmp_path):
     (tmp_path / "merges.txt").write_text("Ġ t\nnot amerge\n", encoding="utf-8")
     with pytest.raises(tp.TextprepError, match="line 2"):
         tp.load_tokenizer(find_file(ROBERTA, "vocab.json"), tmp_path / "merges.txt")
+
+
+def test_a_tokenizer_with_no_special_tokens_saves(tmp_path):
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1}, "a"))
+    words.save(str(tmp_path / "tokenizer.json"))
+    tokenizer = tp.load_tokenizer(tmp_path)
+    assert not tokenizer.marks_second_text
+    tokenizer.save(tmp_path / "saved")
+    assert tp.encode(["b"], tp.load_tokenizer(tmp_path / "saved"), pair=["a"]).to_pylist() == [[1, 0]]

@@ -32,7 +32,9 @@ def write_onnx(model: Classifier, folder: Path, *, int8: bool) -> None:
     names = ["input_ids", "attention_mask", *(["token_type_ids"] if model.separator_id is not None else [])]
     is_large = 4 * sum(weight.numel() for weight in model.parameters()) > _LARGEST_PROTOBUF
     path = folder / FILE
-    logging.disable(logging.WARNING)  # The exporter and the quantizer talk at length of their own affairs.
+    # The exporter and the quantizer talk at length, and would set up the root logger if it had no handler.
+    logging.disable(logging.WARNING)
+    logging.root.addHandler(placeholder := logging.NullHandler())
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
@@ -50,6 +52,7 @@ def write_onnx(model: Classifier, folder: Path, *, int8: bool) -> None:
     except torch.onnx.OnnxExporterError as error:
         raise TextprepError(f"torch cannot export this model to ONNX: {error.__cause__ or error}") from error
     finally:
+        logging.root.removeHandler(placeholder)
         logging.disable(logging.NOTSET)
 
 

@@ -129,7 +129,7 @@ class Tokenizer:
     @property
     def marks_second_text(self) -> bool:
         """Whether the second text of a pair has a token type of its own, as in BERT."""
-        return any(self._reference.encode("a", "b").type_ids)
+        return bool(self._pair.between) and any(self._reference.encode("a", "b").type_ids)
 
     def template(self, *, pair: bool) -> Template:
         return self._pair if pair else self._single
