@@ -103,7 +103,7 @@ def other_sizes(column: pa.Array, rounds: int) -> list[list[str]]:
     for work, frames in [
         (f"{len(documents)} long documents, uncut", [documents]),
         *(
-            (f"200 frames of {rows} rows", [column.slice(n * rows, rows) for n in range(200)])
+            (f"200 frames of {rows}", [column.slice(n * rows, rows) for n in range(200)])
             for rows in (256, 16, 1)
         ),
     ]:

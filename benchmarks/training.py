@@ -133,9 +133,11 @@ def main() -> None:
     if torch.cuda.device_count() > 1:
         parser.error("Trainer would use every GPU. Show it one, with CUDA_VISIBLE_DEVICES=0.")
     rows = BATCH_SIZE * (args.steps or (150 if on_gpu else 8))
+    grouped = partial(trainer, sampling="group_by_length")
     contenders = {
         BASELINE: partial(trainer, sampling="random"),
-        "Trainer, grouped by length": partial(trainer, sampling="group_by_length"),
+        # Trainer sorts a quarter of the rows at a time, so a short epoch would hardly be grouped at all.
+        **({"Trainer, grouped by length": grouped} if rows >= 100 * BATCH_SIZE else {}),
         "textprep, random batches": partial(ours, compile=False),
         **({"textprep --compile": partial(ours, compile=True)} if on_gpu else {}),
     }
