@@ -38,7 +38,8 @@ class Collator:
                 batch[name] = _with_zeros(column[rows], spare)
             elif isinstance(column, tuple):
                 mask_name = "attention_mask" if name == "input_ids" else f"{name}_mask"
-                batch[name], batch[mask_name] = _padded(*column, rows, widths.get(name, 0), spare)
+                ids, value = column
+                batch[name], batch[mask_name] = _padded(ids, value, rows, widths.get(name, 0), spare)
             else:
                 batch[name] = column.take(rows).to_pylist()
         if pad_rows is not None:

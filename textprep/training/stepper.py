@@ -33,7 +33,7 @@ class Stepper:
         self._hardware, self._ranks = hardware, ranks
         self._trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         weights = self._trained.values()
-        matrices = {"params": [weight for weight in weights if weight.ndim > 1]}
+        matrices: dict[str, Any] = {"params": [weight for weight in weights if weight.ndim > 1]}
         biases_and_norms = {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0}
         self.optimizer = torch.optim.AdamW(
             [matrices, biases_and_norms],
