@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from textprep.model import packing, weight_names
 from textprep.model.classifier import Classifier
+from textprep.model.cpu_kernels import Dropout, Linear, linear
 from textprep.storage import write_json
 
 ARCHITECTURES = {
@@ -64,7 +65,7 @@ class Embeddings(nn.Module):
         self.positions = _embedding(config.max_position_embeddings, width, pad_id)
         self.types = _embedding(config.type_vocab_size, width, None)
         self.norm = nn.LayerNorm(width, config.layer_norm_eps)
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = Dropout(config.hidden_dropout_prob)
 
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
         return self.dropout(self.norm(self.words(ids) + self.types.weight[0] + self.positions(positions)))
@@ -75,13 +76,13 @@ class Layer(nn.Module):
         super().__init__()
         width = config.hidden_size
         self.heads, self.attention_dropout = config.num_attention_heads, config.attention_probs_dropout_prob
-        self.qkv = nn.Linear(width, 3 * width)
-        self.attention_out = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.attention_out = Linear(width, width)
         self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
-        self.expand = nn.Linear(width, config.intermediate_size)
-        self.contract = nn.Linear(config.intermediate_size, width)
+        self.expand = Linear(width, config.intermediate_size)
+        self.contract = Linear(config.intermediate_size, width)
         self.output_norm = nn.LayerNorm(width, config.layer_norm_eps)
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.dropout = Dropout(config.hidden_dropout_prob)
 
     def forward(self, hidden: Tensor, layout: Layout, only: Tensor | None = None) -> Tensor:
         """The next hidden states: of all tokens, or of the tokens in `only`."""
@@ -90,9 +91,9 @@ class Layer(nn.Module):
         else:
             sizes = [self.qkv.in_features, 2 * self.qkv.in_features]
             to_query, to_rest = zip(self.qkv.weight.split(sizes), self.qkv.bias.split(sizes), strict=True)
-            key, value = self._binned(F.linear(hidden, *to_rest), layout.keys, parts=2)
+            key, value = self._binned(linear(hidden, *to_rest), layout.keys, parts=2)
             hidden = hidden.index_select(0, only)
-            [query] = self._binned(F.linear(hidden, *to_query), layout.queries, parts=1)
+            [query] = self._binned(linear(hidden, *to_query), layout.queries, parts=1)
         dropout = self.attention_dropout if self.training else 0.0
         attended = F.scaled_dot_product_attention(query, key, value, layout.allowed, dropout)
         attended = attended.transpose(1, 2).reshape(-1, hidden.shape[1]).index_select(0, layout.results)
@@ -109,12 +110,12 @@ class Head(nn.Module):
     def __init__(self, config: RobertaConfig, outputs: int) -> None:
         super().__init__()
         rate = config.classifier_dropout
-        self.dropout = nn.Dropout(config.hidden_dropout_prob if rate is None else rate)
+        self.dropout = Dropout(config.hidden_dropout_prob if rate is None else rate)
         self.dense = nn.Linear(config.hidden_size, config.hidden_size)
         self.out_proj = nn.Linear(config.hidden_size, outputs)
-        for linear in (self.dense, self.out_proj):
-            nn.init.normal_(linear.weight, std=config.initializer_range)
-            nn.init.zeros_(linear.bias)
+        for layer in (self.dense, self.out_proj):
+            nn.init.normal_(layer.weight, std=config.initializer_range)
+            nn.init.zeros_(layer.bias)
 
     def forward(self, first_tokens: Tensor) -> Tensor:
         return self.out_proj(self.dropout(torch.tanh(self.dense(self.dropout(first_tokens)))))

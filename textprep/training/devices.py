@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from textprep.config.settings import DeviceSettings
 from textprep.errors import TextprepError
+from textprep.training.heap import reusing_freed_memory
 
 T = TypeVar("T")
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -58,6 +59,8 @@ class Hardware:
             with ExitStack() as applied:
                 on_cuda = self.device.type == "cuda"
                 applied.enter_context(torch.random.fork_rng([self.device] if on_cuda else []))
+                if self.device.type == "cpu":
+                    applied.enter_context(reusing_freed_memory())
                 if on_cuda:
                     applied.enter_context(torch.cuda.device(self.device))
                     applied.enter_context(_tf32(self.tf32))

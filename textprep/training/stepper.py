@@ -56,6 +56,8 @@ class Stepper:
         self._buckets_settled = ranks.count == 1
         if ranks.count > 1:
             self._runner = DistributedDataParallel(model)
+        plain_cpu = hardware.device.type == "cpu" and ranks.count == 1 and not model.static_width
+        self._tables = _with_lasting_gradients(model) if plain_cpu else []
 
     def split(self, rows: Rows) -> list[MicroBatch]:
         """This rank's part of a step, packed on the host, in the pieces that gradients accumulate over."""
@@ -88,6 +90,8 @@ class Stepper:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
+        for table, gradient in self._tables:
+            table.grad = gradient.zero_()
 
     def take_loss(self) -> float:
         """The sum of this rank's row losses since the last call. This waits for the device."""
@@ -128,3 +132,16 @@ class Stepper:
                 self.scaler.scale(loss * (self._ranks.count / step_rows)).backward()
             total += loss.detach()
         return total
+
+
+def _with_lasting_gradients(model: nn.Module) -> list[tuple[Tensor, Tensor]]:
+    """Let each embedding table add the few rows of a step to one gradient, which it keeps for all steps.
+
+    The sums are the same, and no step allocates and fills a table's worth of new memory.
+    """
+    tables = []
+    for part in model.modules():
+        if isinstance(part, nn.Embedding) and part.weight.requires_grad:
+            part.sparse, part.weight.grad = True, torch.zeros_like(part.weight)
+            tables.append((part.weight, part.weight.grad))
+    return tables
