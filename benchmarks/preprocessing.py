@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import awkward
 import datasets
 import gigatoken
 import pyarrow as pa
@@ -20,8 +21,6 @@ import textprep as tp
 from benchmarks.harness import interleave, print_table, timed
 from textprep import pipes
 from textprep.hub import find_file
-from textprep.steps import fast_bpe
-from textprep.steps.utf8 import Utf8
 
 MODEL, MAX_LENGTH, BATCH_SIZE = "FacebookAI/roberta-base", 256, 32
 OURS = "textprep"
@@ -63,14 +62,10 @@ def compare(work: str, contenders: Mapping[str, Callable[[], Any]], rounds: int)
 
 def whole_column(column: pa.Array, rounds: int) -> list[list[str]]:
     ours, theirs, texts = tp.load_tokenizer(MODEL), reference(MAX_LENGTH), column.to_pylist()
-    wrapped, dataset = (
-        transformers.AutoTokenizer.from_pretrained(MODEL),
-        datasets.Dataset(pa.table({"sentence": column})),
-    )
-    engine, strings = (
-        gigatoken.Tokenizer(find_file(MODEL, "tokenizer.json")),
-        fast_bpe._as_awkward(Utf8.of(column)),
-    )
+    wrapped = transformers.AutoTokenizer.from_pretrained(MODEL)
+    dataset = datasets.Dataset(pa.table({"sentence": column}))
+    engine = gigatoken.Tokenizer(find_file(MODEL, "tokenizer.json"))
+    strings = awkward.to_packed(awkward.Array(texts))  # gigatoken's fastest input.
     fused = partial(engine.encode_batch_padded, strings, 1, MAX_LENGTH, truncate=True, prefix=[0], suffix=[2])
     contenders = {
         OURS: partial(by_steps, column, ours),

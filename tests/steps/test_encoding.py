@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from itertools import product
 
 import pandas as pd
 import polars as pl
@@ -25,7 +26,7 @@ ROBERTA, XLMR, BERT = (
 SETUPS = [(ROBERTA, "gigatoken"), (ROBERTA, "tokenizers"), (XLMR, "auto"), (BERT, "auto")]
 
 pieces = st.sampled_from(
-    [" ", "  ", "\n", "\t", "'s", "'tis", "film", "12", "é", "中", "😀", "\x00", "\u0085"]
+    [" ", "  ", "\n", "\t", "'s", "'tis", "film", "12", "é", "中", "😀", "\x00", "\u0085", "\v"]
 )
 texts = st.lists(pieces | st.text(max_size=6), max_size=8).map("".join)
 
@@ -80,10 +81,19 @@ def test_ids_equal_tokenizers_for_any_layout(name, backend, rows, cut):
         assert by_steps(column, ours(name, backend)).to_pylist() == reference_ids(name, rows)
 
 
-@given(rows=st.lists(st.none() | texts, max_size=8))
-def test_the_uncopied_path_equals_tokenizers(rows):
-    column = pa.array(["before", *rows, "filler " * 3000, "after"], pa.large_string())[1:-1]
-    assert tp.encode(column, ours(ROBERTA)).to_pylist()[:-1] == reference_ids(ROBERTA, rows)
+@given(rows=st.lists(st.none() | texts, max_size=8), place=st.integers(0, 8))
+def test_joined_rows_equal_tokenizers(rows, place):
+    rows = [*rows[:place], "filler " * 600, *rows[place:]]
+    column = pa.array(["before", *rows, "after"], pa.large_string())[1:-1]
+    assert tp.encode(column, ours(ROBERTA), max_length=None).to_pylist() == reference_ids(ROBERTA, rows)
+
+
+@pytest.mark.parametrize("extra", [[], ["\v", "\v's"]])
+def test_no_edge_of_a_row_merges_with_its_neighbour(monkeypatch, extra):
+    monkeypatch.setattr(fast_bpe, "_BYTES_PER_CALL", 2**14)
+    edges = ["", " ", "  ", "\n", "\r\n", "\xa0", "\u3000", "'", "'s", "s", "é", "1", "!", "\x00", *extra]
+    rows = ["".join(parts) for parts in product(edges, repeat=3)]
+    assert tp.encode(rows, ours(ROBERTA)).to_pylist() == reference_ids(ROBERTA, rows)
 
 
 def test_characters_of_every_unicode_age_equal_tokenizers():

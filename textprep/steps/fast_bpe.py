@@ -9,14 +9,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from textprep.steps.ragged import Ragged
 from textprep.steps.utf8 import Utf8
 
 # gigatoken caches every word it meets. Starting afresh after this much text keeps memory flat.
 _BYTES_PER_ENGINE = 32 * 2**20
-# Wrapping Arrow's buffers costs a millisecond, more than copying this little text.
-_SMALL_BYTES = 16 * 2**10
+_BYTES_PER_CALL = 2**20
+_FEW_BYTES = 2**12
+# gigatoken is four times as fast on one long text as on many short ones, so rows are joined by this.
+# GPT-2's pattern parts it from any neighbour: whitespace before a non-space gives up its last character,
+# and a contraction ends where it ends.
+_SEPARATOR = "\v's"
 
 
 def supports(definition: dict[str, Any]) -> bool:
@@ -48,15 +53,24 @@ class FastBpe:
         if self._pid != os.getpid() and self._lock.locked():  # Forked while another thread was encoding.
             self._lock, self._engine = threading.Lock(), None
         self._pid = os.getpid()
-        text = Utf8.of(texts)
         with self._lock:
-            engine = self._engine_for(len(text.data))
-            if len(text.data) < _SMALL_BYTES:
-                rows = engine.encode_batch_list(texts.to_pylist(), parallel=False)
-                lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-                return Ragged(np.fromiter(chain.from_iterable(rows), np.int32), lengths)
-            ids = engine.encode_batch(_as_awkward(text)).layout
-        return Ragged(ids.content.data.view(np.int32), np.diff(ids.offsets.data))
+            parts = [self._encode_part(part, size) for part, size in _in_parts(texts)]
+        return Ragged(*(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))))
+
+    def _encode_part(self, texts: pa.LargeStringArray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """All ids end to end, and each row's length."""
+        engine = self._engine_for(size)
+        if size > _FEW_BYTES:
+            ids, separator = engine.encode(_joined(texts)), engine.encode(_SEPARATOR)
+            cuts = np.flatnonzero(ids == separator[0])
+            if len(cuts) == len(texts) - 1:  # Else a text holds a vertical tab of its own.
+                is_text = np.ones(len(ids), bool)
+                for place in range(len(separator)):
+                    is_text[cuts + place] = False
+                lengths = np.diff(cuts, prepend=-len(separator), append=len(ids)) - len(separator)
+                return ids[is_text].view(np.int32), lengths
+        rows = engine.encode_batch_list(texts.to_pylist(), parallel=False)
+        return np.fromiter(chain.from_iterable(rows), np.int32), np.fromiter(map(len, rows), np.int64)
 
     def _engine_for(self, size: int) -> Any:
         if self._engine is None or self._bytes_seen > _BYTES_PER_ENGINE:
@@ -83,11 +97,14 @@ def rows_with_new_characters(texts: pa.LargeStringArray) -> np.ndarray:
     return np.unique(np.searchsorted(offsets, starts[np.isin(points, new)], side="right") - 1)
 
 
-def _as_awkward(text: Utf8) -> Any:
-    import awkward as ak
+def _in_parts(texts: pa.LargeStringArray) -> list[tuple[pa.LargeStringArray, int]]:
+    """Runs of rows that fit the processor's cache, with their sizes in bytes."""
+    size = texts.nbytes
+    if size <= _BYTES_PER_CALL or len(texts) == 1:
+        return [(texts, size)]
+    return _in_parts(texts[: len(texts) // 2]) + _in_parts(texts[len(texts) // 2 :])
 
-    characters = ak.contents.NumpyArray(text.data, parameters={"__array__": "char"})
-    strings = ak.contents.ListOffsetArray(
-        ak.index.Index64(text.offsets), characters, parameters={"__array__": "string"}
-    )
-    return ak.Array(strings)
+
+def _joined(texts: pa.LargeStringArray) -> bytes:
+    as_one_row = pa.LargeListArray.from_arrays([0, len(texts)], texts)
+    return pc.binary_join(as_one_row, pa.scalar(_SEPARATOR, texts.type))[0].as_buffer().to_pybytes()
