@@ -5,11 +5,13 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 Figures = dict[str, float]
+EndTurn = Callable[[Figures], None]
 
 
 def in_own_process(work: Callable[[], T]) -> T:
@@ -31,6 +33,41 @@ def interleave(contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> 
         name: {figure: statistics.median(run[name][figure] for run in runs) for figure in figures}
         for name, figures in runs[0].items()
     }
+
+
+def take_turns(contenders: Mapping[str, Callable[[EndTurn], None]]) -> dict[str, list[Figures]]:
+    """Interleave long jobs, each in its own process, while the others wait.
+
+    A job is given a function to call with its figures after each turn, which returns when its next is due.
+    """
+    spawn = multiprocessing.get_context("spawn")
+    turns: dict[str, list[Figures]] = {name: [] for name in contenders}
+    running = {}
+    for name, job in contenders.items():
+        ours, theirs = spawn.Pipe()
+        running[name] = ours, spawn.Process(target=_in_turns, args=(job, theirs), daemon=True)
+        running[name][1].start()
+        theirs.close()
+    while running:
+        for name, (connection, process) in list(running.items()):
+            connection.send("go")
+            try:
+                turns[name].append(connection.recv())
+            except EOFError:
+                process.join()
+                if process.exitcode:
+                    raise RuntimeError(f"{name} failed.") from None
+                del running[name]
+    return turns
+
+
+def _in_turns(job: Callable[[EndTurn], None], connection: Connection) -> None:
+    def end_turn(figures: Figures) -> None:
+        connection.send(figures)
+        connection.recv()
+
+    connection.recv()
+    job(end_turn)
 
 
 def peak_host_megabytes() -> float:

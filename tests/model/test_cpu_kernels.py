@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 from textprep.model import cpu_kernels
 
-needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
+needs_onednn = pytest.mark.skipif(not cpu_kernels.has_onednn(), reason="torch has no oneDNN")
 
 
 @pytest.fixture

@@ -43,6 +43,10 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.linear(rows, weight, bias)
 
 
+def has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
 def onednn_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """`left @ right.T + bias`, without gradients."""
     # The operator that torch.compile emits. The public route, by `to_mkldnn`, copies its input and output.
@@ -71,10 +75,9 @@ def _mkl_holds_back() -> bool:
     """torch multiplies fp32 matrices with Intel's MKL, which leaves an AMD processor's AVX-512 unused."""
     return (
         torch.backends.mkl.is_available()
-        and torch.backends.mkldnn.is_available()
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and has_onednn()
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+        and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
     )
 
 

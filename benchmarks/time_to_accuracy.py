@@ -1,0 +1,146 @@
+"""Seconds from SST-2's files to a dev accuracy: the quick example's recipe, beside Trainer with its defaults.
+
+The clock covers reading, tokenizing, loading the model and training. Each contender is scored after every
+1,600 rows, with the clock stopped, and ends once it gets there. They take turns from one score to the next.
+"""
+
+import argparse
+import math
+import statistics
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import textprep as tp
+from benchmarks.harness import EndTurn, print_table, take_turns
+from examples.sst2 import MAX_LENGTH, QUICK, graph
+from textprep.sst2 import LABELS, load_sst2
+
+MODEL, ROWS_BETWEEN_SCORES, SEEDS = "FacebookAI/roberta-base", 1600, (0, 1, 2)
+BASELINE = "Trainer, defaults"
+
+
+class Clock:
+    def __init__(self, end_turn: EndTurn) -> None:
+        self._end_turn, self.seconds, self._last = end_turn, 0.0, time.perf_counter()
+
+    def after_step(self) -> None:
+        now = time.perf_counter()
+        self.seconds, self._last = self.seconds + now - self._last, now
+
+    def after_score(self, rows: int, accuracy: float) -> None:
+        self._end_turn({"seconds": self.seconds, "rows": rows, "accuracy": accuracy})
+        self._last = time.perf_counter()
+
+
+def ours(args: argparse.Namespace, end_turn: EndTurn, *, seed: int) -> None:
+    fit, clock, recipe = tp.fit, Clock(end_turn), dict(QUICK)  # `tp.fit` imports training, off the clock.
+    batch_size = recipe.pop("batch_size")
+
+    def watch(event: Any) -> None:
+        if event.kind == "step":
+            clock.after_step()
+        elif event.kind == "evaluation":
+            clock.after_score(event.step * batch_size, event.values["accuracy"])
+
+    data, tokenizer = load_sst2(args.sst2), tp.load_tokenizer(MODEL)
+    with tempfile.TemporaryDirectory() as out:
+        fit(
+            graph(data.train, tokenizer, batch_size, shuffle=True, seed=seed),
+            graph(data.dev, tokenizer, batch_size),
+            labels=LABELS,
+            tokenizer=tokenizer,
+            max_length=MAX_LENGTH,
+            model=MODEL,
+            seed=seed,
+            eval_steps=ROWS_BETWEEN_SCORES // batch_size,
+            target_score=args.accuracy,
+            out=out,
+            quiet=True,
+            callbacks=[watch],
+            **recipe,
+        )
+
+
+def trainer(args: argparse.Namespace, end_turn: EndTurn) -> None:
+    import datasets
+    from transformers import (
+        AutoModelForSequenceClassification,
+        AutoTokenizer,
+        PrinterCallback,
+        Trainer,
+        TrainerCallback,
+        TrainingArguments,
+        set_seed,
+    )
+
+    clock = Clock(end_turn)
+
+    class Watch(TrainerCallback):
+        def on_step_end(self, arguments: Any, state: Any, control: Any, **_: Any) -> None:
+            clock.after_step()
+            rows = state.global_step * arguments.train_batch_size
+            control.should_evaluate = rows % ROWS_BETWEEN_SCORES == 0
+
+        def on_evaluate(self, arguments: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
+            accuracy = metrics["eval_accuracy"]
+            clock.after_score(state.global_step * arguments.train_batch_size, accuracy)
+            control.should_training_stop = accuracy >= args.accuracy or clock.seconds > args.limit
+
+    def accuracy_of(found: Any) -> dict[str, float]:
+        return {"accuracy": (found.predictions.argmax(1) == found.label_ids).mean()}
+
+    def tokenized(table: Any) -> datasets.Dataset:
+        encode = partial(tokenizer, truncation=True, max_length=MAX_LENGTH)
+        return datasets.Dataset(table).map(encode, batched=True, input_columns="text", new_fingerprint="0")
+
+    datasets.disable_progress_bars()
+    data, tokenizer = load_sst2(args.sst2), AutoTokenizer.from_pretrained(MODEL)
+    with tempfile.TemporaryDirectory() as out:
+        arguments = TrainingArguments(out, save_strategy="no", report_to="none", disable_tqdm=True)
+        set_seed(arguments.seed)
+        run = Trainer(
+            AutoModelForSequenceClassification.from_pretrained(MODEL),
+            arguments,
+            train_dataset=tokenized(data.train),
+            eval_dataset=tokenized(data.dev),
+            processing_class=tokenizer,
+            compute_metrics=accuracy_of,
+            callbacks=[Watch()],
+        )
+        run.remove_callback(PrinterCallback)
+        run.train()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sst2", type=Path, help="GLUE's SST-2 folder")
+    parser.add_argument("--accuracy", type=float, default=0.92)
+    parser.add_argument("--limit", type=float, default=math.inf, help="seconds after which Trainer gives up")
+    args = parser.parse_args()
+    seeded = {f"textprep, seed {seed}": partial(ours, args, seed=seed) for seed in SEEDS}
+    scores = take_turns({BASELINE: partial(trainer, args), **seeded})
+    last = {name: own[-1] for name, own in scores.items()}
+    arrived = {name: score["accuracy"] >= args.accuracy for name, score in last.items()}
+    print_table(
+        ["Contender", "Got there", "Seconds", "Rows", "Scores on the way"],
+        [
+            [
+                name,
+                "yes" if arrived[name] else "no",
+                f"{last[name]['seconds']:,.0f}",
+                f"{last[name]['rows']:,}",
+                ", ".join(f"{100 * score['accuracy']:.1f}" for score in own),
+            ]
+            for name, own in scores.items()
+        ],
+    )
+    median = statistics.median(last[name]["seconds"] if arrived[name] else math.inf for name in seeded)
+    bound = "" if arrived[BASELINE] else "over "
+    print(f"\nMedian: {median:.0f} s, {bound}{last[BASELINE]['seconds'] / median:.1f}× sooner.")
+
+
+if __name__ == "__main__":
+    main()
