@@ -40,7 +40,7 @@ def test_accumulation_is_weighted_by_rows(tiny_model):
     for accumulation, sizes in [(4, [2, 2, 1]), (1, [5])]:
         trainer = stepper(tiny_model, losses, accumulation_steps=accumulation, clip_norm=0)
         trainer.optimizer.register_step_pre_hook(
-            lambda *_, m=trainer.model: gradients.append([w.grad for w in m.parameters()])
+            lambda *_, m=trainer.model: gradients.append([w.grad.clone() for w in m.parameters()])
         )
         parts = trainer.split(FIVE_ROWS._replace(targets=torch.tensor([1.0, 1, 1, 1, 11])))
         assert [len(part.targets) for part in parts] == sizes

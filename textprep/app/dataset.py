@@ -148,7 +148,7 @@ def _find_task(census: LabelCensus, source: Input, settings: TrainSettings) -> T
         separator=settings.label_separator,
         decimal=settings.decimal,
     )
-    if len({label_key(cell) for cell in census.counts}) < 2:
+    if census.has_one_label:
         raise TextprepError(
             f"Every row of {source.name} has the label {next(iter(census.counts))!r}, and there is nothing "
             "to learn from that. Give rows of at least two kinds, or check --label-column."

@@ -21,7 +21,7 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import FileSettings, PrepareSettings
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks, store
-from textprep.frames.labels import Task, label_cells, label_key
+from textprep.frames.labels import Task, label_cells
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, layout, place
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import STANDARD_STREAM, Paths, expand_paths
@@ -56,7 +56,7 @@ def inspect(path: Paths, **settings: Any) -> dict[str, Any]:
             task, labels = found, _count_labels(found, rows)
         except TextprepError as error:
             obstacle = str(error)
-    if task and len({label_key(cell) for cell in scan.census.counts}) < 2:
+    if task and scan.census.has_one_label:
         obstacle = "Every row has the same label."
 
     return {

@@ -45,7 +45,7 @@ def train_on(
         seed=settings.seed,
     )
     train = ToTensors(batches, dataset.encoder.pad_id)
-    dev = evaluation_graph(dataset.dev, dataset.encoder, settings) if dataset.dev else None
+    dev = evaluation_graph(dataset.dev, dataset.encoder, settings, site.hardware) if dataset.dev else None
     test = tester(dataset, settings, site) if settings.test else None
     return run(
         Job(dataset.task, dataset.columns, dataset.encoder, train, dev, test), settings, site, callbacks
@@ -97,14 +97,14 @@ def tester(dataset: Dataset, settings: TrainSettings, site: Site) -> Callable[[S
         )
 
     def test(saved: SavedModel) -> dict[str, Any]:
-        scorer = Scorer(saved.task) if source.columns.labels else None
+        scorer = Scorer(saved.task, source) if source.columns.labels else None
         frames = Predictor(saved, site.hardware, settings).predict(
             replace(source, frames=rows.frames()), scorer
         )
         count = write_frames(frames, site.folder.predictions)
         logger.info("The test predictions are in %s.", site.folder.predictions)
         try:
-            return scorer.scores(source.name) if scorer else {"rows": count}
+            return scorer.scores() if scorer else {"rows": count}
         except TextprepError as problem:
             logger.warning("The test rows were predicted but not scored. %s", problem)
             return {"rows": count}

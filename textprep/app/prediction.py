@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from textprep.app.console import notices, only_warnings
 from textprep.app.inputs import Input, WantLabel, as_input, open_input
-from textprep.app.predictor import Predictor, Scorer, targets_of
+from textprep.app.predictor import Predictor
 from textprep.app.saved_model import SavedModel
 from textprep.config.loading import load_settings
 from textprep.config.settings import PredictSettings
@@ -54,16 +54,7 @@ def predict(model: StrPath, data: Any, out: StrPath | None = None, **settings: A
 def evaluate(model: StrPath, data: Any, **settings: Any) -> dict[str, Any]:
     """A model's scores on a labelled file or table."""
     with _at_work(model, data, settings, "required") as (predictor, source):
-        task = predictor.saved.task
-
-        def checked(frame: pa.RecordBatch) -> pa.RecordBatch:
-            targets_of(frame, source, task)  # Refuse an unknown label before the model spends its time.
-            return frame
-
-        scorer = Scorer(task)
-        for _ in predictor.predict(replace(source, frames=map(checked, source.frames)), scorer):
-            pass
-        return scorer.scores(source.name)
+        return predictor.evaluate(source)
 
 
 @contextmanager

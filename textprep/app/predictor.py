@@ -29,7 +29,8 @@ from textprep.training.inference import outputs_of
 
 logger = logging.getLogger(__name__)
 
-_BATCH_TOKENS = 4096
+# A CPU is fastest while a batch's states stay in its cache.
+_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 4096
 
 
 @dataclass(frozen=True)
@@ -44,73 +45,95 @@ class Predictor:
         ids = encoder(texts)
         if not len(ids):
             return torch.empty(0, len(self.saved.task.labels))
-        plan = plan_batches(ids.value_lengths().to_numpy(), **_batching(encoder, self.settings))
+        batching = _batching(encoder, self.settings, self.hardware)
+        plan = plan_batches(ids.value_lengths().to_numpy(), **batching)
         batches = (pad(ids.take(rows), encoder.pad_id) for rows in plan)
         return plan.restore_order(torch.cat(outputs_of(self.saved.model, batches, self.hardware)))
 
     def predict(self, source: Input, scorer: "Scorer | None" = None) -> Iterator[pa.RecordBatch]:
         """One row for each input row: its own columns, `prediction` and the probabilities."""
-        empty = Tally()
-        for frame in source.frames:
-            texts = source.texts(frame)
-            blank = blank_rows(texts)
-            empty.add(frame, blank)
-            outputs = self.outputs([column.filter(~blank) for column in texts])
+        for frame, blank, texts in _texts_of(source):
+            outputs = self.outputs(texts)
             if scorer is not None:
-                scorer.add(frame.filter(~blank), source, outputs)
+                scorer.add_if_readable(frame.filter(~blank), outputs)
             places = pa.array((~blank).cumsum() - 1, mask=blank)
             yield _beside(without_origin(frame), _answers(self.saved.task, outputs).take(places))
-        empty.report("with no text got no prediction")
+
+    def evaluate(self, source: Input) -> dict[str, Any]:
+        scorer = Scorer(self.saved.task, source)
+        for frame, blank, texts in _texts_of(source):
+            # The labels first, so that an unknown one is refused before the model spends its time.
+            known, targets = scorer.targets_of(frame.filter(~blank))
+            scorer.add(self.outputs(texts)[known], targets)
+        return scorer.scores()
 
 
 class Scorer:
-    """Collects outputs and targets. Labels that cannot be scored end the scoring, not the predicting."""
+    """Collects a source's outputs and targets."""
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, task: Task, source: Input) -> None:
+        self._task, self._source = task, source
         self._parts: list[tuple[Tensor, Tensor]] = []
         self._unlabelled = Tally()
-        self.problem: TextprepError | None = None
+        self._problem: TextprepError | None = None
 
-    def add(self, frame: pa.RecordBatch, source: Input, outputs: Tensor) -> None:
-        try:
-            known, targets = targets_of(frame, source, self._task)
-        except TextprepError as error:
-            self.problem = self.problem or error
-            return
+    def targets_of(self, frame: pa.RecordBatch) -> tuple[np.ndarray, Tensor]:
+        """Which rows have a label, and those rows' targets."""
+        cells = label_cells(frame, self._source.columns.labels)
+        known = cells.is_valid().to_numpy(zero_copy_only=False)
         self._unlabelled.add(frame, ~known)
-        self._parts.append((outputs[known], targets))
+        targets = self._task.targets(cells.filter(known), partial(place, frame.filter(known)))
+        if self._task.kind != "multi-label":
+            return known, torch.tensor(targets.to_numpy())
+        flags = torch.tensor(targets.flatten().to_numpy(zero_copy_only=False))
+        return known, flags.view(-1, len(self._task.labels))
 
-    def scores(self, name: str) -> dict[str, Any]:
-        if self.problem:
-            raise self.problem
+    def add(self, outputs: Tensor, targets: Tensor) -> None:
+        self._parts.append((outputs, targets))
+
+    def add_if_readable(self, frame: pa.RecordBatch, outputs: Tensor) -> None:
+        """Labels that cannot be scored end the scoring, not the predicting."""
+        try:
+            known, targets = self.targets_of(frame)
+        except TextprepError as error:
+            self._problem = self._problem or error
+        else:
+            self.add(outputs[known], targets)
+
+    def scores(self) -> dict[str, Any]:
+        if self._problem:
+            raise self._problem
         self._unlabelled.report("with no label left out")
         if not any(len(outputs) for outputs, _ in self._parts):
-            raise TextprepError(f"{name} has no rows with both a text and a label. Use predict on it.")
+            raise TextprepError(
+                f"{self._source.name} has no rows with both a text and a label. Use predict on it."
+            )
         return objective.score(self._task, *map(torch.cat, zip(*self._parts, strict=True)))
 
 
-def targets_of(frame: pa.RecordBatch, source: Input, task: Task) -> tuple[np.ndarray, Tensor]:
-    """Which rows have a label, and those rows' targets."""
-    cells = label_cells(frame, source.columns.labels)
-    known = cells.is_valid().to_numpy(zero_copy_only=False)
-    targets = task.targets(cells.filter(known), partial(place, frame.filter(known)))
-    if task.kind == "multi-label":
-        return known, torch.tensor(targets.flatten().to_numpy(zero_copy_only=False)).view(
-            -1, len(task.labels)
-        )
-    return known, torch.tensor(targets.to_numpy())
-
-
-def evaluation_graph(rows: Blocks, encoder: Encoder, settings: DeviceSettings) -> IterDataPipe:
-    batches = BatchFrames(FrameSource(rows), **_batching(encoder, settings))
+def evaluation_graph(
+    rows: Blocks, encoder: Encoder, settings: DeviceSettings, hardware: Hardware
+) -> IterDataPipe:
+    batches = BatchFrames(FrameSource(rows), **_batching(encoder, settings, hardware))
     return ToTensors(batches, encoder.pad_id, columns=["input_ids", "label"])
 
 
-def _batching(encoder: Encoder, settings: DeviceSettings) -> dict[str, Any]:
+def _batching(encoder: Encoder, settings: DeviceSettings, hardware: Hardware) -> dict[str, Any]:
     if settings.eval_batch_size:
         return {"batch_size": settings.eval_batch_size, "buckets": "sorted"}
-    return {"max_tokens": max(_BATCH_TOKENS, encoder.max_length)}
+    tokens = _CPU_BATCH_TOKENS if hardware.device.type == "cpu" else _GPU_BATCH_TOKENS
+    return {"max_tokens": max(tokens, encoder.max_length)}
+
+
+def _texts_of(source: Input) -> Iterator[tuple[pa.RecordBatch, np.ndarray, list[pa.Array]]]:
+    """Each frame, which of its rows are blank, and the texts of the others."""
+    empty = Tally()
+    for frame in source.frames:
+        texts = source.texts(frame)
+        blank = blank_rows(texts)
+        empty.add(frame, blank)
+        yield frame, blank, [column.filter(~blank) for column in texts]
+    empty.report("with no text got no prediction")
 
 
 def _answers(task: Task, outputs: Tensor) -> pa.RecordBatch:

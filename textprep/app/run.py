@@ -169,19 +169,21 @@ def _course(job: Job, settings: FitSettings, site: Site, batcher: BatchFrames, t
         seek(job.train, start)
         return job.train
 
-    def evaluate(dev: IterDataPipe, model: Classifier) -> tuple[dict[str, Any], Outputs]:
-        # In input order, so that stored outputs still fit after a resume with another --eval-batch-size.
-        places = planned_order(batcher_of(dev)).argsort()
-        outputs = Outputs(*(part[places] for part in labelled_outputs(model, dev, site.hardware, site.ranks)))
-        return objective.score(job.task, *outputs), outputs
+    evaluate = None if job.dev is None else _evaluation(job.task, job.dev, site)
+    return Course(batches, epoch_steps, total, evaluate, str(settings.metric))
 
-    return Course(
-        batches,
-        epoch_steps,
-        total,
-        None if job.dev is None else partial(evaluate, job.dev),
-        str(settings.metric),
-    )
+
+def _evaluation(
+    task: Task, dev: IterDataPipe, site: Site
+) -> Callable[[Classifier], tuple[dict[str, Any], Outputs]]:
+    # In input order, so that stored outputs still fit after a resume with another --eval-batch-size.
+    places = planned_order(batcher_of(dev)).argsort()
+
+    def evaluate(model: Classifier) -> tuple[dict[str, Any], Outputs]:
+        outputs = Outputs(*(part[places] for part in labelled_outputs(model, dev, site.hardware, site.ranks)))
+        return objective.score(task, *outputs), outputs
+
+    return evaluate
 
 
 def _losses(

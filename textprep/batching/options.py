@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from textprep.errors import TextprepError
+from textprep.steps.lists import check_count
 
 Buckets = str | int | Sequence[int] | None
 MaxLength = int | Mapping[Any, int] | None
@@ -33,11 +34,11 @@ class Options:
         if self.batch_size is None and self.max_tokens is None:
             raise TextprepError("Batches need a size. Give batch_size (rows), max_tokens, or both.")
         if self.batch_size is not None:
-            _check_count("batch_size", self.batch_size)
+            check_count("batch_size", self.batch_size, minimum=1)
         if self.max_tokens is not None:
-            _check_count("max_tokens", self.max_tokens)
-        _check_count("replicas", self.replicas)
-        _check_count("row_multiple", self.row_multiple)
+            check_count("max_tokens", self.max_tokens, minimum=1)
+        check_count("replicas", self.replicas, minimum=1)
+        check_count("row_multiple", self.row_multiple, minimum=1)
         _check_seed(self.seed)
         _check_buckets(self.buckets)
         check_max_length(self.max_length)
@@ -69,14 +70,9 @@ def check_options(**options: Any) -> None:
 def check_max_length(max_length: MaxLength) -> None:
     if isinstance(max_length, Mapping):
         for column, limit in max_length.items():
-            _check_count(f"max_length[{column!r}]", limit)
+            check_count(f"max_length[{column!r}]", limit, minimum=1)
     elif max_length is not None:
-        _check_count("max_length", max_length)
-
-
-def _check_count(name: str, value: object) -> None:
-    if not _is_whole(value, least=1):
-        raise TextprepError(f"{name} must be a whole number of at least 1, not {value!r}.")
+        check_count("max_length", max_length, minimum=1)
 
 
 def _check_seed(seed: Seed) -> None:

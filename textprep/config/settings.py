@@ -177,7 +177,9 @@ class DeviceSettings(Settings):
         "auto", "auto is bf16 on a GPU that has it, fp16 on another, else fp32."
     )
     tf32: bool = setting(True, "Let a GPU multiply fp32 matrices in TF32.")
-    eval_batch_size: int | None = setting(None, "Rows scored at once. Default: 4,096 tokens' worth.", ge=1)
+    eval_batch_size: int | None = setting(
+        None, "Rows scored at once. Default: 1,024 tokens' worth on a CPU, else 4,096.", ge=1
+    )
     quiet: bool = setting(False, "Show no progress, only warnings.")
 
 

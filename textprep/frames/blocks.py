@@ -60,9 +60,10 @@ class SpilledBlocks(Blocks):
         descriptor, self._path = tempfile.mkstemp(prefix=".textprep-rows-", suffix=".partial", dir=folder)
         weakref.finalize(self, _delete, self._path, os.getpid())
         self._offsets = array("q", [0])
+        tables = (without_views(pa.Table.from_batches([frame])) for frame in frames)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                for block in _in_blocks(frames, block_rows):
+                for block in in_blocks(tables, block_rows):
                     sink = pa.BufferOutputStream()
                     with pa.ipc.new_stream(sink, block.schema) as writer:
                         writer.write_table(block)
@@ -149,10 +150,10 @@ def without_views(table: pa.Table) -> pa.Table:
     return table
 
 
-def _in_blocks(frames: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
+def in_blocks(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The same rows, in tables of `rows` each. Only the last may have fewer."""
     rest = None
-    for frame in frames:
-        table = without_views(pa.Table.from_batches([frame]))
+    for table in tables:
         table = table if rest is None else pa.concat_tables([rest, table])
         whole = len(table) - len(table) % rows
         yield from (table.slice(start, rows) for start in range(0, whole, rows))

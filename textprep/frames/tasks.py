@@ -38,6 +38,10 @@ class LabelCensus:
             cells, counts = (found.field(name).to_pylist() for name in ("values", "counts"))
             self.counts.update(dict(zip(cells, counts, strict=True)))
 
+    @property
+    def has_one_label(self) -> bool:
+        return len({label_key(cell) for cell in self.counts}) == 1
+
     def task(
         self, columns: Sequence[str], *, kind: Kind | None, separator: str | None, decimal: str | None
     ) -> Task:

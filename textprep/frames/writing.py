@@ -13,8 +13,10 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from textprep.errors import TextprepError
+from textprep.frames.blocks import in_blocks
 from textprep.frames.sources import STANDARD_STREAM, data_suffix
 from textprep.storage import StrPath, atomic_path
 
@@ -71,7 +73,9 @@ def write_frames(
     try:
         with atomic_path(path) as draft:
             if path.suffix.lower() in BINARY_SUFFIXES:
-                _write_binary(_in_groups(counted(), row_group_rows), first.schema, draft, path.suffix.lower())
+                tables = (pa.Table.from_batches([frame]) for frame in counted() if len(frame))
+                groups = in_blocks(tables, row_group_rows) if row_group_rows else tables
+                _write_binary(groups, first.schema, draft, path.suffix.lower())
             else:
                 _write_text(_as_text(counted(), first.schema, data_suffix(path)), draft, path.suffix.lower())
     except OSError as error:
@@ -98,30 +102,15 @@ def _write_text(texts: Iterator[str], draft: Path, suffix: str) -> None:
 
 
 def _write_binary(groups: Iterator[pa.Table], schema: pa.Schema, draft: Path, suffix: str) -> None:
-    import pyarrow.parquet  # Slow to import, and most outputs are text.
-
     with draft.open("wb") as file:
         if suffix == ".parquet":
-            with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+            with pq.ParquetWriter(file, schema) as writer:
                 for group in groups:
                     writer.write_table(group, row_group_size=len(group))
         else:
             with pa.ipc.new_file(file, schema) as writer:
                 for group in groups:
                     writer.write_table(group.combine_chunks())
-
-
-def _in_groups(frames: Iterator[pa.RecordBatch], group_rows: int | None) -> Iterator[pa.Table]:
-    held = None
-    for frame in frames:
-        table = pa.Table.from_batches([frame])
-        held = table if held is None else pa.concat_tables([held, table])
-        while len(held) >= (size := group_rows or len(held)) > 0:
-            yield held.slice(0, size)
-            held = held.slice(size)
-        held = held if len(held) else None
-    if held is not None:
-        yield held
 
 
 def _as_text(frames: Iterator[pa.RecordBatch], schema: pa.Schema, suffix: str) -> Iterator[str]:

@@ -128,7 +128,7 @@ class _Reporter:
     def _rescored(self, model: Any, before: dict[str, Any]) -> dict[str, Any]:
         dataset, site = self._assignment.dataset, self._site
         assert dataset.dev is not None
-        dev = evaluation_graph(dataset.dev, dataset.encoder, self._assignment.settings)
+        dev = evaluation_graph(dataset.dev, dataset.encoder, self._assignment.settings, site.hardware)
         scores = objective.score(dataset.task, *labelled_outputs(model, dev, site.hardware, site.ranks))
         if not math.isfinite(scores["loss"]):
             raise TextprepError("The dev loss is not finite with the weights that the hook `after` left.")
