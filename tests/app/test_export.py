@@ -1,11 +1,15 @@
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
 import transformers
+from onnx import helper, numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 
 import textprep as tp
 from textprep.app.cli import main
+from textprep.model.int8 import quantize
 
 TEXTS = ["a lovely film", "dull", "the plot is " * 30 + "great", "so <pad> cold"]
 
@@ -45,3 +49,32 @@ def test_another_tools_bert_on_pairs(tmp_path):
     pairs = [(text, "and a second text") for text in TEXTS]
     exported, original = (chances(tmp_path / name, pairs, "LABEL_1") for name in ("onnx", "bert"))
     assert exported == pytest.approx(original, abs=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(64, 32), (4, 16, 32)], ids=["Gemm", "MatMul"])
+def test_one_large_channel_does_not_drown_the_others_in_int8(tmp_path, shape):
+    generator = np.random.default_rng(0)
+    rows, weight = (generator.normal(size=size).astype(np.float32) for size in (shape, (32, 8)))
+    rows[..., 5] *= 400
+    weight[5] /= 400
+    product = (
+        helper.make_node("Gemm", ["rows", "weight"], ["out"], transB=1)
+        if len(shape) == 2
+        else helper.make_node("MatMul", ["rows", "weight"], ["out"])
+    )
+    stored = numpy_helper.from_array(weight.T if len(shape) == 2 else weight, "weight")
+    inputs, outputs = (
+        [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None)] for n in ("rows", "out")
+    )
+    graph = helper.make_graph([product], "product", inputs, outputs, [stored])
+    for name in ("ours", "plain"):
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+        onnx.save(model, tmp_path / name)
+    quantize(tmp_path / "ours", {"rows": rows})
+    quantize_dynamic(tmp_path / "plain", tmp_path / "plain", per_channel=True, reduce_range=True)
+
+    def error(name):
+        [out] = onnxruntime.InferenceSession(tmp_path / name).run(None, {"rows": rows})
+        return np.abs(out - rows @ weight).mean()
+
+    assert error("ours") < error("plain") / 5

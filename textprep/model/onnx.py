@@ -27,7 +27,8 @@ class _Padded(nn.Module):
         return self.model.forward_padded(input_ids, attention_mask, token_type_ids)
 
 
-def write_onnx(model: Classifier, folder: Path, *, int8: bool) -> None:
+def write_onnx(model: Classifier, folder: Path, *, int8_probe: tuple[np.ndarray, np.ndarray] | None) -> None:
+    """With `int8_probe`, the ids and mask of some ordinary text, the graph is quantized."""
     import_extra("onnxscript", extra="onnx", purpose="Exporting")
     names = ["input_ids", "attention_mask", *(["token_type_ids"] if model.separator_id is not None else [])]
     is_large = 4 * sum(weight.numel() for weight in model.parameters()) > _LARGEST_PROTOBUF
@@ -47,8 +48,8 @@ def write_onnx(model: Classifier, folder: Path, *, int8: bool) -> None:
                 external_data=is_large,
                 verbose=False,
             )
-            if int8:
-                _quantize(path)
+            if int8_probe is not None:
+                _quantize(path, padded_inputs(*int8_probe, model.separator_id))
     except torch.onnx.OnnxExporterError as error:
         raise TextprepError(f"torch cannot export this model to ONNX: {error.__cause__ or error}") from error
     finally:
@@ -56,14 +57,11 @@ def write_onnx(model: Classifier, folder: Path, *, int8: bool) -> None:
         logging.disable(logging.NOTSET)
 
 
-def _quantize(path: Path) -> None:
-    onnx = import_extra("onnx", extra="onnx", purpose="--int8")
-    quantization = import_extra("onnxruntime.quantization", extra="onnx", purpose="--int8")
-    graph = onnx.load(path)
-    del graph.graph.value_info[:]  # The exporter's notes on shapes go stale when the quantizer transposes.
-    path.with_name(f"{FILE}.data").unlink(missing_ok=True)
-    # Seven bits for the weights, since eight overflow on x86 processors that lack VNNI.
-    quantization.quantize_dynamic(graph, path, per_channel=True, reduce_range=True)
+def _quantize(path: Path, probe: dict[str, Tensor]) -> None:
+    import_extra("onnxruntime", extra="onnx", purpose="--int8")
+    from textprep.model.int8 import quantize
+
+    quantize(path, {name: values.numpy() for name, values in probe.items()})
 
 
 class OnnxModel(Runnable):
