@@ -18,7 +18,7 @@ from tests import tiny
 from textprep.app import duplicates
 from textprep.app.cli import main
 from textprep.app.dataset import load_dataset
-from textprep.app.inspecting import render
+from textprep.app.inspect_text import render
 from textprep.config.settings import TrainSettings
 
 FAULTY = (

@@ -9,7 +9,8 @@ import torch
 from tokenizers import Tokenizer
 from torch.utils.data import DataLoader
 
-from textprep.batching.plan import check_options, plan_batches
+from textprep.batching.options import Options
+from textprep.batching.plan import plan_batches
 from textprep.batching.widths import geometric_boundaries
 from textprep.errors import TextprepError
 
@@ -197,7 +198,7 @@ def test_bad_lengths_are_explained(lengths, options, message):
 )
 def test_bad_options_are_refused_without_data(name, value):
     with pytest.raises(TextprepError, match=name):
-        check_options(**{"batch_size": 4, name: value})
+        Options(**{"batch_size": 4, name: value})
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from textprep.batching.plan import plan_batches, too_long
+from textprep.batching.lengths import too_long
+from textprep.batching.plan import plan_batches
 
 LONGEST = 60
 quick = settings(max_examples=60, deadline=None)

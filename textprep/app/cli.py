@@ -12,6 +12,7 @@ from typing import Any
 
 import textprep
 from textprep.app.flags import add_flags
+from textprep.app.inspect_text import render
 from textprep.config.loading import flag, suggestion
 from textprep.config.search import SearchSettings
 from textprep.config.settings import PredictSettings, PrepareSettings, Settings, TrainSettings
@@ -54,8 +55,6 @@ def _run(command: str, given: dict[str, Any]) -> None:
     elif command == "evaluate":
         print(_scores_table(result))
     elif command == "inspect":
-        from textprep.app.inspecting import render
-
         print(render(result))
 
 

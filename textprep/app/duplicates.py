@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from textprep.app.inputs import text_columns
 from textprep.frames.blocks import Blocks
 from textprep.frames.origin import place
 
@@ -110,9 +111,7 @@ def _examples(rows: Blocks, sizes: dict[int, int], answers: Answers) -> dict[int
         frame = frame.filter(np.isin(frame["key"].to_numpy(), np.array(list(sizes), np.uint64)))
         for row, (key, answer) in enumerate(zip(frame["key"].to_pylist(), answers(frame), strict=True)):
             if key not in texts:
-                texts[key] = [
-                    frame[name][row].as_py() for name in ("text", "pair") if name in frame.schema.names
-                ]
+                texts[key] = [column[row].as_py() for column in text_columns(frame)]
             if answer not in labels[key] and len(labels[key]) < _LABELS_SHOWN:
                 label = None if answer == NO_ANSWER else frame["label"][row].as_py()
                 labels[key][answer] = {"label": label, "rows": 0, "places": []}

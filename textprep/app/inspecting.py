@@ -15,7 +15,6 @@ from textprep.app.console import notices, only_warnings
 from textprep.app.duplicates import NO_ANSWER, find_duplicates
 from textprep.app.encoder import Encoder
 from textprep.app.inputs import Input, Tally, as_input, blank_rows, text_columns
-from textprep.app.inspect_text import render
 from textprep.app.prepared import with_prepared_defaults
 from textprep.config.loading import load_settings
 from textprep.config.settings import FileSettings, PrepareSettings
@@ -29,8 +28,6 @@ from textprep.frames.splitting import text_keys
 from textprep.frames.tasks import LabelCensus
 from textprep.steps.columns import assign
 from textprep.steps.encoding import encode
-
-__all__ = ["inspect", "render"]
 
 FORMAT_VERSION = 1
 _EXAMPLES = 3

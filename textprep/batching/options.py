@@ -62,11 +62,6 @@ class Options:
         return rows - rows % self.row_multiple or rows
 
 
-def check_options(**options: Any) -> None:
-    """Raise what `plan_batches` would raise about these options, before any data is read."""
-    Options(**options)
-
-
 def check_max_length(max_length: MaxLength) -> None:
     if isinstance(max_length, Mapping):
         for column, limit in max_length.items():

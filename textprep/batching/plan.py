@@ -9,11 +9,9 @@ import numpy as np
 
 from textprep.batching.cuts import deal, fill, split_for_replicas, trim_padding
 from textprep.batching.lengths import Ints, Lengths, column_limits, read_columns, too_long
-from textprep.batching.options import Buckets, MaxLength, Options, Seed, check_options
+from textprep.batching.options import Buckets, MaxLength, Options, Seed
 from textprep.batching.widths import padded_widths
 from textprep.errors import TextprepError
-
-__all__ = ["BatchPlan", "check_options", "plan_batches", "too_long"]
 
 logger = logging.getLogger(__name__)
 

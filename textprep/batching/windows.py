@@ -13,8 +13,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from textprep.batching.lengths import too_long
 from textprep.batching.options import Options
-from textprep.batching.plan import BatchPlan, plan_batches, too_long
+from textprep.batching.plan import BatchPlan, plan_batches
 from textprep.errors import TextprepError
 
 logger = logging.getLogger(__name__)

@@ -18,6 +18,14 @@ FORMAT_VERSION = 1
 Config = StrPath | Mapping[str, Any] | None
 S = TypeVar("S", bound=Settings)
 
+# Other tools' names for our settings, too unlike ours to be found by spelling.
+_USUAL_ELSEWHERE = {
+    "lr": "learning_rate",
+    "--lr": "--learning-rate",
+    "output_dir": "out",
+    "--output-dir": "--out",
+}
+
 
 def load_settings(schema: type[S], config: Config = None, /, **given: Any) -> S:
     """`given` over `config` over the defaults."""
@@ -62,14 +70,6 @@ def flag(name: str) -> str:
 def suggestion(wrong: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(_USUAL_ELSEWHERE.get(wrong, wrong), list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
-
-
-_USUAL_ELSEWHERE = {
-    "lr": "learning_rate",
-    "--lr": "--learning-rate",
-    "output_dir": "out",
-    "--output-dir": "--out",
-}
 
 
 def _normalised(values: Mapping[Any, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from textprep.errors import TextprepError
 from textprep.frames import names
+from textprep.frames.labels import listed
 from textprep.frames.names import fold, name_key, name_words
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN
 from textprep.frames.profiles import Profile, profile_column
@@ -227,5 +228,4 @@ def _find_labels(table: _Table, *, required: bool, guess: bool) -> tuple[str, ..
 
 
 def _listed(columns: Sequence[str]) -> str:
-    shown = ", ".join(repr(name[:60]) for name in columns[:40])
-    return shown if len(columns) <= 40 else f"{shown} and {len(columns) - 40} more"
+    return listed(columns, most=40)

@@ -9,12 +9,12 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from textprep.errors import TextprepError
-from textprep.frames.delimited import text_frame, tidy_rows
 from textprep.frames.header import SAMPLE_ROWS, find_heading, is_blank
 from textprep.frames.names import fold
 from textprep.frames.options import ReadOptions
 from textprep.frames.origin import with_layout
 from textprep.frames.sources import Source
+from textprep.frames.text_rows import text_frame, tidy_rows
 
 logger = logging.getLogger(__name__)
 

@@ -58,10 +58,8 @@ class BatchFrames(IterDataPipe):
     @contextmanager
     def adjusted(self, *, rank: int, replicas: int, times: int = 1) -> Iterator[Self]:
         """For a while, serve this rank, in batches `times` as large."""
-        before, options = (
-            (self.rank, self.batching, self.start, self.first_worker_step),
-            self.batching.options,
-        )
+        before = self.rank, self.batching, self.start, self.first_worker_step
+        options = self.batching.options
         larger = replace(
             options,
             replicas=replicas,

@@ -18,7 +18,8 @@ from textprep.frames.blocks import (
     block_rows_for,
     store,
 )
-from textprep.frames.reading import expand_paths, read_frames
+from textprep.frames.reading import read_frames
+from textprep.frames.sources import expand_paths
 
 
 class FrameSource(IterDataPipe):

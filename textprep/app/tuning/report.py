@@ -67,7 +67,7 @@ def _by_setting(plan: Plan, trials: Sequence[Trial], name: str) -> Markup:
         return scatter(
             _dots(trials, lambda trial: trial.params[name]), title=title, x_label=name, x_scale=scale
         )
-    in_order = sorted(trials, key=lambda trial: dimension.extremes().index(trial.params[name]))
+    in_order = sorted(trials, key=lambda trial: dimension.choices.index(trial.params[name]))
     dots = _dots(in_order, lambda trial: shown(trial.params[name]))
     return scatter(dots, title=title, x_label=name, x_scale="categorical")
 

@@ -162,9 +162,9 @@ class Scheduler:
         trial.status, trial.reason, trial.traceback = status, reason, trace
         trial.score = None if status == "failed" else trial.score
         # The score first, so that it outlives whatever happens to the model.
-        counts = self.study.record(trial)
+        is_recorded = self.study.record(trial)
         try:
-            if counts and status == "complete":
+            if is_recorded and status == "complete":
                 self.folder.keep_if_best(trial, self.plan.goal)
             self.folder.clean_up(trial)
         except OSError as error:

@@ -22,8 +22,6 @@ from textprep.app.tuning.trial import Trial
 from textprep.errors import TextprepError
 from textprep.storage import check_version
 
-logger = logging.getLogger(__name__)
-
 FORMAT_VERSION = 1
 HEARTBEAT_SECONDS = 30
 # Long, so that neither a slow disk nor clocks that disagree make a live worker look dead.
