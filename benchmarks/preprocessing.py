@@ -65,7 +65,7 @@ def whole_column(column: pa.Array, rounds: int) -> list[list[str]]:
     wrapped = transformers.AutoTokenizer.from_pretrained(MODEL)
     dataset = datasets.Dataset(pa.table({"sentence": column}))
     engine = gigatoken.Tokenizer(find_file(MODEL, "tokenizer.json"))
-    strings = awkward.to_packed(awkward.Array(texts))  # gigatoken's fastest input.
+    strings = awkward.to_packed(awkward.Array(texts))  # gigatoken's fastest input for a batch.
     fused = partial(engine.encode_batch_padded, strings, 1, MAX_LENGTH, truncate=True, prefix=[0], suffix=[2])
     contenders = {
         OURS: partial(by_steps, column, ours),

@@ -1,4 +1,4 @@
-"""Seconds from SST-2's files to a dev accuracy: the quick example's recipe, beside Trainer with its defaults.
+"""On a CPU, the time from SST-2's files to a dev accuracy: the quick recipe, beside Trainer with its defaults.
 
 The clock covers reading, tokenizing, loading the model and training. Each contender is scored after every
 1,600 rows, with the clock stopped, and ends once it gets there. They take turns from one score to the next.
@@ -58,6 +58,7 @@ def ours(args: argparse.Namespace, end_turn: EndTurn, *, seed: int) -> None:
             eval_steps=ROWS_BETWEEN_SCORES // batch_size,
             target_score=args.accuracy,
             out=out,
+            device="cpu",
             quiet=True,
             callbacks=[watch],
             **recipe,
@@ -99,7 +100,9 @@ def trainer(args: argparse.Namespace, end_turn: EndTurn) -> None:
     datasets.disable_progress_bars()
     data, tokenizer = load_sst2(args.sst2), AutoTokenizer.from_pretrained(MODEL)
     with tempfile.TemporaryDirectory() as out:
-        arguments = TrainingArguments(out, save_strategy="no", report_to="none", disable_tqdm=True)
+        arguments = TrainingArguments(
+            out, use_cpu=True, save_strategy="no", report_to="none", disable_tqdm=True
+        )
         set_seed(arguments.seed)
         run = Trainer(
             AutoModelForSequenceClassification.from_pretrained(MODEL),

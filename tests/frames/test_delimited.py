@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from textprep.errors import TextprepError
 from textprep.frames import decoding
 from textprep.frames.options import MAX_CELL_BYTES
-from textprep.frames.reading import LINE_COLUMN, read_frames
+from textprep.frames.origin import LINE_COLUMN
+from textprep.frames.reading import read_frames
 
 CLEAN = 'text,label\n"good, very good",pos\ncafé was bad,neg\nfine film,pos\n'
 ROWS = {"text": ["good, very good", "café was bad", "fine film"], "label": ["pos", "neg", "pos"]}

@@ -15,7 +15,9 @@ from hypothesis import strategies as st
 
 from textprep.errors import TextprepError
 from textprep.frames import decoding, dialect, reading, records
-from textprep.frames.reading import FILE_COLUMN, LINE_COLUMN, expand_paths, place, read_frames
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place
+from textprep.frames.reading import read_frames
+from textprep.frames.sources import expand_paths
 
 ROWS = {"text": ["fine", "so\ndull"], "label": [1, 0]}
 

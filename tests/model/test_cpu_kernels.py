@@ -35,6 +35,16 @@ def test_the_onednn_route_gives_torchs_values_and_gradients(on_amd, trained):
 
 
 @needs_onednn
+def test_second_derivatives_are_torchs(on_amd):
+    def second(linear):
+        rows, weight, bias = operands()
+        [first] = torch.autograd.grad(linear(rows, weight, bias).sin().sum(), rows, create_graph=True)
+        return torch.autograd.grad(first.square().mean(), weight)
+
+    torch.testing.assert_close(second(cpu_kernels.linear), second(F.linear), atol=1e-2, rtol=1e-3)
+
+
+@needs_onednn
 def test_autocast_small_products_and_torchs_own_switch_keep_torchs_route(on_amd, monkeypatch):
     with torch.autocast("cpu", torch.bfloat16):
         assert cpu_kernels.linear(*operands()).dtype == torch.bfloat16

@@ -221,3 +221,8 @@ def test_one_static_shape():
 def test_mistakes_are_named(call, message):
     with pytest.raises(tp.TextprepError, match=message):
         call()
+
+
+def test_replicas_without_a_rank_are_refused():
+    with pytest.raises(tp.TextprepError, match="rank too"):
+        pipes.FrameSource({"input_ids": [[1], [2]]}).batch_frames(1, replicas=2)

@@ -19,6 +19,8 @@ def keeps_freed_blocks():
 
 start = psutil.Process().memory_info().rss
 with reusing_freed_memory():
+    with reusing_freed_memory():
+        pass
     print(keeps_freed_blocks())
 print(keeps_freed_blocks())
 """

@@ -10,7 +10,6 @@ from sklearn import metrics as reference
 from textprep.errors import TextprepError
 from textprep.training.metrics import (
     classification_metrics,
-    confusion_matrix,
     multi_label_metrics,
     regression_metrics,
 )
@@ -52,9 +51,6 @@ def test_classification_matches_scikit_learn(pairs):
     assert scores["matthews"] == pytest.approx(reference.matthews_corrcoef(truth, predicted))
     assert_per_class(scores, truth, predicted)
     assert_plain_json(scores)
-    np.testing.assert_array_equal(
-        confusion_matrix(truth, predicted, 4), reference.confusion_matrix(truth, predicted, labels=range(4))
-    )
 
 
 def test_many_rows_in_a_narrow_type_do_not_overflow():
@@ -63,7 +59,7 @@ def test_many_rows_in_a_narrow_type_do_not_overflow():
     predicted = np.where(random.random(len(truth)) < 0.8, truth, truth[::-1])
     scores = classification_metrics(truth, predicted, [str(index) for index in range(77)])
     assert scores["matthews"] == pytest.approx(reference.matthews_corrcoef(truth, predicted))
-    assert confusion_matrix(truth, predicted, 77).trace() == (truth == predicted).sum()
+    assert scores["accuracy"] == pytest.approx((truth == predicted).mean())
 
 
 @quick
@@ -121,7 +117,7 @@ def test_too_few_rows_score_zero():
     ("score", "arguments", "message"),
     [
         (classification_metrics, ([0, -1], [0, 1], LABELS), "from 0 to 3, but one is -1"),
-        (confusion_matrix, ([0, 1], [0, 2], 2), "from 0 to 1, but one is 2"),
+        (classification_metrics, ([0, 1], [0, 4], LABELS), "from 0 to 3, but one is 4"),
         (classification_metrics, ([0, 1], [0], LABELS), "both need shape"),
         (multi_label_metrics, ([[True]], [[True]], LABELS), r"need shape \(1, 4\)"),
         (regression_metrics, ([1, 2], [[1], [2]]), "both need shape"),

@@ -112,3 +112,22 @@ def test_batches_are_made_ahead_in_order_and_errors_arrive():
         seen.extend(ahead(items()))
     assert [number for number, _ in seen] == list(range(9))
     assert threading.current_thread().name not in {name for _, name in seen}
+
+
+def test_between_steps_the_model_is_an_ordinary_one(tiny_model):
+    trainer = stepper(tiny_model)
+    words = trainer.model.embeddings.words.weight
+
+    def step_moves_the_words():
+        before = words.clone()
+        trainer.step(trainer.split(FIVE_ROWS), step_rows=5, rate=1e-3, seed=0)
+        return not torch.equal(words, before)
+
+    assert step_moves_the_words()
+    trainer.model.zero_grad()
+    assert step_moves_the_words()
+    trainer.model(**trainer.model.pack(FIVE_ROWS.ids, FIVE_ROWS.mask)).sum().backward()
+    assert not words.grad.is_sparse
+    trainer.model.zero_grad()
+    words.requires_grad_(False)
+    assert not step_moves_the_words()

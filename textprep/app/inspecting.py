@@ -20,7 +20,7 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import FileSettings, PrepareSettings
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks, store
-from textprep.frames.labels import Task, label_cells
+from textprep.frames.labels import Task, label_cells, targets_as_numpy
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, layout, place
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import STANDARD_STREAM, Paths, expand_paths
@@ -156,10 +156,7 @@ def _find_task(census: LabelCensus, source: Input, options: PrepareSettings) -> 
 def _targets(task: Task, frame: pa.RecordBatch) -> np.ndarray:
     """Of the rows that have a label."""
     frame = frame.filter(frame["label"].is_valid())
-    targets = task.targets(frame["label"], partial(place, frame))
-    if task.kind == "multi-label":
-        return targets.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(task.labels))
-    return targets.to_numpy()
+    return targets_as_numpy(task.targets(frame["label"], partial(place, frame)))
 
 
 def _answers(task: Task | None, frame: pa.RecordBatch) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A trained model at work on a stream of rows."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -19,15 +18,13 @@ from textprep.batching.plan import plan_batches
 from textprep.config.settings import DeviceSettings
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks
-from textprep.frames.labels import Task, label_cells
+from textprep.frames.labels import Task, label_cells, targets_as_numpy
 from textprep.frames.origin import place, without_origin
 from textprep.pipes import BatchFrames, FrameSource, ToTensors
 from textprep.steps.lists import pad
 from textprep.training import objective
 from textprep.training.devices import Hardware
 from textprep.training.inference import outputs_of
-
-logger = logging.getLogger(__name__)
 
 # A CPU is fastest while a batch's states stay in its cache.
 _CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 4096
@@ -83,10 +80,7 @@ class Scorer:
         known = cells.is_valid().to_numpy(zero_copy_only=False)
         self._unlabelled.add(frame, ~known)
         targets = self._task.targets(cells.filter(known), partial(place, frame.filter(known)))
-        if self._task.kind != "multi-label":
-            return known, torch.tensor(targets.to_numpy())
-        flags = torch.tensor(targets.flatten().to_numpy(zero_copy_only=False))
-        return known, flags.view(-1, len(self._task.labels))
+        return known, torch.tensor(targets_as_numpy(targets))
 
     def add(self, outputs: Tensor, targets: Tensor) -> None:
         self._parts.append((outputs, targets))

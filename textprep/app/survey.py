@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from textprep.batching.windows import Cursor
 from textprep.errors import TextprepError
-from textprep.frames.labels import Task
+from textprep.frames.labels import Task, targets_as_numpy
 from textprep.pipes.batch import BatchFrames
 from textprep.steps.ragged import Ragged
 
@@ -88,7 +88,7 @@ def _targets(frame: pa.RecordBatch, task: Task, name: str) -> np.ndarray:
         raise TextprepError(f"The {name} data has a row with no label. Filter it out.")
     if task.kind == "multi-label":
         if pa.types.is_fixed_size_list(column.type) and column.type.list_size == classes:
-            return column.flatten().to_numpy(zero_copy_only=False).reshape(-1, classes)
+            return targets_as_numpy(column)
         wanted = f"fixed-size lists of {classes} zeros and ones"
     elif task.kind == "regression":
         is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)

@@ -108,6 +108,13 @@ def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
     return pc.if_else(pc.equal(pc.utf8_trim_whitespace(strings), ""), None, strings)
 
 
+def targets_as_numpy(targets: pa.Array) -> np.ndarray:
+    """A number for each row, or with several labels a row of flags."""
+    if pa.types.is_fixed_size_list(targets.type):
+        return targets.flatten().to_numpy(zero_copy_only=False).reshape(-1, targets.type.list_size)
+    return targets.to_numpy()
+
+
 def label_key(label: str) -> str:
     """Equal for spellings of one label: in another case, with spaces around it, or as 1.0 for 1."""
     return re.sub(r"^(-?\d+)(\.0*|,0+)$", r"\1", unicodedata.normalize("NFC", label).strip().casefold())

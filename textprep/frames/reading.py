@@ -15,12 +15,10 @@ from textprep.frames.delimited import read_delimited, read_lines
 from textprep.frames.dialect import looks_like_table
 from textprep.frames.names import fold
 from textprep.frames.options import FRAME_BYTES, MAX_CELL_BYTES, ReadOptions, too_long
-from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, with_layout, without_origin
+from textprep.frames.origin import place, with_layout, without_origin
 from textprep.frames.records import read_json
 from textprep.frames.sources import FORMAT_OF_SUFFIX, Paths, Source, expand_paths, open_source
 from textprep.frames.spreadsheet import read_spreadsheet
-
-__all__ = ["FILE_COLUMN", "LINE_COLUMN", "expand_paths", "place", "read_frames"]
 
 FORMAT_OF_SIGNATURE = {
     rb"PAR1[\x00-\x1f]": "parquet",

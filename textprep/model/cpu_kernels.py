@@ -33,6 +33,7 @@ class Dropout(nn.Dropout):
 def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if (
         _is_eager_on_cpu(rows)
+        and rows.ndim == 2
         and rows.dtype == torch.float32
         and len(rows) * weight.numel() >= _SMALL_PRODUCT
         and not torch.is_autocast_enabled("cpu")
@@ -63,9 +64,10 @@ class _OneDnnLinear(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight = context.saved_tensors
         for_rows, for_weight, for_bias = context.needs_input_grad
+        product = F.linear if torch.is_grad_enabled() else onednn_product  # For second derivatives.
         return (
-            onednn_product(gradient, weight.T) if for_rows else None,
-            onednn_product(gradient.T, rows.T) if for_weight else None,
+            product(gradient, weight.T) if for_rows else None,
+            product(gradient.T, rows.T) if for_weight else None,
             gradient.sum(0) if for_bias else None,
         )
 

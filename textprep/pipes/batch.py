@@ -39,6 +39,8 @@ class BatchFrames(IterDataPipe):
         replicas: int | None = None,
         **options: Any,
     ) -> None:
+        if rank is None and replicas not in (None, 1):
+            raise TextprepError(f"With replicas={replicas}, give this process's rank too, or leave out both.")
         if rank is None and replicas is None and dist.is_available() and dist.is_initialized():
             rank, replicas = dist.get_rank(), dist.get_world_size()
         self.source, self.rank, replicas = source, rank or 0, replicas or 1

@@ -7,6 +7,7 @@ back to the system each time, and faulting it in anew can take a quarter of the 
 import ctypes
 import os
 import platform
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -17,6 +18,8 @@ _USUAL_MMAP_BYTES, _USUAL_TRIM_BYTES = 32 * 2**20, 64 * 2**20
 # oneDNN caches a kernel for each shape, and nearly every packed batch has new ones. Left at 1,024, the cached
 # kernels break up the freed memory, and the process grows by a gigabyte. These are read once, at first use.
 _KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32", "LRU_CACHE_CAPACITY": "32"}
+# Held by the outermost use, since a training callback may predict.
+_tuning = threading.Lock()
 
 
 @contextmanager
@@ -25,7 +28,8 @@ def reusing_freed_memory() -> Iterator[None]:
         for name in _KERNEL_CACHES.keys() - os.environ.keys():
             os.environ[name] = _KERNEL_CACHES[name]
             restore.callback(os.environ.pop, name, None)
-        if platform.libc_ver()[0] == "glibc" and not _user_tunes_malloc():
+        if platform.libc_ver()[0] == "glibc" and not _user_tunes_malloc() and _tuning.acquire(blocking=False):
+            restore.callback(_tuning.release)
             libc = ctypes.CDLL(None)
             libc.mallopt(_MMAP_THRESHOLD, _USUAL_MMAP_BYTES)
             libc.mallopt(_TRIM_THRESHOLD, _NEVER)

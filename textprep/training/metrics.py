@@ -30,12 +30,6 @@ def classification_metrics(truth: ArrayLike, predicted: ArrayLike, labels: Seque
     }
 
 
-def confusion_matrix(truth: ArrayLike, predicted: ArrayLike, classes: int) -> Counts:
-    """Row counts, indexed `[true class, predicted class]`."""
-    truth, predicted = _class_indices(truth, predicted, classes)
-    return np.bincount(truth * classes + predicted, minlength=classes**2).reshape(classes, classes)
-
-
 def multi_label_metrics(truth: ArrayLike, predicted: ArrayLike, labels: Sequence[str]) -> dict[str, Any]:
     """Score boolean rows x labels. Accuracy needs a whole row right; macro F1 averages over all labels."""
     truth, predicted = _aligned(truth, predicted, dtype=np.bool_, row_shape=(len(labels),))

@@ -1,7 +1,7 @@
 """One update of the weights. Nothing in it makes the host wait for the device."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +57,7 @@ class Stepper:
         if ranks.count > 1:
             self._runner = DistributedDataParallel(model)
         plain_cpu = hardware.device.type == "cpu" and ranks.count == 1 and not model.static_width
-        self._tables = _with_lasting_gradients(model) if plain_cpu else []
+        self._table_gradients = _LastingGradients(model).attached if plain_cpu else nullcontext
 
     def split(self, rows: Rows) -> list[MicroBatch]:
         """This rank's part of a step, packed on the host, in the pieces that gradients accumulate over."""
@@ -81,7 +81,8 @@ class Stepper:
             self.optimizer.zero_grad()
             self._buckets_settled = True
         self._hardware.seed(seed)
-        self._loss_sum += self._backward(micro_batches, step_rows)
+        with self._table_gradients():
+            self._loss_sum += self._backward(micro_batches, step_rows)
         if self._settings.clip_norm:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._trained.values(), self._settings.clip_norm)
@@ -90,8 +91,6 @@ class Stepper:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        for table, gradient in self._tables:
-            table.grad = gradient.zero_()
 
     def take_loss(self) -> float:
         """The sum of this rank's row losses since the last call. This waits for the device."""
@@ -134,14 +133,25 @@ class Stepper:
         return total
 
 
-def _with_lasting_gradients(model: nn.Module) -> list[tuple[Tensor, Tensor]]:
-    """Let each embedding table add the few rows of a step to one gradient, which it keeps for all steps.
+class _LastingGradients:
+    """Lets each embedding table add the few rows of a step to a gradient that is kept for all steps.
 
-    The sums are the same, and no step allocates and fills a table's worth of new memory.
+    The sums are the same, and no step allocates a table's worth of new memory.
     """
-    tables = []
-    for part in model.modules():
-        if isinstance(part, nn.Embedding) and part.weight.requires_grad:
-            part.sparse, part.weight.grad = True, torch.zeros_like(part.weight)
-            tables.append((part.weight, part.weight.grad))
-    return tables
+
+    def __init__(self, model: nn.Module) -> None:
+        self._tables = [part for part in model.modules() if isinstance(part, nn.Embedding)]
+        self._gradients: dict[Tensor, Tensor] = {}
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        trained = [table for table in self._tables if table.weight.requires_grad and not table.sparse]
+        for table in trained:
+            if table.weight not in self._gradients:
+                self._gradients[table.weight] = torch.empty_like(table.weight)
+            table.sparse, table.weight.grad = True, self._gradients[table.weight].zero_()
+        try:
+            yield
+        finally:
+            for table in trained:
+                table.sparse = False
