@@ -1,12 +1,14 @@
-"""On a CPU, the time from SST-2's files to a dev accuracy: the quick recipe, beside Trainer with its defaults.
+"""A CPU's time from SST-2's files to a dev accuracy: the quick recipe, beside Trainer with its defaults.
 
 The clock covers reading, tokenizing, loading the model and training. Each contender is scored after every
 1,600 rows, with the clock stopped, and ends once it gets there. They take turns from one score to the next.
+Where the quick recipe ends short, it starts afresh with twice the steps, and the clock runs on.
 """
 
 import argparse
 import math
 import statistics
+import sys
 import tempfile
 import time
 from functools import partial
@@ -23,46 +25,56 @@ BASELINE = "Trainer, defaults"
 
 
 class Clock:
-    def __init__(self, end_turn: EndTurn) -> None:
-        self._end_turn, self.seconds, self._last = end_turn, 0.0, time.perf_counter()
+    def __init__(self, name: str, end_turn: EndTurn) -> None:
+        self._name, self._end_turn = name, end_turn
+        self.seconds, self._last = 0.0, time.perf_counter()
 
     def after_step(self) -> None:
         now = time.perf_counter()
         self.seconds, self._last = self.seconds + now - self._last, now
 
     def after_score(self, rows: int, accuracy: float) -> None:
+        print(f"{self._name}: {accuracy:.1%} after {rows:,} rows and {self.seconds:.0f} s", file=sys.stderr)
         self._end_turn({"seconds": self.seconds, "rows": rows, "accuracy": accuracy})
         self._last = time.perf_counter()
 
 
 def ours(args: argparse.Namespace, end_turn: EndTurn, *, seed: int) -> None:
-    fit, clock, recipe = tp.fit, Clock(end_turn), dict(QUICK)  # `tp.fit` imports training, off the clock.
-    batch_size = recipe.pop("batch_size")
+    fit = tp.fit  # This imports training, which is off the clock, as Trainer's imports are.
+    clock, recipe = Clock(f"Seed {seed}", end_turn), dict(QUICK)
+    batch_size, steps, rows = recipe.pop("batch_size"), recipe.pop("max_steps"), 0
 
     def watch(event: Any) -> None:
+        nonlocal rows
         if event.kind == "step":
             clock.after_step()
+            rows += event.values["rows"]
         elif event.kind == "evaluation":
-            clock.after_score(event.step * batch_size, event.values["accuracy"])
+            clock.after_score(rows, event.values["accuracy"])
 
     data, tokenizer = load_sst2(args.sst2), tp.load_tokenizer(MODEL)
-    with tempfile.TemporaryDirectory() as out:
-        fit(
-            graph(data.train, tokenizer, batch_size, shuffle=True, seed=seed),
-            graph(data.dev, tokenizer, batch_size),
-            labels=LABELS,
-            tokenizer=tokenizer,
-            max_length=MAX_LENGTH,
-            model=MODEL,
-            seed=seed,
-            eval_steps=ROWS_BETWEEN_SCORES // batch_size,
-            target_score=args.accuracy,
-            out=out,
-            device="cpu",
-            quiet=True,
-            callbacks=[watch],
-            **recipe,
-        )
+    while clock.seconds < args.limit:
+        with tempfile.TemporaryDirectory() as out:
+            metrics = fit(
+                graph(data.train, tokenizer, batch_size, shuffle=True, seed=seed),
+                graph(data.dev, tokenizer, batch_size),
+                labels=LABELS,
+                tokenizer=tokenizer,
+                max_length=MAX_LENGTH,
+                model=MODEL,
+                seed=seed,
+                max_steps=steps,
+                eval_steps=ROWS_BETWEEN_SCORES // batch_size,
+                target_score=args.accuracy,
+                out=out,
+                device="cpu",
+                quiet=True,
+                callbacks=[watch],
+                **recipe,
+            )
+        if metrics["dev"]["accuracy"] >= args.accuracy:
+            return
+        steps *= 2
 
 
 def trainer(args: argparse.Namespace, end_turn: EndTurn) -> None:
@@ -77,7 +89,7 @@ def trainer(args: argparse.Namespace, end_turn: EndTurn) -> None:
         set_seed,
     )
 
-    clock = Clock(end_turn)
+    clock = Clock("Trainer", end_turn)
 
     class Watch(TrainerCallback):
         def on_step_end(self, arguments: Any, state: Any, control: Any, **_: Any) -> None:
@@ -121,7 +133,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sst2", type=Path, help="GLUE's SST-2 folder")
     parser.add_argument("--accuracy", type=float, default=0.92)
-    parser.add_argument("--limit", type=float, default=math.inf, help="seconds after which Trainer gives up")
+    parser.add_argument(
+        "--limit", type=float, default=math.inf, help="seconds after which a contender gives up"
+    )
     args = parser.parse_args()
     seeded = {f"textprep, seed {seed}": partial(ours, args, seed=seed) for seed in SEEDS}
     scores = take_turns({BASELINE: partial(trainer, args), **seeded})

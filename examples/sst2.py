@@ -14,7 +14,7 @@ from textprep.sst2 import LABELS, load_sst2
 
 MAX_LENGTH = 256
 # 200 steps on the upper half of the model: a few minutes on a laptop.
-QUICK = {"batch_size": 32, "learning_rate": 6e-5, "freeze_layers": 6, "max_steps": 200, "num_epochs": 5}
+QUICK = {"batch_size": 32, "learning_rate": 1e-4, "freeze_layers": 6, "max_steps": 200, "num_epochs": 5}
 
 
 def preprocess(frame: pa.RecordBatch, tokenizer: tp.Tokenizer) -> pa.RecordBatch:
