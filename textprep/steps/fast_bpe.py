@@ -16,7 +16,8 @@ from textprep.steps.utf8 import Utf8
 
 # gigatoken caches every word it meets. Starting afresh after this much text keeps memory flat.
 _BYTES_PER_ENGINE = 32 * 2**20
-_BYTES_PER_CALL = 2**20
+_BYTES_PER_CALL = 2**19
+# Up to here, Python lists cost less than joining the rows and parting their ids.
 _FEW_BYTES = 2**12
 # gigatoken is four times as fast on one long text as on many short ones, so rows are joined by this.
 # GPT-2's pattern parts it from any neighbour: whitespace before a non-space gives up its last character,
@@ -68,7 +69,7 @@ class FastBpe:
                 for place in range(len(separator)):
                     is_text[cuts + place] = False
                 lengths = np.diff(cuts, prepend=-len(separator), append=len(ids)) - len(separator)
-                return ids[is_text].view(np.int32), lengths
+                return ids.compress(is_text).view(np.int32), lengths
         rows = engine.encode_batch_list(texts.to_pylist(), parallel=False)
         return np.fromiter(chain.from_iterable(rows), np.int32), np.fromiter(map(len, rows), np.int64)
 
