@@ -2,6 +2,7 @@ import importlib
 
 import pytest
 
+from benchmarks import chart
 from tests.pages import ROOT, run_page
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,3 +24,9 @@ def test_a_wrong_block_fails_at_its_line(tmp_path, monkeypatch):
     with pytest.raises(AssertionError) as failure:
         run_page(path, tmp_path, monkeypatch)
     assert path.read_text().splitlines()[failure.traceback[-1].lineno] == "  assert x == 2"
+
+
+def test_the_chart_shows_the_performance_pages_figures():
+    drawn = chart.draw((ROOT / "docs/performance.md").read_text(encoding="utf-8"))
+    assert "datasets.map" in drawn
+    assert drawn == (ROOT / "docs/speed.svg").read_text(encoding="utf-8"), "Run python -m benchmarks.chart"
