@@ -38,8 +38,8 @@ def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
         raise TextprepError(f"{model} is an export itself. Give the folder that it was made from.")
     with atomic_path(folder) as draft:
         draft.mkdir()
-        probe = pad(saved.encoder([pa.array(_PROBE_TEXTS)]), saved.encoder.pad_id)
-        write_onnx(saved.model, draft, int8_probe=probe if int8 else None)
+        probe = pad(saved.encoder([pa.array(_PROBE_TEXTS)]), saved.encoder.pad_id) if int8 else None
+        write_onnx(saved.model, draft, int8_probe=probe)
         write_json(draft / "config.json", read_config(model))
         saved.save_preprocessing(draft)
     logger.info("Wrote %s.", out)

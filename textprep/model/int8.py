@@ -42,9 +42,8 @@ def _channel_peaks(path: Path, probe: Mapping[str, np.ndarray]) -> dict[str, np.
     model = onnx.load(path, load_external_data=False)
     names = sorted({node.input[0] for node in _products(model.graph)})
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
-    watched = path.with_name(
-        "watched.onnx"
-    )  # Beside the weights, which a large model keeps in a second file.
+    # Beside the weights, which a large model keeps in a second file.
+    watched = path.with_name("watched.onnx")
     onnx.save(model, watched)
     onnxruntime.disable_telemetry_events()
     values = onnxruntime.InferenceSession(watched, providers=["CPUExecutionProvider"]).run(names, probe)
