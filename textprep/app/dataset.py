@@ -12,10 +12,10 @@ from textprep.app.encoder import Encoder
 from textprep.app.inputs import Input, open_companion, open_input, text_columns
 from textprep.app.prepared import Preparation, preparations, with_prepared_defaults
 from textprep.config.settings import TrainSettings
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, listed
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.columns import Columns
-from textprep.frames.labels import Task, label_key, listed, parse_number
+from textprep.frames.labels import Task, label_key, parse_number
 from textprep.frames.origin import place
 from textprep.frames.sources import Paths
 from textprep.frames.splitting import KeySample, text_keys

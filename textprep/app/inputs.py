@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textprep.config.settings import FileSettings
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, listed
 from textprep.frames.columns import UNNAMED, Columns, find_columns
-from textprep.frames.labels import label_cells, label_key, listed
+from textprep.frames.labels import label_cells, label_key
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, without_origin
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import Paths

@@ -8,9 +8,8 @@ from typing import Literal
 
 import pyarrow as pa
 
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, listed
 from textprep.frames import names
-from textprep.frames.labels import listed
 from textprep.frames.names import fold, name_key, name_words
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN
 from textprep.frames.profiles import Profile, profile_column

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, listed
 from textprep.frames.origin import place
 
 Kind = Literal["classification", "multi-label", "regression"]
@@ -164,11 +164,6 @@ def decimal_mark(cells: Sequence[str]) -> str:
             "Say which mark is the decimal one: --decimal , or --decimal ."
         )
     return ","
-
-
-def listed(labels: Sequence[str], most: int = 30) -> str:
-    shown = ", ".join(repr(label[:60]) for label in labels[:most])
-    return shown if len(labels) <= most else f"{shown} and {len(labels) - most} more"
 
 
 def _strings(frame: pa.RecordBatch, name: str) -> pa.Array:

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, listed
 from textprep.frames.labels import (
     Kind,
     Task,
     as_list,
     decimal_mark,
     label_key,
-    listed,
     parse_number,
     split_labels,
 )
