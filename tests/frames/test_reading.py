@@ -2,6 +2,7 @@ import datetime
 import io
 import json
 import pickle
+import subprocess
 import sys
 import tracemalloc
 
@@ -198,6 +199,17 @@ def test_one_of_several_sheets_must_be_named():
     with pytest.raises(TextprepError, match="no sheet 'test'"):
         read(path, sheet="test")
     assert [read(path, sheet=sheet)["text"][0].as_py() for sheet in ("dev", 2, "3")] == ["b", "a", "b"]
+
+
+def test_only_workbooks_need_calamine():
+    program = (
+        "import sys; sys.modules['python_calamine'] = None; import textprep as tp\n"
+        "for path in sys.argv[1:]: print(next(tp.read_frames(path)).num_rows)"
+    )
+    paths = [write("a.csv", "text\na\n"), workbook(data=[["text"], ["a"]])]
+    result = subprocess.run([sys.executable, "-c", program, *paths], capture_output=True, text=True)
+    assert result.stdout == "1\n"
+    assert "TextprepError: Reading the workbook a.xlsx needs python-calamine" in result.stderr
 
 
 def test_folders_and_globs_are_read_in_natural_order(tmp_path):

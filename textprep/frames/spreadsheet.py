@@ -4,9 +4,9 @@ import datetime
 import logging
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from textprep.errors import TextprepError
 from textprep.frames.header import SAMPLE_ROWS, find_heading, is_blank
@@ -16,12 +16,22 @@ from textprep.frames.origin import with_layout
 from textprep.frames.sources import Source
 from textprep.frames.text_rows import text_frame, tidy_rows
 
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet, CalamineWorkbook
+
 logger = logging.getLogger(__name__)
 
 CHUNK_ROWS = 1024
 
 
 def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    try:
+        from python_calamine import CalamineError, CalamineWorkbook
+    except ImportError as error:
+        raise TextprepError(
+            f"Reading the workbook {source.name} needs python-calamine. "
+            "Run `pip install python-calamine`, or save the sheet as CSV."
+        ) from error
     try:
         with source.open() as stream, CalamineWorkbook.from_filelike(stream) as workbook:
             sheet = _choose_sheet(workbook, options.sheet, source.name)
@@ -50,7 +60,9 @@ def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.Record
         yield with_layout(frame, sheet=sheet.name, header=has_header)
 
 
-def _choose_sheet(workbook: CalamineWorkbook, wanted: str | int | None, file: str) -> CalamineSheet:
+def _choose_sheet(workbook: "CalamineWorkbook", wanted: str | int | None, file: str) -> "CalamineSheet":
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
     names = workbook.sheet_names
     if wanted is not None:
         by_number = {str(number): name for number, name in enumerate(names, start=1)}
@@ -78,7 +90,7 @@ def _choose_sheet(workbook: CalamineWorkbook, wanted: str | int | None, file: st
     return tables[0]
 
 
-def _rows(sheet: CalamineSheet, skip: int) -> Iterator[tuple[int, list[str]]]:
+def _rows(sheet: "CalamineSheet", skip: int) -> Iterator[tuple[int, list[str]]]:
     """Rows with the numbers that the spreadsheet shows."""
     if sheet.start is None:
         return
