@@ -11,9 +11,5 @@ def prepare(page_name, folder, request, monkeypatch):
     if page_name not in PAGES_THAT_TRAIN:
         return
     tiny.write_csv(folder / "tickets.csv", tiny.reviews(40))
-    small, download = request.getfixturevalue("tiny_model"), hub._download
-    monkeypatch.setattr(
-        hub,
-        "_download",
-        lambda name, file: hub.find_file(small, file) if name == DEFAULT_MODEL else download(name, file),
-    )
+    small, find = request.getfixturevalue("tiny_model"), hub.model_folder
+    monkeypatch.setattr(hub, "model_folder", lambda name: small if name == DEFAULT_MODEL else find(name))

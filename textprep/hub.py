@@ -1,14 +1,106 @@
-"""The files of a model, from a local folder or the Hugging Face hub."""
+"""The files of a model, from a local folder or from one commit on the Hugging Face hub."""
 
 import os
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from textprep.errors import TextprepError
 from textprep.storage import StrPath, read_json
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w.-]*(/\w[\w.-]*)*))?")
+# The first of these that a repository holds tells its commit. Some hold only a tokenizer.
+_FIRST_FILES = ["config.json", "tokenizer.json", "vocab.json", "vocab.txt", "encoder.json"]
+# The entries of config.json that textprep reads: what each must be, and the test of it.
+_ENTRIES: list[tuple[str, str, Callable[[Any], bool]]] = [
+    (
+        "vocab_size hidden_size num_hidden_layers num_attention_heads",
+        "a positive integer",
+        lambda value: type(value) is int and value > 0,
+    ),
+    (
+        "max_position_embeddings intermediate_size type_vocab_size pad_token_id",
+        "an integer",
+        lambda value: value is None or type(value) is int,
+    ),
+    (
+        "layer_norm_eps initializer_range hidden_dropout_prob attention_probs_dropout_prob",
+        "a number",
+        lambda value: type(value) in (int, float),
+    ),
+    ("classifier_dropout", "a number", lambda value: value is None or type(value) in (int, float)),
+    ("model_type problem_type tokenizer_class", "a string", lambda value: isinstance(value, str | None)),
+    (
+        "architectures",
+        "a list of names",
+        lambda value: isinstance(value, list | None) and all(isinstance(name, str) for name in value or []),
+    ),
+    (
+        "id2label",
+        "an object whose keys are numbers",
+        lambda value: isinstance(value, dict | None) and all(key.isdecimal() for key in value or {}),
+    ),
+]
+
+
+class ModelFiles:
+    """Made by `resolve`. All the files of a hub name come from one commit. It pickles."""
+
+    def __init__(self, name: str, folder: Path | None, repository: str = "", commit: str = "") -> None:
+        self.name, self.folder = name, folder
+        self._repository, self._commit = repository, commit
+        self._config: dict[str, Any] | None = None
+
+    @classmethod
+    def resolve(cls, source: "StrPath | ModelFiles") -> "ModelFiles":
+        """Find a folder, a hub name, or `name@revision`. A cached revision needs no request."""
+        if isinstance(source, ModelFiles):
+            return source
+        name = os.fspath(source)
+        if folder := model_folder(name):
+            return cls(name, folder)
+        parts = _HUB_NAME.fullmatch(name)
+        if not parts or Path(name).exists() or name.endswith((".json", ".txt")):
+            raise TextprepError(f"There is no model at {name}. Give a model's folder or its name on the hub.")
+        for file in _FIRST_FILES:
+            if path := _fetch(parts["repository"], parts["revision"] or "main", file):
+                return cls(name, None, parts["repository"], commit=path.parent.name)
+        raise TextprepError(
+            f"{name!r} is not a local folder, and the Hugging Face hub has no model of that name. "
+            "Check the name, or give a model's folder."
+        )
+
+    def find(self, name: str) -> Path | None:
+        """The local path of one of the model's files, or None if it has no such file."""
+        if self.folder:
+            return self.folder / name if (self.folder / name).is_file() else None
+        return _fetch(self._repository, self._commit, name)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        if self._config is None:
+            path = self.find("config.json")
+            if path is None:
+                raise TextprepError(
+                    f"{self} is not a model: it has no config.json. Give a finished run's model folder, "
+                    "or a name on the hub such as FacebookAI/roberta-base."
+                )
+            config = read_object(path)
+            for keys, expected, is_valid in _ENTRIES:
+                if wrong := [key for key in keys.split() if key in config and not is_valid(config[key])]:
+                    raise TextprepError(f"In {path}, {wrong[0]} must be {expected}. Restore the file.")
+            self._config = config
+        return self._config
+
+    @property
+    def token_limit(self) -> int | None:
+        """The longest row that the model can take."""
+        return token_limit(self.config)
+
+    def __str__(self) -> str:
+        return self.name
 
 
 def model_folder(source: StrPath) -> Path | None:
@@ -19,50 +111,78 @@ def model_folder(source: StrPath) -> Path | None:
     return folder / "model" if (folder / "model" / "config.json").is_file() else folder
 
 
-def find_file(source: StrPath, name: str) -> Path | None:
-    """The local path of one of a model's files, or None if the model has no such file."""
-    if folder := model_folder(source):
-        return folder / name if (folder / name).is_file() else None
-    source = os.fspath(source)
-    if not _HUB_NAME.fullmatch(source) or Path(source).exists() or source.endswith((".json", ".txt")):
-        raise TextprepError(f"There is no model at {source}. Give a model's folder or its name on the hub.")
-    return _download(source, name)
+def find_file(source: StrPath | ModelFiles, name: str) -> Path | None:
+    return ModelFiles.resolve(source).find(name)
 
 
-def read_config(source: StrPath) -> dict[str, Any]:
-    path = find_file(source, "config.json")
-    if path is None:
-        raise TextprepError(
-            f"{source} is not a model: it has no config.json. Give a finished run's model folder, "
-            "or a name on the hub such as FacebookAI/roberta-base."
-        )
-    return read_json(path)
+def read_config(source: StrPath | ModelFiles) -> dict[str, Any]:
+    return ModelFiles.resolve(source).config
 
 
 def token_limit(config: dict[str, Any]) -> int | None:
-    """The longest row that a model can take."""
-    positions = config.get("max_position_embeddings")
-    if positions and config.get("model_type") in ("roberta", "xlm-roberta", "camembert", "mpnet"):
-        return positions - config.get("pad_token_id", 1) - 1  # Their positions start after the pad id.
-    return positions
+    positions = config.get("max_position_embeddings") or 0
+    if config.get("model_type") in ("roberta", "xlm-roberta", "camembert", "mpnet"):
+        pad_id = config.get("pad_token_id")
+        positions -= 1 + (1 if pad_id is None else pad_id)  # Their positions start after the pad id.
+    return positions if positions > 0 else None
 
 
-def _download(repository: str, name: str) -> Path | None:
-    import huggingface_hub
-    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
+def read_object(path: Path) -> dict[str, Any]:
+    """One of a model's JSON files."""
+    value = read_json(path)
+    if not isinstance(value, dict):
+        raise TextprepError(f"{path} must hold a JSON object. Restore the file.")
+    return value
 
-    # A cached answer, "no such file" included, keeps a run fast, offline and on the same weights.
-    cached = huggingface_hub.try_to_load_from_cache(repository, name)
-    if cached is not None:
-        return Path(cached) if isinstance(cached, str) else None
+
+def _fetch(repository: str, revision: str, name: str) -> Path | None:
+    """A file from the cache, or else from the hub. Only a 404 means that there is none."""
+    import huggingface_hub as hub
+    from huggingface_hub import constants, errors
+
     try:
-        return Path(huggingface_hub.hf_hub_download(repository, name))
-    except RemoteEntryNotFoundError:
-        return None
-    except (HfHubHTTPError, LocalEntryNotFoundError, ValueError) as error:
-        if huggingface_hub.try_to_load_from_cache(repository, "config.json"):
-            return None  # Offline, with the rest of the model at hand.
+        # A cached answer, "no such file" included, keeps a run fast, offline and on the same weights.
+        cached = hub.try_to_load_from_cache(repository, name, revision=revision)
+        if cached is not None:
+            return Path(cached) if isinstance(cached, str) else None
+        return Path(hub.hf_hub_download(repository, name, revision=revision))
+    except Exception as error:  # The types that its HTTP client raises differ between releases.
+        cause = (error.__cause__ or error) if isinstance(error, errors.LocalEntryNotFoundError) else error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        cache = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+        snapshot = cache / "snapshots" / revision
+        if isinstance(cause, errors.GatedRepoError):
+            advice = "The model is gated. Accept its terms on its page, then run: hf auth login"
+        elif isinstance(cause, errors.RevisionNotFoundError):
+            advice = f"It has no revision {revision!r}. After the @, give a branch, a tag or a commit."
+        elif isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
+            advice = "Check the name, or give a model's folder. For a private model, run: hf auth login"
+        elif status in (401, 403):
+            advice = f"Access was refused (HTTP {status}). Check the name and your token: hf auth whoami"
+        elif status == 404:
+            if snapshot.is_dir():  # A mirror's 404 lacks the headers for which the library records it.
+                with suppress(OSError):
+                    (cache / ".no_exist" / revision / name).parent.mkdir(parents=True, exist_ok=True)
+                    (cache / ".no_exist" / revision / name).touch()
+            return None
+        elif isinstance(cause, errors.OfflineModeIsEnabled):
+            if snapshot.is_dir() and not _is_surely_needed(name, snapshot):
+                return None  # The user has said that the cached files are the model.
+            advice = "The file is not cached, and HF_HUB_OFFLINE is set. Unset it for one run."
+        elif status:
+            advice = f"The hub is down or busy (HTTP {status}). Try again later."
+        elif isinstance(error, errors.LocalEntryNotFoundError):
+            advice = "The hub cannot be reached. Check the connection."
+            advice += " HF_HUB_OFFLINE=1 uses only the cached files." if snapshot.is_dir() else ""
+        else:
+            advice = f"The download stopped ({cause}). Check the connection and the disk, and try again."
         raise TextprepError(
-            f"{repository!r} is not a local folder, and the Hugging Face hub did not provide it "
-            f"({type(error).__name__}). Check the name and the connection, or give a model's folder."
+            f"{repository!r} is not a local folder, and the Hugging Face hub did not provide its {name}. "
+            f"{advice}"
         ) from error
+
+
+def _is_surely_needed(name: str, snapshot: Path) -> bool:
+    """transformers caches a model that textprep trained without its textprep.json."""
+    settings = snapshot / "tokenizer_config.json"
+    return name == "textprep.json" and settings.is_file() and b'"textprep_' in settings.read_bytes()

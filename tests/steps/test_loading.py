@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 import tokenizers
@@ -61,3 +62,13 @@ def test_a_tokenizer_with_no_special_tokens_saves(tmp_path):
     assert not tokenizer.marks_second_text
     tokenizer.save(tmp_path / "saved")
     assert tp.encode(["b"], tp.load_tokenizer(tmp_path / "saved"), pair=["a"]).to_pylist() == [[1, 0]]
+
+
+def test_tokenizers_stands_in_for_a_missing_gigatoken(roberta, monkeypatch):
+    expected = tp.encode(["Hello <pad> world"], roberta)
+    monkeypatch.setitem(sys.modules, "gigatoken", None)
+    tokenizer = tp.load_tokenizer(ROBERTA)
+    assert tokenizer.backend == "tokenizers"
+    assert tp.encode(["Hello <pad> world"], tokenizer) == expected
+    with pytest.raises(tp.TextprepError, match="gigatoken is not installed"):
+        tp.load_tokenizer(ROBERTA, backend="gigatoken")

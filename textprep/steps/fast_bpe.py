@@ -25,6 +25,14 @@ _FEW_BYTES = 2**12
 _SEPARATOR = "\v's"
 
 
+def is_installed() -> bool:
+    try:
+        import gigatoken  # noqa: F401
+    except ImportError:
+        return False
+    return True
+
+
 def supports(definition: dict[str, Any]) -> bool:
     """Whether a tokenizer.json is plain GPT-2-style BPE, on which gigatoken equals `tokenizers`."""
     model, splitter = definition["model"], definition["pre_tokenizer"] or {}

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import tokenizers
 
 from textprep.errors import TextprepError
-from textprep.hub import find_file
+from textprep.hub import ModelFiles
 from textprep.steps.lists import check_choice
 from textprep.steps.tokenizer import Backend, Tokenizer
 from textprep.steps.vocab import Vocab, read_text
@@ -17,7 +17,7 @@ _SPECIAL_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>"]
 
 
 def load_tokenizer(
-    source: StrPath,
+    source: StrPath | ModelFiles,
     merges: StrPath | None = None,
     *,
     dictionary: StrPath | None = None,
@@ -32,16 +32,17 @@ def load_tokenizer(
     check_choice("backend", backend, get_args(Backend))
     config: dict[str, Any] = {}
     if merges is not None:
-        definition = _byte_level_bpe(source, merges, dictionary)
+        definition = _byte_level_bpe(str(source), merges, dictionary)
     elif dictionary is not None:
         raise TextprepError("A dictionary goes with two files: load_tokenizer(encoder_json, vocab_bpe, ...).")
-    elif Path(source).is_file():
+    elif not isinstance(source, ModelFiles) and Path(source).is_file():
         definition = read_text(source)
         beside = Path(source).with_name("tokenizer_config.json")
         config = read_json(beside) if beside.is_file() else {}
     else:
+        source = ModelFiles.resolve(source)
         definition = _definition_in(source)
-        config_file = find_file(source, "tokenizer_config.json")
+        config_file = source.find("tokenizer_config.json")
         config = read_json(config_file) if config_file else {}
     if control_tokens is None:
         control_tokens = bool(config.get("textprep_control_tokens"))
@@ -56,13 +57,13 @@ def load_tokenizer(
         ) from error
 
 
-def _definition_in(source: StrPath) -> str:
-    if path := find_file(source, "tokenizer.json"):
+def _definition_in(source: ModelFiles) -> str:
+    if path := source.find("tokenizer.json"):
         return read_text(path)
     for vocab_name, merges_name in _VOCAB_AND_MERGES:
-        if (vocab := find_file(source, vocab_name)) and (merges := find_file(source, merges_name)):
+        if (vocab := source.find(vocab_name)) and (merges := source.find(merges_name)):
             # A vocab.json already has the model's ids, even beside the dict.txt that it was made from.
-            dictionary = find_file(source, "dict.txt") if vocab_name == "encoder.json" else None
+            dictionary = source.find("dict.txt") if vocab_name == "encoder.json" else None
             return _byte_level_bpe(vocab, merges, dictionary)
     raise TextprepError(
         f"{source} holds neither tokenizer.json nor vocab.json with merges.txt. "

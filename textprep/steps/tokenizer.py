@@ -64,7 +64,10 @@ class Tokenizer:
             _keep_control_pieces_out(self._reference)
         self._definition = self._reference.to_str()
 
-        parsed = None if backend == "tokenizers" or control_tokens else json.loads(self._definition)
+        if backend == "gigatoken" and not fast_bpe.is_installed():
+            raise TextprepError("gigatoken is not installed. Install it, or leave `backend` at 'auto'.")
+        wants_fast = backend != "tokenizers" and not control_tokens and fast_bpe.is_installed()
+        parsed = json.loads(self._definition) if wants_fast else None
         self._fast = fast_bpe.FastBpe(parsed) if parsed and fast_bpe.supports(parsed) else None
         if backend == "gigatoken" and self._fast is None:
             raise TextprepError("gigatoken runs only plain byte-level BPE. Leave `backend` at 'auto'.")
