@@ -187,7 +187,7 @@ def test_columns_of_other_libraries(roberta, wrap):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda t: tp.tokenize(["ok", "fine\ud83d"], t), "Row 1 is not valid Unicode"),
+        (lambda t: tp.tokenize(["ok", "fine\ud83d"], t), "Row 2 is not valid Unicode"),
         (lambda t: tp.tokenize([1, 2], t), "column of strings, got int64"),
         (lambda t: tp.tokenize([b"bytes"], t), "column of strings, got binary"),
         (lambda t: tp.tokenize(["a", 1], t), "one type"),

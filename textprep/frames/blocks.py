@@ -6,15 +6,16 @@ import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from textprep.conversion import as_table as as_table
+from textprep.conversion import with_plain_types
 from textprep.errors import TextprepError
+from textprep.frames.columnar import check_rows, naming_damage, open_parquet
 from textprep.storage import StrPath
 
 FRAME_ROWS = 16384
@@ -46,7 +47,7 @@ class Blocks(ABC):
 
 class MemoryBlocks(Blocks):
     def __init__(self, table: pa.Table, block_rows: int) -> None:
-        self._table, self._block_rows = without_views(table), block_rows
+        self._table, self._block_rows = with_plain_types(table), block_rows
         self.count, self.size = -(-len(table) // block_rows), table.nbytes
 
     def read(self, blocks: Sequence[int]) -> pa.Table:
@@ -60,7 +61,7 @@ class SpilledBlocks(Blocks):
         descriptor, self._path = tempfile.mkstemp(prefix=".textprep-rows-", suffix=".partial", dir=folder)
         weakref.finalize(self, _delete, self._path, os.getpid())
         self._offsets = array("q", [0])
-        tables = (without_views(pa.Table.from_batches([frame])) for frame in frames)
+        tables = (with_plain_types(pa.Table.from_batches([frame])) for frame in frames)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 for block in in_blocks(tables, block_rows):
@@ -86,25 +87,29 @@ class ParquetBlocks(Blocks):
     """The row groups of Parquet files."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self._files = {path: pq.read_metadata(path) for path in paths}
-        groups = [
-            (path, number, metadata.row_group(number))
-            for path, metadata in self._files.items()
-            for number in range(metadata.num_row_groups)
-        ]
-        self._groups = [(path, number) for path, number, group in groups if group.num_rows]
-        self.count, self.size = len(self._groups), sum(group.total_byte_size for *_, group in groups)
-        schemas = [metadata.schema for metadata in self._files.values()]
+        self._files, self._groups, self.size = {}, [], 0
+        schemas = []
+        for path in paths:
+            with naming_damage(path), open_parquet(path) as file:
+                groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+                check_rows(sum(group.num_rows for group in groups), file.metadata.num_rows)
+                self._files[path] = file.metadata
+                schemas.append(file.schema_arrow)
+            self._groups += [(path, n, group.num_rows) for n, group in enumerate(groups) if group.num_rows]
+            self.size += sum(group.total_byte_size for group in groups)
+        self.count = len(self._groups)
         self.mixes_well = all(schema.equals(schemas[0]) for schema in schemas) and all(
-            group.num_rows <= SMALL_ROW_GROUP for *_, group in groups
+            rows <= SMALL_ROW_GROUP for *_, rows in self._groups
         )
 
     def read(self, blocks: Sequence[int]) -> pa.Table:
         parts = []
-        for path, number in (self._groups[block] for block in blocks):
-            with pq.ParquetFile(path, metadata=self._files[path]) as file:
+        for path, number, rows in (self._groups[block] for block in blocks):
+            with naming_damage(path), open_parquet(path, metadata=self._files[path]) as file:
                 parts.append(file.read_row_group(number, use_threads=False))
-        return without_views(pa.concat_tables(parts))
+                parts[-1].validate(full=True)
+                check_rows(len(parts[-1]), rows)
+        return with_plain_types(pa.concat_tables(parts))
 
 
 def block_rows_for(frame_rows: int) -> int:
@@ -128,26 +133,6 @@ def store(
         if spill and size > _MEMORY_BYTES:
             return SpilledBlocks(itertools.chain(held, remaining), block_rows_for(frame_rows), folder)
     return MemoryBlocks(pa.Table.from_batches(held) if held else pa.table({}), block_rows_for(frame_rows))
-
-
-def as_table(data: Any) -> pa.Table:
-    """An Arrow, Polars or pandas table, or a mapping of columns."""
-    if isinstance(data, Mapping) and any(isinstance(column, str) for column in data.values()):
-        raise TextprepError('Expected a list for each column, as in {"text": ["hello"]}.')
-    try:
-        return without_views(pa.table(data))
-    except (pa.ArrowException, TypeError, UnicodeError) as error:
-        raise TextprepError(
-            f"Each column needs cells of one type; in pandas, use astype(str). {error}"
-        ) from error
-
-
-def without_views(table: pa.Table) -> pa.Table:
-    """Polars hands over `string_view`, from which Arrow cannot take rows."""
-    for position, field in enumerate(table.schema):
-        if field.type == pa.string_view():
-            table = table.set_column(position, field.name, table[position].cast(pa.large_string()))
-    return table
 
 
 def in_blocks(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from typing import IO
+from contextlib import contextmanager
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
+from textprep.conversion import with_plain_types
 from textprep.errors import TextprepError
 from textprep.frames.options import FRAME_BYTES
 from textprep.frames.origin import with_origin
@@ -19,32 +21,57 @@ MAX_PARQUET_BATCH_ROWS = 2048
 def read_columnar(source: Source, format: str) -> Iterator[pa.RecordBatch]:
     first_row = 1
     # Arrow's threads can outlive the interpreter while they hold a Python file, so it opens its own.
-    with source.open() if source.is_gzipped else pa.OSFile(os.fsencode(source.path)) as stream:
-        try:
-            for batch in _parquet_batches(stream) if format == "parquet" else _arrow_batches(stream):
-                if len(set(batch.schema.names)) < batch.num_columns:
-                    raise TextprepError(f"{source.name} has two columns with the same name. Rename one.")
-                rows = np.arange(len(batch)) + first_row
-                yield with_origin(_with_plain_types(batch), source.name, rows, "row")
-                first_row += len(batch)
-        except (pa.ArrowException, OSError) as error:
-            raise TextprepError(
-                f"{source.name} cannot be read as {format.title()} ({str(error).strip()}). "
-                "It may be cut short; if it is in another format, pass --format."
-            ) from error
+    with (
+        source.open() if source.is_gzipped else pa.OSFile(os.fsencode(source.path)) as stream,
+        naming_damage(source.name, format),
+    ):
+        for batch in _parquet_batches(stream) if format == "parquet" else _arrow_batches(stream):
+            if len(set(batch.schema.names)) < batch.num_columns:
+                raise TextprepError(f"{source.name} has two columns with the same name. Rename one.")
+            rows = np.arange(len(batch)) + first_row
+            # A dictionary changes from batch to batch.
+            yield with_origin(with_plain_types(batch, decode=True), source.name, rows, "row")
+            first_row += len(batch)
+
+
+@contextmanager
+def naming_damage(name: object, format: str = "parquet") -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise TextprepError(
+            f"{name} cannot be read as {format.title()} ({str(error).strip()[:200]}). "
+            "It may be damaged or cut short; if it is in another format, pass --format."
+        ) from error
+
+
+def open_parquet(file: Any, **options: Any) -> Any:
+    """A ParquetFile that verifies page checksums, where the file has them."""
+    import pyarrow.parquet  # Slow to import, and most inputs are text.
+
+    return pyarrow.parquet.ParquetFile(file, page_checksum_verification=True, **options)
+
+
+def check_rows(found: int, stated: int) -> None:
+    """Checksums cover neither the footer nor the pages' headers, where the counts are."""
+    if found != stated:
+        raise pa.ArrowInvalid(f"found {found} rows where its footer says {stated}")
 
 
 def _parquet_batches(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
-    import pyarrow.parquet  # Slow to import, and most inputs are text.
-
     # Without these two options Arrow holds a whole row group, or all that it has read.
-    file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+    file = open_parquet(stream, pre_buffer=False, buffer_size=1 << 20)
     yield _empty_batch(file.schema_arrow)
+    found = 0
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
         rows = FRAME_BYTES * group.num_rows // max(group.total_byte_size, 1)
         batch_rows = min(max(rows, 1), MAX_PARQUET_BATCH_ROWS)
-        yield from file.iter_batches(batch_rows, row_groups=[index], use_threads=False)
+        for batch in file.iter_batches(batch_rows, row_groups=[index], use_threads=False):
+            batch.validate(full=True)
+            found += len(batch)
+            yield batch
+    check_rows(found, file.metadata.num_rows)
 
 
 def _arrow_batches(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
@@ -60,31 +87,3 @@ def _arrow_batches(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
 def _empty_batch(schema: pa.Schema) -> pa.RecordBatch:
     """Comes first, so that a file with no rows still has its columns."""
     return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
-
-
-def _with_plain_types(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Most Arrow kernels reject string views, and a dictionary changes from batch to batch."""
-    fields = [field.with_type(_plain_type(field.type)) for field in batch.schema]
-    columns = [_cast(column, field.type) for column, field in zip(batch.columns, fields, strict=True)]
-    return pa.record_batch(columns, schema=pa.schema(fields, batch.schema.metadata))
-
-
-def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    if pa.types.is_dictionary(column.type):
-        return column.dictionary.cast(kind).take(column.indices)
-    return column.cast(kind)
-
-
-def _plain_type(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return _plain_type(kind.value_type)
-    if pa.types.is_string_view(kind):
-        return pa.large_string()
-    if pa.types.is_binary_view(kind):
-        return pa.large_binary()
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        item = kind.value_field.with_type(_plain_type(kind.value_type))
-        return pa.list_(item) if pa.types.is_list(kind) else pa.large_list(item)
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_plain_type(field.type)) for field in kind])
-    return kind

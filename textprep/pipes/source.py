@@ -1,7 +1,7 @@
 """Where a graph's frames come from."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 import pyarrow as pa
 from torch.utils.data import IterDataPipe, functional_datapipe
 
+from textprep.conversion import as_table, is_table
+from textprep.errors import TextprepError
 from textprep.frames.blocks import (
     FRAME_ROWS,
     Blocks,
     MemoryBlocks,
     ParquetBlocks,
-    as_table,
     block_rows_for,
     store,
 )
@@ -39,7 +40,7 @@ class FrameSource(IterDataPipe):
             self._paths = expand_paths(data)
             if not all(path.is_file() for path in self._paths):  # A pipe can be read only once.
                 self.open(shuffled=True)
-        elif isinstance(data, Mapping) or hasattr(data, "columns"):
+        elif is_table(data):
             self._blocks = MemoryBlocks(as_table(data), block_rows_for(frame_rows))
         else:
             self._blocks = store(data, frame_rows=frame_rows)
@@ -69,8 +70,8 @@ class FrameSource(IterDataPipe):
             return None
         try:
             blocks = ParquetBlocks(self._paths)
-        except (OSError, pa.ArrowException):
-            return None  # read_frames will say what is wrong.
+        except TextprepError:
+            return None  # read_frames knows more formats, and else says what is wrong.
         return blocks if blocks.mixes_well else None
 
 

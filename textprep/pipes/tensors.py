@@ -33,7 +33,7 @@ class ToTensors(IterDataPipe):
 
     def __iter__(self) -> Iterator[Batch]:
         collator = None
-        for frame, rows, stamp in self._selections():
+        for frame, rows, stamp in self.selections():
             if collator is None or collator.frame is not frame:
                 collator = Collator(frame, self.pad_id, self.columns)
             arrays = collator.collate(rows, stamp.widths if stamp else {}, stamp and stamp.pad_rows)
@@ -41,7 +41,8 @@ class ToTensors(IterDataPipe):
             batch.cursor, batch.step_rows = (stamp.cursor, stamp.step_rows) if stamp else (None, len(rows))
             yield batch
 
-    def _selections(self) -> Iterator[tuple[pa.RecordBatch, np.ndarray, Stamp | None]]:
+    def selections(self) -> Iterator[tuple[pa.RecordBatch, np.ndarray, Stamp | None]]:
+        """Each batch before it is padded: a frame, the batch's row numbers in it, and its stamp."""
         source = self.source
         if type(source) is BatchFrames:
             # With no stage between, rows come straight from their window: a frame for each batch is slow.
