@@ -1,0 +1,158 @@
+"""What commit a713553 stored still opens, and gives the answers that it gave."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import textprep as tp
+from tests.command_line import run_command
+from tests.released import make_samples as made
+from textprep import pipes
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+ANSWERS = read_json(SAMPLES / "answers.json")
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy_of_the_samples(tmp_path, monkeypatch):
+    folder = shutil.copytree(SAMPLES, tmp_path.resolve() / "samples")
+    monkeypatch.chdir(folder)
+    for path in made.text_files(folder):
+        text = path.read_text(encoding="utf-8").replace(made.PLACEHOLDER, str(folder))
+        path.write_text(text, encoding="utf-8")
+    dump = Path("search/study.sql")
+    with closing(sqlite3.connect("search/study.db")) as store:
+        store.executescript(dump.read_text(encoding="utf-8"))
+    dump.unlink()
+
+
+def assert_matches(found, recorded, where="the answer"):
+    """Numbers may differ as they do between processors, and a mapping may have gained keys."""
+    if isinstance(recorded, dict):
+        for key, value in recorded.items():
+            assert key in found, f"{where} has no {key!r}"
+            assert_matches(found[key], value, f"{where}[{key!r}]")
+    elif isinstance(recorded, list):
+        assert len(found) == len(recorded), where
+        for index, value in enumerate(recorded):
+            assert_matches(found[index], value, f"{where}[{index}]")
+    elif isinstance(recorded, float):
+        assert found == pytest.approx(recorded, rel=1e-4, abs=1e-4), where
+    else:
+        assert found == recorded, where
+
+
+def assert_predicts(model, recorded):
+    found = made.predictions(model)
+    assert list(found) == list(recorded)
+    assert_matches(found, recorded)
+
+
+@pytest.mark.parametrize("model", ANSWERS["models"])
+def test_a_model_predicts_and_scores_as_it_did(model):
+    recorded = ANSWERS["models"][model]
+    assert_predicts(model, recorded["predictions"])
+    assert_matches(tp.evaluate(model, recorded["data"]), recorded["scores"])
+
+
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [(name, "the first call") for name in made.RUNS]
+    + [(name, "--out alone") for name in made.RUNS if name != "fit"],
+)
+def test_an_unfinished_run_resumes_from_its_checkpoint(name, how):
+    run, recorded = Path(f"unfinished-{name}"), ANSWERS["runs"][name]
+    first_entry = (run / "log.jsonl").read_text().splitlines()[0]
+    if how == "the first call":
+        events = []
+        made.train(name, run, resume=True, callbacks=[events.append])
+        steps = [event.step for event in events if event.kind == "step"]
+        assert steps == list(range(made.CHECKPOINT_STEP + 1, recorded["steps"] + 1))
+    else:
+        assert run_command("train", "--out", run, "--resume") == 0
+    # A run that started afresh would have logged its own seconds.
+    assert json.loads((run / "log.jsonl").read_text().splitlines()[0]) == json.loads(first_entry)
+    assert_matches(made.losses(run), recorded["losses"])
+    assert_matches(read_json(run / "metrics.json")["dev"], recorded["dev"])
+    assert_predicts(run / "model", recorded["predictions"])
+
+
+def test_resuming_a_finished_run_returns_its_metrics():
+    stored = read_json("finished/metrics.json")
+    assert_matches(tp.train(out="finished", resume=True), stored)
+    assert read_json("finished/metrics.json") == stored
+
+
+def test_stored_settings_repeat_the_run():
+    metrics = tp.train(config="finished/settings.json", out="again")
+    assert_matches(read_json("again/settings.json"), read_json("finished/settings.json") | {"out": "again"})
+    stored = read_json("finished/metrics.json")
+    assert_matches(metrics, {key: stored[key] for key in ("title", "best", "dev", "test")})
+
+
+def test_a_searchs_best_settings_repeat_its_best_trial():
+    metrics = tp.train(config="search/best.json", out="again")
+    assert_matches(metrics["dev"], read_json("search/metrics.json")["dev"])
+
+
+def test_a_prepared_file_trains_with_its_own_length_settings():
+    assert_matches(made.train_on_prepared("run")["dev"], ANSWERS["prepared"]["dev"])
+    assert_matches(read_json("run/settings.json"), {"max_length": 12, "keep": "tail"})
+    assert_predicts("run", ANSWERS["prepared"]["predictions"])
+
+
+def test_a_vocabulary_keeps_its_order_and_default():
+    vocab = tp.Vocab.load("vocab.json")
+    assert list(vocab) == ANSWERS["vocab"]
+    assert vocab["unheard-of"] == ANSWERS["vocab"].index("<unk>")
+
+
+def test_a_graph_goes_on_from_its_state():
+    dataset = pipes.Resumable(made.graph(shuffle=True, seed=3))
+    dataset.load_state_dict(read_json("graph-state.json"))
+    assert [batch["input_ids"].tolist() for batch in dataset] == ANSWERS["graph"]
+
+
+def test_a_search_is_extended_without_repeating_a_trial():
+    before = read_json("search/trials.json")["trials"]
+    assert run_command("search", "--out", "search", "--resume", "--trials", 3) == 0
+    after = read_json("search/trials.json")["trials"]
+    assert_matches(after[:2], before)
+    assert_matches(after, ANSWERS["search"])
+
+
+@pytest.mark.parametrize(
+    ("command", "folder"),
+    [("train", "finished"), ("train", "unfinished-roberta"), ("search", "search")],
+)
+def test_a_folder_is_replaced_only_with_overwrite(command, folder):
+    arguments = [
+        command,
+        "--train",
+        "scores.csv",
+        "--model",
+        "base-roberta",
+        "--max-steps",
+        2,
+        "--out",
+        folder,
+    ]
+    arguments += ["--trials", 1] if command == "search" else []
+    assert run_command(*arguments) == 2
+    assert run_command(*arguments, "--overwrite") == 0
+    assert read_json(f"{folder}/metrics.json")["train"]["steps"] == 2
+    assert list(made.predictions(folder)) == ["prediction"]
+    assert not Path(folder, "predictions.csv").exists()
+    assert not list(Path(folder).glob("checkpoints/step-*"))
+    if command == "search":
+        assert len(read_json("search/trials.json")["trials"]) == 1
