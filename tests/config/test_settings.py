@@ -1,11 +1,12 @@
 import json
 
+import pyarrow as pa
 import pytest
 import yaml
 
 import textprep as tp
 from tests.pages import ROOT
-from textprep.config.loading import load_settings, save_settings
+from textprep.config.loading import flag, load_settings, save_settings, suggestion
 from textprep.config.settings import TrainSettings
 
 REQUIRED = {"train": "d.csv", "out": "run"}
@@ -78,3 +79,79 @@ def test_files_that_are_not_settings(tmp_path, text):
 def test_the_papers_recipe_loads():
     settings = load_settings(TrainSettings, ROOT / "recipes" / "sst2-roberta-paper.yaml", **REQUIRED)
     assert (settings.learning_rate, settings.warmup, settings.num_epochs) == (1e-5, 0.06, 10)
+
+
+ALIASES = "title:\n  a0: &a0 [x, x, x, x, x]\n" + "".join(
+    f"  a{level + 1}: &a{level + 1} [{f'*a{level}, ' * 10}]\n" for level in range(12)
+)
+MERGES = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{level + 1}: &a{level + 1} {{<<: [*a{level}, *a{level}]}}\n" for level in range(60)
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("c.yaml", ALIASES, "limit of 100,000 values"),
+        ("c.yaml", MERGES, "limit of 100,000 values"),
+        ("c.yaml", "title: &a [*a]", "limit of 100,000 values"),
+        ("c.yaml", f"title: &a {'x' * 20_000}\ndev: [{'*a, ' * 600}]", "limit of 100,000 values"),
+        ("c.yaml", "title: " + "[" * 2000 + "]" * 2000, "limit of 50 levels"),
+        ("c.yaml", "title: " + "x" * 5_000_000, "limit of 4 MiB"),
+        ("c.yaml", "seed: " + "9" * 5000, "c.yaml is not valid"),
+        ("c.yaml", "resume: !!bool maybe", "c.yaml is not valid"),
+        ("c.yaml", "title: *" + "x" * 5000, "undefined alias"),
+        ("c.yaml", "".join(f"key{number}: 1\n" for number in range(500)), "490 more problems"),
+        ("c.yaml", f"version: [{'1, ' * 1000}]", "format version"),
+        ("c.json", '{"title": ' + "[" * 100_000, "nests too deeply"),
+        ("c.json", '{"title": ' + "[" * 500 + "]" * 500 + "}", "cannot be a value of type list"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_file_that_expands_or_is_broken_gets_a_short_error(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(tp.TextprepError, match=message) as failure:
+        load_settings(TrainSettings, tmp_path / name, **REQUIRED)
+    assert len(str(failure.value)) < 700
+
+
+@pytest.mark.parametrize("title", ["2026-02-30", "2026-02-03", "2026-02-03 10:00:00", "12:30", "1.10", "no"])
+def test_a_title_is_text_as_written(tmp_path, monkeypatch, title):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "c.yaml").write_text(f"title: {title}\ntest: &files [2026-02-03]\ndev: *files\nsheet: null\n")
+    settings = load_settings(TrainSettings, "~/c.yaml", **REQUIRED)
+    assert (settings.title, settings.dev, settings.sheet) == (title, ["2026-02-03"], None)
+
+
+@pytest.mark.parametrize("name", ["config", "dev", "out", "seed"])
+@pytest.mark.parametrize("kind", [pa.table, lambda data: pa.table(data).to_pylist()])
+def test_a_table_in_place_of_a_setting_is_not_quoted(name, kind):
+    given = {name: kind({"text": ["private"] * 100})}
+    with pytest.raises(tp.TextprepError, match="a value of type") as failure:
+        load_settings(TrainSettings, given.pop("config", None), **REQUIRED | given)
+    assert "private" not in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right"),
+    [
+        ("--txet-column", "--text-column"),
+        ("--label-col", "--label-column"),
+        ("--batchsize", "--batch-size"),
+        ("--learning_rate", "--learning-rate"),
+        ("--max-seq-length", "--max-length"),
+        ("--lr", "--learning-rate"),
+        ("--modle", "--model"),
+        ("--user-column", None),
+        ("--id-column", None),
+        ("--min-length", None),
+        ("--test-size", None),
+        ("--num-workers", None),
+        ("--verbose", None),
+        ("-x", None),
+        ("--", None),
+    ],
+)
+def test_only_near_misses_are_suggested(wrong, right):
+    expected = f" Did you mean {right}?" if right else ""
+    assert suggestion(wrong, map(flag, TrainSettings.model_fields)) == expected

@@ -1,16 +1,19 @@
 """Settings from a file and from flags or keywords, through one validation."""
 
-import difflib
 import logging
+import os
+import re
+import reprlib
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from difflib import SequenceMatcher
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from textprep.config.files import parse_file
 from textprep.config.settings import Settings
 from textprep.errors import TextprepError
-from textprep.storage import StrPath, check_version, read_json, write_json
+from textprep.storage import StrPath, check_version, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -19,12 +22,8 @@ Config = StrPath | Mapping[str, Any] | None
 S = TypeVar("S", bound=Settings)
 
 # Other tools' names for our settings, too unlike ours to be found by spelling.
-_USUAL_ELSEWHERE = {
-    "lr": "learning_rate",
-    "--lr": "--learning-rate",
-    "output_dir": "out",
-    "--output-dir": "--out",
-}
+_ALIASES = {"lr": "learning_rate", "output_dir": "out", "model_name": "model", "train_file": "train"}
+_MAX_PROBLEMS = 10
 
 
 def load_settings(schema: type[S], config: Config = None, /, **given: Any) -> S:
@@ -40,20 +39,27 @@ def validate(schema: type[S], values: Mapping[str, Any]) -> S:
         return schema.model_validate(values)
     except ValidationError as error:
         # A union reports one problem for each of its members; the last is the most particular.
-        problems = {problem["loc"][:1]: _explain(problem, schema) for problem in error.errors()}
-        raise TextprepError("\n".join(problems.values())) from None
+        problems = list({problem["loc"][:1]: problem for problem in error.errors()}.values())
+        lines = [_explain(problem, schema) for problem in problems[:_MAX_PROBLEMS]]
+        if len(problems) > len(lines):
+            lines.append(f"There are {len(problems) - len(lines)} more problems.")
+        raise TextprepError("\n".join(lines)) from None
 
 
 def read_config_file(config: Config) -> dict[str, Any]:
     """The entries of a YAML or JSON file, or of a mapping."""
-    if config is None or isinstance(config, Mapping):
-        values = config or {}
-    else:
-        values = read_json(config) if Path(config).suffix.lower() == ".json" else _read_yaml(Path(config))
+    is_file = isinstance(config, str | os.PathLike)
+    values = parse_file(config) if isinstance(config, str | os.PathLike) else {} if config is None else config
+    what = f"The config {config}" if is_file else "The config"
     if not isinstance(values, Mapping):
-        raise TextprepError(f"{config} must hold settings by name, such as `learning_rate: 2e-5`.")
+        raise TextprepError(
+            f"{what} must hold settings by name, such as `learning_rate: 2e-5`, not {_describe(values)}."
+        )
     values = _normalised(values)
-    check_version(values.pop("version", FORMAT_VERSION), newest=FORMAT_VERSION, what=f"The config {config}")
+    version = values.pop("version", FORMAT_VERSION)
+    if not isinstance(version, int):
+        raise TextprepError(f"{what} cannot have {_describe(version)} as its format version. Leave it out.")
+    check_version(version, newest=FORMAT_VERSION, what=what)
     return values
 
 
@@ -68,36 +74,46 @@ def flag(name: str) -> str:
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(_USUAL_ELSEWHERE.get(wrong, wrong), list(known), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    """The known name or flag that `wrong` is a near miss of, as a sentence, or ""."""
+    words = _words(_ALIASES.get("_".join(_words(wrong)), wrong))
+    scores = {name: _similarity(words, _words(name)) for name in sorted(known, key=len)}
+    best = max(scores, key=scores.__getitem__, default="")
+    return f" Did you mean {best}?" if scores.get(best, 0) >= 0.75 else ""
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name[:100].lower())
+
+
+def _similarity(wrong: list[str], known: list[str]) -> float:
+    """Shared words don't count, or every `--...-column` would resemble every other."""
+    extra = "".join(word for word in wrong if word not in known)
+    missing = "".join(word for word in known if word not in wrong)
+    is_abbreviated = missing.startswith(extra) and (len(extra) > 2 or bool(set(wrong) & set(known)))
+    has_extra_word = not missing and len(known) > 1
+    return max(SequenceMatcher(None, extra, missing).ratio(), 0.75 * (is_abbreviated or has_extra_word))
 
 
 def _normalised(values: Mapping[Any, Any]) -> dict[str, Any]:
     return {str(key).replace("-", "_"): value for key, value in values.items()}
 
 
-def _read_yaml(path: Path) -> Any:
-    import yaml
-
-    try:
-        # YAML reads 1e-5 as a string, which the schema then makes a number.
-        return yaml.safe_load(path.read_bytes()) or {}
-    except OSError as error:
-        raise TextprepError(f"Cannot read {path}: {error.strerror}.") from error
-    except yaml.YAMLError as error:
-        raise TextprepError(f"{path} is not valid YAML: {error}") from error
+def _describe(value: object) -> str:
+    """A short value itself, and only the type of one that may hold the user's data."""
+    is_scalar = value is None or isinstance(value, str | int | float)
+    return reprlib.repr(value) if is_scalar else f"a value of type {type(value).__name__}"
 
 
 def _explain(problem: Mapping[str, Any], schema: type[Settings]) -> str:
-    reason = problem["msg"].removeprefix("Value error, ")
+    reason = problem["msg"].removeprefix("Value error, ")[:400]
     if not problem["loc"]:
         return f"{reason}."
     name = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
-        return f"There is no setting {name!r}.{suggestion(name, schema.model_fields)}"
+        return f"There is no setting {name!r:.60}.{suggestion(name, schema.model_fields)}"
     description = schema.model_fields[name].description
     if problem["type"] == "missing":
         return f"{flag(name)} is required. {description}"
     if problem["type"] == "string_pattern_mismatch":
         reason = f"give {str(description).removesuffix('.')}"
-    return f"{name} ({flag(name)}) cannot be {problem['input']!r}: {reason[0].lower()}{reason[1:]}."
+    return f"{name} ({flag(name)}) cannot be {_describe(problem['input'])}: {reason[0].lower()}{reason[1:]}."
