@@ -231,7 +231,7 @@ def test_several_files_share_the_first_ones_columns():
     with pytest.raises(TextprepError, match=r"'Label' holds string in a\.csv, but int64 in b\.jsonl"):
         read(paths[::-1])
     with pytest.raises(
-        TextprepError, match=r"c\.csv has the columns text, score, but a\.csv has text, label"
+        TextprepError, match=r"c\.csv has the columns 'text', 'score', but a\.csv has 'text', 'label'"
     ):
         read([paths[0], write("c.csv", "text,score\nc,1\n")])
 

@@ -84,14 +84,15 @@ class _Table:
     def take(self, wanted: Name, flag: str) -> str:
         name = self._lookup(wanted)
         if name is None:
-            close = difflib.get_close_matches(fold(str(wanted)), self.names, n=1)
-            suggestion = f" Did you mean {close[0]!r}?" if close else ""
+            folded = {fold(name[:60]): name[:60] for name in self.names}
+            close = difflib.get_close_matches(fold(f"{wanted!s:.60}"), folded, n=1, cutoff=0.75)
+            suggestion = f" Did you mean {folded[close[0]]!r}?" if close else ""
             raise TextprepError(
-                f"{flag}: there is no column {wanted!r}.{suggestion} The columns are {_listed(self.names)}. "
-                "If those look wrong, check --delimiter, --header and --skip-lines."
+                f"{flag}: there is no column {wanted!r:.60}.{suggestion} The columns are "
+                f"{_listed(self.names)}. If those look wrong, check --delimiter, --header and --skip-lines."
             )
         if self.free.pop(name, None) is None:
-            raise TextprepError(f"Column {name!r} is named twice. {FLAGS} need different columns.")
+            raise TextprepError(f"Column {name!r:.60} is named twice. {FLAGS} need different columns.")
         return name
 
     def take_labels(self, wanted: Name | Sequence[Name]) -> tuple[str, ...]:
@@ -132,7 +133,9 @@ class _Table:
             for form in (str, fold, name_key):
                 matches = [name for name in self.names if form(name) == form(wanted)]
                 if len(matches) > 1:
-                    raise TextprepError(f"{wanted!r} may mean any of {_listed(matches)}. Spell it exactly.")
+                    raise TextprepError(
+                        f"{wanted!r:.60} may mean any of {_listed(matches)}. Spell it exactly."
+                    )
                 if matches:
                     return matches[0]
         numbered = {str(number): name for number, name in enumerate(self.names, start=1)}

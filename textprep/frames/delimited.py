@@ -1,9 +1,9 @@
 """Reads CSV, TSV and plain lines."""
 
-import csv
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
-from textprep.frames.dialect import NO_DELIMITER, Dialect, detect_dialect, read_first_lines
+from textprep.frames.dialect import CSV_PARSER, NO_DELIMITER, Dialect, detect_dialect, read_first_lines
 from textprep.frames.header import find_heading, is_blank
 from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
 from textprep.frames.origin import with_layout, with_origin
@@ -40,7 +40,8 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBa
             header_line = stream.line
             next(_parse_rows(stream.read_line(), header_line, stream, dialect, file.name))
             skip_lines = stream.line - 1
-    frames = _read_rows(file, dialect, heading.names, skip_lines=skip_lines)
+    parse = partial(_parse_block, dialect=dialect, names=heading.names, file=file.name)
+    frames = _read_blocks(file, heading.names, parse, skip_lines=skip_lines)
     for frame in tidy_rows(frames, heading.names, has_header=has_header):
         yield with_layout(
             frame,
@@ -52,58 +53,74 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBa
 
 
 def read_lines(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    skip_lines = (options.skip_lines or 0) + bool(options.header)
-    with file.open(skip_lines=skip_lines) as stream:
-        yield text_frame([], ["text"], file.name, [])
-        for first_line, block in _blocks(stream, file.name, report_blank_end=True):
-            lines = block.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
-            frame = pa.record_batch({"text": pa.array(lines, pa.string())})
-            yield with_origin(frame, file.name, np.arange(len(lines)) + first_line)
+    def parse(block: str, first_line: int, _: TextStream) -> pa.RecordBatch:
+        lines = block.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
+        frame = pa.record_batch({"text": pa.array(lines, pa.string())})
+        return with_origin(frame, file.name, np.arange(len(lines)) + first_line)
+
+    return _read_blocks(file, ["text"], parse, skip_lines=(options.skip_lines or 0) + bool(options.header))
 
 
-def _read_rows(
-    file: TextFile, dialect: Dialect, names: list[str], *, skip_lines: int
+def _read_blocks(
+    file: TextFile,
+    names: list[str],
+    parse: Callable[[str, int, TextStream], pa.RecordBatch],
+    *,
+    skip_lines: int,
 ) -> Iterator[pa.RecordBatch]:
-    width = len(names)
+    """Parse each block of lines. In a single column an empty line is a row, unless no text follows it."""
     yield text_frame([], names, file.name, [])
     with file.open(skip_lines=skip_lines) as stream:
-        for first_line, block in _blocks(stream, file.name, report_blank_end=width == 1):
-            if (frame := _parse_regular_block(block, dialect, names)) is not None:
-                yield with_origin(frame, file.name, np.arange(len(frame)) + first_line)
+        first_empty = stream.line  # Where the empty lines begin that are not yet known to be rows.
+        while True:
+            first_line, block = stream.line, stream.read_block()
+            if not block:
+                break
+            if len(names) > 1:
+                if not block.isspace():
+                    yield parse(block, first_line, stream)
+            elif text := block.rstrip("\r\n"):
+                for start in range(first_empty, first_line, BLOCK_SIZE):
+                    lines = np.arange(start, min(start + BLOCK_SIZE, first_line))
+                    yield with_origin(pa.record_batch([pa.repeat("", len(lines))], names), file.name, lines)
+                end_line, frame = stream.line, parse(block, first_line, stream)
+                ends_in_cell = stream.line > end_line
+                empty_lines = 0 if ends_in_cell else max(count_line_ends(block[len(text) :]) - 1, 0)
+                yield frame.slice(0, len(frame) - empty_lines)
+                first_empty = stream.line - empty_lines
+    if len(names) == 1 and first_line > first_empty:
+        logger.warning("%s: skipped %d empty line(s) at the end.", file.name, first_line - first_empty)
+
+
+def _parse_block(
+    block: str, first_line: int, stream: TextStream, *, dialect: Dialect, names: list[str], file: str
+) -> pa.RecordBatch:
+    width = len(names)
+    if (frame := _parse_regular_block(block, dialect, names)) is not None:
+        return with_origin(frame, file, _row_offsets(block, len(frame)) + first_line)
+    rows, lines = [], []
+    for line, row in _parse_rows(block, first_line, stream, dialect, file):
+        if len(row) < width or (len(row) > width and not is_blank(row[width:])):
+            if not is_blank(row):
+                raise _wrong_width(f"{file}, line {line}", len(row), width, dialect)
+            if width > 1:
                 continue
-            rows, lines = [], []
-            for line, row in _parse_rows(block, first_line, stream, dialect, file.name):
-                if len(row) < width or (len(row) > width and not is_blank(row[width:])):
-                    if not is_blank(row):
-                        raise _wrong_width(f"{file.name}, line {line}", len(row), width, dialect)
-                    if width > 1:
-                        continue
-                rows.append(row or [""])
-                lines.append(line)
-            yield text_frame(rows, names, file.name, lines)
+        rows.append(row or [""])
+        lines.append(line)
+    return text_frame(rows, names, file, lines)
 
 
-def _blocks(stream: TextStream, file: str, *, report_blank_end: bool) -> Iterator[tuple[int, str]]:
-    """Blocks of lines with their first line's number, less the empty lines that end the file."""
-    while True:
-        first_line, block = stream.line, stream.read_block()
-        while (blank_lines := _empty_lines_at_end(block)) and len(block) < 8 * BLOCK_SIZE:
-            more = stream.read_block()
-            block = block + more if more else block.rstrip("\r\n")
-            if not more and report_blank_end:
-                logger.warning("%s: skipped %d empty line(s) at the end.", file, blank_lines)
-        if not block:
-            return
-        yield first_line, block
-
-
-def _empty_lines_at_end(block: str) -> int:
-    line_ends = block[len(block.rstrip("\r\n")) :]
-    return max(count_line_ends(line_ends) - (line_ends != block), 0)
+def _row_offsets(block: str, rows: int) -> np.ndarray:
+    """Which of a block's lines are its rows: all of them, or else those that are not empty."""
+    if rows == count_line_ends(block) + (not block.endswith(("\r", "\n"))):
+        return np.arange(rows)
+    data = block.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n") + b"\n"
+    line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    return np.flatnonzero(np.diff(line_ends, prepend=-1) > 1)
 
 
 def _parse_regular_block(block: str, dialect: Dialect, names: list[str]) -> pa.RecordBatch | None:
-    """Arrow's parser is fast but forgives too much, so it gets only blocks where each line is a sound row."""
+    """Arrow's parser is fast but lenient, so it gets only blocks where each line is a valid row."""
     # Arrow needs a one-byte separator. For one column any will do: a row that holds it fails to parse.
     delimiter = "\x1f" if dialect.delimiter == NO_DELIMITER else dialect.delimiter
     if dialect.padded or not delimiter.isascii() or block.startswith("\ufeff") or "\0" in block:
@@ -121,14 +138,13 @@ def _parse_regular_block(block: str, dialect: Dialect, names: list[str]) -> pa.R
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
                 quote_char='"' if dialect.quoted else False,
-                ignore_empty_lines=True,
+                ignore_empty_lines=len(names) > 1,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
         return None
-    lines = count_line_ends(block) + (not block.endswith(("\r", "\n")))
-    return table.combine_chunks().to_batches()[0] if len(table) == lines else None
+    return table.combine_chunks().to_batches()[0]
 
 
 def _parse_rows(
@@ -153,7 +169,7 @@ def _parse_rows(
             if lines_read >= len(lines):
                 return
             row_start = first_line + lines_read
-    except csv.Error as error:
+    except CSV_PARSER.Error as error:
         raise TextprepError(
             f"{file}, line {row_start}: a cell starts with a quote but does not end with one. Close it and "
             "double the quotes inside it, or pass --no-quoted if quotes in this file are plain text."
@@ -165,6 +181,6 @@ def _wrong_width(place: str, found: int, width: int, dialect: Dialect) -> Textpr
     quoting = "--no-quoted" if dialect.quoted else "--quoted"
     return TextprepError(
         f"{place} has {found} cell(s){split}, but the table has {width} column(s). A cell that holds the "
-        "separator or a line break needs quotes around it. If the file is sound, pass --delimiter, "
+        "separator or a line break needs quotes around it. If the file is correct, pass --delimiter, "
         f"{quoting}, --skip-lines (for a title) or --format lines (for one text a line)."
     )

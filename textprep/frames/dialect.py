@@ -1,11 +1,13 @@
 """Works out how a delimited file is written: its separator and its quoting."""
 
 import csv
+import importlib.util
 import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile
@@ -24,6 +26,18 @@ SAMPLE_LINES = 1000
 LONG_PLAIN_RUN = re.compile(r"([\w ]{300})[\w ]+")
 
 
+def _load_csv_parser() -> Any:
+    """A second instance of the module behind `csv`, since the field size limit is shared by all its users."""
+    spec: Any = importlib.util.find_spec("_csv")
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(2 * MAX_ROW_CHARACTERS)
+    return parser
+
+
+CSV_PARSER = _load_csv_parser()
+
+
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
@@ -33,9 +47,7 @@ class Dialect:
 
     def parse(self, lines: Iterable[str], *, strict: bool = True) -> Iterator[tuple[int, int, list[str]]]:
         """Each row, after the counts of lines read before it and with it."""
-        # The csv module has this one limit for the whole process, so it is only ever raised.
-        csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_CHARACTERS))
-        reader = csv.reader(
+        reader = CSV_PARSER.reader(
             lines,
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,

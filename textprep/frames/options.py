@@ -11,6 +11,9 @@ MAX_CELL_BYTES = 16 << 20
 # Where a reader stops looking for the end of a row, before it knows the cells.
 MAX_ROW_CHARACTERS = 4 * MAX_CELL_BYTES
 FRAME_BYTES = 16 << 20
+# A compressed file may expand to the larger of these. Real text expands about 4 times, and a workbook 20.
+EXPANSION_BYTES = 256 << 20
+EXPANSION_RATIO = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,19 +30,19 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:
-            raise TextprepError(f"--format must be one of {', '.join(FORMATS)}, not {self.format!r}.")
+            raise TextprepError(f"--format must be one of {', '.join(FORMATS)}, not {self.format!r:.40}.")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise TextprepError(
-                f"--delimiter must be 'tab' or one character other than a quote, not {self.delimiter!r}."
+                f"--delimiter must be 'tab' or one character other than a quote, not {self.delimiter!r:.40}."
             )
         if self.skip_lines is not None and self.skip_lines < 0:
             raise TextprepError(f"--skip-lines must be 0 or more, not {self.skip_lines}.")
         if self.encoding is not None:
             try:
                 io.TextIOWrapper(io.BytesIO(), encoding=self.encoding)
-            except LookupError:
+            except (LookupError, ValueError):
                 raise TextprepError(
-                    f"--encoding {self.encoding!r} is not a text encoding. Try utf-8, utf-16 or windows-1252."
+                    f"--encoding {self.encoding!r:.40} is not a text encoding. Try utf-8 or windows-1252."
                 ) from None
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, listed
 from textprep.frames.columnar import read_columnar
 from textprep.frames.decoding import TextFile, detect_encoding
 from textprep.frames.delimited import read_delimited, read_lines
@@ -67,6 +67,7 @@ def _read_files(paths: list[Path], options: ReadOptions) -> Iterator[pa.RecordBa
     for path in paths:
         try:
             with open_source(path) as source:
+                source.check_gzip_size()
                 for frame in _read_source(source, options):
                     _check_cell_sizes(frame)
                     schema = frame.schema if schema is None else schema
@@ -119,7 +120,7 @@ def _check_cell_sizes(frame: pa.RecordBatch) -> None:
         if _is_text(column.type) and column.nbytes > MAX_CELL_BYTES:
             row = pc.index(pc.greater(pc.binary_length(column), MAX_CELL_BYTES), True).as_py()
             if row >= 0:
-                raise too_long(f"{place(frame, row)}: the cell in column {name!r}")
+                raise too_long(f"{place(frame, row)}: the cell in column {name!r:.60}")
 
 
 def conform(frame: pa.RecordBatch, schema: pa.Schema, *, file: str, first_file: str) -> pa.RecordBatch:
@@ -128,8 +129,8 @@ def conform(frame: pa.RecordBatch, schema: pa.Schema, *, file: str, first_file: 
         return pa.record_batch(frame.columns, schema=schema)
     if sorted(map(fold, frame.schema.names)) != sorted(map(fold, schema.names)):
         raise TextprepError(
-            f"{file} has the columns {', '.join(frame.schema.names[:-2])}, but {first_file} has "
-            f"{', '.join(schema.names[:-2])}. Files that are read together need the same columns."
+            f"{file} has the columns {listed(frame.schema.names[:-2])}, but {first_file} has "
+            f"{listed(schema.names[:-2])}. Files that are read together need the same columns."
         )
     by_name = {fold(name): frame[name] for name in frame.schema.names}
     columns = []
@@ -138,7 +139,7 @@ def conform(frame: pa.RecordBatch, schema: pa.Schema, *, file: str, first_file: 
         converted = _convert(column, field.type)
         if converted is None:
             raise TextprepError(
-                f"Column {field.name!r} holds {column.type} in {file}, but {field.type} in {first_file}. "
+                f"Column {field.name!r:.60} holds {column.type} in {file}, but {field.type} in {first_file}. "
                 "Save the files alike, or list first the one whose type can hold both."
             )
         columns.append(converted)

@@ -146,11 +146,11 @@ def _starts_with_whole_line(file: TextFile, skip_lines: int) -> bool:
 
 def _lines(stream: TextStream, file: str) -> Iterator[Chunk]:
     while True:
-        first_line, lines = stream.line, split_lines(stream.read_block())
-        if not lines:
+        first_line, block = stream.line, stream.read_block()
+        if not block:
             return
         values, numbers = [], []
-        for number, line in enumerate(lines, first_line):
+        for number, line in enumerate(split_lines(block.rstrip()), first_line):
             if line := line.strip().lstrip("\ufeff"):
                 try:
                     value, end = DECODER.raw_decode(line)
@@ -272,5 +272,5 @@ class _Scanner:
 def _invalid(file: str, line: int, error: ValueError) -> TextprepError:
     reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else error
     return TextprepError(
-        f"{file}, line {line} is not valid JSON ({reason}). Mend it, or pass --format if it is not JSON."
+        f"{file}, line {line} is not valid JSON ({reason}). Correct it, or pass --format if it is not JSON."
     )

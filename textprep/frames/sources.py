@@ -7,13 +7,14 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from textprep.errors import TextprepError
+from textprep.frames.options import EXPANSION_BYTES, EXPANSION_RATIO
 from textprep.storage import StrPath
 
 Paths = StrPath | Sequence[StrPath]
@@ -60,6 +61,26 @@ class Source:
     def open(self) -> IO[bytes]:
         return gzip.open(self.path) if self.is_gzipped else self.path.open("rb")  # type: ignore[return-value]
 
+    @property
+    def max_bytes(self) -> int:
+        """The most that the file may expand to."""
+        return max(EXPANSION_BYTES, EXPANSION_RATIO * self.path.stat().st_size)
+
+    def too_large(self, advice: str) -> TextprepError:
+        return TextprepError(
+            f"{self.name} expands past the limit, which is {EXPANSION_BYTES >> 20} MiB or "
+            f"{EXPANSION_RATIO} times the file's size, whichever is more. {advice}"
+        )
+
+    def check_gzip_size(self) -> None:
+        if self.is_gzipped:
+            with self.open() as stream:
+                for _ in range(0, self.max_bytes + 1, 1 << 20):
+                    if not stream.read(1 << 20):
+                        return
+                if stream.tell() > self.max_bytes:
+                    raise self.too_large("If that is intended, unpack it first.")
+
 
 def data_suffix(path: Path) -> str:
     """The suffix that names the format: `.csv` for `Data.CSV.gz`."""
@@ -68,9 +89,10 @@ def data_suffix(path: Path) -> str:
 
 def expand_paths(path: Paths) -> list[Path]:
     """The files that a file name, glob, folder, "-" or a list of them stands for, in reading order."""
-    if isinstance(path, Mapping) or hasattr(path, "columns"):
-        raise TextprepError(f"Expected a file, got a {type(path).__name__}. Save it as Parquet or CSV first.")
-    entries = [path] if isinstance(path, str | os.PathLike) else list(path)
+    is_one = (
+        isinstance(path, str | bytes | Mapping) or hasattr(path, "columns") or not isinstance(path, Iterable)
+    )
+    entries = [path] if is_one else list(path)  # type: ignore[arg-type]
     if not entries:
         raise TextprepError("No input file was given.")
     return [file for entry in entries for file in _expand(entry)]
@@ -91,7 +113,11 @@ def open_source(path: Path) -> Iterator[Source]:
         yield Source("standard input" if piped else str(path), copy)
 
 
-def _expand(entry: StrPath) -> list[Path]:
+def _expand(entry: object) -> list[Path]:
+    if not isinstance(entry, str | os.PathLike):
+        raise TextprepError(
+            f"Expected a file, got a {type(entry).__name__}. Save it as Parquet or CSV first."
+        )
     if not os.fspath(entry):
         raise TextprepError("The name of the input file is empty.")
     path = Path(os.path.expanduser(entry))  # noqa: PTH111 (pathlib's raises on "~$book.xlsx")
@@ -101,10 +127,11 @@ def _expand(entry: StrPath) -> list[Path]:
         return _data_files(path)
     if os.path.exists(path):  # noqa: PTH110
         return [path]
-    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    may_be_glob = len(str(path)) < 4096 and "\0" not in str(path)  # Not a text given in place of a path.
+    matches = map(Path, glob.glob(str(path), recursive=True) if may_be_glob else [])  # noqa: PTH207
     if files := [match for match in matches if not match.is_dir()]:
         return sorted(files, key=_natural_order)
-    raise TextprepError(f"There is no file {path}. Check the name and the working folder.")
+    raise TextprepError(f"There is no file {path!s:.200}. Check the name and the working folder.")
 
 
 def _data_files(folder: Path) -> list[Path]:

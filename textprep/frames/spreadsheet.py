@@ -2,19 +2,22 @@
 
 import datetime
 import logging
+import zipfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, listed
 from textprep.frames.header import SAMPLE_ROWS, find_heading, is_blank
 from textprep.frames.names import fold
 from textprep.frames.options import ReadOptions
 from textprep.frames.origin import with_layout
 from textprep.frames.sources import Source
 from textprep.frames.text_rows import text_frame, tidy_rows
+from textprep.frames.workbook_size import bounded_workbook
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
@@ -22,6 +25,40 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 CHUNK_ROWS = 1024
+MAX_ROWS = 1 << 20  # Of a sheet.
+
+
+@dataclass(frozen=True)
+class Sheet:
+    cells: "CalamineSheet"
+    is_compacted: bool  # Its first column then holds the row numbers.
+
+    def rows(self, skip: int = 0) -> Iterator[tuple[int, list[str]]]:
+        """Rows after the first `skip`, with the numbers that the spreadsheet shows."""
+        if self.cells.start is None:
+            return
+        width, empty, last = self.cells.width - self.is_compacted, [""] * self.cells.width, skip
+        for number, row in enumerate(self.cells.iter_rows(), start=1):
+            if self.is_compacted:
+                if row[1:] == empty[1:]:
+                    continue
+                number = int(row[0])  # type: ignore[arg-type]
+                if width == 1:  # Here an empty row is an empty text.
+                    yield from ((gap, [""]) for gap in range(last + 1, min(number, MAX_ROWS)))
+            if number > skip:
+                last = number
+                yield number, empty if row == empty else [_as_text(cell) for cell in row[len(row) - width :]]
+
+    def sample(self, skip: int = 0) -> list[tuple[int, list[str]]]:
+        return list(
+            islice(((number, row) for number, row in self.rows(skip) if not is_blank(row)), SAMPLE_ROWS)
+        )
+
+    def table_score(self) -> int:
+        """2 for cells side by side. Notes fill one column (0), or have a stray cell somewhere else (1)."""
+        if self.cells.width - self.is_compacted < 2 or self.cells.height < 2:
+            return 0
+        return 1 + any(sum(bool(cell.strip()) for cell in row) > 1 for _, row in self.sample())
 
 
 def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -33,20 +70,20 @@ def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.Record
             "Run `pip install python-calamine`, or save the sheet as CSV."
         ) from error
     try:
-        with source.open() as stream, CalamineWorkbook.from_filelike(stream) as workbook:
-            sheet = _choose_sheet(workbook, options.sheet, source.name)
-    except CalamineError as error:
+        with source.open() as stream:
+            bounded, is_compacted = bounded_workbook(source, stream)
+            with CalamineWorkbook.from_filelike(bounded) as workbook:
+                sheet = _choose_sheet(workbook, is_compacted, options.sheet, source.name)
+    # zipfile raises RuntimeError for a password or an unknown compression.
+    except (CalamineError, zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
         raise TextprepError(
-            f"{source.name} cannot be read as a spreadsheet ({error}). If it is a zip archive, unpack it; "
-            "if it is in another format, pass --format."
+            f"{source.name} cannot be read as a spreadsheet ({error!s:.200}). If it is a zip archive, "
+            "unpack it; if it is in another format, pass --format."
         ) from error
-    skip = options.skip_lines or 0
-    sample = list(
-        islice(((number, row) for number, row in _rows(sheet, skip) if not is_blank(row)), SAMPLE_ROWS)
-    )
+    sample = sheet.sample(options.skip_lines or 0)
     if not sample:
         raise TextprepError(
-            f"Sheet {sheet.name!r} of {source.name} is empty. Check --sheet and --skip-lines."
+            f"Sheet {sheet.cells.name!r} of {source.name} is empty. Check --sheet and --skip-lines."
         )
     heading = find_heading(
         [row for _, row in sample],
@@ -54,13 +91,15 @@ def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.Record
         options,
     )
     above_data = sample[heading.rows_above_data - 1][0] if heading.rows_above_data else sample[0][0] - 1
-    frames = _frames(_rows(sheet, above_data), heading.names, source.name)
+    frames = _frames(sheet.rows(above_data), heading.names, source.name)
     has_header = heading.rows_above_data > 0
     for frame in tidy_rows(frames, heading.names, has_header=has_header):
-        yield with_layout(frame, sheet=sheet.name, header=has_header)
+        yield with_layout(frame, sheet=sheet.cells.name, header=has_header)
 
 
-def _choose_sheet(workbook: "CalamineWorkbook", wanted: str | int | None, file: str) -> "CalamineSheet":
+def _choose_sheet(
+    workbook: "CalamineWorkbook", is_compacted: bool, wanted: str | int | None, file: str
+) -> Sheet:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     names = workbook.sheet_names
@@ -69,33 +108,25 @@ def _choose_sheet(workbook: "CalamineWorkbook", wanted: str | int | None, file: 
         choices = by_number | {fold(name): name for name in names} if isinstance(wanted, str) else by_number
         if fold(str(wanted)) not in choices:
             raise TextprepError(
-                f"{file} has no sheet {wanted!r}. Pass --sheet with one of: {', '.join(names)}."
+                f"{file} has no sheet {wanted!r:.60}. Pass --sheet with one of: {listed(names)}."
             )
-        return workbook.get_sheet_by_name(choices[fold(str(wanted))])
+        return Sheet(workbook.get_sheet_by_name(choices[fold(str(wanted))]), is_compacted)
     sheets = (
         workbook.get_sheet_by_name(sheet.name)
         for sheet in workbook.sheets_metadata
         if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
     )
-    filled = [sheet for sheet in sheets if sheet.start is not None]
+    filled = [Sheet(sheet, is_compacted) for sheet in sheets if sheet.start is not None]
     if not filled:
         raise TextprepError(f"{file} is empty.")
-    # A cover sheet or a page of notes fills one column.
-    tables = [sheet for sheet in filled if sheet.width > 1 and sheet.height > 1] or filled
+    scores = [sheet.table_score() for sheet in filled]
+    tables = [sheet for sheet, score in zip(filled, scores, strict=True) if score == max(scores)]
     if len(tables) > 1:
-        listed = ", ".join(sheet.name for sheet in tables)
-        raise TextprepError(f"{file} has several sheets with data. Pass --sheet with one of: {listed}.")
+        shown = ", ".join(sheet.cells.name[:60] for sheet in tables[:30])
+        raise TextprepError(f"{file} has several sheets with data. Pass --sheet with one of: {shown}.")
     if len(filled) > 1:
-        logger.warning("%s: reading the sheet %r. For another, pass --sheet.", file, tables[0].name)
+        logger.warning("%s: reading the sheet %r. For another, pass --sheet.", file, tables[0].cells.name)
     return tables[0]
-
-
-def _rows(sheet: "CalamineSheet", skip: int) -> Iterator[tuple[int, list[str]]]:
-    """Rows with the numbers that the spreadsheet shows."""
-    if sheet.start is None:
-        return
-    for number, row in islice(enumerate(sheet.iter_rows(), start=1), skip, None):
-        yield number, [_as_text(cell) for cell in row[-sheet.width :]]
 
 
 def _frames(rows: Iterator[tuple[int, list[str]]], names: list[str], file: str) -> Iterator[pa.RecordBatch]:
