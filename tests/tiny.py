@@ -61,5 +61,9 @@ def log_of(run, kind):
     return [entry for entry in entries if entry["kind"] == kind]
 
 
+def steps_in(folder):
+    return sorted(int(path.name[5:]) for path in folder.glob("step-????????"))
+
+
 def stop_at(step):
     return lambda event: event.kind == "step" and event.step == step and event.stop()

@@ -1,49 +1,97 @@
 """Writes that a crash cannot leave half done, and versioned JSON."""
 
+import ctypes
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from textprep.errors import TextprepError
 
 StrPath = str | os.PathLike[str]
+T = TypeVar("T")
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # From Linux's fcntl.h and fs.h.
 
 
 @contextmanager
-def atomic_path(target: StrPath) -> Iterator[Path]:
-    """Yield a path to build a file or folder at. It becomes `target` only if the block succeeds."""
-    target = Path(target).expanduser()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    remove(draft)
-    try:
+def atomic_path(target: StrPath, *, replace_folder: bool = False) -> Iterator[Path]:
+    """Yield a path to build a file or folder at. It becomes `target` only if the block succeeds.
+
+    A link is followed, and permissions are kept. A folder that holds anything is replaced only on request.
+    """
+    target = Path(os.path.realpath(Path(target).expanduser()))
+    with scratch_beside(target) as scratch:
+        draft, replaced = scratch / "new" / target.name, scratch / "old" / target.name
+        draft.parent.mkdir()
         yield draft
         for path in [*draft.rglob("*"), draft]:
             _flush(path)
-        if draft.is_dir():
-            remove(target)
-        draft.replace(target)
+        if target.exists():
+            shutil.copymode(target, draft)
+        if not (replace_folder and target.is_dir()):
+            draft.replace(target)
+        elif not _exchange(draft, target):
+            replaced.parent.mkdir()
+            target.rename(replaced)  # If the process is killed here, `_discard` puts it back.
+            draft.rename(target)
         _flush(target.parent)
+
+
+@contextmanager
+def scratch_beside(target: Path) -> Iterator[Path]:
+    """A private temporary folder. Those that killed writers of the same target left are deleted first."""
+    from filelock import FileLock  # Slow to import.
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".textprep-{zlib.crc32(os.fsencode(target.name)):08x}-"
+    remove_stale_drafts(target.parent, prefix)
+    scratch = Path(tempfile.mkdtemp(".partial", prefix, target.parent))
+    lock = FileLock(scratch / "lock")
+    try:
+        with suppress(OSError, NotImplementedError):  # Some network file systems have no locks.
+            lock.acquire()
+        yield scratch
     finally:
-        remove(draft)
+        lock.release()
+        _discard(scratch)
 
 
-def remove(path: Path) -> None:
-    """Delete a file or a folder, if it is there."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def remove_stale_drafts(folder: Path, prefix: str = ".textprep-") -> None:
+    """A writer holds its scratch folder's lock for as long as it lives."""
+    from filelock import FileLock
+
+    for scratch in folder.glob(f"{prefix}*.partial"):
+        with suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError.
+            if scratch.is_dir():
+                FileLock(scratch / "lock", blocking=False).acquire().lock.release()
+                _discard(scratch)
 
 
-def remove_drafts(folder: Path) -> None:
-    """Delete what killed writers left in a folder that no live process writes to."""
-    for draft in folder.glob(".*.partial"):
-        remove(draft)
+def check_not_an_input(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Files are compared as files, whatever names or links lead to them. `-` is standard input."""
+    read = []
+    for path in inputs:
+        with suppress(OSError):
+            read.append(os.fstat(0) if path == Path("-") else path.stat())
+    for output in outputs:
+        if output.is_file() and any(os.path.samestat(output.stat(), status) for status in read):
+            raise TextprepError(f"{output} is the input too, and would be replaced. Choose another --out.")
+
+
+def checksum(path: Path) -> int:
+    """CRC-32."""
+    value = 0
+    with path.open("rb") as file:
+        while chunk := file.read(2**22):
+            value = zlib.crc32(chunk, value)
+    return value
 
 
 def write_json(path: StrPath, value: Any) -> None:
@@ -53,23 +101,52 @@ def write_json(path: StrPath, value: Any) -> None:
 
 def read_json(path: StrPath) -> Any:
     try:
-        return json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).expanduser().read_bytes())
     except OSError as error:
         raise TextprepError(f"Cannot read {path}: {error.strerror}.") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise TextprepError(f"{path} is not valid JSON: {error}.") from error
+
+
+def as_record(schema: type[T], value: Any, *, what: object, newest: int | None = None) -> T:
+    """Stored JSON as a dataclass, with its types checked, and its version too if `newest` is given."""
+    from pydantic import TypeAdapter, ValidationError  # Slow to import.
+
+    if newest and isinstance(value, dict):
+        check_version(value.get("version"), newest=newest, what=str(what))
+    try:
+        return TypeAdapter(schema).validate_python(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        entry = ".".join(map(str, problem["loc"])) or "its content"
+        raise TextprepError(f"{what} is damaged ({entry}: {problem['msg']}). Restore it.") from None
 
 
 def check_version(found: object, *, newest: int, what: str) -> None:
     """Refuse a stored format that this release does not know."""
-    if not isinstance(found, int) or not 1 <= found <= newest:
+    if not isinstance(found, int) or found < 1:
+        raise TextprepError(f"{what} is damaged: it has no format version. Restore it.")
+    if found > newest:
         raise TextprepError(
-            f"{what} has format version {found!r}, and this textprep reads up to {newest}. Upgrade textprep."
+            f"{what} has format version {found}, and this textprep reads up to {newest}. Upgrade textprep."
         )
 
 
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, where the system can. Python has no call for it."""
+    swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    return bool(swap) and not swap(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+
+
+def _discard(scratch: Path) -> None:
+    for replaced in scratch.glob("old/*"):
+        if not (scratch.parent / replaced.name).exists():
+            replaced.rename(scratch.parent / replaced.name)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
 def _flush(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder.
+    if path.is_symlink() or (os.name == "nt" and path.is_dir()):  # Windows cannot open a folder.
         return
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:

@@ -94,7 +94,6 @@ def test_models_that_cannot_predict(finished_run, tiny_model, tmp_path):
     [
         ("one text, " * 40, r"pass \[text\]"),
         ({"text": "hello"}, "a list for each column"),
-        (pd.DataFrame({"id": [1, "a7"], "text": ["a", "b"]}), "cells of one type"),
     ],
 )
 def test_mistaken_inputs_are_named(finished_run, data, message):

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 import textprep as tp
 from tests import tiny
-from textprep.training.checkpoints import steps_in
+from tests.tiny import steps_in
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 

@@ -7,7 +7,7 @@ from torch._dynamo.testing import CompileCounter
 
 import textprep as tp
 from tests import tiny
-from textprep.training.checkpoints import steps_in
+from tests.tiny import steps_in
 
 
 @pytest.mark.parametrize(("precision", "dtype"), [("bf16", torch.bfloat16), ("fp16", torch.float16)])

@@ -12,8 +12,8 @@ import pytest
 
 import textprep as tp
 from tests import tiny
+from tests.tiny import steps_in
 from textprep.training import objective
-from textprep.training.checkpoints import steps_in
 
 # 108 training rows make 7 steps an epoch.
 RECIPE = {"num_epochs": 3, "log_steps": 3}

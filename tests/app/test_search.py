@@ -128,7 +128,7 @@ def test_twenty_trials_run_side_by_side_in_flat_memory_and_bounded_disk(search, 
     def watch(event):
         if event.kind == "complete":
             memory.append((psutil.Process().memory_info().rss, psutil.Process().num_fds()))
-            folders.append(len(list(tmp_path.glob("running/*"))))
+            folders.append(len(list(tmp_path.glob(".textprep-running/*"))))
 
     def leak(_):
         torch.leaked = [*getattr(torch, "leaked", []), b"x" * 20_000_000]

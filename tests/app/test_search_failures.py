@@ -148,7 +148,7 @@ def test_ctrl_c_leaves_the_best_so_far_and_only_the_same_search_resumes(search, 
     with pytest.raises(KeyboardInterrupt, match="--resume"):
         search(trials=2, listeners=[interrupt_at(1)])
     assert [trial["status"] for trial in trials_of(tmp_path)] == ["complete", "interrupted"]
-    assert not (tmp_path / "running").exists()
+    assert not (tmp_path / ".textprep-running").exists()
     weights = tiny.weights_of(tmp_path)
 
     other_rows = tiny.write_csv(tmp_path / "other.csv", tiny.reviews(120, seed=1))

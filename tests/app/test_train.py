@@ -200,7 +200,7 @@ def test_data_larger_than_memory_trains_the_same(train, tmp_path, monkeypatch):
     train(
         by_label,
         num_epochs=3,
-        callbacks=[lambda _: spilled.extend((tmp_path / "run").glob(".textprep-rows-*"))],
+        callbacks=[lambda _: spilled.extend((tmp_path / "run").glob(".textprep-*/.textprep-rows-*"))],
     )
     assert spilled
     assert tiny.weights_of(tmp_path / "run") == tiny.weights_of(tmp_path / "in-memory")

@@ -88,7 +88,7 @@ def _resolved(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
 def tester(dataset: Dataset, settings: TrainSettings, site: Site) -> Callable[[SavedModel], dict[str, Any]]:
     # Read now, so that a fault in the file shows before training and not after it.
     source = open_companion(settings.test or [], settings, dataset.columns, want_label="optional")
-    rows = store(source.frames, folder=site.folder.path if site.ranks.is_main else None)
+    rows = store(source.frames, folder=site.scratch)
     if not rows.count:
         raise TextprepError(f"{source.name} has no rows to predict.")
     if not source.columns.labels:
@@ -101,7 +101,8 @@ def tester(dataset: Dataset, settings: TrainSettings, site: Site) -> Callable[[S
         frames = Predictor(saved, site.hardware, settings).predict(
             replace(source, frames=rows.frames()), scorer
         )
-        count = write_frames(frames, site.folder.predictions)
+        with site.folder.writing(site.folder.predictions) as draft:
+            count = write_frames(frames, draft)
         logger.info("The test predictions are in %s.", site.folder.predictions)
         try:
             return scorer.scores() if scorer else {"rows": count}

@@ -13,16 +13,18 @@ import pyarrow as pa
 from textprep.app.console import notices, only_warnings
 from textprep.app.inputs import Input, WantLabel, as_input, open_input
 from textprep.app.predictor import Predictor
+from textprep.app.run_folder import MODEL_FILES
 from textprep.app.saved_model import SavedModel
 from textprep.config.loading import load_settings
 from textprep.config.settings import PredictSettings
 from textprep.errors import TextprepError
 from textprep.frames.blocks import FRAME_ROWS, as_table
 from textprep.frames.columns import Columns
-from textprep.frames.sources import STANDARD_STREAM, expand_paths
+from textprep.frames.sources import expand_paths
 from textprep.frames.writing import check_output_path, write_frames
+from textprep.hub import model_folder
 from textprep.steps.columns import as_strings
-from textprep.storage import StrPath
+from textprep.storage import StrPath, check_not_an_input
 from textprep.training.devices import Hardware
 
 logger = logging.getLogger(__name__)
@@ -38,8 +40,9 @@ def predict(model: StrPath, data: Any, out: StrPath | None = None, **settings: A
     inputs = _input_files(data)
     if out is not None:
         check_output_path(out)
-        if Path(out).expanduser().resolve() in inputs:
-            raise TextprepError(f"{out} is the input too. Choose another --out.")
+        folder = model_folder(model)
+        model_files = [folder / name for name in MODEL_FILES] if folder else []
+        check_not_an_input([Path(out).expanduser()], [*inputs, *model_files])
     with _at_work(model, data, settings, "no") as (predictor, source):
         frames = predictor.predict(source)
         if out is None:
@@ -101,7 +104,7 @@ def _input_files(data: Any) -> list[Path]:
     except TextprepError as error:
         hint = " To classify one text, pass [text]." if isinstance(data, str) else ""
         raise TextprepError(f"{error}{hint}") from None
-    return [file.resolve() for file in files if file != STANDARD_STREAM]
+    return files
 
 
 def _names_files(data: Any, want_label: WantLabel) -> bool:

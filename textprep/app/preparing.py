@@ -20,10 +20,10 @@ from textprep.config.settings import PrepareSettings
 from textprep.errors import TextprepError
 from textprep.frames.blocks import SMALL_ROW_GROUP
 from textprep.frames.origin import without_origin
-from textprep.frames.sources import Paths
+from textprep.frames.sources import Paths, expand_paths
 from textprep.frames.writing import check_output_path, write_frames
 from textprep.steps.columns import assign
-from textprep.storage import StrPath
+from textprep.storage import StrPath, check_not_an_input
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ def prepare(path: Paths, out: StrPath, *, ray: bool | str = False, **settings: A
     if Path(out).suffix != ".parquet":
         raise TextprepError(f"prepare writes Parquet: end the name {out} with .parquet.")
     check_output_path(out)
+    check_not_an_input([Path(out).expanduser()], expand_paths(path))
     files = shared_files(path) if ray else []
     source = open_input(path, options, want_label="no")
     encoder = Encoder.from_settings(options)

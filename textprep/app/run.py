@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,10 +23,10 @@ from textprep.config.loading import save_settings
 from textprep.config.settings import FitSettings
 from textprep.frames.columns import Columns
 from textprep.frames.labels import Task
-from textprep.hub import read_config
+from textprep.hub import model_folder, read_config
 from textprep.model.classifier import Classifier
 from textprep.pipes.batch import BatchFrames, batcher_of, seek
-from textprep.storage import read_json, write_json
+from textprep.storage import read_json, scratch_beside
 from textprep.training import objective
 from textprep.training.checkpoints import Checkpoints, check_same_run
 from textprep.training.devices import Hardware
@@ -53,6 +54,7 @@ class Site:
     folder: RunFolder
     hardware: Hardware
     ranks: Ranks
+    scratch: Path | None = None  # For rows that do not fit in memory.
 
 
 @dataclass(frozen=True)
@@ -70,12 +72,15 @@ class Job:
 @contextmanager
 def open_site(settings: FitSettings) -> Iterator[Site]:
     folder, hardware = RunFolder(settings.out), Hardware.choose(settings, local_rank=local_rank())
-    with (
-        hardware.in_use(advice=_MEMORY_ADVICE),
-        joined(hardware.device) as ranks,
-        folder.claimed(settings, ranks),
-    ):
-        yield Site(folder, hardware, ranks)
+    with hardware.in_use(advice=_MEMORY_ADVICE), joined(hardware.device) as ranks, ExitStack() as held:
+
+        def claim() -> Path:
+            held.enter_context(folder.locked())
+            folder.check_can_train(settings)
+            return held.enter_context(scratch_beside(folder.path / "rows"))
+
+        scratch = ranks.on_main(claim)
+        yield Site(folder, hardware, ranks, scratch if ranks.is_main else None)
 
 
 def run(job: Job, settings: FitSettings, site: Site, callbacks: Sequence[Callback]) -> dict[str, Any]:
@@ -107,7 +112,7 @@ def run(job: Job, settings: FitSettings, site: Site, callbacks: Sequence[Callbac
             job = replace(job, task=replace(job.task, center=center, spread=surveys["train"].spread))
         course = _course(job, settings, site, batcher, surveys["train"])
         request = StopRequest()
-        checkpoints = Checkpoints(folder.checkpoints, identity, keep=settings.keep_checkpoints)
+        checkpoints = Checkpoints(folder, folder.checkpoints, identity, keep=settings.keep_checkpoints)
         losses = _losses(job.task, settings, surveys["train"], hardware)
         model = initial_model(job.task, job.encoder, settings)
         for callback in callbacks:
@@ -127,7 +132,11 @@ def run(job: Job, settings: FitSettings, site: Site, callbacks: Sequence[Callbac
             hardware,
             f", with {ranks.count} ranks" if ranks.count > 1 else "",
         )
-        metrics = _metrics(job.task, loop, loop.run(save_at_end=job.test is not None), identity)
+        # Once the model that the run started from is replaced, only a checkpoint can resume it.
+        start = model_folder(settings.model)
+        replaces_start = start is not None and start.resolve() == folder.model.resolve()
+        save_at_end = ranks.on_main(lambda: job.test is not None or replaces_start)
+        metrics = _metrics(job.task, loop, loop.run(save_at_end=save_at_end), identity)
         if job.task.kind == "regression":
             objective.unstandardise_output(model.output_layer, job.task)
         for callback in callbacks:
@@ -140,7 +149,7 @@ def run(job: Job, settings: FitSettings, site: Site, callbacks: Sequence[Callbac
 def _monitors(settings: FitSettings, folder: RunFolder, cleanup: ExitStack) -> Iterator[Callback]:
     yield JsonLinesLog(folder.log)
     if settings.tensorboard:
-        yield cleanup.enter_context(closing(TensorBoardLog(folder.tensorboard)))
+        yield cleanup.enter_context(closing(TensorBoardLog(folder, folder.tensorboard)))
     if not settings.quiet:
         yield cleanup.enter_context(closing(ProgressBar()))
 
@@ -196,7 +205,8 @@ def _losses(
 
 
 def _begin(folder: RunFolder, settings: FitSettings) -> None:
-    folder.begin(keep_checkpoints=settings.resume)
+    folder.begin(afresh=not settings.resume)
+    folder.claim(folder.settings, folder.log)
     save_settings(settings, folder.settings)
 
 
@@ -226,11 +236,12 @@ def _finish(job: Job, loop: Loop, site: Site, metrics: dict[str, Any]) -> dict[s
     saved = SavedModel(
         loop.stepper.model, job.encoder, replace(job.task, center=0.0, spread=1.0), job.columns
     )
-    saved.save(site.folder.model)
+    saved.save(site.folder)
     if job.test is not None:
         metrics["test"] = job.test(saved)
-    report_run(site.folder.report, job.task, job.encoder.tokenizer, job.dev, loop, metrics)
-    write_json(site.folder.metrics, metrics)
+    with site.folder.writing(site.folder.report) as draft:
+        report_run(draft, job.task, job.encoder.tokenizer, job.dev, loop, metrics)
+    site.folder.write_json(site.folder.metrics, metrics)
     for split in ("dev", "test"):
         if scores := brief(metrics.get(split, {})):
             logger.info("Final model on %s %s rows: %s", f"{metrics[split]['rows']:,}", split, scores)

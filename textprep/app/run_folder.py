@@ -1,21 +1,23 @@
-"""A run's folder: who may write to it, and what it holds."""
+"""A run's folder: what it holds, and when a new run may write to it."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from textprep.config.settings import RunSettings
+from textprep.config.settings import DataSettings, RunSettings
 from textprep.errors import TextprepError
-from textprep.storage import StrPath, remove, remove_drafts
-from textprep.training.checkpoints import steps_in
-from textprep.training.ranks import Ranks
+from textprep.frames.sources import expand_paths
+from textprep.ownership import FORMAT_VERSION, RECORD_FILE, OwnedFolder
+from textprep.storage import StrPath, check_not_an_input, read_json
+from textprep.training import checkpoints
+
+MODEL_FILES = ["config.json", "model.safetensors", "textprep.json", "tokenizer.json", "tokenizer_config.json"]
+_REPORT_MARK = '<p class="kind">textprep '
 
 
-class RunFolder:
+class RunFolder(OwnedFolder):
     def __init__(self, path: StrPath) -> None:
-        self.path = Path(path).expanduser()
+        super().__init__(path)
         self.model = self.path / "model"
         self.metrics = self.path / "metrics.json"  # Written last: it marks the run as finished.
         self.settings = self.path / "settings.json"
@@ -24,61 +26,90 @@ class RunFolder:
         self.log = self.path / "log.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
-        self._marker = self.path / ".textprep-run"  # Files of the names above may also be the user's own.
+        self.search = self.path / "search.json"
 
-    @contextmanager
-    def claimed(self, settings: RunSettings, ranks: Ranks) -> Iterator[None]:
-        """Hold the folder against other runs, and refuse to replace what it holds unasked."""
-        with ExitStack() as held:
-
-            def claim() -> None:
-                held.enter_context(locked(self.path))
-                self._check_nothing_is_lost(settings)
-                remove_drafts(self.path)
-
-            ranks.on_main(claim)
-            yield
-
-    def begin(self, *, keep_checkpoints: bool) -> None:
-        """The old model stays until a new one replaces it: this run may have started from it."""
-        progress = [] if keep_checkpoints else [*self.checkpoints.glob("step-*"), self.tensorboard, self.log]
-        for path in [self.metrics, self.report, self.predictions, *progress]:
-            remove(path)
-        self._marker.touch()
-
-    def _check_nothing_is_lost(self, settings: RunSettings) -> None:
-        if (self.path / "model.safetensors").exists():
-            raise TextprepError(f"{self.path} is a model's folder. Choose another --out.")
-        is_ours = self._marker.exists() or steps_in(self.checkpoints)
-        if settings.overwrite or (settings.resume and is_ours):
+    def check_can_train(self, settings: RunSettings) -> None:
+        steps = self.checkpoints.glob("step-????????")
+        in_checkpoints = [step / name for step in steps for name in checkpoints.FILES]
+        self.check_outputs(settings, [self.settings, self.log, self.checkpoints / "step-", *in_checkpoints])
+        is_search = self.own_files(self.search)
+        if settings.overwrite or (settings.resume and not is_search):
             return
-        if is_ours and self.metrics.exists():
-            raise TextprepError(
-                f"{self.path} holds a finished run. Choose another --out, or add --overwrite."
-            )
-        if steps_in(self.checkpoints):
+        if is_search or self.own_files(self.metrics):
+            held = "search" if is_search else "finished run"
+            raise TextprepError(f"{self.path} holds a {held}. Choose another --out, or add --overwrite.")
+        # A run that died before its first checkpoint has left nothing of value.
+        if self.own_files(self.checkpoints) or self.own_files(self.model):
             raise TextprepError(
                 f"{self.path} holds an unfinished run. Continue it with --resume, or add --overwrite."
             )
-        # A run of ours that died before its first checkpoint has left nothing of value.
-        others = [self.metrics, self.settings, self.report, self.predictions, self.log, self.tensorboard]
-        for path in [self.model, *([] if is_ours else others)]:
-            if path.exists():
-                raise TextprepError(f"{path} exists already. Choose another --out, or add --overwrite.")
+
+    def check_outputs(self, settings: RunSettings, others: Iterable[Path]) -> None:
+        """Refuse, before any work, if the run would have to replace an input or someone else's file."""
+        if (self.path / "model.safetensors").exists():
+            raise TextprepError(f"{self.path} is a model's folder. Choose another --out.")
+        inputs, has_test = [], False
+        if isinstance(settings, DataSettings):
+            inputs = expand_paths([*settings.train, *(settings.dev or []), *(settings.test or [])])
+            has_test = settings.test is not None
+        check_not_an_input(self.recorded_files(), inputs)
+        # In a folder that is new to us, these would pass for the run's own even if it never wrote to them.
+        is_new = not self.record.files
+        model = [self.model] if is_new else [self.model / name for name in MODEL_FILES]
+        predictions = [self.predictions] if has_test or is_new else []
+        if self.model.is_dir() and not any(self.model.iterdir()):
+            model = []
+        self.check_free([*model, *predictions, self.metrics, self.report, *others])
+
+    def begin(self, *, afresh: bool) -> None:
+        """Delete an earlier run's results. Its model stays until a new one replaces it."""
+        self.remove(self.metrics)
+        stale = {self.report, self.predictions}
+        if afresh:
+            self.record.began_in_version = FORMAT_VERSION
+            stale = {self.path / Path(name).parts[0] for name in self.record.files}
+            stale -= {self.model, self.settings}
+        for path in sorted(stale):
+            self.remove(path)
+
+    def _unrecorded_files(self) -> Iterator[Path]:
+        """Version 1 kept no record, so each file of its runs and searches is told by its content."""
+        marks = {
+            "settings.json": '"save_steps"',
+            "search.json": '"worker"',
+            "metrics.json": '{\n  "version": 1,\n  "title"',
+            "log.jsonl": '{"kind": ',
+            "report.html": _REPORT_MARK,
+            "best.html": _REPORT_MARK,
+            "best.json": '"metric"',
+            "trials.json": '"direction"',
+            "study.db": "SQLite format 3",
+            "model/trial.json": '"trial"',
+        }
+        found = {name for name, mark in marks.items() if mark in _start_of(self.path / name)}
+        is_marked = (self.path / RECORD_FILE).exists()
+        if not (is_marked or {"settings.json", "log.jsonl"} <= found or "search.json" in found):
+            return
+        yield from (self.path / name for name in found)
+        if self.log.is_file() and not self.log.stat().st_size:
+            yield self.log
+        if "study.db" in found:
+            yield self.path / "study.db-journal"
+        if '"label_columns"' in _start_of(self.model / "textprep.json"):
+            yield from (self.model / name for name in MODEL_FILES)
+        for step in self.checkpoints.glob("step-????????*"):
+            if step.suffix == ".damaged" or '"identity"' in _start_of(step / "state.json"):
+                yield from (step / name for name in checkpoints.FILES)
+        with suppress(TextprepError, KeyError, TypeError):
+            is_search = "search.json" in found
+            settings = read_json(self.search)["settings"] if is_search else read_json(self.settings)
+            if settings.get("test") and "prediction" in _start_of(self.predictions):
+                yield self.predictions
+            if settings.get("tensorboard"):
+                yield from self.tensorboard.glob(f"{'trial-*/' * is_search}events.out.tfevents.*")
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system frees this lock when the process dies, however it dies."""
-    lock = FileLock(folder / ".lock", blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise TextprepError(f"Another run is using {folder}. Wait for it, or choose another --out.") from None
-    except OSError as error:
-        raise TextprepError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
-    try:
-        yield
-    finally:
-        lock.release()
+def _start_of(path: Path) -> str:
+    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(2**16)
+    return ""

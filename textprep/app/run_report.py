@@ -45,7 +45,7 @@ def report_run(
         )
     write_report(
         path,
-        title=loop.settings.title or path.resolve().parent.name,
+        title=loop.settings.title or Path(loop.settings.out).resolve().name,
         task=task,
         settings=loop.settings.model_dump(mode="json"),
         metrics=metrics,

@@ -8,6 +8,7 @@ from typing import Any, Self
 from safetensors import SafetensorError
 
 from textprep.app.encoder import Encoder
+from textprep.app.run_folder import RunFolder
 from textprep.errors import TextprepError
 from textprep.frames.columns import Columns
 from textprep.frames.labels import Kind, Task
@@ -17,7 +18,7 @@ from textprep.model.loading import load_classifier
 from textprep.model.onnx import FILE as ONNX_FILE
 from textprep.model.onnx import OnnxModel
 from textprep.steps.loading import load_tokenizer
-from textprep.storage import StrPath, atomic_path, check_version, read_json, write_json
+from textprep.storage import StrPath, check_version, read_json, write_json
 
 FORMAT_VERSION = 1
 _FILE = "textprep.json"
@@ -64,7 +65,7 @@ class SavedModel:
             )
         return cls(load_model(source, task, encoder, keep_head=True), encoder, task, columns)
 
-    def save(self, folder: Path) -> None:
+    def save(self, run: RunFolder) -> None:
         assert isinstance(self.model, Classifier)
         task = self.task
         config = {
@@ -73,7 +74,7 @@ class SavedModel:
             "problem_type": _PROBLEM_TYPES[task.kind],
         }
         try:
-            with atomic_path(folder) as draft:
+            with run.writing(run.model) as draft:
                 draft.mkdir()
                 self.model.export(draft, config)
                 self.save_preprocessing(draft)
@@ -81,7 +82,7 @@ class SavedModel:
                 (draft / "model.safetensors").chmod((draft / _FILE).stat().st_mode)
         except (OSError, SafetensorError) as error:
             raise SaveError(
-                f"Cannot write the model to {folder}: {error}. Make room, then --resume."
+                f"Cannot write the model to {run.model}: {error}. Make room, then --resume."
             ) from error
 
     def save_preprocessing(self, folder: Path) -> None:

@@ -24,7 +24,7 @@ def train(
     if isinstance(train, Mapping) and config is None:
         train, config = None, train
     given = {**read_config_file(config), **settings, **({} if train is None else {"train": train})}
-    saved = Path(str(given.get("out")), "settings.json")
+    saved = Path(str(given.get("out")), "settings.json").expanduser()
     # `--out RUN --resume` is enough: the run knows its own settings.
     stored = saved if given.get("resume") and "train" not in given and saved.is_file() else None
     options = load_settings(TrainSettings, stored, **given)
@@ -36,5 +36,5 @@ def train(
     from textprep.app.run import open_site
 
     with open_site(options) as site:
-        dataset = load_dataset(options, scratch=site.folder.path if site.ranks.is_main else None)
+        dataset = load_dataset(options, scratch=site.scratch)
         return train_on(dataset, options, site, callbacks)

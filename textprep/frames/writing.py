@@ -87,7 +87,9 @@ def _print(texts: Iterator[str]) -> None:
     sys.stdout.flush()
     for text in texts:
         if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale. Notebooks have no buffer.
-            sys.stdout.buffer.write(text.encode())
+            rest = memoryview(text.encode())
+            while rest:  # Unbuffered, it may write only a part, and fail on the next call.
+                rest = rest[sys.stdout.buffer.write(rest) :]
         else:
             sys.stdout.write(text)
         sys.stdout.flush()

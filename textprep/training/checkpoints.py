@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +13,15 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from textprep.errors import TextprepError
-from textprep.storage import atomic_path, check_version, remove, remove_drafts
+from textprep.ownership import OwnedFolder, link
+from textprep.storage import check_version, checksum
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _STATE = "state.json"
+_GROUPS = ("weights", "optimizer", "best_weights", "best_outputs")
+FILES = [_STATE, *(f"{group}.safetensors" for group in _GROUPS)]
 Tensors = dict[str, Tensor]
 
 
@@ -36,22 +38,22 @@ class Checkpoint:
 class Checkpoints:
     """A folder of `step-N` folders, each whole in itself. `identity` says which run they belong to."""
 
-    def __init__(self, folder: Path, identity: Mapping[str, Any], *, keep: int) -> None:
-        self._folder, self._identity, self._keep = folder, identity, keep
+    def __init__(self, owner: OwnedFolder, folder: Path, identity: Mapping[str, Any], *, keep: int) -> None:
+        self._owner, self._folder, self._identity, self._keep = owner, folder, identity, keep
 
     def save(
         self, step: int, state: dict[str, Any], groups: Mapping[str, Tensors], *, best_step: int
     ) -> Path:
         target = self._path(step)
-        if target.exists():  # Nothing has changed since, and replacing it would put it at risk.
+        if step in self._steps():  # Nothing has changed since, and replacing it would put it at risk.
             return target
         try:
-            with atomic_path(target) as draft:
+            with self._owner.writing(target, may_change=True) as draft:
                 draft.mkdir()
                 for group, tensors in groups.items():
                     if tensors:
                         save_file(host_copy(tensors), draft / f"{group}.safetensors")
-                checksums = {path.name: _checksum(path) for path in draft.iterdir()}
+                checksums = {path.name: checksum(path) for path in draft.iterdir()}
                 whole = {
                     "version": FORMAT_VERSION,
                     "identity": self._identity,
@@ -64,34 +66,33 @@ class Checkpoints:
                 f"Cannot write the checkpoint {target}: {error}. Earlier checkpoints are whole. "
                 "Make room on the disk, then run again with --resume."
             ) from error
-        for old in steps_in(self._folder)[: -self._keep]:
+        for old in self._steps()[: -self._keep]:
             if old != best_step:
-                # Renamed first, so that a kill leaves no half-deleted checkpoint.
-                remove(self._path(old).rename(self._folder / f".old-{old}.partial"))
+                self._owner.remove(self._path(old))
         return target
 
     def latest(self) -> Checkpoint | None:
         """The newest whole checkpoint. Damaged ones after it are set aside."""
-        remove_drafts(self._folder)
-        for step in reversed(steps_in(self._folder)):
+        for step in reversed(self._steps()):
             folder = self._path(step)
             if checkpoint := _read(folder):
                 check_same_run(checkpoint.state["identity"], self._identity)
                 return checkpoint
             aside = folder.with_suffix(".damaged")
-            remove(aside)
-            folder.rename(aside)
+            with self._owner.writing(aside, may_change=True) as draft:
+                draft.mkdir()
+                for file in self._owner.own_files(folder):
+                    link(file, draft / file.name)
+            self._owner.remove(folder)
             logger.warning("The checkpoint of step %d is damaged or incomplete; it is now %s.", step, aside)
         return None
 
+    def _steps(self) -> list[int]:
+        folders = {file.parent for file in self._owner.recorded_files() if file.parents[1] == self._folder}
+        return sorted(int(path.name[5:]) for path in folders if re.fullmatch(r"step-\d{8,}", path.name))
+
     def _path(self, step: int) -> Path:
         return self._folder / f"step-{step:08d}"
-
-
-def steps_in(folder: Path) -> list[int]:
-    return sorted(
-        int(path.name[5:]) for path in folder.glob("step-*") if re.fullmatch(r"step-\d{8,}", path.name)
-    )
 
 
 def check_same_run(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
@@ -122,17 +123,9 @@ def _read(folder: Path) -> Checkpoint | None:
     try:
         state = json.loads((folder / _STATE).read_bytes())
         check_version(state["version"], newest=FORMAT_VERSION, what=f"The checkpoint {folder}")
-        whole = all(_checksum(folder / name) == checksum for name, checksum in state["checksums"].items())
+        whole = all(checksum(folder / name) == value for name, value in state["checksums"].items())
     except TextprepError:
         raise
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
     return Checkpoint(folder, state) if whole else None
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while chunk := file.read(2**22):
-            checksum = zlib.crc32(chunk, checksum)
-    return checksum

@@ -3,12 +3,14 @@
 import json
 import logging
 import sys
+import uuid
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from textprep.errors import import_extra
+from textprep.errors import TextprepError, import_extra
+from textprep.ownership import OwnedFolder
 from textprep.training.events import Event
 
 logger = logging.getLogger(__name__)
@@ -62,19 +64,28 @@ class JsonLinesLog:
             self._write([{"kind": event.kind, "step": event.step, **event.values}], "a")
 
     def _write(self, entries: list[dict[str, Any]], mode: str) -> None:
-        with self._path.open(mode, encoding="utf-8") as file:
-            file.writelines(f"{json.dumps(entry)}\n" for entry in entries)
+        try:
+            with self._path.open(mode, encoding="utf-8") as file:
+                file.writelines(f"{json.dumps(entry)}\n" for entry in entries)
+        except OSError as error:
+            raise TextprepError(
+                f"Cannot write {self._path}: {error.strerror}. Make room on the disk, then --resume."
+            ) from error
 
 
 class TensorBoardLog:
-    def __init__(self, folder: Path) -> None:
-        module = import_extra("torch.utils.tensorboard", extra="tensorboard", purpose="--tensorboard")
-        self._open = lambda step: module.SummaryWriter(folder, purge_step=step + 1)
+    def __init__(self, owner: OwnedFolder, folder: Path) -> None:
+        self._module = import_extra("torch.utils.tensorboard", extra="tensorboard", purpose="--tensorboard")
+        self._owner, self._folder = owner, folder
         self._writer: Any = None
 
     def __call__(self, event: Event) -> None:
         if event.kind == "start":
-            self._writer = self._open(event.step)
+            suffix = f".{uuid.uuid4().hex[:8]}"  # TensorBoard chooses the rest of the file's name.
+            self._writer = self._module.SummaryWriter(
+                self._folder, purge_step=event.step + 1, filename_suffix=suffix
+            )
+            self._owner.adopt(self._folder.glob(f"*{suffix}"))
         elif event.kind in ("log", "evaluation"):
             for name, value in event.values.items():
                 if isinstance(value, float):

@@ -1,5 +1,6 @@
 """A search's folder: what it holds, and how the best model gets there."""
 
+import shutil
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -12,7 +13,8 @@ from textprep.app.tuning.trial import Goal, Trial
 from textprep.config.search import SearchSettings
 from textprep.errors import TextprepError
 from textprep.hub import model_folder
-from textprep.storage import StrPath, check_version, read_json, remove, write_json
+from textprep.ownership import link, link_tree
+from textprep.storage import StrPath, check_version, read_json, write_json
 
 FORMAT_VERSION = 1
 # Inside the model's folder, so that one rename replaces the weights and the word on whose they are.
@@ -22,31 +24,33 @@ _ORIGIN = "trial.json"
 class SearchFolder(RunFolder):
     def __init__(self, path: StrPath) -> None:
         super().__init__(path)
-        self.record = self.path / "search.json"
         self.store = self.path / "study.db"
         self.trials = self.path / "trials.json"
         self.best_settings = self.path / "best.json"
         self.best_report = self.path / "best.html"
-        self.work = self.path / "running"
+        self.work = self.path / ".textprep-running"
+        self._journal = self.path / "study.db-journal"
 
     def check_nothing_is_lost(self, settings: SearchSettings) -> None:
-        if settings.resume and self.record.exists():
-            if read_versioned(self.record)["shared"] != bool(settings.storage):
+        results = [self.search, self.trials, self.best_settings, self.best_report, self.model / _ORIGIN]
+        self.check_outputs(settings, [*results, *([] if settings.storage else [self.store, self._journal])])
+        if settings.resume and self.search.exists():
+            if read_versioned(self.search)["shared"] != bool(settings.storage):
                 how = "without --storage" if settings.storage else "with --storage, whose URL is never saved"
                 raise TextprepError(f"The search in {self.path} was started {how}. Resume it the same way.")
         elif settings.overwrite:
             return
-        elif self.record.exists() and self.metrics.exists():
+        elif self.search.exists() and self.metrics.exists():
             raise TextprepError(
                 f"{self.path} holds a finished search. Choose another --out, add --overwrite, "
                 "or extend it with --resume and more --trials."
             )
-        elif self.record.exists():
+        elif self.search.exists():
             raise TextprepError(
                 f"{self.path} holds an unfinished search. Continue it with --resume, or add --overwrite."
             )
-        elif taken := [path for path in self._contents() if path.exists()]:
-            raise TextprepError(f"{taken[0]} exists already. Choose another --out, or add --overwrite.")
+        elif set(self.recorded_files()) - {self.store, self._journal}:
+            raise TextprepError(f"{self.path} holds a run. Choose another --out, or add --overwrite.")
 
     def check_holds_no_starting_point(self, plan: Plan) -> None:
         for name in plan.space["model"].extremes() if "model" in plan.space else [plan.settings.model]:
@@ -55,11 +59,17 @@ class SearchFolder(RunFolder):
 
     def worker(self, *, resume: bool) -> str:
         """The name under which this folder's search claims trials."""
-        return read_versioned(self.record)["worker"] if resume and self.record.exists() else uuid.uuid4().hex
+        return read_versioned(self.search)["worker"] if resume and self.search.exists() else uuid.uuid4().hex
 
     def empty(self) -> None:
-        for path in self._contents():
-            remove(path)
+        """The old model stays until a trial's replaces it, but no longer counts as this search's."""
+        shutil.rmtree(self.work, ignore_errors=True)
+        for path in (self.search, self.model / _ORIGIN, self.settings):
+            self.remove(path)
+        self.begin(afresh=True)
+
+    def claim_store(self) -> None:
+        self.claim(self.store, self._journal)
 
     def write_record(self, plan: Plan, worker: str) -> None:
         """Enough for `--out FOLDER --resume` alone."""
@@ -67,7 +77,7 @@ class SearchFolder(RunFolder):
         given = settings.model_dump(mode="json", exclude_unset=True, exclude={"out", "resume", "overwrite"})
         given["space"] = {name: asdict(dimension) for name, dimension in plan.space.items()}
         record = {"worker": worker, "shared": bool(settings.storage), "settings": anchored(given)}
-        write_json(self.record, {"version": FORMAT_VERSION, **record})
+        self.write_json(self.search, {"version": FORMAT_VERSION, **record})
 
     def workplace(self, trial: Trial) -> RunFolder:
         return RunFolder(self.work / str(trial.number))
@@ -89,20 +99,19 @@ class SearchFolder(RunFolder):
         if not (run.metrics.exists() and run.model.exists() and self.would_keep(trial, goal)):
             return
         origin = {"version": FORMAT_VERSION, "trial": asdict(trial), "metrics": read_json(run.metrics)}
-        write_json(run.model / _ORIGIN, origin)
         if run.report.exists():
-            run.report.replace(self.best_report)
-        if self.model.exists():
-            self.model.rename(run.path / "beaten")
-        run.model.rename(self.model)
+            with self.writing(self.best_report) as draft:
+                link(run.report, draft)
+        with self.writing(self.model) as draft:
+            link_tree(run.model, draft)
+            write_json(draft / _ORIGIN, origin)
 
     def clean_up(self, trial: Trial) -> None:
         run = self.workplace(trial)
         if run.tensorboard.exists():
-            self.tensorboard.mkdir(exist_ok=True)
-            remove(self.tensorboard / f"trial-{trial.number}")
-            run.tensorboard.rename(self.tensorboard / f"trial-{trial.number}")
-        remove(run.path)
+            with self.writing(self.tensorboard / f"trial-{trial.number}") as draft:
+                link_tree(run.tensorboard, draft)
+        shutil.rmtree(run.path, ignore_errors=True)
 
     def recover(self, trials: Sequence[Trial], goal: Goal) -> None:
         """Finish what a killed search was doing, and mark the search as under way."""
@@ -112,15 +121,15 @@ class SearchFolder(RunFolder):
                 f"{self.model} comes from a trial that the study does not have. "
                 "Check --storage and --study, or start afresh with --overwrite."
             )
+        # Version 1 trained its candidates in running/.
+        for marker in self.path.glob("running/*/.textprep-run") if self.record.began_in_version == 1 else ():
+            self.work.mkdir(exist_ok=True)
+            marker.parent.rename(self.work / marker.parent.name)
         for trial in goal.ranked(trials):
             self.keep_if_best(trial, goal)
-        for path in (self.work, self.metrics, self.predictions):
-            remove(path)
-
-    def _contents(self) -> list[Path]:
-        """A training run's files too, since the folder may hold one."""
-        journal = self.store.with_name(f"{self.store.name}-journal")
-        return [*(path for path in vars(self).values() if path != self.path), journal]
+        shutil.rmtree(self.work, ignore_errors=True)
+        self.remove(self.metrics)
+        self.remove(self.predictions)
 
 
 def read_versioned(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from textprep.app.report.charts import Scale, Series, lines, scatter
-from textprep.app.report.page import number, write_page
+from textprep.app.report.page import number, render
 from textprep.app.tuning.folder import SearchFolder
 from textprep.app.tuning.plan import Plan
 from textprep.app.tuning.trial import Trial, described, shown
@@ -19,8 +19,7 @@ _LEADERS = 6  # As many as there are colours.
 def write_report(folder: SearchFolder, plan: Plan, trials: Sequence[Trial], metrics: dict[str, Any]) -> None:
     ranked, kept = plan.goal.ranked(trials), folder.kept()
     settings = plan.settings.model_dump(mode="json", exclude={*plan.space, "space", "resume", "overwrite"})
-    write_page(
-        folder.report,
+    page = render(
         "search.html",
         title=plan.settings.title or folder.path.resolve().name,
         goal=plan.goal,
@@ -39,6 +38,8 @@ def write_report(folder: SearchFolder, plan: Plan, trials: Sequence[Trial], metr
         shown=shown,
         described=described,
     )
+    with folder.writing(folder.report) as draft:
+        draft.write_text(page, encoding="utf-8")
 
 
 def _overview(plan: Plan, trials: Sequence[Trial], ranked: Sequence[Trial]) -> list[Markup]:

@@ -63,5 +63,5 @@ def _stored_settings(given: Mapping[str, Any]) -> Config:
         return None
     from textprep.app.tuning.folder import SearchFolder, read_versioned
 
-    record = SearchFolder(Path(given["out"])).record
+    record = SearchFolder(Path(given["out"])).search
     return read_versioned(record)["settings"] if record.is_file() else None

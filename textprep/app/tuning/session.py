@@ -11,7 +11,6 @@ import torch
 
 from textprep.app.jobs import tester
 from textprep.app.run import METRICS_VERSION, Site
-from textprep.app.run_folder import locked
 from textprep.app.saved_model import SavedModel, SaveError
 from textprep.app.tuning.candidate import Hook
 from textprep.app.tuning.display import displayed
@@ -25,7 +24,7 @@ from textprep.app.tuning.trial import Listener, Trial, described
 from textprep.config import loading
 from textprep.config.search import SearchSettings, Space
 from textprep.errors import TextprepError
-from textprep.storage import remove, remove_drafts, write_json
+from textprep.storage import scratch_beside
 from textprep.training.devices import Hardware
 from textprep.training.ranks import Ranks
 
@@ -45,11 +44,10 @@ def run_search(
     folder, hooks = SearchFolder(settings.out), pack_hooks(before, after)
     hardware = Hardware.choose(settings)
     devices = assign_devices(settings.device, jobs=settings.jobs, gpus=torch.cuda.device_count())
-    with locked(folder.path):
+    with folder.locked(), scratch_beside(folder.path / "rows") as scratch:
         folder.check_nothing_is_lost(settings)
-        remove_drafts(folder.path)
-        plan = Plan(settings, space, has_hooks=bool(before or after), scratch=folder.path)
-        test = _tester(plan, Site(folder, hardware, Ranks()))
+        plan = Plan(settings, space, has_hooks=bool(before or after), scratch=scratch)
+        test = _tester(plan, Site(folder, hardware, Ranks(), scratch))
         with _joined(folder, plan) as study:
             if earlier := study.trials():
                 logger.warning("Continuing a search that has these trials: %s.", _tally(earlier))
@@ -73,6 +71,8 @@ def _joined(folder: SearchFolder, plan: Plan) -> Iterator[Study]:
     folder.check_holds_no_starting_point(plan)
     if settings.overwrite and not settings.storage:
         folder.empty()
+    if not settings.storage:
+        folder.claim_store()
     with open_study(plan, embedded=folder.store, worker=worker) as study:
         if settings.overwrite and settings.storage:
             folder.empty()
@@ -111,7 +111,9 @@ def _finish(
     if ranked:
         summary["best"] = _outline(ranked[0])
         _announce(ranked[0], folder, plan, is_saved=kept is not None and kept[0].number == ranked[0].number)
-    if kept is not None:
+    if kept is None:
+        folder.remove(folder.model)  # That of the run which --overwrite discarded.
+    else:
         trial, metrics = kept
         summary["saved"] = _outline(trial)
         if test is not None:
@@ -119,7 +121,7 @@ def _finish(
             write_report(folder, plan, trials, metrics)
         logger.info("The model is in %s, and the report is %s.", folder.model, folder.report)
     metrics |= {"title": plan.settings.title, "search": summary}
-    write_json(folder.metrics, metrics)
+    folder.write_json(folder.metrics, metrics)
     return metrics
 
 
@@ -145,16 +147,16 @@ def _write_results(folder: SearchFolder, plan: Plan, trials: list[Trial]) -> Non
         "direction": goal.direction,
         "metric": goal.metric,
     }
-    write_json(folder.trials, record | {"trials": [asdict(trial) for trial in trials]})
+    folder.write_json(folder.trials, record | {"trials": [asdict(trial) for trial in trials]})
     if ranked := goal.ranked(trials):
         best = plan.candidate(ranked[0].params)
         values = best.model_dump(
             mode="json", exclude_unset=True, exclude={"out", "resume", "overwrite", "quiet"}
         )
-        write_json(folder.best_settings, {"version": loading.FORMAT_VERSION, **anchored(values)})
+        folder.write_json(folder.best_settings, {"version": loading.FORMAT_VERSION, **anchored(values)})
     write_report(folder, plan, trials, {})
     if folder.work.is_dir() and not any(folder.work.iterdir()):
-        remove(folder.work)
+        folder.work.rmdir()
 
 
 def _check_something_came_of_it(folder: SearchFolder, trials: list[Trial], ranked: list[Trial]) -> None:
