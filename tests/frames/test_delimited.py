@@ -80,6 +80,38 @@ def test_a_guess_comes_with_a_notice(read, caplog, content, notice):
     assert notice in caplog.text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+def test_the_first_accent_may_come_late(read, encoding):
+    texts = ["plain words"] * 20_000 + ["Hyvää päivää, it’s £5"]
+    assert read("\n".join(texts).encode(encoding), "a.txt")["text"] == texts
+
+
+@pytest.mark.parametrize("lines", [0, 20_000])
+def test_one_damaged_byte_in_utf_8_is_an_error_wherever_it_is(read, lines):
+    filler, valid, damaged = b"plain words\n" * lines, "café\n".encode(), b"caf\xe9\n"
+    for content, line in [(damaged + filler + valid, 1), (valid + filler + damaged, lines + 2)]:
+        with pytest.raises(TextprepError, match=f"line {line} is not valid utf-8"):
+            read(content, "a.txt")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    "text", ["cafÃ©", "░▒▓", "\ue000\u200b", "\ufffd", "a😊" * 20_000, "ab😊" * 20_000], ids=len
+)
+def test_unicode_is_read_however_odd_it_looks(read, text, encoding):
+    assert read(f"{text}\n{text}\n".encode(encoding), "a.txt")["text"] == [text] * 2
+
+
+def test_a_character_may_lie_across_two_samples(read):
+    text = "a" * (decoding.SAMPLE_BYTES - 1) + "é"
+    assert read(text, "a.txt")["text"] == [text]
+
+
+@pytest.mark.parametrize("text", ["L’élève a été très déçu à Noël", "Hyvää päivää, älä ääntä", "½ €"])
+def test_windows_1252_may_be_full_of_accents(read, text):
+    assert read(f"{text}\n".encode("cp1252") * 3, "a.txt")["text"] == [text] * 3
+
+
 def test_cells_are_exactly_as_written(read):
     table = read("text,label\nNA,NA\nnull,01\n007,1\n a\x0cb\u2028 ,\n")
     assert table == {"text": ["NA", "null", "007", " a\x0cb\u2028 "], "label": ["NA", "01", "1", ""]}

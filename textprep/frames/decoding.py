@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import zip_longest
+
+import charset_normalizer
 
 from textprep.errors import TextprepError
 from textprep.frames.options import MAX_ROW_CHARACTERS, too_long
@@ -16,17 +18,9 @@ from textprep.frames.sources import Source
 logger = logging.getLogger(__name__)
 
 BLOCK_SIZE = 1 << 20
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16, whose mark it starts with.
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-# Western text in Windows-1252 has no UTF-8 sequences, no long runs of high bytes and no unassigned ones.
-NOT_WESTERN = re.compile(
-    rb"[\xc2-\xc5][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]"
-)
+SAMPLE_BYTES = 1 << 16
+# Given more to choose from, charset-normalizer takes Western text for other scripts.
+ENCODINGS = ["utf-8", "utf-16", "utf-32", "windows-1252"]
 
 
 class TextStream:
@@ -109,35 +103,35 @@ def split_lines(text: str) -> list[str]:
 
 
 def detect_encoding(source: Source) -> str:
-    with source.open() as stream:
-        head = stream.read(4096)
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even_zeros, odd_zeros = head[::2].count(0), head[1::2].count(0)
-    if max(even_zeros, odd_zeros) > max(4 * min(even_zeros, odd_zeros), len(head) // 16, 1):
-        return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
-    if head.count(0) > len(head) // 16 and re.search(rb"[\x01-\x08]", head):
-        raise TextprepError(f"{source.name} is not text, Parquet, Arrow or a spreadsheet. Export it as CSV.")
-    if _is_windows_1252(source):
+    sample = _sample_unless_utf_8(source)
+    matches = charset_normalizer.from_bytes(
+        sample,
+        cp_isolation=[*ENCODINGS, "utf-16-le", "utf-16-be"] if b"\0" in sample else ENCODINGS,
+        # Its usual limit rejects French for its accents, so that is kept for words with no Latin letter.
+        threshold=0.2 if re.search(rb"[\x80-\xff]{4}", sample) else 100,
+    )
+    # With no match, reading as UTF-8 names the first line that is wrong.
+    encoding = (matches[0].encoding if matches else "utf-8").replace("_", "-").replace("cp", "windows-")
+    if encoding == "windows-1252":
         logger.warning(
             "%s is not UTF-8, so it is read as Windows-1252. If that is wrong, pass --encoding.", source.name
         )
-        return "windows-1252"
-    return "utf-8"
+    return encoding
 
 
-def _is_windows_1252(source: Source) -> bool:
-    """Stops at the first sign of UTF-8: bad bytes after that are an error, not another encoding."""
-    utf_8, has_bad_bytes = codecs.getincrementaldecoder("utf-8")(), False
+def _sample_unless_utf_8(source: Source) -> bytes:
+    """The first block that is not UTF-8 text, or nothing if the file is mostly UTF-8.
+
+    The library goes by how natural a text looks, and would garble some valid files and most damaged ones.
+    """
+    decoder, sample, valid, invalid = codecs.getincrementaldecoder("utf-8")("ignore"), b"", 0, 0
     with source.open() as stream:
-        for block in chain(iter(lambda: stream.read(BLOCK_SIZE), b""), [b"\n"]):
-            try:
-                if not utf_8.decode(block).isascii():
-                    return False
-            except UnicodeDecodeError as error:
-                if NOT_WESTERN.search(error.object):
-                    return False
-                utf_8.reset()
-                has_bad_bytes = True
-    return has_bad_bytes
+        while (not valid or valid < invalid) and (block := stream.read(SAMPLE_BYTES)):
+            text = decoder.decode(block)
+            has_zeros = block.count(0) > len(block) / 16  # UTF-16 can be valid UTF-8 too.
+            valid += len(text.encode()) - len(text.encode("ascii", "ignore"))
+            invalid += len(block) - len(text.encode()) + has_zeros * len(block)
+            sample = sample or (block if invalid else b"")
+    while len(sample) > SAMPLE_BYTES / 2 and any(0xD8 <= byte <= 0xDB for byte in sample[-2:]):
+        sample = sample[:-2]  # Half of a UTF-16 pair would rule that encoding out.
+    return sample if invalid > valid else b""
