@@ -30,26 +30,22 @@ class TextStream:
         self.line = 1
         self._stream = stream
         self._name = name
-        self._ahead = stream.read(1).removeprefix("\ufeff")
+        if stream.read(1) != "\ufeff":
+            stream.seek(0)
 
     def read(self, size: int) -> str:
         """Up to `size` characters, wherever they end, without counting lines."""
-        ahead, self._ahead = self._ahead, ""
-        return ahead + self._stream.read(size - len(ahead))
+        return self._stream.read(size)
 
     def read_line(self) -> str:
-        return self._finish_line(self.read(1))
+        return self._finish_line("")
 
     def read_block(self) -> str:
         """About a megabyte of whole lines, or "" at the end."""
         return self._finish_line(self.read(BLOCK_SIZE))
 
     def _finish_line(self, text: str) -> str:
-        if text.endswith("\r"):
-            self._ahead = self._stream.read(1)
-            if self._ahead == "\n":
-                text += self.read(1)
-        elif not text.endswith("\n"):
+        if not text.endswith("\n"):
             rest = self._stream.readline(MAX_ROW_CHARACTERS)
             if len(rest) == MAX_ROW_CHARACTERS:
                 raise too_long(f"{self._name}, line {self.line + count_line_ends(text)}")

@@ -14,10 +14,10 @@ import pyarrow.csv
 from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
 from textprep.frames.dialect import CSV_PARSER, NO_DELIMITER, Dialect, detect_dialect, read_first_lines
-from textprep.frames.header import find_heading, is_blank
+from textprep.frames.header import find_header, is_blank
 from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
 from textprep.frames.origin import with_layout, with_origin
-from textprep.frames.text_rows import text_frame, tidy_rows
+from textprep.frames.text_rows import text_frame, skip_empty_rows
 
 logger = logging.getLogger(__name__)
 
@@ -28,21 +28,21 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBa
     sample = dialect.sample(read_first_lines(file, dialect.skip_lines))
     if not sample:
         raise TextprepError(f"{file.name} is empty.")
-    heading = find_heading(
+    header = find_header(
         [row for _, _, row in sample],
         [f"{file.name}, line {dialect.skip_lines + before + 1}" for before, _, _ in sample],
         options,
     )
-    has_header, skip_lines = heading.rows_above_data > 0, dialect.skip_lines
+    has_header, skip_lines = header.rows_above_data > 0, dialect.skip_lines
     if has_header:
         # The sample was parsed leniently, and an open quote in the header would swallow rows unseen.
-        with file.open(skip_lines=skip_lines + sample[heading.rows_above_data - 1][0]) as stream:
+        with file.open(skip_lines=skip_lines + sample[header.rows_above_data - 1][0]) as stream:
             header_line = stream.line
             next(_parse_rows(stream.read_line(), header_line, stream, dialect, file.name))
             skip_lines = stream.line - 1
-    parse = partial(_parse_block, dialect=dialect, names=heading.names, file=file.name)
-    frames = _read_blocks(file, heading.names, parse, skip_lines=skip_lines)
-    for frame in tidy_rows(frames, heading.names, has_header=has_header):
+    parse = partial(_parse_block, dialect=dialect, names=header.names, file=file.name)
+    frames = _read_blocks(file, header.names, parse, skip_lines=skip_lines)
+    for frame in skip_empty_rows(frames, header.names, has_header=has_header):
         yield with_layout(
             frame,
             format="tsv" if dialect.delimiter == "\t" else "csv",

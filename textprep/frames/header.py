@@ -30,7 +30,7 @@ FAILED_NUMBER = re.compile(r"|na|n/a|nan|null|none|-|\?|-?inf(inity)?|#.*[!?a]|.
 Rows = Sequence[Sequence[str]]
 
 
-class Verdict(IntEnum):
+class RowKind(IntEnum):
     """What a row is, from surely data to surely a header."""
 
     DATA = 0
@@ -41,7 +41,7 @@ class Verdict(IntEnum):
 
 
 @dataclass(frozen=True)
-class Heading:
+class Header:
     names: list[str]
     rows_above_data: int
 
@@ -55,30 +55,30 @@ def usual_width(rows: Rows) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def locate_header(rows: Rows) -> tuple[int, Verdict]:
+def locate_header(rows: Rows) -> tuple[int, RowKind]:
     """How many of these non-blank rows are titles, and what the row after them is."""
-    first = judge_row(rows[0], rows[1:])
+    first = classify_row(rows[0], rows[1:])
     width = usual_width(rows)
-    if first == Verdict.KNOWN_HEADER and _filled(rows[0]) > max(1, width / 2):
+    if first == RowKind.KNOWN_HEADER and _filled(rows[0]) > max(1, width / 2):
         return 0, first
     for index, row in enumerate(rows[1 : MAX_TITLE_ROWS + 1], start=1):
-        above, is_unnamed = rows[:index], first != Verdict.KNOWN_HEADER
+        above, is_unnamed = rows[:index], first != RowKind.KNOWN_HEADER
         if is_unnamed and width == len(row) == 1 and index <= 4 and name_key(row[0]) in SURE_TEXT_NAMES:
-            return index, Verdict.KNOWN_HEADER
+            return index, RowKind.KNOWN_HEADER
         if _filled(row) < 2 or any(
             len(title) == len(row) and _filled(title) >= _filled(row) for title in above
         ):
             continue
-        verdict = judge_row(row, rows[index + 1 :])
-        if verdict == Verdict.KNOWN_HEADER and len(row) >= width:
-            return index, verdict
+        kind = classify_row(row, rows[index + 1 :])
+        if kind == RowKind.KNOWN_HEADER and len(row) >= width:
+            return index, kind
         only_titles = is_unnamed and all(len(title) < width or _filled(title) == 1 for title in above)
-        if verdict == Verdict.HEADER and len(row) == width and only_titles:
-            return index, verdict
+        if kind == RowKind.HEADER and len(row) == width and only_titles:
+            return index, kind
     return 0, first
 
 
-def judge_row(row: Sequence[str], below: Rows) -> Verdict:
+def classify_row(row: Sequence[str], below: Rows) -> RowKind:
     """Compare each cell of a row with the cells under it."""
     cells = [fold(cell[:300]) for cell in row]
     folded = ([fold(cell[:300]) for cell in other] for other in below if len(other) == len(row))
@@ -93,41 +93,41 @@ def judge_row(row: Sequence[str], below: Rows) -> Verdict:
     # One known name may be a class, as in "what is it,question".
     may_be_data = has_sentence or any(map(is_number, numeric)) or (recurs and not known & SURE_TEXT_NAMES)
     if len(known) > 1 or (known and not may_be_data):
-        return Verdict.KNOWN_HEADER
+        return RowKind.KNOWN_HEADER
     if _is_numbered_by_pandas(cells) and not all(map(mostly_numbers, columns)):
-        return Verdict.MAYBE_HEADER
+        return RowKind.MAYBE_HEADER
     if any(map(is_number, numeric)):
-        return Verdict.DATA
+        return RowKind.DATA
     if not all(map(FAILED_NUMBER.fullmatch, numeric)):
-        return Verdict.MAYBE_HEADER if recurs or has_sentence else Verdict.HEADER
+        return RowKind.MAYBE_HEADER if recurs or has_sentence else RowKind.HEADER
     if recurs:
-        return Verdict.DATA if has_sentence else Verdict.MAYBE_DATA
+        return RowKind.DATA if has_sentence else RowKind.MAYBE_DATA
     outside_classes = any(cell and _holds_classes(column) for cell, column in pairs)
     if has_sentence or (cells[0] and _filled(row) == 1 < len(row)):
-        return Verdict.MAYBE_HEADER if known and outside_classes else Verdict.MAYBE_DATA
+        return RowKind.MAYBE_HEADER if known and outside_classes else RowKind.MAYBE_DATA
     if outside_classes:
-        return Verdict.HEADER
+        return RowKind.HEADER
     looks_like_its_column = any(
         column and 1 < count_words(cell) >= median(map(count_words, column)) - 1 for cell, column in pairs
     )
-    return Verdict.MAYBE_DATA if looks_like_its_column else Verdict.MAYBE_HEADER
+    return RowKind.MAYBE_DATA if looks_like_its_column else RowKind.MAYBE_HEADER
 
 
-def find_heading(rows: Rows, places: Sequence[str], options: ReadOptions) -> Heading:
+def find_header(rows: Rows, places: Sequence[str], options: ReadOptions) -> Header:
     """Name the columns from a table's first non-blank rows, and say what had to be guessed."""
     header = options.header
     skip_titles = options.skip_lines is None and header is not False
-    titles, verdict = locate_header(rows) if skip_titles else (0, judge_row(rows[0], rows[1:]))
+    titles, kind = locate_header(rows) if skip_titles else (0, classify_row(rows[0], rows[1:]))
     if titles:
         logger.warning(
             "The table starts at %s; what is above it is skipped. If that is wrong, pass --skip-lines.",
             places[titles],
         )
     if header is None:
-        header = verdict >= Verdict.MAYBE_HEADER
-        if verdict == Verdict.MAYBE_HEADER:
+        header = kind >= RowKind.MAYBE_HEADER
+        if kind == RowKind.MAYBE_HEADER:
             logger.warning("%s is read as column names. If it is data, pass --no-header.", places[titles])
-        elif verdict == Verdict.MAYBE_DATA:
+        elif kind == RowKind.MAYBE_DATA:
             logger.warning("%s is read as data. If it names the columns, pass --header.", places[titles])
     first, table = rows[titles], rows[titles:]
     if header and not options.header and len(first) > 1 and _is_second_header(table):
@@ -138,7 +138,7 @@ def find_heading(rows: Rows, places: Sequence[str], options: ReadOptions) -> Hea
     width = len(first)
     while width > 1 and all(is_blank(row[width - 1 : width]) for row in table):  # Trailing separators.
         width -= 1
-    return Heading(_column_names(first[:width] if header else [""] * width), titles + header)
+    return Header(_column_names(first[:width] if header else [""] * width), titles + header)
 
 
 def _is_numbered_by_pandas(cells: list[str]) -> bool:
@@ -150,7 +150,7 @@ def _is_second_header(table: Rows) -> bool:
     if len(table) < 3:
         return False
     first, second = (sum(name_key(cell[:300]) in KNOWN_NAMES for cell in row) for row in table[:2])
-    return second > first and judge_row(table[1], table[2:]) == Verdict.KNOWN_HEADER
+    return second > first and classify_row(table[1], table[2:]) == RowKind.KNOWN_HEADER
 
 
 def _column_names(cells: Sequence[str]) -> list[str]:

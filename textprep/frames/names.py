@@ -1,4 +1,4 @@
-"""What people call their columns, and what their cells look like."""
+"""Common column names, and tests of what a cell holds."""
 
 import re
 import unicodedata

@@ -16,7 +16,7 @@ WELL_QUOTED = re.compile(rf"{ANY_CELL}(?:[\t\r\n]{ANY_CELL})*+")
 
 
 def uses_quoting(file: TextFile, *, skip_lines: int, width: int) -> bool:
-    """Reads on until a block settles it, since the first quote may be anywhere in the file."""
+    """Reads until a block decides it, since the first quote may be anywhere in the file."""
     first_quote = 0
     has_needless_quotes = quotes_every_row = False
     for first_line, block in _blocks_with_quotes(file, skip_lines):

@@ -58,7 +58,7 @@ def read_frames(
         skip_lines=skip_lines,
         sheet=sheet,
     )
-    frames = _regroup(_read_files(expand_paths(path), options), frame_rows)
+    frames = _rebatch(_read_files(expand_paths(path), options), frame_rows)
     return frames if origin else (without_origin(frame) for frame in frames)
 
 
@@ -163,7 +163,7 @@ def _is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-def _regroup(pieces: Iterator[pa.RecordBatch], frame_rows: int) -> Iterator[pa.RecordBatch]:
+def _rebatch(pieces: Iterator[pa.RecordBatch], frame_rows: int) -> Iterator[pa.RecordBatch]:
     """Cut and join pieces into frames of `frame_rows` rows, or fewer where they would pass FRAME_BYTES."""
     held: list[pa.RecordBatch] = []
     rows = size = 0

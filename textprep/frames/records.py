@@ -23,12 +23,12 @@ Chunk = tuple[list[Any], list[int]]
 
 
 @dataclass
-class Shape:
+class ValueTypes:
     """The kinds of value seen under one key, and the one Arrow type that holds them all."""
 
     kinds: set[type] = field(default_factory=set)
     largest_integer: int = 0
-    items: "Shape | None" = None
+    items: "ValueTypes | None" = None
 
     def observe(self, values: list[Any]) -> None:
         kinds = set(map(type, values)) - {type(None)}
@@ -37,12 +37,12 @@ class Shape:
             integers = (abs(value) for value in values if type(value) is int)
             self.largest_integer = max(self.largest_integer, *integers)
         if list in kinds:
-            self.items = self.items or Shape()
+            self.items = self.items or ValueTypes()
             self.items.observe(list(chain.from_iterable(value for value in values if type(value) is list)))
 
     def arrow_type(self) -> pa.DataType:
         if self.items is not None:
-            return pa.list_(self._item_shape().arrow_type())
+            return pa.list_(self._item_types().arrow_type())
         if self.kinds == {bool}:
             return pa.bool_()
         if self.kinds == {int} and self.largest_integer < 2**63:
@@ -51,11 +51,11 @@ class Shape:
             return pa.float64()
         return pa.string()
 
-    def _item_shape(self) -> "Shape":
+    def _item_types(self) -> "ValueTypes":
         """A lone value among lists is a list of one, so it counts as an item."""
         assert self.items is not None
         largest = max(self.largest_integer, self.items.largest_integer)
-        return Shape(self.items.kinds | (self.kinds - {list}), largest, self.items.items)
+        return ValueTypes(self.items.kinds | (self.kinds - {list}), largest, self.items.items)
 
 
 def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -63,20 +63,20 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     with file.open(skip_lines=skip_lines) as stream:
         is_array = stream.read(BLOCK_SIZE).lstrip().startswith("[")
     unit: Unit = "row" if is_array else "line"
-    shapes: dict[str, Shape] = {}
+    seen: dict[str, ValueTypes] = {}
     for records, _ in _records(file, skip_lines, is_array):
         for key in dict.fromkeys(chain.from_iterable(records)):
-            shapes.setdefault(key, Shape()).observe([record.get(key) for record in records])
-            if len(shapes) > MAX_COLUMNS:
+            seen.setdefault(key, ValueTypes()).observe([record.get(key) for record in records])
+            if len(seen) > MAX_COLUMNS:
                 raise TextprepError(
                     f"{file.name} has over {MAX_COLUMNS} keys. Write one object for each row."
                 )
-    if not shapes:
+    if not seen:
         raise TextprepError(f"{file.name} is empty.")
-    types = {key: shape.arrow_type() for key, shape in shapes.items()}
+    types = {key: value_types.arrow_type() for key, value_types in seen.items()}
     for records, numbers in _records(file, skip_lines, is_array):
         try:
-            frame = pa.record_batch({key: _column(records, key, shapes[key], types[key]) for key in types})
+            frame = pa.record_batch({key: _column(records, key, seen[key], types[key]) for key in types})
         except UnicodeEncodeError:
             texts = (json.dumps(record, ensure_ascii=False) for record in records)
             row = next(row for row, text in enumerate(texts) if re.search("[\ud800-\udfff]", text))
@@ -89,9 +89,9 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
         )
 
 
-def _column(records: list[Any], key: str, shape: Shape, kind: pa.DataType) -> pa.Array:
+def _column(records: list[Any], key: str, value_types: ValueTypes, kind: pa.DataType) -> pa.Array:
     values = [record.get(key) for record in records]
-    if shape.items is not None or (kind == pa.string() and shape.kinds != {str}):
+    if value_types.items is not None or (kind == pa.string() and value_types.kinds != {str}):
         values = [_convert(value, kind) for value in values]
     return pa.array(values, kind)
 

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from textprep.errors import TextprepError, listed
-from textprep.frames.header import SAMPLE_ROWS, find_heading, is_blank
+from textprep.frames.header import SAMPLE_ROWS, find_header, is_blank
 from textprep.frames.names import fold
 from textprep.frames.options import ReadOptions
 from textprep.frames.origin import with_layout
 from textprep.frames.sources import Source
-from textprep.frames.text_rows import text_frame, tidy_rows
+from textprep.frames.text_rows import text_frame, skip_empty_rows
 from textprep.frames.workbook_size import bounded_workbook
 
 if TYPE_CHECKING:
@@ -85,15 +85,15 @@ def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.Record
         raise TextprepError(
             f"Sheet {sheet.cells.name!r} of {source.name} is empty. Check --sheet and --skip-lines."
         )
-    heading = find_heading(
+    header = find_header(
         [row for _, row in sample],
         [f"{source.name}, row {number}" for number, _ in sample],
         options,
     )
-    above_data = sample[heading.rows_above_data - 1][0] if heading.rows_above_data else sample[0][0] - 1
-    frames = _frames(sheet.rows(above_data), heading.names, source.name)
-    has_header = heading.rows_above_data > 0
-    for frame in tidy_rows(frames, heading.names, has_header=has_header):
+    above_data = sample[header.rows_above_data - 1][0] if header.rows_above_data else sample[0][0] - 1
+    frames = _frames(sheet.rows(above_data), header.names, source.name)
+    has_header = header.rows_above_data > 0
+    for frame in skip_empty_rows(frames, header.names, has_header=has_header):
         yield with_layout(frame, sheet=sheet.cells.name, header=has_header)
 
 

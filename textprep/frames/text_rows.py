@@ -22,7 +22,7 @@ def text_frame(
     return with_origin(pa.record_batch(columns, names=names), file, numbers, unit)
 
 
-def tidy_rows(
+def skip_empty_rows(
     frames: Iterator[pa.RecordBatch], names: list[str], *, has_header: bool
 ) -> Iterator[pa.RecordBatch]:
     """Skip rows whose every cell is empty, and the repeated headers of files that were joined."""
