@@ -1,4 +1,4 @@
-"""Draw the README's chart from the first table of docs/performance.md, where its figures stand."""
+"""Draw the README's chart from the first table of docs/performance.md."""
 
 import math
 import re
@@ -27,7 +27,7 @@ def draw(page: str) -> str:
         y, end = TOP + ROW * number, x_of(float(ratio))
         parts += [
             text(16, y + 15, work),
-            text(16, y + 31, f"beside {peer}", 'font-size="12" fill="#555"'),
+            text(16, y + 31, f"against {peer}", 'font-size="12" fill="#555"'),
             f'<path d="M{LEFT} {y + 18}H{end}" stroke="#2b6cb0" stroke-width="22"/>',
             text(max(end, LEFT) + 8, y + 23, f"{bound}{ratio}×", 'font-weight="bold"'),
         ]

@@ -1,19 +1,62 @@
-import importlib
+import re
 
 import pytest
 
 from benchmarks import chart
-from tests.pages import ROOT, run_page
+from tests import docs_setup, pages
+from tests.command_line import run_command
+from tests.pages import ROOT
+from tests.released import interface
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def for_each_page(has_something):
+    return pytest.mark.parametrize("path", list(filter(has_something, PAGES)), ids=lambda path: path.name)
+
+
+@for_each_page(lambda path: pages.blocks(path, "python"))
 def test_the_pages_code_runs(path, tmp_path, request, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if (ROOT / "tests/docs_setup.py").exists():
-        importlib.import_module("tests.docs_setup").prepare(path.name, tmp_path, request, monkeypatch)
-    run_page(path, tmp_path, monkeypatch)
+    docs_setup.prepare(path.name, tmp_path, request, monkeypatch)
+    pages.run_page(path, tmp_path, monkeypatch)
+
+
+@for_each_page(pages.commands)
+def test_the_pages_commands_run(path, tmp_path, tiny_model, monkeypatch):
+    pages.run_commands(path, tmp_path, tiny_model, monkeypatch)
+
+
+def test_the_commands_that_cannot_run_here_have_only_real_flags(capsys):
+    lines = [(path.name, words) for path in PAGES for words in pages.shell_lines(path, "sh", "bash")]
+    assert any(words[0] == "torchrun" for _, words in lines)
+    for page, words in lines:
+        command, *arguments = words[words.index("textprep") + 1 :] or ["--help"]
+        assert run_command(command, "--help") == 0, f"{page}: {command}"
+        known = interface.describe_flags(capsys.readouterr().out)
+        unknown = [word for word in arguments if word.startswith("--") and word.split("=")[0] not in known]
+        assert not unknown, f"{page}: {command}"
+
+
+def test_every_link_leads_somewhere():
+    assert {path.name: links for path in PAGES if (links := pages.broken_links(path))} == {}
+
+
+def test_the_index_lists_the_public_names_and_no_others():
+    listed, module = set(), None
+    for line in (ROOT / "docs/api.md").read_text(encoding="utf-8").splitlines():
+        if line.startswith("## "):
+            module = line.removeprefix("## ").strip("`")
+        elif line.startswith("| "):
+            listed |= {(module, name) for name in re.findall(r"`([\w.]+)`", line.split("|")[1])}
+    modules = {*interface.MODULES, *(module for module, _ in listed)}
+    assert {f"{module}.{name}" for module, name in listed} == set(interface.public_objects(modules))
+
+
+def test_the_chart_shows_the_performance_pages_figures():
+    drawn = chart.draw((ROOT / "docs/performance.md").read_text(encoding="utf-8"))
+    assert "datasets.map" in drawn
+    assert drawn == (ROOT / "docs/speed.svg").read_text(encoding="utf-8"), "Run python -m benchmarks.chart"
 
 
 def test_a_wrong_block_fails_at_its_line(tmp_path, monkeypatch):
@@ -22,11 +65,23 @@ def test_a_wrong_block_fails_at_its_line(tmp_path, monkeypatch):
         "```python\nx = 1\n```\n```sh\nls -l\n```\n- A list\n  ```python\n  assert x == 2\n  ```\n"
     )
     with pytest.raises(AssertionError) as failure:
-        run_page(path, tmp_path, monkeypatch)
+        pages.run_page(path, tmp_path, monkeypatch)
     assert path.read_text().splitlines()[failure.traceback[-1].lineno] == "  assert x == 2"
 
 
-def test_the_chart_shows_the_performance_pages_figures():
-    drawn = chart.draw((ROOT / "docs/performance.md").read_text(encoding="utf-8"))
-    assert "datasets.map" in drawn
-    assert drawn == (ROOT / "docs/speed.svg").read_text(encoding="utf-8"), "Run python -m benchmarks.chart"
+@pytest.mark.parametrize("start", ["textprep inspect a.csv", "cat a.csv | textprep inspect -"])
+def test_a_wrong_command_fails_by_name(start, tmp_path, tiny_model, monkeypatch):
+    path = tmp_path / "page.md"
+    path.write_text(
+        f"```bash\ntextprep skipped\n```\n```sh\n{start} \\\n  --text-column absent  # It's wrong\n```\n"
+    )
+    with pytest.raises(AssertionError, match=r"page\.md: .* --text-column absent"):
+        pages.run_commands(path, tmp_path, tiny_model, monkeypatch)
+
+
+def test_a_wrong_link_is_found(tmp_path):
+    (tmp_path / "other.md").write_text("## Time to 92%: `fit`\n```sh\n# A comment\n```\n")
+    path = tmp_path / "page.md"
+    good = "# Top\n[a](#top) [b](other.md#time-to-92-fit) [c](https://example.org) `f[0](x)`\n"
+    path.write_text(f"{good}[d](#bottom) [e](gone.md) [f](other.md#a-comment)\n")
+    assert pages.broken_links(path) == ["#bottom", "gone.md", "other.md#a-comment"]
