@@ -11,8 +11,7 @@ from textprep.errors import TextprepError
 from textprep.storage import StrPath, read_json
 
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w.-]*(/\w[\w.-]*)*))?")
-# The first of these that a repository holds tells its commit. Some hold only a tokenizer.
-_FIRST_FILES = ["config.json", "tokenizer.json", "vocab.json", "vocab.txt", "encoder.json"]
+VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt", "encoder.json"]
 # The entries of config.json that textprep reads: what each must be, and the test of it.
 _ENTRIES: list[tuple[str, str, Callable[[Any], bool]]] = [
     (
@@ -64,7 +63,7 @@ class ModelFiles:
         parts = _HUB_NAME.fullmatch(name)
         if not parts or Path(name).exists() or name.endswith((".json", ".txt")):
             raise TextprepError(f"There is no model at {name}. Give a model's folder or its name on the hub.")
-        for file in _FIRST_FILES:
+        for file in ["config.json", *VOCABULARY_FILES]:  # The first that it holds tells its commit.
             if path := _fetch(parts["repository"], parts["revision"] or "main", file):
                 return cls(name, None, parts["repository"], commit=path.parent.name)
         raise TextprepError(

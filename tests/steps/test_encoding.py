@@ -103,6 +103,25 @@ def test_characters_of_every_unicode_age_equal_tokenizers():
     assert tp.encode(rows, ours(ROBERTA)).to_pylist() == expected
 
 
+NEW_LETTER = "\ua7ce"  # From Unicode 17.
+
+
+@given(rows=st.lists(st.lists(pieces | st.sampled_from([NEW_LETTER, "\xa0", "\u3000"])).map("".join)))
+def test_words_around_a_new_letter_equal_tokenizers(rows):
+    column = pa.array(["before", *rows, "after"], pa.large_string())[1:-1]
+    assert tp.encode(column, ours(ROBERTA), max_length=None).to_pylist() == reference_ids(ROBERTA, rows)
+
+
+def test_only_the_word_with_a_new_letter_leaves_gigatoken(monkeypatch):
+    monkeypatch.setattr(fast_bpe, "_splits_differently", NEW_LETTER.__eq__)
+    tokenizer, seen = tp.load_tokenizer(ROBERTA), []
+    exact = tokenizer._encode_with_reference
+    tokenizer._encode_with_reference = lambda texts: seen.extend(texts.to_pylist()) or exact(texts)
+    rows = [f"{'filler ' * 999}a{NEW_LETTER}'s end \U0001fa77", ""]
+    assert tp.encode(rows, tokenizer, max_length=None).to_pylist() == reference_ids(ROBERTA, rows)
+    assert seen == [f" a{NEW_LETTER}'s"]
+
+
 @pytest.mark.parametrize("backend", ["gigatoken", "tokenizers"])
 def test_every_sst2_row_equals_tokenizers(data_dir, backend):
     rows = [

@@ -32,14 +32,16 @@ def encode(
     *,
     pair: Column | None = None,
     max_length: int | Literal["model"] | None = "model",
-    keep: Keep = "head",
+    keep: Keep | None = "head",
 ) -> pa.LargeListArray:
     """A model's input ids: tokenized, truncated, looked up and given their special tokens.
 
     `max_length` counts the special tokens. It defaults to the model's limit; None keeps everything.
+    `keep=None` follows the tokenizer's saved truncation_side.
     Of a pair, the longer text is cut first.
     """
     _check_tokenizer(tokenizer, "encode")
+    keep = tokenizer.keep if keep is None else keep
     check_choice("keep", keep, get_args(Keep))
     template = tokenizer.template(pair=pair is not None)
     limit = tokenizer.max_length if max_length == "model" else max_length

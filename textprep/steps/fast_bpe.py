@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
 import threading
-import unicodedata
+from collections.abc import Callable
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from tokenizers import pre_tokenizers
 
 from textprep.steps.ragged import Ragged
 from textprep.steps.utf8 import Utf8
@@ -23,6 +26,9 @@ _FEW_BYTES = 2**12
 # GPT-2's pattern parts it from any neighbour: whitespace before a non-space gives up its last character,
 # and a contraction ends where it ends.
 _SEPARATOR = "\v's"
+_SPLITTER = pre_tokenizers.ByteLevel(add_prefix_space=False)
+# The bytes in which no white space ends, whether it is ASCII or not.
+_ENDS_WORD = ~np.isin(np.arange(256), [*range(0x21), *range(0x80, 0x8B), 0x9F, 0xA0, 0xA8, 0xA9, 0xAF])
 
 
 def is_installed() -> bool:
@@ -57,8 +63,21 @@ class FastBpe:
         self._bytes_seen = 0
         self._lock, self._pid = threading.Lock(), os.getpid()
 
-    def encode(self, texts: pa.LargeStringArray) -> Ragged:
-        """The ids of a column that holds no nulls."""
+    def encode(self, texts: pa.LargeStringArray, exact: Callable[[pa.Array], Ragged]) -> Ragged:
+        """The ids of a column that holds no nulls. `exact` encodes the words that gigatoken may get wrong."""
+        text = Utf8.of(texts)
+        if not (places := _doubtful_places(text)):
+            return self._encode(texts)
+        bounds = _word_bounds(text, places)
+        pieces = Utf8(text.data, bounds).to_arrow()
+        doubtful = np.unique(np.searchsorted(bounds, places, side="right") - 1)
+        order = np.arange(len(pieces))
+        order[doubtful] = len(pieces) + np.arange(len(doubtful))
+        both = pa.concat_arrays([self._encode(pieces).to_arrow(), exact(pieces.take(doubtful)).to_arrow()])
+        ids = Ragged.of(both.take(order), "tokenize")
+        return Ragged(ids.codes, np.diff(ids.offsets[np.searchsorted(bounds, text.offsets)]))
+
+    def _encode(self, texts: pa.LargeStringArray) -> Ragged:
         if self._pid != os.getpid() and self._lock.locked():  # Forked while another thread was encoding.
             self._lock, self._engine = threading.Lock(), None
         self._pid = os.getpid()
@@ -91,19 +110,32 @@ class FastBpe:
         return self._engine
 
 
-def rows_with_new_characters(texts: pa.LargeStringArray) -> np.ndarray:
-    """Rows with a character newer than Python's Unicode tables, where the two libraries may split apart."""
-    text = Utf8.of(texts)
-    offsets, data = text.offsets, text.data
-    # No character below U+0800, which is where three-byte UTF-8 starts, splits differently.
-    starts = np.flatnonzero(data >= 0xE0) if data.max(initial=0) >= 0xE0 else np.empty(0, np.int64)
-    if not len(starts):
-        return starts
-    lead, second, third, fourth = (data.take(starts + i, mode="clip").astype(np.int32) for i in range(4))
-    points = (lead & 0x0F) << 12 | (second & 0x3F) << 6 | third & 0x3F
-    points = np.where(lead >= 0xF0, points << 6 | fourth & 0x3F, points)
-    new = [point for point in np.unique(points).tolist() if unicodedata.category(chr(point)) == "Cn"]
-    return np.unique(np.searchsorted(offsets, starts[np.isin(points, new)], side="right") - 1)
+@lru_cache(maxsize=2**16)
+def _splits_differently(character: str) -> bool:
+    """The two libraries know different Unicode versions, so only one may take a new letter for a letter."""
+    import gigatoken
+
+    probe = f"a{character}a1{character}1!{character}!"
+    theirs = [probe[start:stop].encode() for _, (start, stop) in _SPLITTER.pre_tokenize_str(probe)]
+    return list(gigatoken.pretokenizer(probe.encode())) != theirs
+
+
+def _doubtful_places(text: Utf8) -> list[int]:
+    """The first byte of each character that gigatoken splits differently."""
+    if text.data.max(initial=0) < 0xE0:  # None is below U+0800, where three-byte UTF-8 starts.
+        return []
+    either = b"|".join(re.escape(c.encode()) for c in text.beyond_ascii() if _splits_differently(c))
+    return [match.start() for match in re.finditer(either, text.data.data)] if either else []
+
+
+def _word_bounds(text: Utf8, places: list[int]) -> np.ndarray:
+    """The rows' offsets, with cuts around the words that hold these bytes. No token spans a cut."""
+    gaps = (
+        np.flatnonzero(((text.data[1:] == 0x20) | (text.data[1:] == 0x0A)) & _ENDS_WORD[text.data[:-1]]) + 1
+    )
+    cuts = np.sort(np.concatenate([gaps, text.offsets]))
+    after = np.searchsorted(cuts, places, side="right")
+    return np.unique(np.concatenate([text.offsets, cuts[after - 1], cuts[after]]))
 
 
 def _in_parts(texts: pa.LargeStringArray) -> list[tuple[pa.LargeStringArray, int]]:

@@ -6,11 +6,12 @@ from typing import Any, get_args
 import tokenizers
 
 from textprep.errors import TextprepError
-from textprep.hub import ModelFiles
+from textprep.hub import ModelFiles, read_object
 from textprep.steps.lists import check_choice
+from textprep.steps.rules import class_of
 from textprep.steps.tokenizer import Backend, Tokenizer
 from textprep.steps.vocab import Vocab, read_text
-from textprep.storage import StrPath, read_json
+from textprep.storage import StrPath
 
 _VOCAB_AND_MERGES = [("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe")]
 _SPECIAL_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>"]
@@ -31,42 +32,80 @@ def load_tokenizer(
     """
     check_choice("backend", backend, get_args(Backend))
     config: dict[str, Any] = {}
-    if merges is not None:
-        definition = _byte_level_bpe(str(source), merges, dictionary)
-    elif dictionary is not None:
-        raise TextprepError("A dictionary goes with two files: load_tokenizer(encoder_json, vocab_bpe, ...).")
-    elif not isinstance(source, ModelFiles) and Path(source).is_file():
-        definition = read_text(source)
-        beside = Path(source).with_name("tokenizer_config.json")
-        config = read_json(beside) if beside.is_file() else {}
-    else:
-        source = ModelFiles.resolve(source)
-        definition = _definition_in(source)
-        config_file = source.find("tokenizer_config.json")
-        config = read_json(config_file) if config_file else {}
-    if control_tokens is None:
-        control_tokens = bool(config.get("textprep_control_tokens"))
     try:
+        if merges is not None:
+            definition = _byte_level_bpe(str(source), merges, dictionary)
+        elif dictionary is not None:
+            raise TextprepError(
+                "A dictionary goes with two files: load_tokenizer(encoder_json, vocab_bpe, ...)."
+            )
+        elif not isinstance(source, ModelFiles) and (path := Path(source).expanduser()).is_file():
+            beside = ModelFiles(str(source), path.parent)
+            definition = read_text(path)
+            config = _config_of(beside) if path.name == "tokenizer.json" else _names_in(beside)
+        else:
+            files = ModelFiles.resolve(source)
+            config = _config_of(files)
+            definition = _definition_in(files, config)
+        if control_tokens is None:
+            control_tokens = bool(config.get("textprep_control_tokens"))
         return Tokenizer(definition, config, control_tokens, backend)
+    except TextprepError:
+        raise
+    except (TypeError, ValueError, KeyError, AttributeError, OverflowError) as error:
+        raise TextprepError(
+            f"The tokenizer files of {source} hold a wrong setting ({error!s:.200}). Restore them."
+        ) from error
     except Exception as error:
         if type(error) is not Exception:  # `tokenizers` raises the bare class.
             raise
         raise TextprepError(
-            f"{source} is not a tokenizer.json ({error}). "
+            f"{source} is not a tokenizer.json ({error!s:.200}). "
             "For a BPE vocabulary, give its merges too: load_tokenizer(vocab, merges)."
         ) from error
 
 
-def _definition_in(source: ModelFiles) -> str:
-    if path := source.find("tokenizer.json"):
+def _config_of(files: ModelFiles) -> dict[str, Any]:
+    """tokenizer_config.json, with what transformers takes from the files beside it."""
+    config = _read_if_present(files, "tokenizer_config.json")
+    if "textprep_control_tokens" in config:
+        return config
+    if not config.get("tokenizer_class"):
+        model = _read_if_present(files, "config.json")
+        config["tokenizer_class"] = model.get("tokenizer_class") or model.get("model_type")
+    if "added_tokens_decoder" not in config:
+        config |= _read_if_present(files, "special_tokens_map.json")
+        config["added_tokens.json"] = _read_if_present(files, "added_tokens.json")
+    return config
+
+
+def _names_in(files: ModelFiles) -> dict[str, Any]:
+    """A file of another name is not the one that the folder's tokenizer class would rebuild."""
+    config = _read_if_present(files, "tokenizer_config.json")
+    return config | {"tokenizer_class": None, "added_tokens_decoder": {}}
+
+
+def _read_if_present(files: ModelFiles, name: str) -> dict[str, Any]:
+    path = files.find(name)
+    return read_object(path) if path else {}
+
+
+def _definition_in(files: ModelFiles, config: dict[str, Any]) -> str:
+    if path := files.find("tokenizer.json"):
         return read_text(path)
     for vocab_name, merges_name in _VOCAB_AND_MERGES:
-        if (vocab := source.find(vocab_name)) and (merges := source.find(merges_name)):
+        if (vocab := files.find(vocab_name)) and (merges := files.find(merges_name)):
             # A vocab.json already has the model's ids, even beside the dict.txt that it was made from.
-            dictionary = source.find("dict.txt") if vocab_name == "encoder.json" else None
+            dictionary = files.find("dict.txt") if vocab_name == "encoder.json" else None
             return _byte_level_bpe(vocab, merges, dictionary)
+    config["tokenizer_class"] = config.get("tokenizer_class") or "BertTokenizer"
+    if class_of(config) in ("bert", "mpnet") and (path := files.find("vocab.txt")):
+        ids = {
+            line.rstrip(): code for code, line in enumerate(read_text(path).removesuffix("\n").split("\n"))
+        }
+        return tokenizers.Tokenizer(tokenizers.models.WordPiece(ids)).to_str()
     raise TextprepError(
-        f"{source} holds neither tokenizer.json nor vocab.json with merges.txt. "
+        f"{files} holds neither tokenizer.json, nor vocab.json with merges.txt, nor BERT's vocab.txt. "
         "transformers writes the first with AutoTokenizer.from_pretrained(...).save_pretrained(...)."
     )
 
@@ -114,7 +153,7 @@ def _read_merges(path: StrPath, ids: dict[str, int]) -> list[tuple[str, str]]:
         left, _, right = line.partition(" ")
         if not all(token in ids for token in (left, right, left + right)):
             raise TextprepError(
-                f"{path}, line {number}: {line!r} is not a merge of two tokens of the vocabulary. "
+                f"{path}, line {number}: {line[:80]!r} is not a merge of two tokens of the vocabulary. "
                 "Check that the two files belong together."
             )
         merges.append((left, right))

@@ -59,7 +59,7 @@ def _replace_with_arrow(texts: pa.LargeStringArray, pattern: re.Pattern[str], te
     if not isinstance(pattern.pattern, str):
         raise TextprepError(f"The pattern {pattern.pattern!r} is for bytes. Compile it from a str.")
     tree = _parser.parse(pattern.pattern, pattern.flags)
-    spelled = _spell(_never_empty(tree), _ASCII + Utf8.of(texts).beyond_ascii)
+    spelled = _spell(_never_empty(tree), _ASCII + Utf8.of(texts).beyond_ascii())
     try:
         return pc.replace_substring_regex(texts, spelled, template)
     except pa.ArrowInvalid as error:  # RE2 limits a pattern's size and its repeat counts.

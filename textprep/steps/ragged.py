@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -58,11 +57,13 @@ class Ragged:
         codes = values.indices.to_numpy().astype(np.int32, copy=False)
         return cls(codes, lengths, nulls, large_strings(values.dictionary), plain)
 
-    @cached_property
+    @property
     def offsets(self) -> np.ndarray:
-        offsets = np.zeros(len(self.lengths) + 1, np.int64)
-        self.lengths.cumsum(out=offsets[1:])
-        return offsets
+        if "_offsets" not in vars(self):  # Not cached_property, whose lock a forked child may never get.
+            offsets = np.zeros(len(self.lengths) + 1, np.int64)
+            self.lengths.cumsum(out=offsets[1:])
+            vars(self)["_offsets"] = offsets
+        return vars(self)["_offsets"]
 
     def to_arrow(self) -> pa.LargeListArray:
         values = _as_arrow(self.codes)

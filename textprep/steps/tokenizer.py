@@ -5,25 +5,31 @@ import json
 import multiprocessing
 import os
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import pyarrow as pa
 import tokenizers
 
 from textprep.errors import TextprepError
-from textprep.steps import fast_bpe
+from textprep.hub import VOCABULARY_FILES, read_object
+from textprep.steps import fast_bpe, rules
 from textprep.steps.ragged import Keep, Ragged, null_rows
 from textprep.steps.vocab import Vocab
-from textprep.storage import StrPath, write_json
+from textprep.storage import StrPath, atomic_path, write_json
 
 Backend = Literal["auto", "gigatoken", "tokenizers"]
 
 # `tokenizers` builds a large object for each row, so it gets a long column in parts.
 _ROWS_PER_CALL = 8192
 _IMPORTING_PROCESS = os.getpid()
+_FILES_THAT_TRANSFORMERS_READS = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "added_tokens.json",
+    "special_tokens_map.json",
+]
 _USUAL_NAMES = {
     "pad_token": ["<pad>", "[PAD]"],
     "unk_token": ["<unk>", "[UNK]"],
@@ -56,13 +62,20 @@ class Tokenizer:
         # transformers writes 1e30 for "no limit".
         self.max_length: int | None = int(limit) if limit and limit < 1e9 else None
 
-        self._reference = tokenizers.Tokenizer.from_str(definition)
-        self._reference.no_padding()
-        self._reference.no_truncation()
+        stored = tokenizers.Tokenizer.from_str(definition)
+        side = config.get("truncation_side") or (stored.truncation or {}).get("direction")
+        self.keep: Keep = "tail" if side == "left" else "head"
+        stored.no_padding()
+        stored.no_truncation()
+        self._reference, self._markers = rules.apply_config(stored, config)
         self._reference.encode_special_tokens = not control_tokens
         if not control_tokens:
-            _keep_control_pieces_out(self._reference)
+            rules.keep_control_pieces_out(self._reference)
         self._definition = self._reference.to_str()
+        self._single, self._pair = self._find_template(texts=1), self._find_template(texts=2)
+        # Not cached_property: before Python 3.12 it takes a lock, which a forked child may never get.
+        self._vocab: Vocab | None = None
+        self._fingerprint = ""
 
         if backend == "gigatoken" and not fast_bpe.is_installed():
             raise TextprepError("gigatoken is not installed. Install it, or leave `backend` at 'auto'.")
@@ -76,11 +89,15 @@ class Tokenizer:
     def backend(self) -> str:
         return "gigatoken" if self._fast else "tokenizers"
 
-    @cached_property
+    @property
     def vocab(self) -> Vocab:
-        tokens = {code: token for token, code in self._reference.get_vocab().items()}
-        numbered = [tokens.get(code, f"<unused id {code}>") for code in range(max(tokens) + 1)]
-        return Vocab(numbered, default=self._named("unk_token"))
+        if self._vocab is None:
+            tokens = {code: token for token, code in self._reference.get_vocab().items()}
+            numbered = [
+                tokens.get(code, f"<unused id {code}>") for code in range(max(tokens, default=-1) + 1)
+            ]
+            self._vocab = Vocab(numbered, default=self._named("unk_token"))
+        return self._vocab
 
     @property
     def bos_id(self) -> int:
@@ -96,17 +113,22 @@ class Tokenizer:
     def pad_id(self) -> int:
         return self._special_id([], "pad_token")
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """Equal for tokenizers with the same vocabulary, rules and special tokens."""
-        # Taken from what it does, since the JSON's layout changes between releases of `tokenizers`.
-        merges = json.loads(self._definition)["model"].get("merges", [])
-        probe = self._encode_with_reference(pa.array(["The  CAFÉ's ﬁrst 12,345 中文\n"])).codes.tolist()
-        facts = [list(self.vocab), merges, probe, vars(self._pair), self.control_tokens]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+        if not self._fingerprint:
+            # Taken from what it does, since the JSON's layout changes between releases of `tokenizers`.
+            merges = json.loads(self._definition)["model"].get("merges", [])
+            probe = self._encode_with_reference(pa.array(["The  CAFÉ's ﬁrst 12,345 中文\n"])).codes.tolist()
+            facts = [list(self.vocab), merges, probe, vars(self._pair), self.control_tokens]
+            facts += [] if self.control_tokens else self._markers
+            self._fingerprint = hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+        return self._fingerprint
 
-    def save(self, folder: StrPath, *, max_length: int | None = None, keep: Keep = "head") -> None:
+    def save(self, folder: StrPath, *, max_length: int | None = None, keep: Keep | None = "head") -> None:
         """Write the files from which `load_tokenizer` and transformers both give our ids."""
+        folder = Path(folder).expanduser()
+        owner = self._owner_of(folder)
         config = {
             key: token for key in [*_USUAL_NAMES, "bos_token", "eos_token"] if (token := self._named(key))
         }
@@ -115,19 +137,21 @@ class Tokenizer:
             config |= {"cls_token": first, "sep_token": last}
         inputs = ["input_ids", *(["token_type_ids"] if self.marks_second_text else []), "attention_mask"]
         write_json(
-            Path(folder, "tokenizer_config.json"),
+            folder / "tokenizer_config.json",
             {
                 **config,
                 # The generic class uses tokenizer.json as it is; the others rebuild parts of it.
                 "tokenizer_class": "PreTrainedTokenizerFast",
                 "model_input_names": inputs,
-                "model_max_length": max_length or self.max_length or int(1e30),
-                "truncation_side": "left" if keep == "tail" else "right",
+                "model_max_length": max_length or owner.max_length or int(1e30),
+                "truncation_side": "left" if (keep or owner.keep) == "tail" else "right",
                 "split_special_tokens": not self.control_tokens,
                 "textprep_control_tokens": self.control_tokens,
+                "textprep_markers": self._markers,
             },
         )
-        Path(folder, "tokenizer.json").write_text(self._definition, encoding="utf-8")
+        with atomic_path(folder / "tokenizer.json") as draft:
+            draft.write_text(self._definition, encoding="utf-8")
 
     @property
     def marks_second_text(self) -> bool:
@@ -141,10 +165,13 @@ class Tokenizer:
         """Each text's tokens, as ids into this tokenizer's vocabulary."""
         nulls = null_rows(texts)
         texts = texts if nulls is None else texts.fill_null("")
-        rows = self._encode_fast(self._fast, texts) if self._fast else self._encode_with_reference(texts)
+        exact = self._encode_with_reference
+        rows = self._fast.encode(texts, exact) if self._fast else exact(texts)
         return replace(rows, nulls=nulls, dictionary=self.vocab.tokens)
 
     def join(self, rows: list[list[int]], *, skip_special: bool) -> list[str]:
+        if skip_special and (markers := set(map(self._reference.token_to_id, self._markers))):
+            rows = [[code for code in row if code not in markers] for row in rows]
         if _in_worker():
             return [self._reference.decode(row, skip_special_tokens=skip_special) for row in rows]
         return self._reference.decode_batch(rows, skip_special_tokens=skip_special)
@@ -155,15 +182,20 @@ class Tokenizer:
     def __repr__(self) -> str:
         return f"Tokenizer({len(self.vocab):,} tokens, on {self.backend})"
 
-    def _encode_fast(self, fast: fast_bpe.FastBpe, texts: pa.LargeStringArray) -> Ragged:
-        rows = fast.encode(texts)
-        doubtful = fast_bpe.rows_with_new_characters(texts)
-        if not len(doubtful):
-            return rows
-        corrected = self._encode_with_reference(texts.take(doubtful))
-        order = np.arange(len(texts))
-        order[doubtful] = len(texts) + np.arange(len(doubtful))
-        return Ragged.of(pa.concat_arrays([rows.to_arrow(), corrected.to_arrow()]).take(order), "tokenize")
+    def _owner_of(self, folder: Path) -> "Tokenizer":
+        """The tokenizer whose limits `folder` keeps. Refuses a folder that saving would break."""
+        from textprep.steps.loading import load_tokenizer  # It imports this module.
+
+        settings = folder / "tokenizer_config.json"
+        is_ours = settings.is_file() and "textprep_control_tokens" in read_object(settings)
+        if not is_ours and any((folder / name).exists() for name in _FILES_THAT_TRANSFORMERS_READS):
+            raise TextprepError(f"{folder} holds another program's tokenizer files. Save to a new folder.")
+        if not ((folder / "config.json").exists() and any((folder / n).exists() for n in VOCABULARY_FILES)):
+            return self
+        present = load_tokenizer(folder, backend="tokenizers")
+        if present.fingerprint != self.fingerprint:
+            raise TextprepError(f"{folder} holds a model with another tokenizer. Save to a new folder.")
+        return present
 
     def _encode_with_reference(self, texts: pa.Array) -> Ragged:
         kind = pa.large_list(pa.int32())
@@ -177,14 +209,6 @@ class Tokenizer:
             parts.append(pa.array([encoding.ids for encoding in encodings], kind))
         return Ragged.of(pa.chunked_array(parts, kind), "tokenize")
 
-    @cached_property
-    def _single(self) -> Template:
-        return self._find_template(texts=1)
-
-    @cached_property
-    def _pair(self) -> Template:
-        return self._find_template(texts=2)
-
     def _find_template(self, texts: int) -> Template:
         """Watch the post-processor at work, which serves for every kind of it."""
         marker = 2**31 - 1
@@ -196,9 +220,7 @@ class Tokenizer:
         return Template(ids[: places[0]], ids[places[0] + 1 : places[-1]], ids[places[-1] + 1 :])
 
     def _named(self, role: str) -> str | None:
-        stated = self._config.get(role)
-        stated = stated.get("content") if isinstance(stated, dict) else stated
-        candidates = [stated, *_USUAL_NAMES.get(role, [])]
+        candidates = [rules.content_of(self._config.get(role)), *_USUAL_NAMES.get(role, [])]
         return next((t for t in candidates if t and self._reference.token_to_id(t) is not None), None)
 
     def _special_id(self, from_template: list[int], role: str) -> int:
@@ -217,19 +239,3 @@ def _unpickle(definition: str, config: str, control_tokens: bool, backend: Backe
 def _in_worker() -> bool:
     """A forked child has no thread pool, yet with TOKENIZERS_PARALLELISM=true batch calls wait on it."""
     return os.getpid() != _IMPORTING_PROCESS or multiprocessing.parent_process() is not None
-
-
-def _keep_control_pieces_out(tokenizer: tokenizers.Tokenizer) -> None:
-    """Unigram (XLM-R) finds "<pad>" in its vocabulary even with control tokens off, so break such text up."""
-    if not isinstance(tokenizer.model, tokenizers.models.Unigram):
-        return
-    controls = [token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special]
-    if not controls:
-        return
-    splitters = tokenizers.pre_tokenizers
-    current = tokenizer.pre_tokenizer
-    if current and all(len(current.pre_tokenize_str(f"a{control}")) > 1 for control in controls):
-        return
-    escaped = ["".join(f"\\x{{{ord(character):x}}}" for character in control) for control in controls]
-    first_character = splitters.Split(tokenizers.Regex(f"(?={'|'.join(escaped)})."), "isolated")
-    tokenizer.pre_tokenizer = splitters.Sequence([current, first_character]) if current else first_character

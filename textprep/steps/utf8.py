@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -35,7 +34,6 @@ class Utf8:
             len(self.offsets) - 1, pa.py_buffer(self.offsets), pa.py_buffer(self.data), valid
         )
 
-    @cached_property
     def beyond_ascii(self) -> str:
         """Each character of the column that is not ASCII, once."""
         if self.data.max(initial=0) < 0x80:

@@ -76,7 +76,8 @@ def read_vector_lines(path: StrPath) -> Iterator[VectorLine]:
 def _lines(path: StrPath) -> Iterator[bytes]:
     """As bytes: some published files hold tokens that are not UTF-8, or are Unicode line breaks."""
     try:
-        with gzip.open(path) if Path(path).suffix == ".gz" else Path(path).open("rb") as file:
+        path = Path(path).expanduser()
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             yield file.readline().removeprefix(codecs.BOM_UTF8).rstrip()
             yield from map(bytes.rstrip, file)
     except (OSError, EOFError) as error:

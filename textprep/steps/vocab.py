@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +26,7 @@ class Vocab:
     def __init__(self, tokens: Iterable[str], *, default: str | None = None) -> None:
         self._tokens = as_strings(tokens, "Vocab")
         self._default = default
+        self._id_of: dict[str, int] = {}
         self._translation: tuple[pa.Array, np.ndarray] | None = None
         if self._tokens.null_count:
             raise TextprepError("A vocabulary cannot hold a null token.")
@@ -103,9 +103,11 @@ class Vocab:
     def __setstate__(self, state: dict[str, Any]) -> None:
         Vocab.__init__(self, **state)
 
-    @cached_property
+    @property
     def _ids(self) -> dict[str, int]:
-        return {token: code for code, token in enumerate(self)}
+        if not self._id_of:
+            self._id_of = {token: code for code, token in enumerate(self)}
+        return self._id_of
 
     def _translate(self, codes: np.ndarray, dictionary: pa.Array) -> np.ndarray:
         """Our ids for codes into another dictionary."""
@@ -119,9 +121,8 @@ class Vocab:
     def _find(self, tokens: pa.Array) -> np.ndarray:
         # Arrow hashes the whole vocabulary on each call, which a few tokens don't repay.
         if len(tokens) * 4 < len(self):
-            return np.array(
-                [self._ids.get(token, self._default_id) for token in tokens.to_pylist()], np.int32
-            )
+            find = self._ids.get
+            return np.array([find(token, self._default_id) for token in tokens.to_pylist()], np.int32)
         return pc.index_in(tokens, self._tokens).fill_null(self._default_id).to_numpy()
 
 
@@ -149,7 +150,7 @@ def lookup(column: Column, vocab: Vocab) -> pa.LargeListArray:
 
 def read_text(path: StrPath) -> str:
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        return Path(path).expanduser().read_text(encoding="utf-8-sig")
     except OSError as error:
         raise TextprepError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

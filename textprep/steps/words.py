@@ -54,7 +54,7 @@ def basic_english(text: str) -> list[str]:
 
 def _split(texts: pa.LargeStringArray, *, singles: str = "") -> Ragged:
     """Split as `str.split` does. Each of the `singles` is a token of its own."""
-    for space in filter(str.isspace, Utf8.of(texts).beyond_ascii):
+    for space in filter(str.isspace, Utf8.of(texts).beyond_ascii()):
         texts = pc.replace_substring(texts, space, " ")
     text = Utf8.of(texts)
     kind_of_byte = np.full(256, _LETTER, np.uint8)
