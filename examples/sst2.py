@@ -1,18 +1,22 @@
-"""Fine-tune RoBERTa on SST-2: a preprocessing function, a DataPipe graph and a training call."""
+"""Fine-tune an encoder on SST-2: a preprocessing function, a DataPipe graph and a training call."""
 
 import argparse
+import json
 import sys
 import time
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
+from huggingface_hub import hf_hub_download
 from torch.utils.data import IterDataPipe
 
 import textprep as tp
 from textprep import pipes
 from textprep.sst2 import LABELS, load_sst2
 
-MAX_LENGTH = 256
+MAX_LENGTH = 256  # fit's default too, unless the model takes fewer tokens.
 # 200 steps on the upper half of the model: a few minutes on a laptop.
 QUICK = {"batch_size": 32, "learning_rate": 1e-4, "freeze_layers": 6, "max_steps": 200, "num_epochs": 5}
 
@@ -42,13 +46,13 @@ def main(args: argparse.Namespace) -> None:
         graph(data.dev, tokenizer, args.batch_size),
         labels=LABELS,
         tokenizer=tokenizer,
-        max_length=MAX_LENGTH,
         model=args.model,
         num_epochs=args.num_epochs,
         max_steps=args.max_steps,
         learning_rate=args.learning_rate,
         freeze_layers=args.freeze_layers,
         seed=args.seed,
+        device=args.device,
         out=args.out or time.strftime(f"runs/{'sample' if data.is_sample else 'sst2'}-%Y%m%d-%H%M%S"),
         resume=args.resume,
         title=data.name,
@@ -67,16 +71,26 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help=f"change the defaults to {QUICK}")
     parser.add_argument("--out", help="the run folder; by default a new one under runs/")
     parser.add_argument("--resume", action="store_true", help="continue the run in --out")
-    parser.add_argument("--model", default="FacebookAI/roberta-base")
+    parser.add_argument("--model", default="FacebookAI/roberta-base", help="a name on the hub, or a folder")
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--num-epochs", type=int, default=1)
     parser.add_argument("--learning-rate", type=float, default=1e-5)
-    parser.add_argument("--max-steps", type=int)
+    parser.add_argument("--max-steps", help="a number, or none")
     parser.add_argument("--freeze-layers", type=int, default=0)
     parser.add_argument("--seed", type=int, default=0)
-    if parser.parse_args().quick:
+    if (given := parser.parse_args()).quick:
         parser.set_defaults(**QUICK)
+        with suppress(OSError, ValueError, KeyError):  # fit says what is wrong with the model.
+            parser.set_defaults(freeze_layers=min(QUICK["freeze_layers"], count_layers(given.model) // 2))
     return parser.parse_args()
+
+
+def count_layers(model: str) -> int:
+    folder = Path(model).expanduser()
+    path = folder / "config.json" if folder.exists() else Path(hf_hub_download(model, "config.json"))
+    config = json.loads(path.read_bytes())
+    return config.get("n_layers") or config["num_hidden_layers"]
 
 
 if __name__ == "__main__":

@@ -24,10 +24,14 @@ def run(monkeypatch, tmp_path, capsys):
     return run_script
 
 
-def test_sst2_trains_with_the_original_defaults(run, tiny_model, tmp_path):
+@pytest.fixture
+def sst2(tmp_path):
     for split, rows in [("train", 40), ("dev", 10)]:
         lines = [f"{text} \t{int(label == 'good')}\n" for text, label in tiny.reviews(rows)]
         (tmp_path / f"{split}.tsv").write_text("sentence\tlabel\n" + "".join(lines))
+
+
+def test_sst2_trains_with_the_original_defaults(run, sst2, tiny_model):
     assert run("sst2.py", "--data-dir", ".", "--model", tiny_model, "--out", "run").startswith("SST-2: ")
     settings, metrics = (
         json.loads(Path("run", name).read_text()) for name in ("settings.json", "metrics.json")
@@ -35,6 +39,22 @@ def test_sst2_trains_with_the_original_defaults(run, tiny_model, tmp_path):
     assert (settings["batch_size"], settings["num_epochs"], settings["learning_rate"]) == (16, 1, 1e-5)
     assert (metrics["train"]["rows"], metrics["dev"]["rows"]) == (40, 10)
     assert tp.evaluate("run", "dev.tsv")["accuracy"] == metrics["dev"]["accuracy"]
+
+
+def test_quick_sst2_suits_a_shallow_encoder_with_fp16_weights(run, sst2, tmp_path):
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *tiny.GOOD, *tiny.BAD, *tiny.FILLER]
+    transformers.BertTokenizer({word: code for code, word in enumerate(words)}).save_pretrained("encoder")
+    sizes = {"dim": 16, "hidden_dim": 16, "n_heads": 2, "n_layers": 2, "max_position_embeddings": 64}
+    config = transformers.DistilBertConfig(vocab_size=len(words), **sizes)
+    transformers.DistilBertModel(config).half().save_pretrained("encoder")
+    flags = ["--quick", "--max-steps", "none", "--device", "cpu"]
+    run("sst2.py", "--data-dir", ".", "--model", "encoder", "--out", "run", *flags)
+    settings = json.loads(Path("run/settings.json").read_text())
+    expected = {"freeze_layers": 1, "max_steps": None, "device": "cpu", "max_length": 64}
+    assert {name: settings[name] for name in expected} == expected
+    assert tiny.log_of(tmp_path / "run", "log")[-1]["rows"] == 5 * 40
 
 
 def test_sst2_without_the_data(run, tiny_model, capsys):
