@@ -1,8 +1,8 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 import textprep as tp
 from tests import tiny
@@ -11,20 +11,37 @@ os.environ["TEXTPREP_OFFLINE"] = "1"  # No test may try the real SST-2 download.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The test models are too small to gain from threads.
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):  # tests/gpu runs without it.
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    settings.load_profile("seeded")
 
 ROBERTA = "FacebookAI/roberta-base"
+GPU_TESTS = Path(__file__).resolve().parent / "gpu"
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cuda", "cpu"], help="where tests/gpu runs, without skipping")
 
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+
+def pytest_configure(config):
+    """Hide CUDA from the other tests, which compare in fp32. A process reads this variable only once."""
+    only_gpu_tests = all(Path(arg.split("::")[0]).resolve().is_relative_to(GPU_TESTS) for arg in config.args)
+    if config.getoption("device") == "cpu" or not (only_gpu_tests or config.getoption("markexpr") == "gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    """The device of tests/gpu."""
+    import torch
+
+    if not request.config.getoption("device") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device, which is hidden unless tests/gpu runs alone")
+    return request.config.getoption("device") or "cuda"
 
 
 @pytest.fixture(scope="session")
