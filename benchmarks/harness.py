@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TypeVar
@@ -68,6 +69,46 @@ def _in_turns(job: Callable[[EndTurn], None], connection: Connection) -> None:
 
     connection.recv()
     job(end_turn)
+
+
+def prepare_together(
+    jobs: Mapping[str, Callable[[Callable[[], None]], None]], *, prepare_seconds: float, turn_seconds: float
+) -> dict[str, str]:
+    """Start all jobs at once, each in its own process. Then let each finish alone, while the others wait.
+
+    A job is given a function to call when it is prepared, which returns when its turn is due.
+    A job that dies or is late costs no other its turn. Returns what became of those.
+    """
+    spawn, deadline = multiprocessing.get_context("spawn"), time.monotonic() + prepare_seconds
+    running, failures = {}, {}
+    for name, job in jobs.items():
+        ours, theirs = spawn.Pipe()
+        running[name] = ours, spawn.Process(target=_when_due, args=(job, theirs))
+        running[name][1].start()
+        theirs.close()
+    for name, (connection, process) in running.items():
+        if not connection.poll(max(0, deadline - time.monotonic())):
+            process.kill()
+            failures[name] = f"not ready after {prepare_seconds:.0f} s"
+    for name, (connection, process) in running.items():
+        with suppress(ConnectionError):  # It has ended already.
+            connection.send("go")
+        process.join(turn_seconds)
+        if process.exitcode is None:
+            process.kill()
+            process.join()
+            failures.setdefault(name, f"not finished after {turn_seconds:.0f} s")
+        elif process.exitcode:
+            failures.setdefault(name, f"exit status {process.exitcode}")
+    return failures
+
+
+def _when_due(job: Callable[[Callable[[], None]], None], connection: Connection) -> None:
+    def wait_for_turn() -> None:
+        connection.send("ready")
+        connection.recv()
+
+    job(wait_for_turn)
 
 
 def peak_host_megabytes() -> float:

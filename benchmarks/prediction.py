@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,9 +11,25 @@ import transformers
 
 import textprep as tp
 from benchmarks.harness import interleave, print_table, timed
+from benchmarks.training import choose_attention
 from textprep.sst2 import LABELS, load_sst2
 
 BASELINE = "`pipeline`, batch 32"
+DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+
+Classify = Callable[[list[str]], list[str]]
+
+
+def pipeline(model: Path, device: str = "cpu", precision: str = "fp32") -> Classify:
+    choose_attention(one_shape=False)
+    loaded = transformers.pipeline("text-classification", str(model), device=device, dtype=DTYPES[precision])
+    return lambda texts: [row["label"] for row in loaded(texts, batch_size=32)]
+
+
+def ours(model: Path, device: str = "cpu", precision: str = "fp32") -> Classify:
+    """Each call loads the model, which the pipeline does only once."""
+    predict = partial(tp.predict, model, device=device, precision=precision, quiet=True)
+    return lambda texts: predict(texts)["prediction"].to_pylist()
 
 
 def main() -> None:
@@ -23,20 +40,19 @@ def main() -> None:
     args = parser.parse_args()
     dev = load_sst2(args.sst2).dev
     texts, truth = dev["text"].to_pylist(), np.array(LABELS)[dev["label"].to_numpy()]
-    pipeline = transformers.pipeline("text-classification", str(args.model), device="cpu")
     answers = {}
 
-    def theirs() -> None:
-        answers[BASELINE] = [row["label"] for row in pipeline(texts, batch_size=32)]
-
-    def ours(name: str, model: Path) -> None:  # Our time includes loading the model; the pipeline's does not.
-        answers[name] = tp.predict(model, texts, device="cpu")["prediction"].to_pylist()
+    def run(name: str) -> None:
+        answers[name] = contenders[name](texts)
 
     with tempfile.TemporaryDirectory() as folder:
         tp.export(args.model, Path(folder, "int8"), int8=True)
-        models = {"textprep, fp32": args.model, "textprep, ONNX int8": Path(folder, "int8")}
-        runs = {BASELINE: theirs, **{name: partial(ours, name, model) for name, model in models.items()}}
-        results = interleave({name: partial(timed, run) for name, run in runs.items()}, args.rounds)
+        contenders = {
+            BASELINE: pipeline(args.model),
+            "textprep, fp32": ours(args.model),
+            "textprep, ONNX int8": ours(Path(folder, "int8")),
+        }
+        results = interleave({name: partial(timed, partial(run, name)) for name in contenders}, args.rounds)
     assert answers["textprep, fp32"] == answers[BASELINE]
     table = []
     for name, result in results.items():
