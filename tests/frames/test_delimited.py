@@ -207,6 +207,18 @@ def test_a_broken_or_ambiguous_file_is_refused_with_its_line(read, content, name
         read(content, name)
 
 
+def test_what_fuzzing_found(read):
+    assert read('text\na\ufdd0\n"b\nc"\n')["text"] == ["a\ufdd0", "b\nc"]
+    for content, options, message in [
+        (b"a,b", {"delimiter": "\0"}, "--delimiter must be"),
+        (b',_"\xd9\xa1"', {"encoding": "utf-16"}, "not valid utf-16"),
+        (b"\xe5", {"encoding": "idna"}, "not valid idna"),
+        ("a," * 30_000, {}, "limit of 20,000 columns"),
+    ]:
+        with pytest.raises(TextprepError, match=message):
+            read(content, **options)
+
+
 def test_long_cells_are_read_up_to_the_limit(read):
     text = "word, word\n" * 200_000
     assert read(f'text,label\n"{text}",1\nshort,0\n')["text"] == [text, "short"]

@@ -5,7 +5,7 @@ import io
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -72,7 +72,11 @@ class TextFile:
                     pass
                 yield stream
         except UnicodeError as error:
-            line = self._first_undecodable_line() if isinstance(error, UnicodeDecodeError) else 1
+            line = 1
+            with suppress(
+                UnicodeError
+            ):  # Such as UTF-16 with no byte-order mark, which fails on any reading.
+                line = self._first_undecodable_line()
             raise TextprepError(
                 f"{self.name}, line {line} is not valid {self.encoding}. Save the file as UTF-8, or name its "
                 "encoding with --encoding (such as windows-1252, windows-1251, shift_jis or gb18030)."

@@ -15,9 +15,9 @@ from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
 from textprep.frames.dialect import CSV_PARSER, NO_DELIMITER, Dialect, detect_dialect, read_first_lines
 from textprep.frames.header import find_header, is_blank
-from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
+from textprep.frames.options import LINE_OVERHEAD, MAX_ROW_CHARACTERS, ReadOptions, too_long
 from textprep.frames.origin import with_layout, with_origin
-from textprep.frames.text_rows import text_frame, skip_empty_rows
+from textprep.frames.text_rows import skip_empty_rows, text_frame
 
 logger = logging.getLogger(__name__)
 
@@ -156,7 +156,7 @@ def _parse_rows(
     def rest_of_row() -> Iterator[str]:
         size = 0
         while line := stream.read_line():
-            size += len(line) + 64  # Counting each line's overhead bounds the time as well.
+            size += len(line) + LINE_OVERHEAD
             if size > MAX_ROW_CHARACTERS:
                 raise too_long(
                     f"{file}, line {row_start}", "If a quote there is plain text, pass --no-quoted."

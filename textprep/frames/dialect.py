@@ -13,15 +13,15 @@ from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile
 from textprep.frames.header import SAMPLE_ROWS, RowKind, is_blank, locate_header, usual_width
 from textprep.frames.names import mostly_numbers
-from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions
+from textprep.frames.options import MAX_COLUMNS, MAX_ROW_CHARACTERS, ReadOptions
 from textprep.frames.quoting import uses_quoting
 
 logger = logging.getLogger(__name__)
 
 # Of two that fit equally well the earlier wins, because texts and decimals hold commas most often.
 DELIMITERS = "\t;|,"
-# A one-column file has no separator, so that its commas stay in the text. This is a Unicode noncharacter.
-NO_DELIMITER = "\ufdd0"
+# A one-column file has no separator, so that its commas stay in the text. No text holds a surrogate.
+NO_DELIMITER = "\ud800"
 SAMPLE_LINES = 1000
 LONG_PLAIN_RUN = re.compile(r"([\w ]{300})[\w ]+")
 
@@ -60,8 +60,9 @@ class Dialect:
             before = reader.line_num
 
     def sample(self, lines: list[str]) -> list[tuple[int, int, list[str]]]:
-        """The first rows that are not blank."""
-        rows = (row for row in self.parse(lines, strict=False) if not is_blank(row[2]))
+        """The first rows that are not blank, cut just past the limit on columns."""
+        parsed = self.parse(lines, strict=False)
+        rows = ((before, after, row[: MAX_COLUMNS + 1]) for before, after, row in parsed if not is_blank(row))
         return list(islice(rows, SAMPLE_ROWS))
 
 

@@ -18,7 +18,7 @@ from textprep.frames.names import (
     mostly_numbers,
     name_key,
 )
-from textprep.frames.options import ReadOptions
+from textprep.frames.options import MAX_COLUMNS, ReadOptions
 
 logger = logging.getLogger(__name__)
 
@@ -136,6 +136,10 @@ def find_header(rows: Rows, places: Sequence[str], options: ReadOptions) -> Head
             "Pass --skip-lines to start there, or --header if it is data."
         )
     width = len(first)
+    if width > MAX_COLUMNS:
+        raise TextprepError(
+            f"{places[titles]} passes the limit of {MAX_COLUMNS:,} columns. Check --delimiter and --format."
+        )
     while width > 1 and all(is_blank(row[width - 1 : width]) for row in table):  # Trailing separators.
         width -= 1
     return Header(_column_names(first[:width] if header else [""] * width), titles + header)

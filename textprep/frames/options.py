@@ -7,9 +7,11 @@ from textprep.errors import TextprepError
 
 FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "arrow", "xlsx", "lines")
 
+MAX_COLUMNS = 20_000
 MAX_CELL_BYTES = 16 << 20
 # Where a reader stops looking for the end of a row, before it knows the cells.
 MAX_ROW_CHARACTERS = 4 * MAX_CELL_BYTES
+LINE_OVERHEAD = 64  # Added for each line of a row, which bounds the time as well.
 FRAME_BYTES = 16 << 20
 # A compressed file may expand to the larger of these. Real text expands about 4 times, and a workbook 20.
 EXPANSION_BYTES = 256 << 20
@@ -31,7 +33,7 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:
             raise TextprepError(f"--format must be one of {', '.join(FORMATS)}, not {self.format!r:.40}.")
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n\0'):
             raise TextprepError(
                 f"--delimiter must be 'tab' or one character other than a quote, not {self.delimiter!r:.40}."
             )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile, count_line_ends, split_lines
-from textprep.frames.options import MAX_CELL_BYTES
+from textprep.frames.options import LINE_OVERHEAD, MAX_CELL_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +75,6 @@ def _blocks_with_quotes(file: TextFile, skip_lines: int) -> Iterator[tuple[int, 
             quotes, size = parts[0].count('"'), 0
             while quotes % 2 and size < MAX_CELL_BYTES and (line := stream.read_line()):
                 parts.append(line)
-                quotes, size = quotes + line.count('"'), size + len(line)
+                quotes, size = quotes + line.count('"'), size + len(line) + LINE_OVERHEAD
             if quotes:
                 yield first_line, "".join(parts)

@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
-from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
+from textprep.frames.options import MAX_COLUMNS, MAX_ROW_CHARACTERS, ReadOptions, too_long
 from textprep.frames.origin import Unit, with_layout, with_origin
 
-MAX_COLUMNS = 10_000
 SPACE = re.compile(r"[ \t\r\n]*")
 DECODER = json.JSONDecoder(strict=False)
 
@@ -59,18 +58,23 @@ class ValueTypes:
 
 
 def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    skip_lines = options.skip_lines or 0
+    try:
+        yield from _frames(file, options.skip_lines or 0)
+    except RecursionError:
+        raise TextprepError(f"{file.name} nests too deeply. Write each row as one flat object.") from None
+
+
+def _frames(file: TextFile, skip_lines: int) -> Iterator[pa.RecordBatch]:
     with file.open(skip_lines=skip_lines) as stream:
         is_array = stream.read(BLOCK_SIZE).lstrip().startswith("[")
     unit: Unit = "row" if is_array else "line"
     seen: dict[str, ValueTypes] = {}
     for records, _ in _records(file, skip_lines, is_array):
-        for key in dict.fromkeys(chain.from_iterable(records)):
+        keys = dict.fromkeys(chain.from_iterable(records))
+        if len(keys | seen) > MAX_COLUMNS:
+            raise TextprepError(f"{file.name} has over {MAX_COLUMNS} keys. Write one object for each row.")
+        for key in keys:
             seen.setdefault(key, ValueTypes()).observe([record.get(key) for record in records])
-            if len(seen) > MAX_COLUMNS:
-                raise TextprepError(
-                    f"{file.name} has over {MAX_COLUMNS} keys. Write one object for each row."
-                )
     if not seen:
         raise TextprepError(f"{file.name} is empty.")
     types = {key: value_types.arrow_type() for key, value_types in seen.items()}
@@ -111,18 +115,14 @@ def _convert(value: Any, kind: pa.DataType) -> Any:
 def _records(file: TextFile, skip_lines: int, is_array: bool) -> Iterator[Chunk]:
     """Chunks of objects. A bare string stands for {"text": ...}."""
     with file.open(skip_lines=skip_lines) as stream:
-        first_line = stream.line
-        try:
-            one_a_line = not is_array and _starts_with_whole_line(file, skip_lines)
-            chunks = _lines(stream, file.name) if one_a_line else _Scanner(stream, file.name).chunks(is_array)
-            for values, numbers in chunks:
-                if set(map(type, values)) != {dict}:
-                    unit = "row" if is_array else "line"
-                    pairs = zip(values, numbers, strict=True)
-                    values = [_as_record(value, f"{file.name}, {unit} {number}") for value, number in pairs]
-                yield values, numbers
-        except RecursionError:
-            raise TextprepError(f"{file.name} nests too deeply, at or after line {first_line}.") from None
+        one_a_line = not is_array and _starts_with_whole_line(file, skip_lines)
+        chunks = _lines(stream, file.name) if one_a_line else _Scanner(stream, file.name).chunks(is_array)
+        for values, numbers in chunks:
+            if set(map(type, values)) != {dict}:
+                unit = "row" if is_array else "line"
+                pairs = zip(values, numbers, strict=True)
+                values = [_as_record(value, f"{file.name}, {unit} {number}") for value, number in pairs]
+            yield values, numbers
 
 
 def _as_record(value: Any, place: str) -> dict[str, Any]:

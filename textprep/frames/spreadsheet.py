@@ -16,7 +16,7 @@ from textprep.frames.names import fold
 from textprep.frames.options import ReadOptions
 from textprep.frames.origin import with_layout
 from textprep.frames.sources import Source
-from textprep.frames.text_rows import text_frame, skip_empty_rows
+from textprep.frames.text_rows import skip_empty_rows, text_frame
 from textprep.frames.workbook_size import bounded_workbook
 
 if TYPE_CHECKING:
