@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from huggingface_hub import close_session, constants
 
 from textprep.errors import TextprepError
 from textprep.sst2 import download, load_sst2
@@ -65,11 +66,11 @@ def assert_is_the_data(splits):
 class Mirror(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests += 1
-        fault = self.server.fault
+        fault = self.server.fault if self.server.requests <= self.server.faulty_requests else None
         if fault == "silent":
             self.rfile.read()  # Returns when the client gives up.
-        elif fault == "404":
-            self.send_error(404)
+        elif fault in ("404", "503"):
+            self.send_error(int(fault))
         else:
             self.send_response(200)
             self.send_header("Content-Length", str(len(ZIP)))
@@ -90,17 +91,21 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def mirror(cache, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Mirror) as server:
-        server.requests, server.fault = 0, None
+        server.requests, server.fault, server.faulty_requests = 0, None, 99
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("TEXTPREP_SST2_URL", f"http://127.0.0.1:{server.server_port}/SST-2.zip")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         # Without the real address, not even a bug can reach it.
         monkeypatch.delattr(download, "URL")
         monkeypatch.setattr(download, "MD5", hashlib.md5(ZIP).hexdigest())
+        monkeypatch.setattr(download, "RETRY_SECONDS", [0, 0])
         monkeypatch.delenv("TEXTPREP_OFFLINE")
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        close_session()  # A new one reads no_proxy.
         yield server
         server.shutdown()
+    close_session()
 
 
 @pytest.mark.parametrize(
@@ -153,7 +158,7 @@ def test_the_download_happens_once_and_then_works_offline(mirror, cache, monkeyp
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("corrupt", "damaged"), ("cut short", "its 100 bytes"), ("404", "Not Found"), ("silent", "timed out")],
+    [("corrupt", "damaged"), ("cut short", "100 bytes"), ("404", "Not Found"), ("silent", "timed out")],
 )
 def test_a_failed_download_leaves_nothing_behind(mirror, cache, monkeypatch, fault, message):
     mirror.fault = fault
@@ -163,6 +168,19 @@ def test_a_failed_download_leaves_nothing_behind(mirror, cache, monkeypatch, fau
         load_sst2()
     assert load_sst2(allow_sample=True).is_sample
     assert list(cache.glob("*")) == []
+
+
+@pytest.mark.parametrize("fault", ["503", "cut short"])
+def test_a_passing_fault_is_retried(mirror, fault):
+    mirror.fault, mirror.faulty_requests = fault, 2
+    assert_is_the_data(load_sst2())
+    assert mirror.requests == 3
+
+
+def test_the_mirror_may_be_a_file(mirror, tmp_path, monkeypatch):
+    write(tmp_path, {"copy.zip": ZIP})
+    monkeypatch.setenv("TEXTPREP_SST2_URL", (tmp_path / "copy.zip").as_uri())
+    assert_is_the_data(load_sst2())
 
 
 def test_a_damaged_cache_is_replaced(mirror, cache, caplog):
