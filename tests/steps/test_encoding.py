@@ -173,6 +173,11 @@ def test_decode_reverses_encode(roberta, rows):
     assert tp.decode(tp.encode(rows, roberta), roberta).to_pylist() == rows
 
 
+def test_decode_takes_padded_ids(roberta):
+    rows = ["hide new secretions", "", "a"]
+    assert tp.decode(tp.pad(tp.encode(rows, roberta), roberta.pad_id).ids, roberta).to_pylist() == rows
+
+
 @pytest.mark.parametrize("name", [ROBERTA, XLMR, BERT])
 def test_control_tokens_in_text_stay_text(name):
     tokenizer = ours(name)
@@ -215,7 +220,7 @@ def test_columns_of_other_libraries(roberta, wrap):
         (lambda t: tp.encode(["a"], t, max_length=1), "at least 2"),
         (lambda t: tp.encode(["a"], t, pair=["b"], max_length=3), "at least 4"),
         (lambda t: tp.encode(["a"], t, pair=["b", "c"]), "1 rows, its pair 2"),
-        (lambda t: tp.decode([[0], [99_999]], t), "Row 1 holds the id 99999"),
+        (lambda t: tp.decode([[0], [99_999]], t), "Row 2 holds the id 99999"),
     ],
 )
 def test_mistakes_are_named(roberta, call, message):

@@ -200,6 +200,12 @@ def test_wrong_settings_are_refused(tmp_path, settings):
         tp.load_tokenizer(tmp_path)
 
 
+def test_a_vocabulary_with_no_unknown_token_is_named(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[CLS]\n[SEP]\ntea\n")
+    with pytest.raises(tp.TextprepError, match=r"Missing \[UNK\]"):
+        tp.encode(["cocoa"], tp.load_tokenizer(tmp_path))
+
+
 def test_save_breaks_no_folder(tmp_path):
     foreign = write(tmp_path / "foreign", "roberta")
     first, second = tp.load_tokenizer(foreign), tp.load_tokenizer(write(tmp_path / "other", "bert"))

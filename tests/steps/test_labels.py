@@ -21,7 +21,7 @@ def test_the_given_order_holds_and_nulls_stay():
 @pytest.mark.parametrize(
     ("column", "labels", "message"),
     [
-        ([None, "spam", "Spamm"], ["ham", "spam"], r"Row 2 has the label 'Spamm'.*\['ham', 'spam'\]"),
+        ([None, "spam", "Spamm"], ["ham", "spam"], r"Row 3 has the label 'Spamm'.*\['ham', 'spam'\]"),
         ([99], range(30), "and 10 more"),
         ([0.5], [0, 1], "label 0.5"),
         (["01"], [0, 1], "the same type"),

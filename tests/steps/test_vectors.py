@@ -37,12 +37,26 @@ def test_each_token_gets_its_first_vector(tmp_path, name, content):
         (b"tea 1 x", "line 1"),
         (b"tea\t1\t2", "one space between"),
         (b"", "holds no vectors"),
+        (b"3 2\ntea 1 2\nb 3 4\n", "has 2 vectors, but its first line says 3"),
+        (b"a 0.5\ntea 0.1 -0.2 0.3\n", "width of 1, but its rows are wider"),
+        (b"2 2\na 1 2 3\ntea 1 2 3\n", "width of 2, but its rows are wider"),
+        (b"tea 1 nan", "line 1"),
+        (b"tea 1 1e99", "line 1"),
+        pytest.param(b"tea" + b" 1" * 2**19, "over 1 MiB", id="long line"),
     ],
 )
 def test_broken_files_are_refused(tmp_path, content, message):
     (tmp_path / "vectors.txt").write_bytes(content)
     with pytest.raises(tp.TextprepError, match=message):
         tp.load_vectors(tmp_path / "vectors.txt", VOCAB)
+
+
+def test_no_damage_to_a_gzipped_file_goes_unnoticed(tmp_path):
+    packed = gzip.compress(FASTTEXT)
+    for place in range(10, len(packed) - 9):  # The header has no checksum, and the last byte has spare bits.
+        (tmp_path / "v.gz").write_bytes(packed[:place] + bytes([packed[place] ^ 0x55]) + packed[place + 1 :])
+        with pytest.raises(tp.TextprepError):
+            tp.load_vectors(tmp_path / "v.gz", VOCAB)
 
 
 def test_a_missing_file_is_named(tmp_path):

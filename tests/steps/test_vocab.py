@@ -23,7 +23,7 @@ def test_an_unknown_token_gets_the_default(tmp_path):
 
 def test_an_unknown_token_without_a_default_is_named(tmp_path):
     for vocab in copies(tp.Vocab(TOKENS), tmp_path):
-        with pytest.raises(tp.TextprepError, match="'cocoa' in row 1"):
+        with pytest.raises(tp.TextprepError, match="'cocoa' in row 2"):
             tp.lookup([["tea"], ["cocoa"]], vocab)
         with pytest.raises(KeyError, match="cocoa"):
             vocab["cocoa"]
@@ -54,6 +54,23 @@ def test_lookup_distrusts_a_renumbered_dictionary(roberta):
 def test_other_files_load(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
     assert tp.Vocab.load(tmp_path / name, default="<unk>") == tp.Vocab(TOKENS, default="<unk>")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"format": "textprep-vocab", "version": 1}',
+        '{"format": "textprep-vocab", "version": 1, "tokens": {"a": 0}}',
+        '{"format": "textprep-vocab", "version": 1, "tokens": ["a"], "default": 1.5}',
+        '{"format": "textprep-vocab", "version": 1, "tokens": ["a"], "default": "\\ud800"}',
+        '[["a"]]',
+        pytest.param("[" * 100_000, id="nested"),
+    ],
+)
+def test_damaged_files_are_refused(tmp_path, content):
+    (tmp_path / "vocab.json").write_text(content)
+    with pytest.raises(tp.TextprepError):
+        tp.Vocab.load(tmp_path / "vocab.json")
 
 
 def test_bad_vocabularies_are_refused(tmp_path):

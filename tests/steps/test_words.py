@@ -83,7 +83,7 @@ def test_basic_english():
 
 def test_a_function_sees_no_null_and_its_errors_name_the_row():
     assert tp.tokenize(["ab", None], iter).to_pylist() == [["a", "b"], None]
-    with pytest.raises(ZeroDivisionError, match="row 1"):
+    with pytest.raises(ZeroDivisionError, match="row 2"):
         tp.tokenize(["a", ""], lambda text: [str(1 / len(text))])
 
 
@@ -91,6 +91,13 @@ def test_cleaning_tokens_merges_those_that_become_equal():
     tokens = tp.lower(tp.tokenize(["The the", None], "whitespace"))
     assert tokens.to_pylist() == [["the", "the"], None]
     assert tokens.values.dictionary.to_pylist() == ["the"]
+
+
+def test_a_slice_leaves_its_columns_dictionary_behind():
+    words = tp.tokenize([f"A{number} B{number}" for number in range(100)], "whitespace")[7:8]
+    for result, expected in [(tp.lower(words), ["a7", "b7"]), (tp.ngrams(words, 2), ["A7", "B7", "A7 B7"])]:
+        assert result.to_pylist() == [expected]
+        assert result.values.dictionary.to_pylist() == expected
 
 
 def test_null_rows_that_hide_text_give_no_tokens():

@@ -59,5 +59,5 @@ def _each_string(column: Column, step: str, rewrite: Callable[[pa.Array], pa.Arr
     array = as_array(column)
     if not hasattr(array, "value_lengths"):
         return rewrite(as_strings(array, step))
-    rows = Ragged.of(array, step, "tokens")
+    rows = Ragged.of(array, step, "tokens").compacted()
     return rows.with_tokens(rewrite(rows.dictionary)).to_arrow()

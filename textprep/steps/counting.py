@@ -47,7 +47,7 @@ def _count(columns: Iterable[Column]) -> pa.Table:
     pending: list[pa.Table] = []
     pending_rows = 0
     for column in columns:
-        rows = Ragged.of(column, "build_vocab", "tokens")
+        rows = Ragged.of(column, "build_vocab", "tokens").compacted()
         dictionary: pa.Array = rows.dictionary
         counts = np.bincount(rows.codes)
         seen = np.flatnonzero(counts)

@@ -29,7 +29,9 @@ def encode_labels(column: Column, labels: Iterable[object]) -> pa.Int64Array:
     places = pc.index_in(values, known)
     if places.null_count > values.null_count:
         row = int(np.argmax(pc.and_(places.is_null(), values.is_valid())))
-        raise TextprepError(f"Row {row} has the label {values[row].as_py()!r}, not one of {_shown(known)}.")
+        raise TextprepError(
+            f"Row {row + 1} has the label {values[row].as_py()!r:.80}, not one of {_shown(known)}."
+        )
     return places.cast(pa.int64())
 
 

@@ -61,9 +61,8 @@ def pad(
     if length is not None:
         check_count("length", length, minimum=0)
         if width > length:
-            raise TextprepError(
-                f"Row {rows.lengths.argmax()} has {width} tokens, over length={length}. Truncate it first."
-            )
+            row = rows.lengths.argmax() + 1
+            raise TextprepError(f"Row {row} has {width} tokens, over length={length}. Truncate it first.")
         width = length
     places = np.arange(width + -width % multiple)
     mask = (places if side == "right" else places[::-1]) < rows.lengths[:, None]

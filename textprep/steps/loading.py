@@ -52,7 +52,7 @@ def load_tokenizer(
         return Tokenizer(definition, config, control_tokens, backend)
     except TextprepError:
         raise
-    except (TypeError, ValueError, KeyError, AttributeError, OverflowError) as error:
+    except (TypeError, ValueError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise TextprepError(
             f"The tokenizer files of {source} hold a wrong setting ({error!s:.200}). Restore them."
         ) from error

@@ -77,6 +77,13 @@ class Ragged:
             pa.large_list(values.type), len(self.lengths), buffers, children=[values]
         )
 
+    def compacted(self) -> Self:
+        """Without the unused tokens of a large dictionary, which a slice shares with its whole column."""
+        if self.dictionary is None or len(self.dictionary) <= len(self.codes):
+            return self
+        used, codes = np.unique(self.codes, return_inverse=True)
+        return replace(self, codes=codes.astype(np.int32), dictionary=self.dictionary.take(used))
+
     def with_tokens(self, tokens: pa.Array) -> Self:
         """Put `tokens` in the dictionary's place. Those that are equal become one."""
         merged = tokens.dictionary_encode()
@@ -144,8 +151,8 @@ def null_rows(array: pa.Array) -> np.ndarray | None:
 
 
 def row_of(position: int, lengths: np.ndarray) -> int:
-    """The row that holds the code at this flat position."""
-    return int(np.searchsorted(np.cumsum(lengths), position, side="right"))
+    """For a message: the row, counted from 1, that holds the code at this flat position."""
+    return int(np.searchsorted(np.cumsum(lengths), position, side="right")) + 1
 
 
 def widest(dtype: np.dtype, values: Sequence[int]) -> np.dtype:

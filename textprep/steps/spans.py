@@ -23,7 +23,7 @@ def ngrams(column: Column, n: int, *, smallest: int = 1, separator: str = " ") -
     """Each row's runs of `smallest` to `n` tokens, joined by `separator`. Shorter runs come first."""
     check_count("smallest", smallest, minimum=1)
     check_count("n", n, minimum=smallest)
-    rows = Ragged.of(column, "ngrams", "tokens")
+    rows = Ragged.of(column, "ngrams", "tokens").compacted()
     words: pa.Array = rows.dictionary
     glue = pa.scalar(separator, pa.large_string())
 

@@ -30,10 +30,12 @@ _FILES_THAT_TRANSFORMERS_READS = [
     "added_tokens.json",
     "special_tokens_map.json",
 ]
-_USUAL_NAMES = {
+_USUAL_NAMES: dict[str, list[str]] = {
     "pad_token": ["<pad>", "[PAD]"],
     "unk_token": ["<unk>", "[UNK]"],
     "mask_token": ["<mask>", "[MASK]"],
+    "bos_token": [],
+    "eos_token": [],
 }
 
 
@@ -56,7 +58,6 @@ class Tokenizer:
         self, definition: str, config: dict[str, Any], control_tokens: bool, backend: Backend
     ) -> None:
         self._arguments = definition, json.dumps(config), control_tokens, backend
-        self._config = config
         self.control_tokens = control_tokens
         limit = config.get("model_max_length")
         # transformers writes 1e30 for "no limit".
@@ -68,11 +69,13 @@ class Tokenizer:
         stored.no_padding()
         stored.no_truncation()
         self._reference, self._markers = rules.apply_config(stored, config)
+        self._marker_ids = set(map(self._reference.token_to_id, self._markers))
         self._reference.encode_special_tokens = not control_tokens
         if not control_tokens:
             rules.keep_control_pieces_out(self._reference)
         self._definition = self._reference.to_str()
         self._single, self._pair = self._find_template(texts=1), self._find_template(texts=2)
+        self._names = {role: name for role in _USUAL_NAMES if (name := self._find_name(role, config))}
         # Not cached_property: before Python 3.12 it takes a lock, which a forked child may never get.
         self._vocab: Vocab | None = None
         self._fingerprint = ""
@@ -96,7 +99,7 @@ class Tokenizer:
             numbered = [
                 tokens.get(code, f"<unused id {code}>") for code in range(max(tokens, default=-1) + 1)
             ]
-            self._vocab = Vocab(numbered, default=self._named("unk_token"))
+            self._vocab = Vocab(numbered, default=self._names.get("unk_token"))
         return self._vocab
 
     @property
@@ -129,9 +132,7 @@ class Tokenizer:
         """Write the files from which `load_tokenizer` and transformers both give our ids."""
         folder = Path(folder).expanduser()
         owner = self._owner_of(folder)
-        config = {
-            key: token for key in [*_USUAL_NAMES, "bos_token", "eos_token"] if (token := self._named(key))
-        }
+        config = dict(self._names)
         if self._single.begin and self._single.end:
             first, last = (self._reference.id_to_token(code) for code in (self.bos_id, self.eos_id))
             config |= {"cls_token": first, "sep_token": last}
@@ -170,8 +171,8 @@ class Tokenizer:
         return replace(rows, nulls=nulls, dictionary=self.vocab.tokens)
 
     def join(self, rows: list[list[int]], *, skip_special: bool) -> list[str]:
-        if skip_special and (markers := set(map(self._reference.token_to_id, self._markers))):
-            rows = [[code for code in row if code not in markers] for row in rows]
+        if skip_special and self._marker_ids:
+            rows = [[code for code in row if code not in self._marker_ids] for row in rows]
         if _in_worker():
             return [self._reference.decode(row, skip_special_tokens=skip_special) for row in rows]
         return self._reference.decode_batch(rows, skip_special_tokens=skip_special)
@@ -202,10 +203,13 @@ class Tokenizer:
         parts = []
         for start in range(0, len(texts), _ROWS_PER_CALL):
             part = texts.slice(start, _ROWS_PER_CALL).to_pylist()
-            if _in_worker():
-                encodings = [self._reference.encode(text, add_special_tokens=False) for text in part]
-            else:
-                encodings = self._reference.encode_batch_fast(part, add_special_tokens=False)
+            try:
+                if _in_worker():
+                    encodings = [self._reference.encode(text, add_special_tokens=False) for text in part]
+                else:
+                    encodings = self._reference.encode_batch_fast(part, add_special_tokens=False)
+            except Exception as error:  # `tokenizers` raises the bare class, as for a missing [UNK].
+                raise TextprepError(f"This tokenizer failed: {error}. Mend its files.") from error
             parts.append(pa.array([encoding.ids for encoding in encodings], kind))
         return Ragged.of(pa.chunked_array(parts, kind), "tokenize")
 
@@ -219,14 +223,14 @@ class Tokenizer:
         places = [place for place, code in enumerate(ids) if code == marker]
         return Template(ids[: places[0]], ids[places[0] + 1 : places[-1]], ids[places[-1] + 1 :])
 
-    def _named(self, role: str) -> str | None:
-        candidates = [rules.content_of(self._config.get(role)), *_USUAL_NAMES.get(role, [])]
+    def _find_name(self, role: str, config: dict[str, Any]) -> str | None:
+        candidates = [rules.content_of(config.get(role)), *_USUAL_NAMES[role]]
         return next((t for t in candidates if t and self._reference.token_to_id(t) is not None), None)
 
     def _special_id(self, from_template: list[int], role: str) -> int:
         if from_template:
             return from_template[0]
-        if token := self._named(role):
+        if token := self._names.get(role):
             return self._reference.token_to_id(token)
         raise TextprepError(f"This tokenizer has no {role}. Choose an id yourself, from tokenizer.vocab.")
 

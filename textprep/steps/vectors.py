@@ -3,7 +3,11 @@
 import codecs
 import gzip
 import logging
+import re
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +18,10 @@ from textprep.steps.vocab import Vocab
 from textprep.storage import StrPath
 
 logger = logging.getLogger(__name__)
+
+_MAX_LINE_BYTES = 2**20
+_HEADER = re.compile(rb"(\d{1,18}) (\d{1,18})")  # fastText's and word2vec's: rows and width.
+_NUMBER = re.compile(rb"[-+]?\.?\d[\d.eE+-]*")
 
 
 class Embeddings(NamedTuple):
@@ -31,10 +39,11 @@ class VectorLine(NamedTuple):
     number: int
 
     def vector(self) -> np.ndarray:
-        try:
-            return np.array(self.numbers.split(b" "), np.float32)
-        except ValueError:
-            raise _not_a_vector(self.path, self.number, self.width) from None
+        with suppress(ValueError), np.errstate(over="ignore"):
+            vector = np.array(self.numbers.split(b" "), np.float32)
+            if np.isfinite(vector).all():
+                return vector
+        raise _not_a_vector(self.path, self.number, self.width)
 
 
 def load_vectors(path: StrPath, vocab: Vocab) -> Embeddings:
@@ -43,7 +52,7 @@ def load_vectors(path: StrPath, vocab: Vocab) -> Embeddings:
         raise TextprepError(f"load_vectors expects a Vocab, got {type(vocab).__name__}.")
     wanted = {token.encode(): code for code, token in enumerate(vocab)}
     matrix, found = None, np.zeros(len(vocab), bool)
-    for line in read_vector_lines(path):
+    for line in read_vector_lines(path, whole=True):
         if matrix is None:
             matrix = np.zeros((len(vocab), line.width), np.float32)
         if (code := wanted.pop(line.token, None)) is not None:
@@ -55,22 +64,34 @@ def load_vectors(path: StrPath, vocab: Vocab) -> Embeddings:
     return Embeddings(matrix, found)
 
 
-def read_vector_lines(path: StrPath) -> Iterator[VectorLine]:
-    width = 0
+def read_vector_lines(path: StrPath, *, whole: bool = False) -> Iterator[VectorLine]:
+    """With `whole`, a file must have as many rows as its header says."""
+    width = promised = rows = too_wide = 0
     for number, line in enumerate(_lines(path), 1):
-        if not line:
+        if len(line) >= _MAX_LINE_BYTES:
+            raise TextprepError(f"{path}, line {number} is over 1 MiB long. Give a text file of vectors.")
+        if not (line := line.rstrip()):
             continue
-        if not width:
-            fields = line.split(b" ")
-            if len(fields) == 2 and all(map(bytes.isdigit, fields)):  # fastText's header: rows and width.
-                width = int(fields[1])
-                continue
-            width = len(fields) - 1
+        if not width and (header := _HEADER.fullmatch(line)):
+            promised, width = int(header[1]), int(header[2])
+            continue
+        width = width or line.count(b" ")
         spaces_in_token = line.count(b" ") - width  # GloVe 840B has tokens such as ". . .".
         if spaces_in_token < 0 or not width:
             raise _not_a_vector(path, number, width)
         *words, numbers = line.split(b" ", spaces_in_token + 1)
+        rows += 1
+        too_wide += bool(spaces_in_token and _NUMBER.fullmatch(words[-1]))
         yield VectorLine(b" ".join(words), numbers, width, path, number)
+    if too_wide and 2 * too_wide >= rows:
+        raise TextprepError(
+            f"{path}: its first line gives a width of {width}, but its rows are wider. Mend it."
+        )
+    if whole and rows < promised:
+        raise TextprepError(
+            f"{path} has {rows:,} vectors, but its first line says {promised:,}. "
+            "Copy the file again, or delete that line if you cut the file yourself."
+        )
 
 
 def _lines(path: StrPath) -> Iterator[bytes]:
@@ -78,9 +99,9 @@ def _lines(path: StrPath) -> Iterator[bytes]:
     try:
         path = Path(path).expanduser()
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            yield file.readline().removeprefix(codecs.BOM_UTF8).rstrip()
-            yield from map(bytes.rstrip, file)
-    except (OSError, EOFError) as error:
+            yield file.readline(_MAX_LINE_BYTES + 3).removeprefix(codecs.BOM_UTF8)
+            yield from iter(partial(file.readline, _MAX_LINE_BYTES), b"")
+    except (OSError, EOFError, zlib.error) as error:
         raise TextprepError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
 
 

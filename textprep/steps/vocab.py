@@ -32,10 +32,12 @@ class Vocab:
             raise TextprepError("A vocabulary cannot hold a null token.")
         if len(self._tokens.unique()) < len(self._tokens):
             repeated = Counter(self).most_common(1)[0][0]
-            raise TextprepError(f"The token {repeated!r} stands more than once. List each token once.")
-        self._default_id = _UNKNOWN if default is None else self._tokens.index(default).as_py()
-        if default is not None and self._default_id == _UNKNOWN:
-            raise TextprepError(f"The default token {default!r} is not in the vocabulary. Add it.")
+            raise TextprepError(f"The token {repeated!r:.80} stands more than once. List each token once.")
+        self._default_id = _UNKNOWN
+        if default is not None:
+            self._default_id = self._tokens.index(as_strings([default], "Vocab's default")[0]).as_py()
+            if self._default_id == _UNKNOWN:
+                raise TextprepError(f"The default token {default!r:.80} is not in the vocabulary. Add it.")
 
     @classmethod
     def load(cls, path: StrPath, *, default: str | None = None) -> Self:
@@ -43,21 +45,22 @@ class Vocab:
         text = read_text(path)
         try:
             stored = json.loads(text)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             if Path(path).suffix == ".json":
                 raise TextprepError(f"{path} is not valid JSON: {error}.") from error
             stored = None
         if isinstance(stored, dict) and stored.get("format") == FORMAT:
             check_version(stored.get("version"), newest=FORMAT_VERSION, what=str(path))
-            return cls(stored["tokens"], default=stored["default"] if default is None else default)
-        if isinstance(stored, dict):
+            stored, default = stored.get("tokens"), stored.get("default") if default is None else default
+        elif isinstance(stored, dict):
             if {code for code in stored.values() if isinstance(code, int)} != set(range(len(stored))):
                 raise TextprepError(f"{path} must map its tokens to the ids 0 to {len(stored) - 1}.")
-            return cls(sorted(stored, key=stored.__getitem__), default=default)
-        # Not splitlines(), which also splits at characters that may be tokens.
-        return cls(
-            stored if isinstance(stored, list) else text.removesuffix("\n").split("\n"), default=default
-        )
+            stored = sorted(stored, key=stored.__getitem__)
+        elif not isinstance(stored, list):
+            stored = text.removesuffix("\n").split("\n")  # splitlines() also splits at some tokens.
+        if not isinstance(stored, list) or not all(isinstance(token, str) for token in stored):
+            raise TextprepError(f"{path} must list its tokens as strings.")
+        return cls(stored, default=default)
 
     def save(self, path: StrPath) -> None:
         write_json(
@@ -130,7 +133,7 @@ class UnknownTokenError(TextprepError, KeyError):
     def __str__(self) -> str:
         token, *row = self.args
         return (
-            f"The token {token!r}{f' in row {row[0]}' if row else ''} is not in the vocabulary. "
+            f"The token {token!r:.80}{f' in row {row[0]}' if row else ''} is not in the vocabulary. "
             'Add it, or give the vocabulary a default: Vocab(tokens, default="<unk>").'
         )
 

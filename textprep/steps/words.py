@@ -72,7 +72,7 @@ def _split(texts: pa.LargeStringArray, *, singles: str = "") -> Ragged:
 
 def _split_with_function(texts: pa.LargeStringArray, function: Callable[[str], Iterable[str]]) -> Ragged:
     rows: list[list[str] | None] = []
-    for row, text in enumerate(texts.to_pylist()):
+    for row, text in enumerate(texts.to_pylist(), 1):
         try:
             rows.append(None if text is None else _as_tokens(function(text)))
         except Exception as error:

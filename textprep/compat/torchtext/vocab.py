@@ -125,7 +125,8 @@ class Vectors:
         unk_init: Callable[[torch.Tensor], torch.Tensor] | None = None,
         max_vectors: int | None = None,
     ) -> None:
-        path = Path(name) if Path(name).is_file() else Path(cache or ".vector_cache", name)
+        path = Path(name).expanduser()
+        path = path if path.is_file() else Path(cache or ".vector_cache", path).expanduser()
         lines = islice(read_vector_lines(path), max_vectors or None) if path.is_file() else ()
         self.itos: list[str] = []
         rows = []
