@@ -4,7 +4,7 @@ import unicodedata
 
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import textprep as tp
@@ -62,7 +62,6 @@ def test_every_code_point(every_character):
     assert tp.tokenize(rows, re.compile(r"\w+")).to_pylist() == each(re.compile(r"\w+").findall, rows)
 
 
-@settings(max_examples=400)
 @given(rows=texts, pattern=patterns)
 def test_patterns_equal_re(rows, pattern):
     matches = each(lambda text: [match[0] for match in pattern.finditer(text) if match[0]], rows)
@@ -70,10 +69,6 @@ def test_patterns_equal_re(rows, pattern):
     for new in ["é", r"\n\g<0>", *([r"<\1>"] if pattern.groups else [])]:
         expected = [None if row is None else pattern.sub(new, row) for row in rows]
         assert tp.replace(sliced(rows), pattern, new).to_pylist() == expected
-
-
-def test_a_pattern_too_large_for_arrow_still_runs():
-    assert tp.tokenize(["a" * 2001], re.compile("a{2000}")).to_pylist() == [["a" * 2000]]
 
 
 def test_basic_english():
@@ -112,6 +107,7 @@ def test_null_rows_that_hide_text_give_no_tokens():
         (lambda: tp.tokenize(["a"], "roberta-base"), "load_tokenizer.*got 'roberta-base'"),
         (lambda: tp.tokenize(["a"], str.upper), "list of strings, got 'A'"),
         (lambda: tp.tokenize(["a"], re.compile(b"a")), "is for bytes"),
+        (lambda: tp.replace(["a"], re.compile(b"a"), "b"), "bytes"),
         (lambda: tp.lower([1]), "column of strings"),
         (lambda: tp.normalize(["a"], "nfc"), "'NFC'"),
         (lambda: tp.replace(["a"], "", "b"), "non-empty"),

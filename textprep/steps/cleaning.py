@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from textprep.errors import TextprepError
 from textprep.steps.columns import Column, as_array, as_strings
 from textprep.steps.lists import check_choice
-from textprep.steps.patterns import substitute
 from textprep.steps.ragged import Ragged
 from textprep.steps.utf8 import Utf8
 
@@ -36,10 +35,20 @@ def replace(column: Column, old: str | re.Pattern[str], new: str) -> pa.Array:
     if not isinstance(new, str):
         raise TextprepError(f"replace expects a string to put in, got {new!r}.")
     if isinstance(old, re.Pattern):
-        return _each_string(column, "replace", partial(substitute, pattern=old, template=new))
+        try:
+            old.sub(new, "")
+        except (re.error, IndexError, TypeError) as error:
+            raise TextprepError(f"{new!r} is not a replacement for {old.pattern!r}: {error}.") from error
+        return _each_string(column, "replace", partial(_substitute, pattern=old, template=new))
     if not isinstance(old, str) or not old:
         raise TextprepError(f"replace looks for a non-empty string or a re.compile(...), got {old!r}.")
     return _each_string(column, "replace", partial(pc.replace_substring, pattern=old, replacement=new))
+
+
+def _substitute(texts: pa.LargeStringArray, pattern: re.Pattern[str], template: str) -> pa.LargeStringArray:
+    """Not Arrow's kernel: its engine reads \\w, \\d, \\s and letter case differently from `re`."""
+    rows = [None if text is None else pattern.sub(template, text) for text in texts.to_pylist()]
+    return pa.array(rows, pa.large_string())
 
 
 def _lower(texts: pa.LargeStringArray) -> pa.LargeStringArray:

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from textprep.errors import TextprepError
 from textprep.steps.cleaning import lower
-from textprep.steps.patterns import find_all
 from textprep.steps.ragged import Ragged
 from textprep.steps.utf8 import Utf8
 
@@ -25,7 +24,7 @@ _GAP, _LETTER, _SINGLE = range(3)
 
 def split_words(texts: pa.LargeStringArray, tokenizer: WordTokenizer) -> Ragged:
     if isinstance(tokenizer, re.Pattern):
-        return replace(find_all(texts, tokenizer), plain=False)
+        return replace(_find_all(texts, tokenizer), plain=False)
     if callable(tokenizer):
         return replace(_split_with_function(texts, tokenizer), plain=False)
     if tokenizer == "whitespace":
@@ -68,6 +67,18 @@ def _split(texts: pa.LargeStringArray, *, singles: str = "") -> Ragged:
     edges[text.offsets] = True
     kept = kinds != _GAP
     return text.tokens_at(np.flatnonzero(kept & edges[:-1]), np.flatnonzero(kept & edges[1:]) + 1)
+
+
+def _find_all(texts: pa.LargeStringArray, pattern: re.Pattern[str]) -> Ragged:
+    """Each row's whole matches, apart from empty ones."""
+    if not isinstance(pattern.pattern, str):
+        raise TextprepError(f"The pattern {pattern.pattern!r} is for bytes. Compile it from a str.")
+    # `findall` is faster, but gives the groups where there are any.
+    find = (
+        (lambda text: [match[0] for match in pattern.finditer(text)]) if pattern.groups else pattern.findall
+    )
+    rows = [None if text is None else tuple(filter(None, find(text))) for text in texts.to_pylist()]
+    return Ragged.of(pa.array(rows, pa.large_list(pa.large_string())), "tokenize")
 
 
 def _split_with_function(texts: pa.LargeStringArray, function: Callable[[str], Iterable[str]]) -> Ragged:
