@@ -39,6 +39,8 @@ class Utf8:
         if self.data.max(initial=0) < 0x80:
             return ""
         characters = self.data[self.data >= 0x80].tobytes().decode()
+        if len(characters) < 2**12:  # Too few to repay a count for every code point.
+            return "".join(set(characters))
         points = np.frombuffer(characters.encode("utf-32-le"), "<u4")
         return "".join(map(chr, np.flatnonzero(np.bincount(points)).tolist()))
 
