@@ -18,9 +18,9 @@ def make_pairs() -> pa.Table:
     [frame] = tp.read_frames(str(files("textprep.sst2") / "sample.tsv"))
     texts = frame["sentence"].to_pylist()
     endings = [" ".join(text.split()[len(text.split()) // 2 :]) for text in texts]
-    strangers = endings[1:] + endings[:1]
+    mismatches = endings[1:] + endings[:1]
     labels = [1] * len(texts) + [0] * len(texts)
-    return pa.table({"source": texts * 2, "target": endings + strangers, "label": labels})
+    return pa.table({"source": texts * 2, "target": endings + mismatches, "label": labels})
 
 
 def preprocess(frame: pa.RecordBatch, tokenizer: tp.Tokenizer) -> pa.RecordBatch:

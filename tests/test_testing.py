@@ -117,12 +117,12 @@ class ForgetsItsSetting:
         (remembers, "when called again"),
         (ignores_offsets, "sliced input"),
         (reads_one_chunk, "chunked input"),
-        (looks_at_other_rows, r"any split into frames \(here at rows \[1\]\)"),
+        (looks_at_other_rows, r"any split into frames \(here after rows \[1\]\)"),
         (needs_a_row, "accept empty input, but: IndexError"),
         (guesses_its_type, "accept empty input.*type null, expected int64"),
         (fills_nulls, "keep a null row null"),
         (lambda column: column, "survive pickling.*top of a module"),
-        (ForgetsItsSetting(5), "survive pickling. Row 0 differs"),
+        (ForgetsItsSetting(5), "survive pickling. Row 1 differs"),
     ],
 )
 def test_broken_steps_are_caught(step, message):
@@ -150,20 +150,20 @@ def test_equal_values_in_any_container_are_equal(make):
     expected = {"tokens": [["a"], None], "n": [1, 2]}
     actual = pa.table({"n": [1, 2], "tokens": tp.tokenize(["a", None], "whitespace")})
     assert_frames_equal(actual, make(expected), check_types=True)
-    with pytest.raises(AssertionError, match="Row 0 differs"):
+    with pytest.raises(AssertionError, match="Row 1 differs"):
         assert_frames_equal(actual.take([1, 0]), make(expected))
 
 
 @pytest.mark.parametrize(
     ("actual", "expected", "message"),
     [
-        ({"a": [1, 2, 3], "b": [[], [4], []]}, {"a": [1, 2, 0], "b": [[], [4, 5], []]}, r"Row 1 .* \['b'\]"),
+        ({"a": [1, 2, 3], "b": [[], [4], []]}, {"a": [1, 2, 0], "b": [[], [4, 5], []]}, r"Row 2 .* \['b'\]"),
         ([[]], [None], r"actual:   {'values': \[\]}\n  expected: {'values': None}"),
-        ([1, 2], [1], "2 rows, expected 1. Row 1 is extra"),
-        ([1], [1, 2], "Row 1 is missing"),
+        ([1, 2], [1], "2 rows, expected 1. Row 2 is extra"),
+        ([1], [1, 2], "Row 2 is missing"),
         ({"a": [1]}, {"b": [1]}, r"columns are \['a'\], expected \['b'\]"),
-        ([math.nan], [None], "Row 0"),
-        ([0.1 + 0.2], [0.3], "Row 0"),
+        ([math.nan], [None], "Row 1"),
+        ([0.1 + 0.2], [0.3], "Row 1"),
         (pa.array([1], pa.int32()), [1], "type int32, expected int64"),
     ],
 )
@@ -192,3 +192,17 @@ def test_it_needs_neither_torch_nor_the_hub():
         "assert not {'torch', 'huggingface_hub'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_tolerance_holds_between_integers_and_floats():
+    assert_frames_equal([1], [1.001], tolerance=0.1)
+    assert_frames_equal([1.001, math.inf], [1, math.inf], tolerance=0.1)
+    with pytest.raises(AssertionError, match="Row 1"):
+        assert_frames_equal([2**60], [2**60 + 1], tolerance=0.1)
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pa.table])
+def test_a_polars_sample_may_hold_any_type(convert):
+    columns = {"text": ["A", "B"], "tags": [["a"], []], "record": [{"a": "x"}, None], "bytes": [b"a", b"b"]}
+    frame = pl.DataFrame(columns).with_columns(label=pl.col("text").cast(pl.Categorical))
+    check_step(tp.assign, convert(frame))

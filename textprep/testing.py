@@ -2,7 +2,7 @@
 
 import math
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -10,8 +10,9 @@ from typing import Any
 import pyarrow as pa
 import tokenizers
 
+from textprep.conversion import as_array, as_table, is_from, is_table
 from textprep.errors import TextprepError
-from textprep.steps.columns import as_array, is_string
+from textprep.steps.columns import is_string
 from textprep.steps.loading import byte_level_definition
 from textprep.steps.tokenizer import Tokenizer
 
@@ -20,7 +21,7 @@ __all__ = ["assert_frames_equal", "check_step", "tiny_tokenizer"]
 # Longest first, or the merges for "is" would break up "this".
 _WORDS = "great dull film fine good plot this very and bad but not the was an is it a"
 _COLUMN = "values"  # What a lone column is called, as a frame.
-_MOST_CUTS = 16
+_MAX_SPLITS = 16
 
 
 @cache
@@ -40,7 +41,7 @@ def assert_frames_equal(
 ) -> None:
     """Compare two frames, or two columns, and show the first row that differs.
 
-    Chunks and the order of columns don't count. NaN equals NaN, and floats may differ by `tolerance`.
+    Chunks and the order of columns don't count. NaN equals NaN, and numbers may differ by `tolerance`.
     """
     __tracebackhide__ = True  # pytest then points at the caller.
     if difference := _difference(_as_table(actual), _as_table(expected), check_types, tolerance):
@@ -59,7 +60,7 @@ def check_step(
     table = _as_table(sample)
     if len(table) < 2:
         raise TextprepError("check_step needs a sample of at least two rows, so that it can split them.")
-    given = _as_frame if _is_frame(sample) else _as_column
+    given = _as_frame if is_table(sample) else _as_column
 
     def run(rule: str, *inputs: Any, using: Callable[[Any], Any] = step) -> pa.Table:
         results = [_run(using, value, rule) for value in inputs]
@@ -86,16 +87,16 @@ def check_step(
 
 
 def _layouts(table: pa.Table, given: Callable[[pa.Table], Any]) -> Iterator[tuple[str, list[Any]]]:
-    """Ways to hand over the same rows, each with the rule that it puts to the test."""
+    """Ways to hand over the same rows, each with the rule that it tests."""
     rows = len(table)
     padded = given(pa.concat_tables([table[-1:], table, table[:1]]))
     yield "give the same result for sliced input", [padded[1:-1]]
     chunked = pa.concat_tables([table[:1], table.slice(0, 0), table[1:]])
     yield "give the same result for chunked input", [chunked if given is _as_frame else chunked[_COLUMN]]
-    splits = [[0, cut, rows] for cut in range(1, rows, math.ceil(rows / _MOST_CUTS))]
-    for cuts in [*splits, [*range(min(rows, _MOST_CUTS)), rows]]:
+    splits = [[0, cut, rows] for cut in range(1, rows, math.ceil(rows / _MAX_SPLITS))]
+    for cuts in [*splits, [*range(min(rows, _MAX_SPLITS)), rows]]:
         parts = [given(table[start:stop]) for start, stop in pairwise(cuts)]
-        yield f"give the same result for any split into frames (here at rows {cuts[1:-1]})", parts
+        yield f"give the same result for any split into frames (here after rows {cuts[1:-1]})", parts
 
 
 def _run(step: Callable[[Any], Any], value: Any, rule: str) -> pa.Table:
@@ -133,12 +134,12 @@ def _difference(actual: pa.Table, expected: pa.Table, check_types: bool, toleran
     rows = actual.to_pylist(), expected.to_pylist()
     for row, (got, wanted) in enumerate(zip(*rows, strict=False)):
         if names := [name for name in wanted if not _equal(got[name], wanted[name], tolerance)]:
-            return f"{counts}Row {row} differs in {names}:\n  actual:   {got}\n  expected: {wanted}"
+            return f"{counts}Row {row + 1} differs in {names}:\n  actual:   {got}\n  expected: {wanted}"
     if not counts:
         return None
     shorter, longer = sorted(rows, key=len)
     kind = "extra" if len(actual) > len(expected) else "missing"
-    return f"{counts}Row {len(shorter)} is {kind}: {longer[len(shorter)]}"
+    return f"{counts}Row {len(shorter) + 1} is {kind}: {longer[len(shorter)]}"
 
 
 def _schema_difference(actual: pa.Table, expected: pa.Table, *, check_types: bool) -> str | None:
@@ -157,9 +158,9 @@ def _equal(actual: Any, expected: Any, tolerance: float) -> bool:
         return len(actual) == len(expected) and all(_equal(*pair, tolerance) for pair in pairs)
     if isinstance(actual, dict) and isinstance(expected, dict):
         return _equal(sorted(actual.items()), sorted(expected.items()), tolerance)
-    if isinstance(actual, float) and isinstance(expected, int | float):
+    if type(actual) in (int, float) and type(expected) in (int, float):
         both_nan = math.isnan(actual) and math.isnan(expected)
-        return both_nan or math.isclose(actual, expected, rel_tol=0, abs_tol=tolerance)
+        return both_nan or actual == expected or abs(actual - expected) <= tolerance
     return actual == expected
 
 
@@ -169,6 +170,10 @@ def _plain(kind: pa.DataType) -> pa.DataType:
         return pa.list_(_plain(kind.value_type))
     if pa.types.is_dictionary(kind):
         return _plain(kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct((field.name, _plain(field.type)) for field in kind)
+    if pa.types.is_large_binary(kind):
+        return pa.binary()
     return pa.string() if is_string(kind) else kind
 
 
@@ -180,15 +185,10 @@ def _after_null_row(table: pa.Table) -> pa.Table:
     return table.take(pa.array([None, *range(len(table))], pa.int64()))
 
 
-def _is_frame(value: Any) -> bool:
-    return isinstance(value, Mapping) or hasattr(value, "columns")
-
-
 def _as_table(value: Any) -> pa.Table:
-    if not _is_frame(value):
-        return pa.table({_COLUMN: as_array(value)})
-    names = value if isinstance(value, Mapping) else getattr(value, "column_names", value.columns)
-    return pa.table({name: as_array(value[name]) for name in names})
+    if is_from("pandas", "DataFrame", value):
+        value = value.reset_index(drop=True)
+    return as_table(value if is_table(value) else {_COLUMN: as_array(value)})
 
 
 def _as_frame(table: pa.Table) -> pa.RecordBatch:
@@ -196,5 +196,5 @@ def _as_frame(table: pa.Table) -> pa.RecordBatch:
 
 
 def _as_column(table: pa.Table, name: str = _COLUMN) -> pa.Array:
-    """A copy that starts at offset 0, so that a step can spoil neither the sample nor the next check."""
+    """A copy that starts at offset 0, so that a step can change neither the sample nor the next check."""
     return pa.concat_arrays([as_array(table[name])])

@@ -1,6 +1,8 @@
 """The recipes of docs/hosts.md, run as they are printed there, against the real libraries."""
 
 import pickle
+import subprocess
+import sys
 
 import pandas as pd
 import polars as pl
@@ -62,6 +64,66 @@ def test_tokens_survive_a_stay_in_a_frame(make, roberta):
     frame = make({"text": ["hide new", None]})
     frame = tp.assign(frame, tokens=tp.tokenize(frame["text"], roberta))
     assert tp.lookup(frame["tokens"], roberta.vocab).to_pylist() == [[37265, 92], None]
+
+
+def test_a_series_joins_a_pandas_frame_by_index():
+    frame = pd.DataFrame({"text": list("abc"), "label": [0, 1, 2]}, index=[7, 8, 9])
+    for labels in (frame["label"], frame["label"][1:]):
+        turned = frame[["text"]].iloc[::-1]
+        assert_frames_equal(tp.assign(turned, label=labels), turned.assign(label=labels))
+    repeated = frame.set_axis([7, 7, 9])
+    assert tp.assign(repeated, again=repeated["label"], lists=[[0], [1], [2]])["again"].tolist() == [0, 1, 2]
+    with pytest.raises(tp.TextprepError, match="with repeats"):
+        tp.assign(frame, label=repeated["label"])
+
+
+@pytest.mark.parametrize(
+    ("make", "save", "load"),
+    [
+        (pd.DataFrame, pd.DataFrame.to_parquet, pd.read_parquet),
+        (pd.DataFrame, pd.DataFrame.to_feather, pd.read_feather),
+        (pl.DataFrame, pl.DataFrame.write_parquet, pl.read_parquet),
+        (pl.DataFrame, pl.DataFrame.write_ipc, pl.read_ipc),
+    ],
+)
+def test_a_frame_survives_its_librarys_save_and_load(make, save, load, roberta, tmp_path):
+    texts = ["A fine film", "", None]
+    columns = {
+        "input_ids": tp.encode(texts, roberta),
+        "tokens": tp.tokenize(texts, roberta),
+        "lower": tp.lower(texts),
+        "label": tp.encode_labels(["a", "b", None], ["a", "b"]),
+        "category": pa.array(texts).dictionary_encode(),
+        "vector": pa.array([[1.0], [2.0], [3.0]], pa.list_(pa.float32(), 1)),
+        "record": pa.array([{"a": 1}, None, {"a": 2}]),
+    }
+    save(tp.assign(make({"text": texts}), **columns), tmp_path / "frame")
+    assert_frames_equal(load(tmp_path / "frame"), {"text": texts, **columns})
+
+
+FINGERPRINTS = """
+import textprep as tp
+from datasets.fingerprint import Hasher
+from textprep.testing import tiny_tokenizer
+
+tokenizer = tiny_tokenizer()
+
+def preprocess(frame):
+    return tp.assign(frame, input_ids=tp.encode(frame["text"], tokenizer))
+
+print(Hasher.hash(preprocess))
+preprocess({"text": ["a fine film"]})
+print(Hasher.hash(preprocess))
+from textprep import pipes
+list(pipes.FrameSource({"text": ["a"]}).map(preprocess).batch_frames(1))
+print(Hasher.hash(preprocess))
+"""
+
+
+def test_the_fingerprint_of_datasets_does_not_depend_on_what_has_run():
+    result = subprocess.run([sys.executable, "-c", FINGERPRINTS], cwd=ROOT, capture_output=True, text=True)
+    fingerprints = result.stdout.split()
+    assert (len(fingerprints), len(set(fingerprints))) == (3, 1), result.stderr
 
 
 def test_datasets(page, expected):

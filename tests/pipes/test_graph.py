@@ -1,3 +1,4 @@
+import copy
 import gc
 import pickle
 from functools import partial
@@ -160,6 +161,31 @@ def test_spilled_rows_equal_those_in_memory_and_are_cleaned_up(tmp_path, monkeyp
     del spilled
     gc.collect()
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("shared_dictionary", [True, False])
+def test_a_spill_of_tokens_takes_about_their_size(tmp_path, monkeypatch, roberta, shared_dictionary):
+    texts = [" ".join(str(row * word % 4001) for word in range(20)) for row in range(4000)]
+    split = partial(tp.tokenize, tokenizer=roberta if shared_dictionary else "whitespace")
+    frames = [pa.record_batch({"tokens": split(texts[row : row + 1000])}) for row in range(0, 4000, 1000)]
+    in_memory = pa.Table.from_batches(blocks.store(frames, frame_rows=1024).frames(seed=[1]))
+    monkeypatch.setattr(blocks, "_MEMORY_BYTES", 0)
+    spilled = blocks.store(frames, frame_rows=1024, folder=tmp_path)
+    assert next(tmp_path.iterdir()).stat().st_size < 1.3 * sum(frame.nbytes for frame in frames)
+    assert pa.Table.from_batches(spilled.frames(seed=[1])).to_pylist() == in_memory.to_pylist()
+
+
+def test_a_copy_of_a_spilled_graph_outlives_it_and_a_pickle_says_why_not(monkeypatch):
+    monkeypatch.setattr(blocks, "_MEMORY_BYTES", 0)
+    original = pipes.FrameSource(table(50).to_batches(7)).batch_frames(8, shuffle=True).to_tensors(1)
+    expected, copied, pickled = rows_of(original), copy.deepcopy(original), pickle.dumps(original)
+    del original
+    gc.collect()
+    assert rows_of(copied) == expected
+    del copied
+    gc.collect()
+    with pytest.raises(tp.TextprepError, match="is gone"):
+        list(pickle.loads(pickled))
 
 
 def test_the_cache_runs_earlier_stages_once():

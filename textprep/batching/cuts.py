@@ -16,7 +16,7 @@ def fill(widths: Ints, options: Options) -> Ints:
     starts, position = [], 0
     for run_end in run_ends.tolist():
         if position < run_end:
-            # A batch's first row is its widest, so narrower rows can top up a run's last batch.
+            # A batch's first row is its widest, so narrower rows can fill a run's last batch.
             capacity = options.capacity(int(widths[position]))
             starts.append(np.arange(position, run_end, capacity))
             position = run_end if options.has_boundaries else int(starts[-1][-1]) + capacity
@@ -44,12 +44,12 @@ def split_for_replicas(sizes: Ints, options: Options) -> Ints:
         largest = len(sizes) - 1 - int(sizes[::-1].argmax())
         if sizes[largest] < 2:
             break
-        halves = deal(sizes[largest : largest + 1], parts=2, row_multiple=options.row_multiple)
+        halves = split_evenly(sizes[largest : largest + 1], parts=2, row_multiple=options.row_multiple)
         sizes = np.concatenate([sizes[:largest], halves, sizes[largest + 1 :]])
     return sizes
 
 
-def deal(sizes: Ints, *, parts: int, row_multiple: int) -> Ints:
+def split_evenly(sizes: Ints, *, parts: int, row_multiple: int) -> Ints:
     """Cut each batch into near-equal parts, in whole multiples where every part can have one."""
     sizes = sizes[:, None]
     unit = np.where(sizes >= parts * row_multiple, row_multiple, 1)

@@ -58,7 +58,7 @@ def _read_column(values: ArrayLike) -> Ints:
     if not valid.all():
         row = int(valid.argmin())
         raise TextprepError(
-            f"The length of row {row} is {str(column[row])[:40]}. "
+            f"The length of row {row + 1} is {str(column[row])[:40]}. "
             "Give each row's number of tokens, with 0 for a missing row."
         )
     return column.astype(np.int64, copy=False)

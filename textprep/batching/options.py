@@ -51,6 +51,11 @@ class Options:
         return not self.static and (self.buckets is not None or self.max_tokens is not None)
 
     @property
+    def plans_by_length(self) -> bool:
+        """Whether the rows' lengths decide which batch each is in."""
+        return self.groups_by_length or self.max_tokens is not None or self.max_length is not None
+
+    @property
     def has_boundaries(self) -> bool:
         return self.buckets == "geometric" if isinstance(self.buckets, str) else self.buckets is not None
 

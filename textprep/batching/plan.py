@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from textprep.batching.cuts import deal, fill, split_for_replicas, trim_padding
+from textprep.batching.cuts import fill, split_evenly, split_for_replicas, trim_padding
 from textprep.batching.lengths import Ints, Lengths, column_limits, read_columns, too_long
 from textprep.batching.options import Buckets, MaxLength, Options, Seed
 from textprep.batching.widths import padded_widths
@@ -114,7 +114,7 @@ def _filter(columns: dict[Any, Ints], max_length: MaxLength) -> tuple[Ints, Ints
             len(dropped),
             len(over),
             max_length,
-            dropped[0],
+            dropped[0] + 1,
         )
     return np.flatnonzero(~over), dropped
 
@@ -153,7 +153,7 @@ def _arrange(widths: Ints, options: Options) -> tuple[Ints, Ints]:
     if options.groups_by_length and random is not None:
         order, sizes = _shuffle_batches(order, sizes, random)
     if options.budget == "global":
-        sizes = deal(sizes, parts=options.replicas, row_multiple=options.row_multiple)
+        sizes = split_evenly(sizes, parts=options.replicas, row_multiple=options.row_multiple)
     return order, np.pad(sizes, (0, -len(sizes) % options.replicas))
 
 
@@ -185,5 +185,7 @@ def _static_shapes(widths: Ints, sizes: Ints, options: Options) -> list[Shape]:
 
 
 def _largest_part(rows: int, options: Options) -> int:
-    """The most that one replica is dealt from a global batch of up to `rows` rows."""
-    return int(deal(np.array([rows]), parts=options.replicas, row_multiple=options.row_multiple).max())
+    """The most that one replica gets from a global batch of up to `rows` rows."""
+    return int(
+        split_evenly(np.array([rows]), parts=options.replicas, row_multiple=options.row_multiple).max()
+    )

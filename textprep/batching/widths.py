@@ -15,7 +15,7 @@ def padded_widths(lengths: Ints, *, rows: Ints, limit: int | None, options: Opti
     """Widths for one column, all within the budget. `rows` and `where` locate a row in an error."""
     buckets, max_tokens = options.buckets, options.max_tokens
     longest = int(lengths.max())
-    row = f"Row {rows[lengths.argmax()]} has {longest} tokens{where}"
+    row = f"Row {rows[lengths.argmax()] + 1} has {longest} tokens{where}"
     if max_tokens is not None and longest > max_tokens:
         raise TextprepError(
             f"{row}, more than max_tokens={max_tokens}. "

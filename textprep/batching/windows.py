@@ -1,14 +1,15 @@
 """Batches from a stream of frames, planned one bounded window of rows at a time.
 
 The order is a pure function of (seed, epoch, window). So every rank and worker works out the same plan
-without a word to the others, and a small cursor is enough to continue from any step.
+without communicating, and a small cursor is enough to continue from any step.
 """
 
 import json
 import logging
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ import pyarrow as pa
 from textprep.batching.lengths import too_long
 from textprep.batching.options import Options
 from textprep.batching.plan import BatchPlan, plan_batches
+from textprep.conversion import with_plain_types
 from textprep.errors import TextprepError
 
 logger = logging.getLogger(__name__)
@@ -27,7 +29,7 @@ _METADATA_KEY = b"textprep.batch"
 
 
 class Cursor(NamedTuple):
-    """A place between two steps, where a step is one batch for each rank."""
+    """A position between two steps, where a step is one batch for each rank."""
 
     epoch: int = 0
     step: int = 0  # Steps done in this epoch.
@@ -36,11 +38,23 @@ class Cursor(NamedTuple):
     row: int = 0  # at this row.
     window_step: int = 0  # Steps done in this window.
 
+    @classmethod
+    def checked(cls, numbers: Any) -> Self:
+        try:
+            cursor = cls(*map(operator.index, numbers))
+            if min(cursor) >= 0:
+                return cursor
+        except TypeError:
+            pass
+        raise TextprepError(
+            f"An epoch is a whole number from 0, and a batch's cursor six of them, not {numbers!r:.80}."
+        )
+
 
 class Stamp(NamedTuple):
-    """What a batch knows of itself. It travels in the schema's metadata, through maps and workers."""
+    """A batch's position and shape. It travels in the schema's metadata, through maps and workers."""
 
-    cursor: Cursor  # The place after this batch.
+    cursor: Cursor  # The position after this batch.
     step_rows: int  # Rows in this step, over all ranks.
     pad_rows: int | None
     widths: dict[str, int]
@@ -118,11 +132,11 @@ class Batching:
                 held.append(frame.slice(row, size - rows))
                 rows, row, memory = rows + len(held[-1]), row + len(held[-1]), memory + held[-1].nbytes
                 if rows == size or memory > _WINDOW_BYTES:
-                    window, held, rows, memory = pa.concat_batches(held), [], 0, 0
+                    window, held, rows, memory = _joined(held), [], 0, 0
                     yield window, *origin
             row = 0
         if held:
-            yield pa.concat_batches(held), *origin
+            yield _joined(held), *origin
 
     def _window_size(self) -> int:
         """A whole number of steps, so that only an epoch's last step is short."""
@@ -133,12 +147,7 @@ class Batching:
 
     def _within_limits(self, frames: Iterable[pa.RecordBatch], report: bool) -> Iterator[pa.RecordBatch]:
         dropped = 0
-        for frame in frames:
-            if not isinstance(frame, pa.RecordBatch):
-                raise TextprepError(
-                    f"batch_frames expects pyarrow record batches, got {type(frame).__name__}. "
-                    "End the function that you map with: return textprep.assign(frame, ...)."
-                )
+        for frame in checked_frames(frames):
             if self.options.max_length is not None:
                 over = too_long(self._lengths(frame), self.options.max_length)
                 frame, dropped = frame.filter(~over), dropped + int(over.sum())
@@ -151,7 +160,7 @@ class Batching:
         for name in self.columns:
             if name in frame.schema.names and hasattr(frame[name], "value_lengths"):
                 lengths[name] = frame[name].value_lengths().fill_null(0).to_numpy()
-            elif self.options.groups_by_length or self.options.static or self.options.max_length:
+            elif self.options.plans_by_length or self.options.static:
                 raise TextprepError(
                     f"Batching by length needs a list column {name!r}, but the columns are "
                     f"{frame.schema.names}. Add it before batching, or name another with `by`."
@@ -159,3 +168,23 @@ class Batching:
             else:  # Plain batches of rows need no lengths.
                 lengths[name] = np.zeros(len(frame), np.int64)
         return lengths
+
+
+def checked_frames(frames: Iterable[Any]) -> Iterator[pa.RecordBatch]:
+    for frame in frames:
+        if not isinstance(frame, pa.RecordBatch):
+            raise TextprepError(
+                f"Expected pyarrow record batches, got {type(frame).__name__}. "
+                "End the function that you map with: return textprep.assign(frame, ...)."
+            )
+        yield frame
+
+
+def _joined(frames: list[pa.RecordBatch]) -> pa.RecordBatch:
+    try:
+        return with_plain_types(pa.concat_batches(frames))
+    except pa.ArrowInvalid as error:
+        raise TextprepError(
+            "The frames before batch_frames need the same columns and types. "
+            f"Give new columns a type, as in pa.array(values, pa.int64()). {str(error)[:400]}"
+        ) from error

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +20,13 @@ from textprep.frames.columnar import check_rows, naming_damage, open_parquet
 from textprep.storage import StrPath
 
 FRAME_ROWS = 16384
-# A frame is drawn from this many places, so it is well mixed even if the file is sorted by label.
+# A frame is drawn from this many blocks, so it is well mixed even if the file is sorted by label.
 BLOCKS_PER_FRAME = 64
-# Parquet with row groups up to this size is shuffled where it lies.
+# Parquet with row groups up to this size is shuffled in place.
 SMALL_ROW_GROUP = 2048
 _FRAME_BYTES = 256 * 2**20
 _MEMORY_BYTES = 32 * 2**20
+_END_OF_STREAM_BYTES = 8
 
 
 class Blocks(ABC):
@@ -55,32 +57,69 @@ class MemoryBlocks(Blocks):
 
 
 class SpilledBlocks(Blocks):
-    """Blocks in a temporary file, which lasts as long as this object does in the process that made it."""
+    """Blocks in a temporary file, which lasts as long as this object does in the process that made it.
+
+    The file holds Arrow IPC messages. A block is one message for each frame that it has rows of. Each needs
+    a header (the schema and the dictionaries), which is written only when it differs from the one before.
+    """
 
     def __init__(self, frames: Iterable[pa.RecordBatch], block_rows: int, folder: StrPath | None) -> None:
-        descriptor, self._path = tempfile.mkstemp(prefix=".textprep-rows-", suffix=".partial", dir=folder)
-        weakref.finalize(self, _delete, self._path, os.getpid())
-        self._offsets = array("q", [0])
-        tables = (with_plain_types(pa.Table.from_batches([frame])) for frame in frames)
+        parent = Path(folder or tempfile.gettempdir()).expanduser().absolute()
+        self._parts = array("q")  # For each message: its header's offset and size, then its own.
+        self._first_parts = array("q")  # For each block.
         try:
+            descriptor, self._path = tempfile.mkstemp(prefix=".textprep-rows-", suffix=".partial", dir=parent)
+            weakref.finalize(self, _delete, self._path, os.getpid())
             with os.fdopen(descriptor, "wb") as file:
-                for block in in_blocks(tables, block_rows):
-                    sink = pa.BufferOutputStream()
-                    with pa.ipc.new_stream(sink, block.schema) as writer:
-                        writer.write_table(block)
-                    self._offsets.append(self._offsets[-1] + file.write(sink.getvalue()))
+                self._write(map(with_plain_types, frames), block_rows, file)
         except OSError as error:
             raise TextprepError(
-                f"Cannot keep the rows in {Path(self._path).parent}: {error.strerror}. "
-                "Make room there, or set TMPDIR to a larger disk."
+                f"Cannot keep the rows in {parent}: {error.strerror}. "
+                f"Make room there{'' if folder else ', or set TMPDIR to a larger disk'}."
             ) from error
-        self.count, self.size = len(self._offsets) - 1, self._offsets[-1]
+        self.count = len(self._first_parts)
+        self._first_parts.append(len(self._parts))
+
+    def _write(self, frames: Iterable[pa.RecordBatch], block_rows: int, file: IO[bytes]) -> None:
+        last_header, header_span, rows, self.size = b"", (0, 0), 0, 0
+        for frame in filter(len, frames):
+            sink, empty = pa.BufferOutputStream(), frame.take(pa.array([], pa.int64()))
+            with pa.ipc.new_stream(sink, frame.schema) as writer:
+                writer.write_batch(empty)
+            header = sink.getvalue().to_pybytes()[:-_END_OF_STREAM_BYTES]
+            # `size` counts each block as a stream of its own. The order of a shuffled pass depends on it.
+            overhead = len(header) + _END_OF_STREAM_BYTES - empty.serialize().size
+            if header != last_header:
+                last_header, header_span = header, (file.tell(), file.write(header))
+                self.size += overhead if rows % block_rows else 0
+            while len(frame):
+                if rows % block_rows == 0:
+                    self._first_parts.append(len(self._parts))
+                    self.size += overhead
+                part = frame.slice(0, block_rows - rows % block_rows)
+                self._parts.extend([*header_span, file.tell(), file.write(part.serialize())])
+                self.size += self._parts[-1]
+                frame, rows = frame.slice(len(part)), rows + len(part)
 
     def read(self, blocks: Sequence[int]) -> pa.Table:
+        starts = (range(self._first_parts[n], self._first_parts[n + 1], 4) for n in blocks)
+        parts = [self._parts[start : start + 4] for start in itertools.chain(*starts)]
+        if not Path(self._path).exists():
+            raise TextprepError(
+                f"The graph's temporary file {self._path} is gone. It lasts only as long as the graph that "
+                "wrote it, so keep that one while a pickled copy runs, or build the graph again."
+            )
+        batches = []
         # Read, not mapped: mapped pages would pile up in the process's memory.
-        with pa.OSFile(self._path) as file:
-            parts = [file.read_at(self._offsets[n + 1] - self._offsets[n], self._offsets[n]) for n in blocks]
-        return pa.concat_tables(pa.ipc.open_stream(part).read_all() for part in parts)
+        with pa.OSFile(os.fsencode(self._path)) as file:
+            for header, group in itertools.groupby(parts, key=lambda part: part[:2]):
+                spans = [header, *(part[2:] for part in group)]
+                stream = b"".join(file.read_at(size, offset) for offset, size in spans)
+                batches += [batch for batch in pa.ipc.open_stream(stream) if len(batch)]
+        return pa.Table.from_batches(batches)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # It never changes, and a copy must keep the file alive.
 
 
 class ParquetBlocks(Blocks):

@@ -3,19 +3,21 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Self
 
 import pyarrow as pa
 import torch.distributed as dist
 from torch.utils.data import IterDataPipe, functional_datapipe, get_worker_info
 from torch.utils.data.datapipes.iter import Mapper
-from torch.utils.data.graph import traverse_dps
 
+from textprep.batching.determinism import check_same_rows, first_frames
 from textprep.batching.options import Options
+from textprep.batching.shared_cursor import SharedCursor
 from textprep.batching.windows import WINDOW_ROWS, Batching, Cursor, Step
 from textprep.errors import TextprepError
-from textprep.pipes.source import FrameSource
+from textprep.pipes import checks
+from textprep.pipes.source import CacheFrames, FrameSource
 
 
 @functional_datapipe("batch_frames")
@@ -41,8 +43,9 @@ class BatchFrames(IterDataPipe):
     ) -> None:
         if rank is None and replicas not in (None, 1):
             raise TextprepError(f"With replicas={replicas}, give this process's rank too, or leave out both.")
-        if rank is None and replicas is None and dist.is_available() and dist.is_initialized():
-            rank, replicas = dist.get_rank(), dist.get_world_size()
+        self._rank_is_set = rank is not None or replicas is not None
+        if not self._rank_is_set and _world_size() > 1:
+            rank, replicas, self._rank_is_set = dist.get_rank(), dist.get_world_size(), True
         self.source, self.rank, replicas = source, rank or 0, replicas or 1
         if not 0 <= self.rank < replicas:
             raise TextprepError(f"rank must be from 0 to {replicas - 1} for {replicas} replicas, not {rank}.")
@@ -54,13 +57,15 @@ class BatchFrames(IterDataPipe):
         )
         self.start = Cursor()
         self.first_worker_step = 0
-        for frame_source in _nearest(source, FrameSource):
+        self.shared_start = SharedCursor()
+        for frame_source in checks.nearest(source, FrameSource):
             frame_source.open(shuffled=shuffle)
+        self._check_caches()
 
     @contextmanager
     def adjusted(self, *, rank: int, replicas: int, times: int = 1) -> Iterator[Self]:
-        """For a while, serve this rank, in batches `times` as large."""
-        before = self.rank, self.batching, self.start, self.first_worker_step
+        """Temporarily serve this rank, in batches `times` as large."""
+        before = self.rank, self._rank_is_set, self.batching, self.start, self.first_worker_step
         options = self.batching.options
         larger = replace(
             options,
@@ -68,37 +73,101 @@ class BatchFrames(IterDataPipe):
             batch_size=options.batch_size and options.batch_size * times,
             max_tokens=options.max_tokens and options.max_tokens * times,
         )
-        self.rank, self.batching = rank, replace(self.batching, options=larger)
+        self.rank, self._rank_is_set, self.batching = rank, True, replace(self.batching, options=larger)
         seek(self, Cursor())
         try:
+            self._check_caches()
             yield self
         finally:
-            self.rank, self.batching, self.start, self.first_worker_step = before
+            self.rank, self._rank_is_set, self.batching, self.start, self.first_worker_step = before
 
     def steps(self, start: Cursor, *, report: bool = False) -> Iterator[Step]:
         """The plan from `start` to the end of its epoch."""
-        feeder = self.source
-        while type(feeder) is Mapper:
-            feeder = feeder.datapipe
-        # Maps keep frames one to one, so the source can jump. Behind other stages, frames are passed over.
-        jump = start.frame if isinstance(feeder, FrameSource) else 0
-        seed = self.batching.seed
-        for frame_source in _nearest(self.source, FrameSource):
-            # The last number sets this stream of random numbers apart from those of the windows.
-            frame_source.plan_pass(None if seed is None else (seed, start.epoch, 2**32 - 1), jump)
-        return self.batching.steps(islice(self.source, start.frame - jump, None), start, report=report)
+        return self.batching.steps(self._frames(start), start, report=report)
 
     def own_steps(self) -> Iterator[Step]:
         """This pass's steps, less those of other workers."""
-        info = get_worker_info()
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        for step in self.steps(self.start, report=self.rank == worker == 0):
+        worker, workers = checks.worker_share()
+        start = self.start
+        self._check_ranks()
+        if workers > 1 or self.batching.options.replicas > 1 or start.step:
+            frames = self._repeatable_frames(start, workers)
+        else:
+            frames = self._frames(start)
+        for step in self.batching.steps(frames, start, report=self.rank == worker == 0):
             if (step.cursor.step - 1 - self.first_worker_step) % workers == worker:
                 yield step
+
+    def set_seed(self, seed: int) -> None:
+        """A DataLoader calls this before each pass, in its own process and then in each worker.
+
+        The seed is not used: this is how persistent workers learn the new epoch. torch has not yet set a
+        worker's info at the first call, so a new worker keeps the start that it was created with.
+        """
+        if get_worker_info() is None:
+            self.publish_start()
+        else:
+            seek(self, self.shared_start.read() or self.start)
+
+    def publish_start(self) -> None:
+        self._check_ranks()
+        self.shared_start.write(self.start)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for step in self.own_steps():
             yield step.batch(self.rank)
+
+    def _frames(self, start: Cursor) -> Iterator[pa.RecordBatch]:
+        feeder = self.source
+        while type(feeder) is Mapper:
+            feeder = feeder.datapipe
+        # Maps keep frames one to one, so the source can jump. Behind other stages, frames are skipped.
+        jump = start.frame if isinstance(feeder, FrameSource) else 0
+        seed = self.batching.seed
+        for frame_source in checks.nearest(self.source, FrameSource):
+            # The last number sets this stream of random numbers apart from those of the windows.
+            frame_source.plan_pass(None if seed is None else (seed, start.epoch, 2**32 - 1), jump)
+        return islice(self.source, start.frame - jump, None)
+
+    def _repeatable_frames(self, start: Cursor, workers: int) -> Iterator[pa.RecordBatch]:
+        """The frames, for a pass whose plan must equal that of another worker, rank or earlier pass."""
+        earlier = list(checks.stages(self.source, stop_at=FrameSource))
+        before, after = {type(stage).__name__ for stage in earlier}, checks.consumers()
+        divided = workers > 1 or self.batching.options.replicas > 1
+        batchers = [stage for stage in earlier if isinstance(stage, BatchFrames)]
+        divided_before = any(workers > 1 or stage.batching.options.replicas > 1 for stage in batchers)
+        if divided and (divided_before or checks.SHARDING_FILTER in before | after):
+            raise TextprepError(
+                "batch_frames already gives each worker and rank its share, so dividing the rows again "
+                f"would lose some. Remove {'one batch_frames' if divided_before else 'sharding_filter'}."
+            )
+        if checks.SHUFFLER in (before | after if start.step else before):
+            raise TextprepError(
+                "The order of .shuffle() is not the same for every worker, rank and resumed pass. "
+                "Remove it, and use batch_frames(shuffle=True)."
+            )
+        if isinstance(self.source, FrameSource) or not (divided or self.batching.options.plans_by_length):
+            return self._frames(start)
+        sample = first_frames(self._frames(start))
+        frames = self._frames(start)
+        again = first_frames(frames)
+        check_same_rows(sample, again, self.batching)
+        return chain(again, frames)
+
+    def _check_caches(self) -> None:
+        """Workers inherit a cache, but each rank fills its own."""
+        if self.batching.options.replicas > 1:
+            for cache in checks.nearest(self.source, CacheFrames):
+                check_same_rows(*(first_frames(iter(cache.source)) for _ in range(2)), self.batching)
+
+    def _check_ranks(self) -> None:
+        if not self._rank_is_set and _world_size() > 1:
+            raise TextprepError(
+                "The graph was built before the process group started, so every rank would get every row. "
+                "Build it afterwards, or give batch_frames a rank and replicas (0 and 1 for all rows)."
+            )
+        if self.batching.options.replicas > 1:
+            checks.refuse_accelerate()
 
 
 def set_epoch(pipe: IterDataPipe, epoch: int) -> None:
@@ -109,22 +178,16 @@ def set_epoch(pipe: IterDataPipe, epoch: int) -> None:
 def seek(pipe: IterDataPipe, cursor: Sequence[int]) -> None:
     """Make a graph's passes begin just after the batch that carried this `cursor`."""
     batcher = batcher_of(pipe)
-    batcher.start = Cursor(*cursor)
+    batcher.start = Cursor.checked(cursor)
     batcher.first_worker_step = batcher.start.step  # A DataLoader always asks worker 0 first.
 
 
 def batcher_of(pipe: IterDataPipe) -> BatchFrames:
-    found = _nearest(pipe, BatchFrames) if isinstance(pipe, IterDataPipe) else []
+    found = checks.nearest(pipe, BatchFrames) if isinstance(pipe, IterDataPipe) else []
     if len(found) != 1:
         raise TextprepError(f"Expected a DataPipe graph with one batch_frames stage, found {len(found)}.")
     return found[0]
 
 
-def _nearest(pipe: IterDataPipe, kind: type) -> list[Any]:
-    """The first stage of this kind on each path that leads up from `pipe`."""
-
-    def search(graph: dict[int, Any]) -> Iterator[Any]:
-        for stage, upstream in graph.values():
-            yield from [stage] if isinstance(stage, kind) else search(upstream)
-
-    return list(search(traverse_dps(pipe)))
+def _world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1

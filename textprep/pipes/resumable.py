@@ -1,9 +1,9 @@
-"""A graph whose place torchdata's StatefulDataLoader can save."""
+"""A graph whose position torchdata's StatefulDataLoader can save."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from torch.utils.data import IterableDataset, IterDataPipe
+from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
 
 from textprep.batching.windows import Cursor, Stamp
 from textprep.errors import TextprepError
@@ -19,32 +19,40 @@ class Resumable(IterableDataset):
 
     def __init__(self, pipe: IterDataPipe) -> None:
         self.pipe = pipe
+        self._loaded: Cursor | None = None
         self.set_epoch(batcher_of(pipe).start.epoch)
 
     def set_epoch(self, epoch: int) -> None:
         set_epoch(self.pipe, epoch)
-        self._cursor = self._next_start = Cursor(epoch)
+        self._cursor, self._loaded, self._has_run_in_worker = Cursor(epoch), None, False
+        batcher_of(self.pipe).publish_start()
 
     def state_dict(self) -> dict[str, Any]:
         return {"version": FORMAT_VERSION, "cursor": list(self._cursor)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         check_version(state.get("version"), newest=FORMAT_VERSION, what="The graph's state")
-        self._cursor = self._next_start = Cursor(*state["cursor"])
+        self._cursor = self._loaded = Cursor.checked(state.get("cursor"))
 
     def __iter__(self) -> Iterator[Any]:
+        batcher = batcher_of(self.pipe)
+        # A persistent worker's copy of this dataset missed the main process's set_epoch.
+        published = batcher.shared_start.read() if self._has_run_in_worker else None
+        self._has_run_in_worker = get_worker_info() is not None
+        epoch = (published or self._cursor).epoch
         # A loaded state holds for one pass. Each worker has its own, and keeps its share of the steps.
-        self._cursor = batcher_of(self.pipe).start = self._next_start
-        self._next_start = Cursor(self._cursor.epoch)
+        self._cursor = batcher.start = self._loaded or Cursor(epoch)
+        self._loaded = None
         return self._batches()
 
     def _batches(self) -> Iterator[Any]:
         for batch in self.pipe:
-            marked = batch if isinstance(batch, Batch) else hasattr(batch, "schema") and Stamp.of(batch)
-            if not isinstance(marked, Batch | Stamp) or marked.cursor is None:
+            stamp = Stamp.of(batch) if hasattr(batch, "schema") else None
+            cursor = vars(batch).get("cursor") if isinstance(batch, Batch) else stamp and stamp.cursor
+            if cursor is None:
                 raise TextprepError(
                     "A stage after batch_frames lost the batch's cursor. Have it change the batch "
                     "with textprep.assign, or in place, and not build a new one."
                 )
-            self._cursor = marked.cursor
+            self._cursor = cursor
             yield batch

@@ -21,6 +21,7 @@ from textprep.frames.blocks import (
 )
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import expand_paths
+from textprep.pipes.checks import refuse_repeats_in_workers
 
 
 class FrameSource(IterDataPipe):
@@ -56,6 +57,7 @@ class FrameSource(IterDataPipe):
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         (seed, start), self._next_pass = self._next_pass, (None, 0)
+        refuse_repeats_in_workers()
         self.open(shuffled=seed is not None)
         if self._blocks is None:
             yield from islice(self._read(), start, None)

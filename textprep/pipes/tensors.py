@@ -9,17 +9,26 @@ import torch
 from torch.utils.data import IterDataPipe, functional_datapipe
 
 from textprep.batching.collating import Collator, PadId
-from textprep.batching.windows import Cursor, Stamp
+from textprep.batching.windows import Cursor, Stamp, checked_frames
+from textprep.errors import TextprepError
 from textprep.pipes.batch import BatchFrames
 
 
 class Batch(dict[str, Any]):
     """Tensors by column name."""
 
-    cursor: Cursor | None = None
-    """The place after this batch, for `seek`."""
-    step_rows: int = 0
+    cursor: Cursor | None
+    """The position after this batch, for `seek`."""
+    step_rows: int
     """The rows in this step over all ranks: what a summed loss is divided by."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("cursor", "step_rows"):
+            raise TextprepError(
+                f"This batch was rebuilt without its {name}, as accelerate and Lightning do when they "
+                "move one. Read it before that, as docs/hosts.md shows."
+            )
+        raise AttributeError(f"A Batch has no attribute {name!r}. Its columns are items: batch[{name!r}].")
 
 
 @functional_datapipe("to_tensors")
@@ -49,4 +58,4 @@ class ToTensors(IterDataPipe):
             return (
                 (step.window, step.rows(source.rank), step.stamp(source.rank)) for step in source.own_steps()
             )
-        return ((frame, np.arange(len(frame)), Stamp.of(frame)) for frame in source)
+        return ((frame, np.arange(len(frame)), Stamp.of(frame)) for frame in checked_frames(source))

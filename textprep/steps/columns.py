@@ -36,7 +36,10 @@ def assign(frame: Any, /, **columns: Column) -> Any:
     """A copy of `frame` with these columns added, or replaced where they exist.
 
     A record batch, a table, or a Polars or pandas DataFrame gives its own kind, and a mapping a dict.
+    A pandas Series joins a pandas DataFrame by index, and anything else by position.
     """
+    if is_from("pandas", "DataFrame", frame):
+        columns = {name: _aligned(name, column, frame.index) for name, column in columns.items()}
     arrays = {name: as_array(column) for name, column in columns.items()}
     if isinstance(frame, Mapping) and type(frame).__module__.startswith("datasets."):
         # `Dataset.map` refuses a dict that holds Arrow arrays.
@@ -59,9 +62,7 @@ def _column_setter(frame: Any) -> Callable[[Any, str, pa.Array], Any]:
 
         return lambda frame, name, array: frame.with_columns(polars.Series(name, array))
     if is_from("pandas", "DataFrame", frame):
-        import pandas
-
-        return lambda frame, name, array: frame.assign(**{name: pandas.arrays.ArrowExtensionArray(array)})
+        return _set_pandas_column
     raise ColumnTypeError(
         "assign expects a pyarrow RecordBatch or Table, a Polars or pandas DataFrame, or a mapping, "
         f"got {type(frame).__name__}."
@@ -71,3 +72,29 @@ def _column_setter(frame: Any) -> Callable[[Any, str, pa.Array], Any]:
 def _set_arrow_column(frame: Any, name: str, array: pa.Array) -> Any:
     position = frame.schema.get_field_index(name)
     return frame.append_column(name, array) if position < 0 else frame.set_column(position, name, array)
+
+
+def _aligned(name: str, column: Column, index: Any) -> Column:
+    if not is_from("pandas", "Series", column) or column.index.equals(index):
+        return column
+    if not column.index.is_unique:
+        raise TextprepError(
+            f"Column {name!r} has another index than the frame, with repeats. "
+            "To assign it by position, pass its .array."
+        )
+    positions = column.index.get_indexer(index)
+    return as_array(column).take(pa.array(positions, mask=positions < 0))
+
+
+def _set_pandas_column(frame: Any, name: str, array: pa.Array) -> Any:
+    import pandas
+
+    frame = frame.copy(deep=False)
+    # pandas saves Arrow-backed lists, structs and dictionaries to Parquet files that it cannot read.
+    if pa.types.is_nested(array.type):
+        frame[name] = pandas.Series(array.to_pylist(), frame.index, dtype=object)
+    elif pa.types.is_dictionary(array.type):
+        frame[name] = array.to_pandas().array
+    else:
+        frame[name] = pandas.arrays.ArrowExtensionArray(array)
+    return frame

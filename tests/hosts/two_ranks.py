@@ -1,0 +1,53 @@
+"""Run under torchrun by test_two_ranks.py: the recipes of docs/hosts.md, and their misuse."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import torch
+from accelerate import Accelerator
+from accelerate.data_loader import prepare_data_loader
+from torch.utils.data import DataLoader
+
+import textprep as tp
+from textprep import pipes
+
+
+def refusal(make_loader):
+    try:
+        return len([batch for batch in make_loader()])  # noqa: C416 (list() would ask for a length)
+    except tp.TextprepError as error:
+        return str(error)
+
+
+def main(folder):
+    page = sys.modules["page"] = ModuleType("page")
+    exec((folder / "recipes.py").read_text(encoding="utf-8"), vars(page))
+    early = page.batches()
+    accelerator = Accelerator()
+
+    def loader(graph, **options):
+        return DataLoader(graph, **{"batch_size": None, **options})
+
+    refusals = {
+        "early": refusal(lambda: early),
+        "prepared": refusal(lambda: accelerator.prepare(loader(page.batches()))),
+        "prepared with workers": refusal(lambda: accelerator.prepare(loader(page.batches(), num_workers=2))),
+        "resumable": refusal(lambda: accelerator.prepare(loader(pipes.Resumable(page.batches())))),
+        "not dispatched": refusal(lambda: prepare_data_loader(loader(page.batches(), batch_size=1))),
+        "sharded": refusal(lambda: loader(page.batches().sharding_filter())),
+    }
+    models = {"accelerate": page.BagOfWords(), "lightning": page.BagOfWords()}
+    page.train_with_accelerate(models["accelerate"])
+    page.train_with_lightning(
+        models["lightning"], accelerator="cpu", devices=2, strategy="ddp", barebones=True
+    )
+    rank = os.environ["RANK"]
+    torch.save({name: model.state_dict() for name, model in models.items()}, folder / f"weights{rank}.pt")
+    (folder / f"refusals{rank}.json").write_text(json.dumps(refusals))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,74 @@
+"""Finds a graph's stages, and refuses the graphs and loaders that would lose or repeat rows."""
+
+import sys
+import traceback
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils.data import IterDataPipe, MapDataPipe, get_worker_info
+
+from textprep.errors import TextprepError
+
+# Classes go by name here, as on the call stack.
+SHARDING_FILTER = "ShardingFilterIterDataPipe"
+SHUFFLER = "ShufflerIterDataPipe"
+_ACCELERATE = {"DataLoaderDispatcher", "IterableDatasetShard"}
+_NEVER_SHARDING = {
+    "FrameSource",
+    "CacheFrames",
+    "MapperIterDataPipe",
+    "ToTensors",
+    "_IterDataPipeSerializationWrapper",
+}
+
+
+def stages(pipe: Any, *, stop_at: type | tuple[type, ...] = ()) -> Iterator[Any]:
+    """`pipe` and the stages before it, as far as the first `stop_at` on each path.
+
+    torch's `traverse_dps` sets hooks on every DataPipe and changes dill, which disturbs other threads.
+    """
+    waiting, seen = [pipe], set()
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen:
+            continue
+        if isinstance(value, IterDataPipe | MapDataPipe):
+            seen.add(id(value))
+            yield value
+            waiting += [] if isinstance(value, stop_at) else vars(value).values()
+        elif isinstance(value, list | tuple | dict | deque):
+            seen.add(id(value))
+            waiting += value.values() if isinstance(value, dict) else value
+
+
+def nearest(pipe: Any, kind: type) -> list[Any]:
+    return [stage for stage in stages(pipe, stop_at=kind) if isinstance(stage, kind)]
+
+
+def consumers() -> set[str]:
+    """The classes whose methods are running. A stage has no other way to learn what reads from it."""
+    return {frame.f_code.co_qualname.partition(".")[0] for frame, _ in traceback.walk_stack(sys._getframe())}
+
+
+def worker_share() -> tuple[int, int]:
+    """This DataLoader worker's number, and how many there are."""
+    info = get_worker_info()
+    return (info.id, info.num_workers) if info else (0, 1)
+
+
+def refuse_accelerate() -> None:
+    if consumers() & _ACCELERATE:
+        raise TextprepError(
+            "accelerate would divide among the ranks batches that batch_frames has already divided, and "
+            "rows would be lost. Leave the DataLoader out of accelerator.prepare, as docs/hosts.md shows."
+        )
+
+
+def refuse_repeats_in_workers() -> None:
+    info = get_worker_info()
+    kinds = {type(stage).__name__ for stage in stages(info.dataset)} if info and info.num_workers > 1 else ()
+    if kinds and _NEVER_SHARDING.issuperset(kinds):
+        raise TextprepError(
+            "Each worker would deliver every row. Add batch_frames to the graph, or use num_workers=0."
+        )
