@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import textprep as tp
+from tests import tiny
 from textprep import pipes
 from textprep.conversion import as_table, with_plain_types
 
@@ -136,3 +137,22 @@ def test_a_flipped_bit_in_parquet_is_named_or_harmless(tmp_path, shuffle):
         else:
             assert sorted(tuple(row.values()) for row in batches[0].to_pylist()) == sorted(rows)
     assert refused > 150
+
+
+def test_predict_and_evaluate_take_foreign_tables(tiny_model, tmp_path):
+    rows = tiny.reviews(8)
+    tp.train(tiny.write_csv(tmp_path / "a.csv", rows), out=tmp_path / "run", model=tiny_model, num_epochs=1)
+    model, (texts, labels) = tmp_path / "run/model", map(list, zip(*rows, strict=True))
+    frame = pl.DataFrame({"text": texts, "label": pl.Series(labels, dtype=pl.Categorical)})
+    frame = frame.with_columns(column.gather([0, 1, 2, 3] * 2).alias(name) for name, column in POLARS.items())
+    scores = tp.evaluate(model, frame, text_column="text", label_column="label")
+    assert scores == tp.evaluate(model, tmp_path / "a.csv")
+
+    result = tp.predict(model, pd.DataFrame({"id": [1, "a7"], "text": ["dull", np.nan]}))
+    assert (result["id"].to_pylist(), result["prediction"].is_null().to_pylist()) == (
+        ["1", "a7"],
+        [False, True],
+    )
+    assert tp.predict(model, ["dull", np.nan])["prediction"].equals(result["prediction"])
+    pq.write_table(result, tmp_path / "result.parquet")
+    assert pd.read_parquet(tmp_path / "result.parquet")["id"].tolist() == ["1", "a7"]

@@ -158,7 +158,8 @@ class BatchFrames(IterDataPipe):
         """Workers inherit a cache, but each rank fills its own."""
         if self.batching.options.replicas > 1:
             for cache in checks.nearest(self.source, CacheFrames):
-                check_same_rows(*(first_frames(iter(cache.source)) for _ in range(2)), self.batching)
+                first, second = (first_frames(iter(cache.source)) for _ in range(2))
+                check_same_rows(first, second, self.batching)
 
     def _check_ranks(self) -> None:
         if not self._rank_is_set and _world_size() > 1:
