@@ -1,7 +1,7 @@
 """The stage that turns a batch of rows into tensors."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,21 +14,28 @@ from textprep.errors import TextprepError
 from textprep.pipes.batch import BatchFrames
 
 
+class _Unset:
+    """Stands for an attribute that `to_tensors` did not set. A default would be silently wrong."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, batch: Any, owner: type) -> Any:
+        if batch is None:
+            return self
+        raise TextprepError(
+            f"This batch was rebuilt without its {self._name}, as accelerate and Lightning do when they "
+            "move one. Read it before that, as docs/hosts.md shows."
+        )
+
+
 class Batch(dict[str, Any]):
     """Tensors by column name."""
 
-    cursor: Cursor | None
+    cursor: Cursor | None = cast(Any, _Unset())
     """The position after this batch, for `seek`."""
-    step_rows: int
+    step_rows: int = cast(Any, _Unset())
     """The rows in this step over all ranks: what a summed loss is divided by."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("cursor", "step_rows"):
-            raise TextprepError(
-                f"This batch was rebuilt without its {name}, as accelerate and Lightning do when they "
-                "move one. Read it before that, as docs/hosts.md shows."
-            )
-        raise AttributeError(f"A Batch has no attribute {name!r}. Its columns are items: batch[{name!r}].")
 
 
 @functional_datapipe("to_tensors")
