@@ -91,6 +91,14 @@ def test_a_workbook_that_expands_too_far_is_refused(rows):
         read(archive("b.xlsx", parts))
 
 
+def test_a_damaged_address_in_a_sparse_sheet_is_refused():
+    with zipfile.ZipFile(workbook(data=TABLE | {"Z1048576": " "})) as file:
+        parts = {name: file.read(name) for name in file.namelist()}
+    parts[SHEET] = parts[SHEET].replace(b'r="B3"', b'r="b30"')
+    with pytest.raises(tp.TextprepError, match="damaged cell address"):
+        read(archive("b.xlsx", parts))
+
+
 def test_repeats_count_in_an_ods_file_unless_they_are_empty():
     def row(*texts, repeats=1):
         cells = "".join(

@@ -42,7 +42,11 @@ class Sheet:
             if self.is_compacted:
                 if row[1:] == empty[1:]:
                     continue
-                number = int(row[0])  # type: ignore[arg-type]
+                if not isinstance(row[0], float):
+                    raise TextprepError(
+                        f"Sheet {self.cells.name!r} has a damaged cell address. Save it again."
+                    )
+                number = int(row[0])
                 if width == 1:  # Here an empty row is an empty text.
                     yield from ((gap, [""]) for gap in range(last + 1, min(number, MAX_ROWS)))
             if number > skip:
