@@ -74,7 +74,7 @@ def test_damaged_files_are_refused(tmp_path, content):
 
 
 def test_bad_vocabularies_are_refused(tmp_path):
-    with pytest.raises(tp.TextprepError, match="'a' stands more than once"):
+    with pytest.raises(tp.TextprepError, match="'a' occurs more than once"):
         tp.Vocab(["a", "b", "a"])
     with pytest.raises(tp.TextprepError, match="default token"):
         tp.Vocab(["a"], default="<unk>")

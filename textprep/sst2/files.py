@@ -24,7 +24,7 @@ def read_splits(source: Path) -> list[pa.Table]:
         if not source.exists():
             raise ValueError("there is no such file or folder")
         if source.is_dir():
-            splits = _read_glue(source) or _read_hub(source) or _read_zip(source / "SST-2.zip")
+            splits = _read_glue(source) or _read_parquet_shards(source) or _read_zip(source / "SST-2.zip")
         else:
             splits = _read_zip(source)
         if not splits:
@@ -61,7 +61,7 @@ def _read_glue(root: Path | zipfile.Path) -> list[pa.Table]:
     return []
 
 
-def _read_hub(root: Path) -> list[pa.Table]:
+def _read_parquet_shards(root: Path) -> list[pa.Table]:
     for folder in (root, root / "data"):
         shards = [sorted(folder.glob(f"{split}*.parquet")) for split in ("train", "validation")]
         if all(shards):

@@ -27,7 +27,7 @@ def normalize(column: Column, form: Form = "NFC") -> pa.Array:
     """`unicodedata.normalize` of each text or token."""
     check_choice("form", form, get_args(Form))
     function = partial(unicodedata.normalize, form)
-    return _each_string(column, "normalize", partial(_rewrite_beyond_ascii, function=function))
+    return _each_string(column, "normalize", partial(_rewrite_non_ascii, function=function))
 
 
 def replace(column: Column, old: str | re.Pattern[str], new: str) -> pa.Array:
@@ -53,10 +53,10 @@ def _substitute(texts: pa.LargeStringArray, pattern: re.Pattern[str], template: 
 
 def _lower(texts: pa.LargeStringArray) -> pa.LargeStringArray:
     # ascii_lower garbles a slice that was cast to large_string, so rebuild its offsets from 0.
-    return _rewrite_beyond_ascii(pc.ascii_lower(Utf8.of(texts).to_arrow()), str.lower)
+    return _rewrite_non_ascii(pc.ascii_lower(Utf8.of(texts).to_arrow()), str.lower)
 
 
-def _rewrite_beyond_ascii(texts: pa.LargeStringArray, function: Callable[[str], str]) -> pa.LargeStringArray:
+def _rewrite_non_ascii(texts: pa.LargeStringArray, function: Callable[[str], str]) -> pa.LargeStringArray:
     """Arrow's own kernels differ from Python's on these rows: in the final sigma, say, and in new letters."""
     chosen = pc.invert(pc.string_is_ascii(texts)).fill_null(False)
     if not chosen.true_count:

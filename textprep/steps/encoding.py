@@ -56,7 +56,7 @@ def encode(
         second = tokenizer.split(as_strings(pair, "encode's pair"))
         if len(second.lengths) != len(rows.lengths):
             raise TextprepError(f"The column has {len(rows.lengths)} rows, its pair {len(second.lengths)}.")
-        # Each text has a right to half the room (the longer gets the odd token) and to what is left over.
+        # Each text gets half the room (the longer gets the odd token), and whatever the other leaves.
         half = (room + (rows.lengths > second.lengths)) // 2
         rows = rows.shorten(np.maximum(half, room - second.lengths), keep)
         second = second.shorten(room - rows.lengths, keep)

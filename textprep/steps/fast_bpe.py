@@ -1,4 +1,4 @@
-"""Byte-level BPE on gigatoken. No other module knows of that library."""
+"""Byte-level BPE on gigatoken. No other module imports that library."""
 
 import json
 import os
@@ -20,10 +20,10 @@ from textprep.steps.utf8 import Utf8
 # gigatoken caches every word it meets. Starting afresh after this much text keeps memory flat.
 _BYTES_PER_ENGINE = 32 * 2**20
 _BYTES_PER_CALL = 2**19
-# Up to here, Python lists cost less than joining the rows and parting their ids.
+# Up to here, Python lists cost less than joining the rows and splitting their ids.
 _FEW_BYTES = 2**12
 # gigatoken is four times as fast on one long text as on many short ones, so rows are joined by this.
-# GPT-2's pattern parts it from any neighbour: whitespace before a non-space gives up its last character,
+# GPT-2's pattern splits it from any neighbour: whitespace before a non-space gives up its last character,
 # and a contraction ends where it ends.
 _SEPARATOR = "\v's"
 _SPLITTER = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -66,14 +66,14 @@ class FastBpe:
     def encode(self, texts: pa.LargeStringArray, exact: Callable[[pa.Array], Ragged]) -> Ragged:
         """The ids of a column that holds no nulls. `exact` encodes the words that gigatoken may get wrong."""
         text = Utf8.of(texts)
-        if not (places := _doubtful_places(text)):
+        if not (places := _disputed_offsets(text)):
             return self._encode(texts)
         bounds = _word_bounds(text, places)
         pieces = Utf8(text.data, bounds).to_arrow()
-        doubtful = np.unique(np.searchsorted(bounds, places, side="right") - 1)
+        disputed = np.unique(np.searchsorted(bounds, places, side="right") - 1)
         order = np.arange(len(pieces))
-        order[doubtful] = len(pieces) + np.arange(len(doubtful))
-        both = pa.concat_arrays([self._encode(pieces).to_arrow(), exact(pieces.take(doubtful)).to_arrow()])
+        order[disputed] = len(pieces) + np.arange(len(disputed))
+        both = pa.concat_arrays([self._encode(pieces).to_arrow(), exact(pieces.take(disputed)).to_arrow()])
         ids = Ragged.of(both.take(order), "tokenize")
         return Ragged(ids.codes, np.diff(ids.offsets[np.searchsorted(bounds, text.offsets)]))
 
@@ -120,11 +120,11 @@ def _splits_differently(character: str) -> bool:
     return list(gigatoken.pretokenizer(probe.encode())) != theirs
 
 
-def _doubtful_places(text: Utf8) -> list[int]:
+def _disputed_offsets(text: Utf8) -> list[int]:
     """The first byte of each character that gigatoken splits differently."""
     if text.data.max(initial=0) < 0xE0:  # None is below U+0800, where three-byte UTF-8 starts.
         return []
-    either = b"|".join(re.escape(c.encode()) for c in text.beyond_ascii() if _splits_differently(c))
+    either = b"|".join(re.escape(c.encode()) for c in text.non_ascii_characters() if _splits_differently(c))
     return [match.start() for match in re.finditer(either, text.data.data)] if either else []
 
 

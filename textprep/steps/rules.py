@@ -1,4 +1,4 @@
-"""The rules that transformers lays over a tokenizer.json.
+"""The settings that transformers applies on top of a tokenizer.json.
 
 Its tokenizer classes take only the vocabulary from that file, and build the rest from tokenizer_config.json.
 """
@@ -14,22 +14,22 @@ logger = logging.getLogger(__name__)
 
 # In the order in which transformers gives ids to those that a vocabulary lacks.
 ROLES = ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"]
-_ANGLED = ["<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"]
-_SQUARE = ["[CLS]", "[SEP]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"]
-_CONTROL_TOKENS = {*_ANGLED, *_SQUARE, "<|endoftext|>", "<|padding|>"}
+_ROBERTA_TOKENS = ["<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"]
+_BERT_TOKENS = ["[CLS]", "[SEP]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"]
+_CONTROL_TOKENS = {*_ROBERTA_TOKENS, *_BERT_TOKENS, "<|endoftext|>", "<|padding|>"}
 _TWO_TYPES, _TWO_SEPARATORS = "{0} $A {1} $B:1 {1}:1", "{0} $A {1} {1} $B {1}"
 
 # Each class's kind of vocabulary, its default tokens by role, and its template for a pair.
 _CLASSES: dict[str, tuple[str, list[str], str]] = {
-    "bert": ("WordPiece", ["", "", *_SQUARE[2:]], _TWO_TYPES),
-    "mpnet": ("WordPiece", [*_ANGLED[:2], "[UNK]", *_ANGLED[3:]], _TWO_SEPARATORS),
-    "roberta": ("BPE", _ANGLED, _TWO_SEPARATORS),
-    "deberta": ("BPE", _SQUARE, _TWO_SEPARATORS),
+    "bert": ("WordPiece", ["", "", *_BERT_TOKENS[2:]], _TWO_TYPES),
+    "mpnet": ("WordPiece", [*_ROBERTA_TOKENS[:2], "[UNK]", *_ROBERTA_TOKENS[3:]], _TWO_SEPARATORS),
+    "roberta": ("BPE", _ROBERTA_TOKENS, _TWO_SEPARATORS),
+    "deberta": ("BPE", _BERT_TOKENS, _TWO_SEPARATORS),
     "gpt2": ("BPE", ["<|endoftext|>"] * 3, ""),
-    "xlmroberta": ("Unigram", _ANGLED, _TWO_SEPARATORS),
-    "camembert": ("Unigram", _ANGLED, _TWO_SEPARATORS),
-    "albert": ("Unigram", [*_SQUARE[:2], "<unk>", "[SEP]", "<pad>", *_SQUARE[5:]], _TWO_TYPES),
-    "debertav2": ("Unigram", _SQUARE, _TWO_TYPES),
+    "xlmroberta": ("Unigram", _ROBERTA_TOKENS, _TWO_SEPARATORS),
+    "camembert": ("Unigram", _ROBERTA_TOKENS, _TWO_SEPARATORS),
+    "albert": ("Unigram", [*_BERT_TOKENS[:2], "<unk>", "[SEP]", "<pad>", *_BERT_TOKENS[5:]], _TWO_TYPES),
+    "debertav2": ("Unigram", _BERT_TOKENS, _TWO_TYPES),
 }
 _ALIASES = {
     "bert": "convbert distilbert electra ernie layoutlm megatronbert mobilebert nomicbert squeezebert",
@@ -39,7 +39,7 @@ _ALIASES = {
 
 
 def class_of(config: dict[str, Any]) -> str:
-    """The name in `_CLASSES` for a tokenizer class or a model type, or "" if the file stands as it is."""
+    """The name in `_CLASSES` for a tokenizer class or a model type, or "" if the file is used as it is."""
     name = str(config.get("tokenizer_class")).removesuffix("Fast").removesuffix("Tokenizer")
     name = name.lower().replace("-", "").replace("_", "")
     name = next((known for known, aliases in _ALIASES.items() if name in aliases.split()), name)
@@ -105,7 +105,7 @@ def keep_control_pieces_out(tokenizer: Tokenizer) -> None:
 
 
 def _usable_class(stored: Tokenizer, config: dict[str, Any]) -> str:
-    """A class's rules would garble a vocabulary that was trained under other rules, so such a file stands."""
+    """A class's rules would garble a vocabulary that was trained under other rules, so it keeps its own."""
     name, kind = class_of(config), type(stored.model).__name__
     if not name or (
         kind == _CLASSES[name][0] and (kind != "BPE" or "ByteLevel" in str(stored.pre_tokenizer))

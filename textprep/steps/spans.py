@@ -25,7 +25,7 @@ def ngrams(column: Column, n: int, *, smallest: int = 1, separator: str = " ") -
     check_count("n", n, minimum=smallest)
     rows = Ragged.of(column, "ngrams", "tokens").compacted()
     words: pa.Array = rows.dictionary
-    glue = pa.scalar(separator, pa.large_string())
+    joiner = pa.scalar(separator, pa.large_string())
 
     result = replace(rows.shorten(0, "head"), dictionary=words[:0])
     for size in range(smallest, min(n, rows.lengths.max(initial=0)) + 1):
@@ -35,7 +35,7 @@ def ngrams(column: Column, n: int, *, smallest: int = 1, separator: str = " ") -
             grams = pa.DictionaryArray.from_arrays(rows.codes, words)
         else:
             parts = [words.take(rows.codes[starts + shift]) for shift in range(size)]
-            grams = pc.binary_join_element_wise(*parts, glue).dictionary_encode()
+            grams = pc.binary_join_element_wise(*parts, joiner).dictionary_encode()
         known: pa.Array = result.dictionary
         result = replace(
             result.followed_by(Ragged(grams.indices.to_numpy() + len(known), counts)),

@@ -131,7 +131,7 @@ class Tokenizer:
     def save(self, folder: StrPath, *, max_length: int | None = None, keep: Keep | None = "head") -> None:
         """Write the files from which `load_tokenizer` and transformers both give our ids."""
         folder = Path(folder).expanduser()
-        owner = self._owner_of(folder)
+        stored = self._check_target(folder)
         config = dict(self._names)
         if self._single.begin and self._single.end:
             first, last = (self._reference.id_to_token(code) for code in (self.bos_id, self.eos_id))
@@ -144,8 +144,8 @@ class Tokenizer:
                 # The generic class uses tokenizer.json as it is; the others rebuild parts of it.
                 "tokenizer_class": "PreTrainedTokenizerFast",
                 "model_input_names": inputs,
-                "model_max_length": max_length or owner.max_length or int(1e30),
-                "truncation_side": "left" if (keep or owner.keep) == "tail" else "right",
+                "model_max_length": max_length or stored.max_length or int(1e30),
+                "truncation_side": "left" if (keep or stored.keep) == "tail" else "right",
                 "split_special_tokens": not self.control_tokens,
                 "textprep_control_tokens": self.control_tokens,
                 "textprep_markers": self._markers,
@@ -183,7 +183,7 @@ class Tokenizer:
     def __repr__(self) -> str:
         return f"Tokenizer({len(self.vocab):,} tokens, on {self.backend})"
 
-    def _owner_of(self, folder: Path) -> "Tokenizer":
+    def _check_target(self, folder: Path) -> "Tokenizer":
         """The tokenizer whose limits `folder` keeps. Refuses a folder that saving would break."""
         from textprep.steps.loading import load_tokenizer  # It imports this module.
 
@@ -209,18 +209,18 @@ class Tokenizer:
                 else:
                     encodings = self._reference.encode_batch_fast(part, add_special_tokens=False)
             except Exception as error:  # `tokenizers` raises the bare class, as for a missing [UNK].
-                raise TextprepError(f"This tokenizer failed: {error}. Mend its files.") from error
+                raise TextprepError(f"This tokenizer failed: {error}. Fix its files.") from error
             parts.append(pa.array([encoding.ids for encoding in encodings], kind))
         return Ragged.of(pa.chunked_array(parts, kind), "tokenize")
 
     def _find_template(self, texts: int) -> Template:
-        """Watch the post-processor at work, which serves for every kind of it."""
-        marker = 2**31 - 1
-        stand_ins = [self._reference.encode("", add_special_tokens=False) for _ in range(texts)]
-        for stand_in in stand_ins:
-            stand_in.pad(1, pad_id=marker)
-        ids = self._reference.post_process(*stand_ins).ids
-        places = [place for place, code in enumerate(ids) if code == marker]
+        """Post-process placeholder texts, which works for every kind of post-processor."""
+        placeholder_id = 2**31 - 1
+        placeholders = [self._reference.encode("", add_special_tokens=False) for _ in range(texts)]
+        for placeholder in placeholders:
+            placeholder.pad(1, pad_id=placeholder_id)
+        ids = self._reference.post_process(*placeholders).ids
+        places = [place for place, code in enumerate(ids) if code == placeholder_id]
         return Template(ids[: places[0]], ids[places[0] + 1 : places[-1]], ids[places[-1] + 1 :])
 
     def _find_name(self, role: str, config: dict[str, Any]) -> str | None:

@@ -34,12 +34,12 @@ class Utf8:
             len(self.offsets) - 1, pa.py_buffer(self.offsets), pa.py_buffer(self.data), valid
         )
 
-    def beyond_ascii(self) -> str:
+    def non_ascii_characters(self) -> str:
         """Each character of the column that is not ASCII, once."""
         if self.data.max(initial=0) < 0x80:
             return ""
         characters = self.data[self.data >= 0x80].tobytes().decode()
-        if len(characters) < 2**12:  # Too few to repay a count for every code point.
+        if len(characters) < 2**12:  # Faster than a count for every code point.
             return "".join(set(characters))
         points = np.frombuffer(characters.encode("utf-32-le"), "<u4")
         return "".join(map(chr, np.flatnonzero(np.bincount(points)).tolist()))

@@ -85,7 +85,7 @@ def read_vector_lines(path: StrPath, *, whole: bool = False) -> Iterator[VectorL
         yield VectorLine(b" ".join(words), numbers, width, path, number)
     if too_wide and 2 * too_wide >= rows:
         raise TextprepError(
-            f"{path}: its first line gives a width of {width}, but its rows are wider. Mend it."
+            f"{path}: its first line gives a width of {width}, but its rows are wider. Fix that line."
         )
     if whole and rows < promised:
         raise TextprepError(

@@ -32,7 +32,7 @@ class Vocab:
             raise TextprepError("A vocabulary cannot hold a null token.")
         if len(self._tokens.unique()) < len(self._tokens):
             repeated = Counter(self).most_common(1)[0][0]
-            raise TextprepError(f"The token {repeated!r:.80} stands more than once. List each token once.")
+            raise TextprepError(f"The token {repeated!r:.80} occurs more than once. List each token once.")
         self._default_id = _UNKNOWN
         if default is not None:
             self._default_id = self._tokens.index(as_strings([default], "Vocab's default")[0]).as_py()
@@ -122,7 +122,7 @@ class Vocab:
         return translation[1][codes]
 
     def _find(self, tokens: pa.Array) -> np.ndarray:
-        # Arrow hashes the whole vocabulary on each call, which a few tokens don't repay.
+        # Arrow hashes the whole vocabulary on each call, which is too slow for a few tokens.
         if len(tokens) * 4 < len(self):
             find = self._ids.get
             return np.array([find(token, self._default_id) for token in tokens.to_pylist()], np.int32)

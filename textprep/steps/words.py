@@ -42,7 +42,7 @@ def split_words(texts: pa.LargeStringArray, tokenizer: WordTokenizer) -> Ragged:
 
 
 def basic_english(text: str) -> list[str]:
-    """The same rules for one text, which is too little to repay a column."""
+    """The same rules for one text, where building a column would cost more than the work."""
     text = text.lower()
     for old, new in _ENGLISH_REPLACEMENTS:
         text = text.replace(old, new)
@@ -53,7 +53,7 @@ def basic_english(text: str) -> list[str]:
 
 def _split(texts: pa.LargeStringArray, *, singles: str = "") -> Ragged:
     """Split as `str.split` does. Each of the `singles` is a token of its own."""
-    for space in filter(str.isspace, Utf8.of(texts).beyond_ascii()):
+    for space in filter(str.isspace, Utf8.of(texts).non_ascii_characters()):
         texts = pc.replace_substring(texts, space, " ")
     text = Utf8.of(texts)
     kind_of_byte = np.full(256, _LETTER, np.uint8)
