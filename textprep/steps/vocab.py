@@ -51,7 +51,8 @@ class Vocab:
             stored = None
         if isinstance(stored, dict) and stored.get("format") == FORMAT:
             check_version(stored.get("version"), newest=FORMAT_VERSION, what=str(path))
-            stored, default = stored.get("tokens"), stored.get("default") if default is None else default
+            default = stored.get("default") if default is None else default
+            stored = stored.get("tokens")
         elif isinstance(stored, dict):
             if {code for code in stored.values() if isinstance(code, int)} != set(range(len(stored))):
                 raise TextprepError(f"{path} must map its tokens to the ids 0 to {len(stored) - 1}.")
