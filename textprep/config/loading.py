@@ -48,9 +48,9 @@ def validate(schema: type[S], values: Mapping[str, Any]) -> S:
 
 def read_config_file(config: Config) -> dict[str, Any]:
     """The entries of a YAML or JSON file, or of a mapping."""
-    is_file = isinstance(config, str | os.PathLike)
-    values = parse_file(config) if isinstance(config, str | os.PathLike) else {} if config is None else config
-    what = f"The config {config}" if is_file else "The config"
+    what, values = "The config", {} if config is None else config
+    if isinstance(config, str | os.PathLike):
+        what, values = f"The config {config}", parse_file(config)
     if not isinstance(values, Mapping):
         raise TextprepError(
             f"{what} must hold settings by name, such as `learning_rate: 2e-5`, not {_describe(values)}."

@@ -67,7 +67,7 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Fit:
     """How well one dialect explains the first lines."""
 
     dialect: Dialect
@@ -110,16 +110,14 @@ def looks_like_table(file: TextFile, options: ReadOptions) -> bool:
     lines = read_first_lines(file, options.skip_lines or 0)
     if lines and _declared_delimiter(lines[0]):
         return True
-    for candidate in _candidates(lines, DELIMITERS, options.quoted):
-        if candidate.kind == RowKind.KNOWN_HEADER:
-            starts_file = not candidate.titles and (candidate.width > 1 or file.source.suffix != ".txt")
-            if starts_file or candidate.regular_share > 0.5:
+    for fit in _fits(lines, DELIMITERS, options.quoted):
+        if fit.kind == RowKind.KNOWN_HEADER:
+            starts_file = not fit.titles and (fit.width > 1 or file.source.suffix != ".txt")
+            if starts_file or fit.regular_share > 0.5:
                 return True
         # In prose, a space follows a comma or a semicolon.
-        is_data = candidate.dialect.delimiter == "\t" or (
-            _has_labels(candidate) and not _is_padded(candidate)
-        )
-        if is_data and candidate.regular_share > 0.9 and len(candidate.rows) > 1:
+        is_data = fit.dialect.delimiter == "\t" or (_has_labels(fit) and not _is_padded(fit))
+        if is_data and fit.regular_share > 0.9 and len(fit.rows) > 1:
             return True
     return False
 
@@ -129,15 +127,15 @@ def detect_dialect(file: TextFile, options: ReadOptions, *, usual_delimiter: str
     lines = read_first_lines(file, skip_lines)
     if lines and (declared := _declared_delimiter(lines[0])):
         skip_lines, lines, delimiter = skip_lines + 1, lines[1:], delimiter or declared
-    candidates = _candidates(lines, delimiter or DELIMITERS, options.quoted)
-    if not candidates:
+    fits = _fits(lines, delimiter or DELIMITERS, options.quoted)
+    if not fits:
         raise TextprepError(f"{file.name} is empty" + (" after --skip-lines." if options.skip_lines else "."))
-    candidate = candidates[0] if delimiter else _choose(candidates, usual_delimiter, file.name)
-    dialect = replace(candidate.dialect, skip_lines=skip_lines, padded=_is_padded(candidate))
+    fit = fits[0] if delimiter else _choose(fits, usual_delimiter, file.name)
+    dialect = replace(fit.dialect, skip_lines=skip_lines, padded=_is_padded(fit))
     quoted = options.quoted
     if quoted is None:
-        tabs = dialect.delimiter == "\t" or (candidate.width == 1 and usual_delimiter == "\t")
-        quoted = not tabs or uses_quoting(file, skip_lines=skip_lines, width=candidate.width)
+        tabs = dialect.delimiter == "\t" or (fit.width == 1 and usual_delimiter == "\t")
+        quoted = not tabs or uses_quoting(file, skip_lines=skip_lines, width=fit.width)
     return replace(dialect, quoted=quoted)
 
 
@@ -146,43 +144,33 @@ def _declared_delimiter(line: str) -> str | None:
     return match[1] if match else None
 
 
-def _candidates(lines: list[str], delimiters: str, quoted: bool | None) -> list[Candidate]:
+def _fits(lines: list[str], delimiters: str, quoted: bool | None) -> list[Fit]:
     """The best reading with each separator."""
-    candidates = []
+    fits = []
     for delimiter in delimiters:
         quotings = [quoted] if quoted is not None else [True, False] if delimiter == "\t" else [True]
-        readings = [
-            candidate for quoting in quotings if (candidate := _candidate(lines, Dialect(delimiter, quoting)))
-        ]
+        readings = [fit for quoting in quotings if (fit := _fit(lines, Dialect(delimiter, quoting)))]
         if readings:
-            candidates.append(max(readings, key=lambda candidate: candidate.score))
-    return candidates
+            fits.append(max(readings, key=lambda fit: fit.score))
+    return fits
 
 
-def _candidate(lines: list[str], dialect: Dialect) -> Candidate | None:
+def _fit(lines: list[str], dialect: Dialect) -> Fit | None:
     rows = [row for _, _, row in dialect.sample(lines)]
     if not rows:
         return None
     titles, kind = locate_header(rows)
-    return Candidate(dialect, titles, rows[titles:], kind)
+    return Fit(dialect, titles, rows[titles:], kind)
 
 
-def _choose(candidates: list[Candidate], usual_delimiter: str, name: str) -> Candidate:
-    usual = next(
-        (candidate for candidate in candidates if candidate.dialect.delimiter == usual_delimiter),
-        candidates[0],
-    )
-    plausible = [candidate for candidate in candidates if candidate.score[0] or candidate.regular_share > 0.8]
+def _choose(fits: list[Fit], usual_delimiter: str, name: str) -> Fit:
+    usual = next((fit for fit in fits if fit.dialect.delimiter == usual_delimiter), fits[0])
+    plausible = [fit for fit in fits if fit.score[0] or fit.regular_share > 0.8]
     if usual_delimiter == "\t":  # A TSV's texts are full of commas, so it takes more to overrule its name.
         plausible = [
-            candidate
-            for candidate in plausible
-            if candidate.width > 1 and (candidate.kind >= RowKind.HEADER or _has_labels(candidate))
+            fit for fit in plausible if fit.width > 1 and (fit.kind >= RowKind.HEADER or _has_labels(fit))
         ]
-    best = max(
-        (candidate for candidate in candidates if candidate is usual or candidate in plausible),
-        key=lambda candidate: candidate.score,
-    )
+    best = max((fit for fit in fits if fit is usual or fit in plausible), key=lambda fit: fit.score)
     if best.width > 1 and best is not usual and best.score == usual.score:
         logger.warning(
             "%s is split at %r, though %r fits too. If that is wrong, pass --delimiter.",
@@ -195,16 +183,16 @@ def _choose(candidates: list[Candidate], usual_delimiter: str, name: str) -> Can
     return replace(best, dialect=Dialect(NO_DELIMITER))
 
 
-def _has_labels(candidate: Candidate) -> bool:
+def _has_labels(fit: Fit) -> bool:
     """Whether some column holds numbers or repeats itself, which pieces of prose do not."""
-    columns = zip(*(row for row in candidate.rows[1:] if len(row) == candidate.width), strict=True)
+    columns = zip(*(row for row in fit.rows[1:] if len(row) == fit.width), strict=True)
     return any(mostly_numbers(cells) or len(set(cells)) <= len(cells) / 2 for cells in columns)
 
 
-def _is_padded(candidate: Candidate) -> bool:
+def _is_padded(fit: Fit) -> bool:
     """Whether the first row, and most of the others, have a space after the separator."""
-    if candidate.width == 1 or candidate.dialect.delimiter == "\t":
+    if fit.width == 1 or fit.dialect.delimiter == "\t":
         return False
-    spaced = [row[1].startswith(" ") for row in candidate.rows if len(row) > 1 and row[1]]
-    share = 0.5 if candidate.kind >= RowKind.MAYBE_HEADER else 0.9
-    return candidate.rows[0][1].startswith(" ") and sum(spaced) > share * len(spaced)
+    spaced = [row[1].startswith(" ") for row in fit.rows if len(row) > 1 and row[1]]
+    share = 0.5 if fit.kind >= RowKind.MAYBE_HEADER else 0.9
+    return fit.rows[0][1].startswith(" ") and sum(spaced) > share * len(spaced)
