@@ -96,7 +96,9 @@ def test_one_damaged_byte_in_utf_8_is_an_error_wherever_it_is(read, lines):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize(
-    "text", ["cafÃ©", "░▒▓", "\ue000\u200b", "\ufffd", "a😊" * 20_000, "ab😊" * 20_000], ids=len
+    "text",
+    ["cafÃ©", "░▒▓", "\ue000\u200b", "\ufffd", "café" + "\0" * 30, "a😊" * 20_000, "ab😊" * 20_000],
+    ids=len,
 )
 def test_unicode_is_read_however_odd_it_looks(read, text, encoding):
     assert read(f"{text}\n{text}\n".encode(encoding), "a.txt")["text"] == [text] * 2

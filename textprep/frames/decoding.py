@@ -128,9 +128,10 @@ def _sample_unless_utf_8(source: Source) -> bytes:
     with source.open() as stream:
         while (not valid or valid < invalid) and (block := stream.read(SAMPLE_BYTES)):
             text = decoder.decode(block)
-            has_zeros = block.count(0) > len(block) / 16  # UTF-16 can be valid UTF-8 too.
+            # UTF-16 can be valid UTF-8 too, with a zero in every second byte.
+            is_wide = 0 in block and abs(block[::2].count(0) - block[1::2].count(0)) > len(block) / 16 + 1
             valid += len(text.encode()) - len(text.encode("ascii", "ignore"))
-            invalid += len(block) - len(text.encode()) + has_zeros * len(block)
+            invalid += len(block) - len(text.encode()) + is_wide * len(block)
             sample = sample or (block if invalid else b"")
     while len(sample) > SAMPLE_BYTES / 2 and any(0xD8 <= byte <= 0xDB for byte in sample[-2:]):
         sample = sample[:-2]  # Half of a UTF-16 pair would rule that encoding out.
