@@ -210,6 +210,7 @@ def test_a_broken_or_ambiguous_file_is_refused_with_its_line(read, content, name
 
 
 def test_what_fuzzing_found(read):
+    assert read("text,__line__\na,7\n") == {"text": ["a"], "__line___2": ["7"]}
     assert read('text\na\ufdd0\n"b\nc"\n')["text"] == ["a\ufdd0", "b\nc"]
     for content, options, message in [
         (b"a,b", {"delimiter": "\0"}, "--delimiter must be"),

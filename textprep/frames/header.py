@@ -19,6 +19,7 @@ from textprep.frames.names import (
     name_key,
 )
 from textprep.frames.options import MAX_COLUMNS, ReadOptions
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN
 
 logger = logging.getLogger(__name__)
 
@@ -161,7 +162,7 @@ def _column_names(cells: Sequence[str]) -> list[str]:
     names: dict[str, None] = {}
     for number, cell in enumerate(cells, start=1):
         name = cell.strip() or f"column_{number}"
-        while name in names:
+        while name in names or name in (FILE_COLUMN, LINE_COLUMN):
             name = f"{name}_{number}"
         names[name] = None
     return list(names)
