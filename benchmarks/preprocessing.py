@@ -20,7 +20,7 @@ import transformers
 import textprep as tp
 from benchmarks.harness import interleave, print_table, timed
 from textprep import pipes
-from textprep.hub import find_file
+from textprep.hub import ModelFiles
 
 MODEL, MAX_LENGTH, BATCH_SIZE = "FacebookAI/roberta-base", 256, 32
 OURS = "textprep"
@@ -32,7 +32,7 @@ def by_steps(column: pa.Array, tokenizer: tp.Tokenizer, max_length: int = MAX_LE
 
 
 def reference(max_length: int) -> tokenizers.Tokenizer:
-    tokenizer = tokenizers.Tokenizer.from_file(str(find_file(MODEL, "tokenizer.json")))
+    tokenizer = tokenizers.Tokenizer.from_file(str(ModelFiles.resolve(MODEL).find("tokenizer.json")))
     tokenizer.enable_truncation(max_length)
     return tokenizer
 
@@ -64,7 +64,7 @@ def whole_column(column: pa.Array, rounds: int) -> list[list[str]]:
     ours, theirs, texts = tp.load_tokenizer(MODEL), reference(MAX_LENGTH), column.to_pylist()
     wrapped = transformers.AutoTokenizer.from_pretrained(MODEL)
     dataset = datasets.Dataset(pa.table({"sentence": column}))
-    engine = gigatoken.Tokenizer(find_file(MODEL, "tokenizer.json"))
+    engine = gigatoken.Tokenizer(ModelFiles.resolve(MODEL).find("tokenizer.json"))
     strings = awkward.to_packed(awkward.Array(texts))  # gigatoken's fastest input for a batch.
     fused = partial(engine.encode_batch_padded, strings, 1, MAX_LENGTH, truncate=True, prefix=[0], suffix=[2])
     contenders = {

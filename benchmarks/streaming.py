@@ -44,8 +44,8 @@ def prepare(path: Path) -> Callable[[], int]:
 def training_graph(path: Path) -> Callable[[], int]:
     """What `train` does to its data for an epoch: read, split, tokenize, shuffle, batch, make tensors."""
     from textprep import pipes
-    from textprep.app.dataset import load_dataset
     from textprep.config.settings import TrainSettings
+    from textprep.data.dataset import load_dataset
 
     def one_pass() -> int:
         data = load_dataset(TrainSettings(train=[str(path)], out="unused", model=MODEL), scratch=path.parent)

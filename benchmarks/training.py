@@ -182,7 +182,7 @@ def trainer(setup: Setup, rows: Rows, after_step: AfterStep, *, sampling: str) -
 def bare_products(race: Race, end_turn: EndTurn) -> None:
     """The CPU's GFLOPS on one of the model's products and nothing else, by each of torch's libraries."""
     from textprep.model.cpu_kernels import has_onednn, onednn_product
-    from textprep.training.devices import Hardware
+    from textprep.model.devices import Hardware
 
     rows, weight, repeats = torch.randn(448, 768), torch.randn(3072, 768), 50
     libraries = {"torch's default": torch.nn.functional.linear}

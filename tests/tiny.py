@@ -3,6 +3,8 @@
 import json
 import random
 
+from textprep.hub import ModelFiles
+
 GOOD = ["lovely", "great", "warm", "funny", "superb"]
 BAD = ["dull", "awful", "cold", "tired", "weak"]
 FILLER = ["the", "film", "plot", "is", "a", "very", "and", "cast"]
@@ -30,7 +32,9 @@ def save_roberta(folder, **sizes):
     import tokenizers
     import torch
 
-    from textprep.model.roberta import Roberta, RobertaConfig
+    from textprep.model.head import Head
+    from textprep.model.packed import PackedClassifier
+    from textprep.model.roberta import RobertaConfig, RobertaEncoder
 
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer = tokenizers.ByteLevelBPETokenizer()
@@ -44,12 +48,33 @@ def save_roberta(folder, **sizes):
     (folder / "tokenizer_config.json").write_text(json.dumps({"model_max_length": 512}))
 
     small = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
-    model = Roberta(RobertaConfig(**{"vocab_size": tokenizer.get_vocab_size(), **small, **sizes}), 2)
+    config = RobertaConfig(**{"vocab_size": tokenizer.get_vocab_size(), **small, **sizes})
+    model = PackedClassifier(RobertaEncoder(config), Head(config.hidden_size, 2, dropout=0.1, std=0.02))
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.to_empty(device="cpu").state_dict().items():
         weight.normal_(1.0 if name.endswith("norm.weight") else 0.0, 0.02, generator=generator)
-    model.export(folder, {"architectures": ["RobertaForMaskedLM"]})
+    model.save(folder, {"architectures": ["RobertaForMaskedLM"]})
     return folder
+
+
+def save_other_encoder(folder, kind, **config):
+    """One of transformers' encoders with random weights, and the tokenizer of `save_roberta`."""
+    import torch
+    import transformers
+
+    import textprep as tp
+
+    tokenizer = tp.load_tokenizer(save_roberta(folder.with_name(f"{folder.name}-tokenizer")))
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer.vocab), **sizes | config)
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    tokenizer.save(folder)
+    return folder
+
+
+def find_file(model, name):
+    return ModelFiles.resolve(model).find(name)
 
 
 def weights_of(run):

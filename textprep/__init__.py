@@ -6,14 +6,15 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from textprep.app.exporting import export
-    from textprep.app.fitting import fit
-    from textprep.app.inspecting import inspect
-    from textprep.app.prediction import evaluate, predict
-    from textprep.app.preparing import prepare
-    from textprep.app.training import train
-    from textprep.app.tuning.searching import search
     from textprep.batching.plan import plan_batches
+    from textprep.commands.evaluate import evaluate
+    from textprep.commands.export import export
+    from textprep.commands.fit import fit
+    from textprep.commands.inspect import inspect
+    from textprep.commands.predict import predict
+    from textprep.commands.prepare import prepare
+    from textprep.commands.search import search
+    from textprep.commands.train import train
     from textprep.errors import TextprepError
     from textprep.frames.reading import read_frames
     from textprep.steps.cleaning import lower, normalize, replace
@@ -64,14 +65,9 @@ __all__ = [
 ]
 
 # Names load on first use, so that `import textprep` and `--help` cost nothing and load no torch.
+_COMMANDS = ["evaluate", "export", "fit", "inspect", "predict", "prepare", "search", "train"]
 _NAMES_BY_MODULE = {
-    "app.exporting": ["export"],
-    "app.fitting": ["fit"],
-    "app.inspecting": ["inspect"],
-    "app.prediction": ["evaluate", "predict"],
-    "app.preparing": ["prepare"],
-    "app.training": ["train"],
-    "app.tuning.searching": ["search"],
+    **{f"commands.{name}": [name] for name in _COMMANDS},
     "batching.plan": ["plan_batches"],
     "errors": ["TextprepError"],
     "frames.reading": ["read_frames"],

@@ -1,6 +1,6 @@
 import sys
 
-from textprep.app.cli import main
+from textprep.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -96,7 +96,10 @@ class ModelFiles:
     @property
     def token_limit(self) -> int | None:
         """The longest row that the model can take."""
-        return token_limit(self.config)
+        positions, pad_id = self.config.get("max_position_embeddings") or 0, self.config.get("pad_token_id")
+        if self.config.get("model_type") in ("roberta", "xlm-roberta", "camembert", "mpnet"):
+            positions -= 1 + (1 if pad_id is None else pad_id)  # Their positions start after the pad id.
+        return positions if positions > 0 else None
 
     def __str__(self) -> str:
         return self.name
@@ -108,22 +111,6 @@ def model_folder(source: StrPath) -> Path | None:
     if not folder.is_dir():
         return None
     return folder / "model" if (folder / "model" / "config.json").is_file() else folder
-
-
-def find_file(source: StrPath | ModelFiles, name: str) -> Path | None:
-    return ModelFiles.resolve(source).find(name)
-
-
-def read_config(source: StrPath | ModelFiles) -> dict[str, Any]:
-    return ModelFiles.resolve(source).config
-
-
-def token_limit(config: dict[str, Any]) -> int | None:
-    positions = config.get("max_position_embeddings") or 0
-    if config.get("model_type") in ("roberta", "xlm-roberta", "camembert", "mpnet"):
-        pad_id = config.get("pad_token_id")
-        positions -= 1 + (1 if pad_id is None else pad_id)  # Their positions start after the pad id.
-    return positions if positions > 0 else None
 
 
 def read_object(path: Path) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from textprep.errors import TextprepError
 from textprep.storage import (
     StrPath,
+    as_json,
     as_record,
     atomic_path,
     checksum,
@@ -43,7 +44,10 @@ class OwnedFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder against other runs. The system frees the lock however the process dies."""
-        lock, stored = FileLock(self.path / ".textprep-lock", blocking=False), self.path / RECORD_FILE
+        # Locking empties a file. Ours is always empty, so a `.lock` that holds anything is someone else's.
+        usual, stored = self.path / ".lock", self.path / RECORD_FILE
+        is_taken = os.path.lexists(usual) and (usual.is_dir() or usual.lstat().st_size)
+        lock = FileLock(self.path / ".textprep-lock" if is_taken else usual, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -118,8 +122,11 @@ class OwnedFolder:
             self._save()
 
     def write_json(self, target: Path, value: object) -> None:
+        self.write_text(target, as_json(value))
+
+    def write_text(self, target: Path, text: str) -> None:
         with self.writing(target) as draft:
-            write_json(draft, value)
+            draft.write_text(text, encoding="utf-8")
 
     def remove(self, path: Path) -> None:
         """Delete our files at or under `path`, and the folders that this empties."""

@@ -96,7 +96,11 @@ def checksum(path: Path) -> int:
 
 def write_json(path: StrPath, value: Any) -> None:
     with atomic_path(path) as draft:
-        draft.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        draft.write_text(as_json(value), encoding="utf-8")
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
 
 
 def read_json(path: StrPath) -> Any:
@@ -135,7 +139,7 @@ def check_version(found: object, *, newest: int, what: str) -> None:
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two folders in one step, where the system can. Python has no call for it."""
     swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    return bool(swap) and not swap(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+    return swap is not None and not swap(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
 
 
 def _discard(scratch: Path) -> None:

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import textprep as tp
 from tests.compat import scenarios
+from tests.tiny import find_file
 from textprep.compat import torchtext
-from textprep.hub import find_file
 
 RECORDING = json.loads(Path(__file__).with_name("recording.json").read_text())
 

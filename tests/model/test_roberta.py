@@ -9,8 +9,19 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 import textprep as tp
+from textprep.hub import ModelFiles
 from textprep.model.loading import load_classifier
+from textprep.model.pooling import pool
 from textprep.model.weight_names import to_hugging_face
+from textprep.steps.ragged import Ragged
+
+
+def load(source, outputs, **options):
+    return load_classifier(ModelFiles.resolve(source), outputs, **options)
+
+
+def packed(model, rows, **options):
+    return model.pack(Ragged.of(rows, "test"), **options)
 
 
 @pytest.fixture(scope="module", params=["roberta", "xlm-roberta"])
@@ -31,7 +42,7 @@ def pair(request, tmp_path_factory):
         weight.data += 0.3 * torch.randn_like(weight)  # Biases and norms start out all alike.
     folder = tmp_path_factory.mktemp("random")
     theirs.save_pretrained(folder)
-    return theirs, load_classifier(folder, 3, keep_head=True).eval()
+    return theirs, load(folder, 3, keep_head=True).eval()
 
 
 @settings(max_examples=25)
@@ -44,7 +55,7 @@ def test_logits_and_gradients_match_transformers(pair, rows, static):
     ours.static_width = 24
     ids, mask = tp.pad(rows, 1)
     expected = theirs(torch.from_numpy(ids), torch.from_numpy(mask)).logits
-    logits = ours(**ours.pack(ids, mask, static=static))
+    logits = ours(packed(ours, rows, static=static))
     torch.testing.assert_close(logits, expected, atol=1e-5, rtol=1e-5)
 
     for model, output in [(theirs, expected), (ours, logits)]:
@@ -58,42 +69,66 @@ def test_logits_and_gradients_match_transformers(pair, rows, static):
     )
 
 
+@pytest.mark.parametrize("static", [False, True])
+def test_pooling_matches_transformers_hidden_states(pair, static):
+    theirs, ours = pair
+    ours.static_width = 24
+    rows = [[5, 6, 7], [8], [9, 1, 10, 11, 12]]
+    ids, mask = map(torch.from_numpy, tp.pad(rows, 1))
+    states = theirs.base_model(ids, mask).last_hidden_state
+    expected = {"first": states[:, 0], "mean": (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)}
+    for pooling, vectors in expected.items():
+        pooled = pool(ours.encoder, packed(ours, rows, static=static), pooling)
+        torch.testing.assert_close(pooled, vectors, atol=1e-5, rtol=1e-5)
+
+
+def test_norms_may_be_named_gamma_and_beta(tiny_model, tmp_path):
+    path = shutil.copytree(tiny_model, tmp_path / "model") / "model.safetensors"
+    weights = load_file(tiny_model / "model.safetensors")
+    old = {
+        k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v
+        for k, v in weights.items()
+    }
+    save_file(old, path)
+    torch.testing.assert_close(*(load(f, 2, keep_head=True).state_dict() for f in (path.parent, tiny_model)))
+
+
 def test_a_rows_logits_do_not_depend_on_its_batch(pair):
     _, ours = pair
     rows = [np.random.default_rng(length).integers(3, 50, length).tolist() for length in (30, 3, 28, 4)]
-    alone = torch.cat([ours(**ours.pack(*tp.pad([row], 1))) for row in rows])
-    torch.testing.assert_close(ours(**ours.pack(*tp.pad(rows, 1))), alone)
+    alone = torch.cat([ours(packed(ours, [row])) for row in rows])
+    torch.testing.assert_close(ours(packed(ours, rows)), alone)
 
 
 def test_the_layers_see_no_padding(pair):
     _, ours = pair
     seen = []
     hooks = [
-        layer.expand.register_forward_pre_hook(lambda _, x: seen.append(len(x[0]))) for layer in ours.layers
+        layer.expand.register_forward_pre_hook(lambda _, x: seen.append(len(x[0])))
+        for layer in ours.encoder.layers
     ]
-    ours(**ours.pack(*tp.pad([[5] * 30, [6] * 3], 1)))
+    ours(packed(ours, [[5] * 30, [6] * 3]))
     for hook in hooks:
         hook.remove()
     assert seen == [33, 33, 2]
 
 
 def test_real_roberta_base_matches_transformers(roberta, tmp_path):
-    ours = load_classifier("FacebookAI/roberta-base", 2, keep_head=False).eval()
+    ours = load("FacebookAI/roberta-base", 2, keep_head=False).eval()
     theirs = transformers.AutoModelForSequenceClassification.from_pretrained("FacebookAI/roberta-base").eval()
     theirs.classifier.load_state_dict(ours.head.state_dict())
-    ids, mask = tp.pad(
-        tp.encode(["a charming , often affecting journey .", "bleak", "so long " * 40], roberta), 1
-    )
+    rows = tp.encode(["a charming , often affecting journey .", "bleak", "so long " * 40], roberta)
+    ids, mask = tp.pad(rows, 1)
     with torch.no_grad():
         expected = theirs(torch.from_numpy(ids), torch.from_numpy(mask)).logits
-        torch.testing.assert_close(ours(**ours.pack(ids, mask)), expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(ours(packed(ours, rows)), expected, atol=1e-4, rtol=0)
 
 
 def test_freezing_spares_the_upper_layers(tiny_model):
-    model = load_classifier(tiny_model, 2, keep_head=False)
+    model = load(tiny_model, 2, keep_head=False)
     model.freeze(1)
     trained = {name.rsplit(".", 2)[0] for name, weight in model.named_parameters() if weight.requires_grad}
-    assert trained == {"layers.1", "head"}
+    assert trained == {"encoder.layers.1", "head"}
     with pytest.raises(tp.TextprepError, match="the model has 2"):
         model.freeze(3)
 
@@ -109,10 +144,10 @@ def test_loading_is_strict(tiny_model, tmp_path):
     ]:
         save_file(changed, path)
         with pytest.raises(tp.TextprepError, match=message):
-            load_classifier(path.parent, 2, keep_head=False)
+            load(path.parent, 2, keep_head=False)
     path.write_bytes(b"torn")
     with pytest.raises(tp.TextprepError, match="is damaged"):
-        load_classifier(path.parent, 2, keep_head=False)
+        load(path.parent, 2, keep_head=False)
     path.rename(path.with_name("pytorch_model.bin"))
     with pytest.raises(tp.TextprepError, match="does not open pickled weights"):
-        load_classifier(path.parent, 2, keep_head=False)
+        load(path.parent, 2, keep_head=False)

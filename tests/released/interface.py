@@ -20,6 +20,8 @@ import textprep as tp
 MODULES = ["textprep", "textprep.pipes", "textprep.testing", "textprep.sst2", "textprep.compat.torchtext"]
 COMMANDS = ["train", "search", "evaluate", "predict", "prepare", "inspect", "export"]
 REQUIRED = "required"
+# Defaults that gave a wrong result. None follows the tokenizer's truncation_side, which "head" ignored.
+CORRECTED = [("keep", "'head'", "None")]
 _METHODS = (FunctionType, classmethod, staticmethod)
 _OPERATORS = {"__call__", "__contains__", "__getitem__", "__iter__", "__len__"}
 
@@ -124,7 +126,7 @@ def _broken_calls(released, current):
                 kind != "KEYWORD_ONLY" and new_place != place
             ):
                 yield f"{name} has moved"
-            if default not in (REQUIRED, new_default):
+            if default not in (REQUIRED, new_default) and (name, default, new_default) not in CORRECTED:
                 yield f"the default of {name} was {default}, and is {new_default}"
     for name, (_, kind, default) in by_name.items():
         if default == REQUIRED and not kind.startswith("VAR_"):

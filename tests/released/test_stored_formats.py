@@ -156,3 +156,14 @@ def test_a_folder_is_replaced_only_with_overwrite(command, folder):
     assert not list(Path(folder).glob("checkpoints/step-*"))
     if command == "search":
         assert len(read_json("search/trials.json")["trials"]) == 1
+
+
+def test_a_run_resumes_with_the_ids_that_it_began_with():
+    """a713553 ignored these settings, which a new run follows."""
+    path, before = Path("base-roberta/tokenizer_config.json"), tp.load_tokenizer("base-roberta")
+    stored = {name: value for name, value in read_json(path).items() if not name.startswith("textprep")}
+    changes = {"tokenizer_class": "RobertaTokenizer", "add_prefix_space": True, "truncation_side": "left"}
+    path.write_text(json.dumps(stored | changes))
+    assert tp.encode(made.TEXTS, tp.load_tokenizer("base-roberta")) != tp.encode(made.TEXTS, before)
+    made.train("roberta", "unfinished-roberta", resume=True)
+    assert_predicts("unfinished-roberta/model", ANSWERS["runs"]["roberta"]["predictions"])

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import textprep as tp
-from textprep.hub import find_file
+from tests.tiny import find_file
 from textprep.steps import fast_bpe
 
 ROBERTA, XLMR, BERT = (

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import textprep as tp
-from textprep.hub import find_file
+from tests.tiny import find_file
 
 GPT2 = "openai-community/gpt2"
 TEXTS = ["hide new secretions", "so  'tis fine", "a <pad> <|endoftext|> b", "cafe\u0301 中文 🙂", ""]

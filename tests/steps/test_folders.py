@@ -81,14 +81,14 @@ def assert_same_ids(ours, folder):
     first, second = TEXTS[:4], TEXTS[3::-1]
     assert tp.encode(first, ours, pair=second).to_pylist() == theirs(first, second)["input_ids"]
     cut = theirs(TEXTS, truncation=True, max_length=5)["input_ids"]
-    assert tp.encode(TEXTS, ours, max_length=5, keep=None).to_pylist() == cut
+    assert tp.encode(TEXTS, ours, max_length=5).to_pylist() == cut
 
 
 def assert_agrees(source, tmp_path):
     """As it is, pickled, and saved again."""
     tokenizer = tp.load_tokenizer(source)
     assert_same_ids(tokenizer, source)
-    tokenizer.save(tmp_path / "saved", keep=None)
+    tokenizer.save(tmp_path / "saved")
     assert_same_ids(tokenizer, tmp_path / "saved")
     for copy in [tp.load_tokenizer(tmp_path / "saved"), pickle.loads(pickle.dumps(tokenizer))]:
         assert copy.fingerprint == tokenizer.fingerprint
@@ -220,9 +220,9 @@ def test_save_breaks_no_folder(tmp_path):
     (ours / "config.json").write_text("{}")
     with pytest.raises(tp.TextprepError, match="a model with another tokenizer"):
         second.save(ours)
-    first.save(ours, keep=None)
+    first.save(ours)
     kept = tp.load_tokenizer(ModelFiles.resolve(ours))
-    assert tp.encode(TEXTS, kept, keep=None) == tp.encode(TEXTS, first, max_length=7, keep="tail")
+    assert tp.encode(TEXTS, kept) == tp.encode(TEXTS, first, max_length=7, keep="tail")
 
 
 def test_paths_may_start_at_home(tmp_path, monkeypatch):

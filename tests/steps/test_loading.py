@@ -5,7 +5,7 @@ import pytest
 import tokenizers
 
 import textprep as tp
-from textprep.hub import find_file
+from tests.tiny import find_file
 
 ROBERTA = "FacebookAI/roberta-base"
 # The first merge is "Ġ t"; "####" needs the merges that begin with "#".

@@ -1,31 +1,32 @@
 import threading
-from functools import partial
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import transformers
 
 import textprep as tp
 from textprep.config.settings import FitSettings
-from textprep.frames.labels import Task
+from textprep.hub import ModelFiles
+from textprep.model.devices import Hardware, ahead
 from textprep.model.loading import load_classifier
 from textprep.model.weight_names import to_hugging_face
-from textprep.training.devices import Hardware, ahead
-from textprep.training.inference import Rows
-from textprep.training.objective import row_losses
+from textprep.steps.ragged import Ragged
+from textprep.tasks.classification import Classification
+from textprep.training.batch import Batch
+from textprep.training.losses import row_losses
 from textprep.training.ranks import Ranks
 from textprep.training.schedules import rate_factor
 from textprep.training.stepper import Stepper
 
-TASK = Task("classification", ("no", "yes"))
-LOSSES = partial(row_losses, TASK)
-FIVE_ROWS = Rows(
-    *tp.pad([[0, 5, 2], [0, 6, 7, 8, 2], [0, 2], [0, 9, 2], [0, 9, 9, 2]], 1), torch.tensor([0, 1, 1, 0, 1])
-)
+LOSSES = row_losses(Classification(("no", "yes")))
+IDS = [[0, 5, 2], [0, 6, 7, 8, 2], [0, 2], [0, 9, 2], [0, 9, 9, 2]]
+FIVE_ROWS = Batch(Ragged.of(IDS, "test"), np.array([0, 1, 1, 0, 1]))
 
 
 def stepper(folder, losses=LOSSES, device="cpu", **settings):
-    model = load_classifier(folder, 2, keep_head=True, dropout=0.0)
+    model = load_classifier(ModelFiles.resolve(folder), 2, keep_head=True, dropout=0.0)
     return Stepper(
         model, losses, FitSettings(out="unused", **settings), Hardware(torch.device(device), "fp32"), Ranks()
     )
@@ -33,7 +34,7 @@ def stepper(folder, losses=LOSSES, device="cpu", **settings):
 
 def test_accumulation_is_weighted_by_rows(tiny_model):
     def losses(outputs, targets):  # The given values, with the gradient of the real loss.
-        real = row_losses(TASK, outputs, targets.long() % 2)
+        real = LOSSES(outputs, targets.long() % 2)
         return real - real.detach() + targets
 
     gradients = []
@@ -42,11 +43,26 @@ def test_accumulation_is_weighted_by_rows(tiny_model):
         trainer.optimizer.register_step_pre_hook(
             lambda *_, m=trainer.model: gradients.append([w.grad.clone() for w in m.parameters()])
         )
-        parts = trainer.split(FIVE_ROWS._replace(targets=torch.tensor([1.0, 1, 1, 1, 11])))
+        parts = trainer.split(replace(FIVE_ROWS, targets=np.float32([1.0, 1, 1, 1, 11])))
         assert [len(part.targets) for part in parts] == sizes
         trainer.step(parts, step_rows=5, rate=1e-3, seed=0)
         assert trainer.take_loss() / 5 == pytest.approx(3.0)
     torch.testing.assert_close(*gradients, atol=1e-7, rtol=1e-4)
+
+
+def test_soft_targets_and_row_weights(tiny_model):
+    def gradients(batch):
+        trainer, found = stepper(tiny_model, accumulation_steps=2, clip_norm=0), []
+        trainer.optimizer.register_step_pre_hook(
+            lambda *_: found.extend(w.grad.clone() for w in trainer.model.parameters())
+        )
+        trainer.step(trainer.split(batch), step_rows=5, rate=1e-3, seed=0)
+        return found
+
+    # The first row counts twice, half for each class; the third not at all.
+    soft = Batch(Ragged.of(IDS[:3], "test"), np.float32([[0.5, 0.5], [0, 1], [1, 0]]), np.float32([2, 1, 0]))
+    hard = Batch(Ragged.of([IDS[0], IDS[0], IDS[1]], "test"), np.array([0, 1, 1]))
+    torch.testing.assert_close(gradients(soft), gradients(hard), atol=1e-7, rtol=1e-4)
 
 
 def test_updates_match_a_plain_transformers_loop(tiny_model):
@@ -59,9 +75,7 @@ def test_updates_match_a_plain_transformers_loop(tiny_model):
     optimizer = torch.optim.AdamW(groups, lr=1e-2, betas=(0.9, 0.98), eps=1e-6)
     for _ in range(3):
         trainer.step(trainer.split(FIVE_ROWS), step_rows=5, rate=1e-2, seed=0)
-        theirs(
-            torch.tensor(FIVE_ROWS.ids), torch.tensor(FIVE_ROWS.mask), labels=FIVE_ROWS.targets
-        ).loss.backward()
+        theirs(*map(torch.tensor, tp.pad(IDS, 1)), labels=torch.tensor(FIVE_ROWS.targets)).loss.backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.01)
         optimizer.step()
         optimizer.zero_grad()
@@ -116,7 +130,7 @@ def test_batches_are_made_ahead_in_order_and_errors_arrive():
 
 def test_between_steps_the_model_is_an_ordinary_one(tiny_model):
     trainer = stepper(tiny_model)
-    words = trainer.model.embeddings.words.weight
+    words = trainer.model.encoder.embeddings.words.weight
 
     def step_moves_the_words():
         before = words.clone()
@@ -126,7 +140,7 @@ def test_between_steps_the_model_is_an_ordinary_one(tiny_model):
     assert step_moves_the_words()
     trainer.model.zero_grad()
     assert step_moves_the_words()
-    trainer.model(**trainer.model.pack(FIVE_ROWS.ids, FIVE_ROWS.mask)).sum().backward()
+    trainer.model(trainer.model.pack(FIVE_ROWS.ids)).sum().backward()
     assert not words.grad.is_sparse
     trainer.model.zero_grad()
     words.requires_grad_(False)

@@ -5,13 +5,21 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
-from pydantic import field_validator as checks_field
-from pydantic import model_validator as checks_together
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 DEFAULT_MODEL = "FacebookAI/roberta-base"
 DEFAULT_MAX_LENGTH = 256
+DEFAULT_TRIALS = 20
 
+TaskKind = Literal["classification", "multi-label", "regression"]
 Metric = Literal["accuracy", "macro_f1", "micro_f1", "matthews", "pearson", "spearman", "rmse", "loss"]
 
 
@@ -45,7 +53,7 @@ class Settings(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
 
-    @checks_field("*", mode="before")
+    @field_validator("*", mode="before")
     @classmethod
     def _tidy(cls, value: Any, info: ValidationInfo) -> Any:
         annotation = cls.model_fields[str(info.field_name)].annotation
@@ -80,10 +88,8 @@ class ColumnSettings(Settings):
     text_column: str | None = setting(None, "A name, or a number from 1.")
     pair_column: str | None = setting(None, "The second text of a pair.")
     label_column: str | None = setting(None, "One column, or several 0/1 columns joined by commas.")
-    task: Literal["classification", "multi-label", "regression"] | None = setting(
-        None, "What the labels are."
-    )
-    label_separator: str | None = setting(None, "What parts several labels in one cell.", min_length=1)
+    task: TaskKind | None = setting(None, "What the labels are.")
+    label_separator: str | None = setting(None, "The separator between labels in one cell.", min_length=1)
     decimal: Literal[".", ","] | None = setting(None, "The decimal mark in scores.")
 
 
@@ -95,7 +101,7 @@ class FileSettings(Settings):
     encoding: str | None = setting(None, "Such as utf-8 or cp1252.")
     header: bool | None = setting(None, "Whether the first row names the columns.")
     quoted: bool | None = setting(None, "Whether quotation marks enclose cells.")
-    skip_lines: int | None = setting(None, "Lines to pass over at the top.", ge=0)
+    skip_lines: int | None = setting(None, "Lines to skip at the top.", ge=0)
     sheet: str | None = setting(None, "A workbook's sheet.")
 
 
@@ -107,7 +113,7 @@ class EncodingSettings(Settings):
         None, f"Tokens kept of a row, special ones included. Default: {DEFAULT_MAX_LENGTH}.", ge=3
     )
     keep: Literal["head", "tail", "both"] | None = setting(
-        None, "The part of a long text kept. Default: head."
+        None, "The part of a long text kept. Default: head, unless the tokenizer truncates on the left."
     )
     control_tokens: bool | None = setting(None, "Read <pad> and its like in a text as control tokens.")
 
@@ -119,25 +125,27 @@ class RecipeSettings(Settings):
         None, "Rows in a batch, over all ranks. Default: 32, or 16 for few or long rows.", ge=1
     )
     max_tokens: int | None = setting(None, "Batch rows of like length up to this many tokens.", ge=1)
-    accumulation_steps: int = setting(1, "Batches that make one update.", ge=1)
+    accumulation_steps: int = setting(1, "Batches whose gradients accumulate into one update.", ge=1)
     num_epochs: int | None = setting(None, "Passes over the data. Default: 1 to 20, by its size.", ge=1)
     max_steps: int | None = setting(None, "Stop after this many updates.", ge=1)
-    learning_rate: float = setting(3e-5, "The peak rate.", gt=0)
-    schedule: Literal["linear", "cosine", "noam", "constant"] = setting("linear", "The rate after warm-up.")
+    learning_rate: float = setting(3e-5, "The peak learning rate.", gt=0)
+    schedule: Literal["linear", "cosine", "noam", "constant"] = setting(
+        "linear", "The schedule after warm-up."
+    )
     warmup: float = setting(0.1, "The share of all steps in which the rate rises.", ge=0, le=1)
-    weight_decay: float = setting(0.01, "Biases and norms are spared.", ge=0)
-    adam_beta1: float = setting(0.9, "AdamW's memory of gradients.", ge=0, lt=1)
-    adam_beta2: float = setting(0.98, "AdamW's memory of squared gradients.", ge=0, lt=1)
-    adam_epsilon: float = setting(1e-6, "Added to AdamW's denominator.", gt=0)
+    weight_decay: float = setting(0.01, "AdamW's weight decay. Biases and norms get none.", ge=0)
+    adam_beta1: float = setting(0.9, "AdamW's beta1.", ge=0, lt=1)
+    adam_beta2: float = setting(0.98, "AdamW's beta2.", ge=0, lt=1)
+    adam_epsilon: float = setting(1e-6, "AdamW's epsilon.", gt=0)
     clip_norm: float = setting(1.0, "The largest gradient norm. 0 clips nothing.", ge=0)
-    freeze_layers: int = setting(0, "Leave the embeddings and this many lower layers as they are.", ge=0)
+    freeze_layers: int = setting(0, "Freeze the embeddings and this many lower layers.", ge=0)
     dropout: float | None = setting(None, "Default: the model's own.", ge=0, lt=1)
     class_weights: Weights | None = setting(None, "'balanced', or weights such as spam=3,ham=1.")
     seed: int = setting(0, "Decides the split, the order, the new head and dropout.", ge=0, lt=2**63)
 
 
 class StoppingSettings(Settings):
-    """Evaluation and stopping"""
+    """Evaluation and early stopping"""
 
     metric: Metric | None = setting(
         None, "Selects the best model. Default: accuracy, micro_f1 or spearman, by the task."
@@ -160,8 +168,8 @@ class RunSettings(Settings):
     log_steps: int = setting(10, "Log the loss every so many steps.", ge=1)
     tensorboard: bool = setting(False, "Log to TensorBoard too.")
 
-    @checks_together(mode="after")
-    def _one_way_in(self) -> Self:
+    @model_validator(mode="after")
+    def _resumes_or_overwrites(self) -> Self:
         if self.resume and self.overwrite:
             raise ValueError("--resume continues a run and --overwrite discards it. Give one of them")
         return self
@@ -215,7 +223,7 @@ class FitSettings(
 class TrainSettings(DataSettings, FitSettings, ColumnSettings, FileSettings):
     """Fine-tune a model on a labelled file."""
 
-    @checks_together(mode="after")
+    @model_validator(mode="after")
     def _outputs_are_not_data(self) -> Self:
         inputs = [*self.train, *(self.dev or []), *(self.test or [])]
         if os.path.realpath(self.out) in map(os.path.realpath, inputs):
@@ -224,11 +232,42 @@ class TrainSettings(DataSettings, FitSettings, ColumnSettings, FileSettings):
             )
         return self
 
-    @checks_together(mode="after")
+    @model_validator(mode="after")
     def _stopping_has_a_score(self) -> Self:
         if self.dev is None and not self.dev_fraction and (self.patience or self.target_score is not None):
             raise ValueError("--patience and --target-score need rows to score. Give --dev or --dev-fraction")
         return self
+
+
+class TuningSettings(Settings):
+    """Search"""
+
+    trials: int | None = setting(
+        None,
+        f"Candidates in all, over resumes and workers. Default: {DEFAULT_TRIALS}, a whole grid, "
+        "or as many as --timeout allows.",
+        ge=1,
+    )
+    timeout: float | None = setting(None, "Start no new candidate after this many seconds.", gt=0)
+    space: str | dict[str, Any] | None = setting(
+        None, "A YAML or JSON file of ranges and choices. Default: the rate, batch size, warm-up and decay."
+    )
+    sampler: Literal["tpe", "random", "grid"] = setting("tpe", "How candidates are drawn.")
+    score: str | None = setting(None, "Ranks the candidates: a metric, or a hook's score. Default: --metric.")
+    direction: Literal["maximize", "minimize"] | None = setting(
+        None, "Default: minimize loss and rmse, maximize the rest."
+    )
+    prune: bool = setting(True, "Stop a candidate that falls behind the median.")
+    jobs: int = setting(1, "Candidates side by side, one to a GPU where there are several.", ge=1)
+    # Excluded from every dump, since it may hold a password.
+    storage: str | None = setting(
+        None, "A database URL that workers share. Default: a file in --out.", exclude=True, repr=False
+    )
+    study: str = setting("textprep", "The search's name in the storage.", min_length=1)
+
+
+class SearchSettings(TuningSettings, TrainSettings):
+    """Train many candidates, and keep the best."""
 
 
 class PredictSettings(ColumnSettings, FileSettings, DeviceSettings):

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 BINARY_SUFFIXES = (".parquet", ".arrow")
 FORMULA = r"^[\t\r]|^[\s\pZ]*[-=+@＝＋－＠]"
 PLAIN_NUMBER = r"^ *[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? *$"
+
+Metadata = Callable[[], dict[bytes, bytes]]
 
 
 def check_output_path(path: StrPath) -> None:
@@ -47,11 +49,16 @@ def check_output_path(path: StrPath) -> None:
 
 
 def write_frames(
-    frames: Iterable[pa.RecordBatch], path: StrPath, *, row_group_rows: int | None = None
+    frames: Iterable[pa.RecordBatch],
+    path: StrPath,
+    *,
+    row_group_rows: int | None = None,
+    metadata: Metadata | None = None,
 ) -> int:
     """Write frames in the format that the suffix names ("-" is CSV on standard output); return the rows.
 
     A Parquet row group or an Arrow batch holds `row_group_rows` rows, or else one frame.
+    `metadata` is called after the last frame, for a Parquet file's schema.
     """
     check_output_path(path)
     if row_group_rows is not None and row_group_rows < 1:
@@ -75,7 +82,7 @@ def write_frames(
             if path.suffix.lower() in BINARY_SUFFIXES:
                 tables = (pa.Table.from_batches([frame]) for frame in counted() if len(frame))
                 groups = in_blocks(tables, row_group_rows) if row_group_rows else tables
-                _write_binary(groups, first.schema, draft, path.suffix.lower())
+                _write_binary(groups, first.schema, draft, path.suffix.lower(), metadata)
             else:
                 _write_text(_as_text(counted(), first.schema, data_suffix(path)), draft, path.suffix.lower())
     except OSError as error:
@@ -103,12 +110,17 @@ def _write_text(texts: Iterator[str], draft: Path, suffix: str) -> None:
             stream.writelines(text.encode() for text in texts)
 
 
-def _write_binary(groups: Iterator[pa.Table], schema: pa.Schema, draft: Path, suffix: str) -> None:
+def _write_binary(
+    groups: Iterator[pa.Table], schema: pa.Schema, draft: Path, suffix: str, metadata: Metadata | None
+) -> None:
     with draft.open("wb") as file:
         if suffix == ".parquet":
-            with pq.ParquetWriter(file, schema) as writer:
+            with pq.ParquetWriter(file, schema, write_page_checksum=True) as writer:
                 for group in groups:
                     writer.write_table(group, row_group_size=len(group))
+                if metadata:  # Arrow reads a schema's metadata from this key.
+                    stored = schema.with_metadata(metadata()).serialize()
+                    writer.add_key_value_metadata({**metadata(), b"ARROW:schema": base64.b64encode(stored)})
         else:
             with pa.ipc.new_file(file, schema) as writer:
                 for group in groups:

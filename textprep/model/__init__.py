@@ -1,1 +1,1 @@
-"""Classifiers: our RoBERTa, which computes on no padding, and transformers' other encoders."""
+"""Encoder, pooling and head, and the devices that they run on."""

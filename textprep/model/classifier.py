@@ -1,32 +1,34 @@
-"""What training and prediction ask of a model."""
+"""What training and prediction ask of a torch model."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
+import torch
 from torch import Tensor, nn
 
 from textprep.errors import TextprepError
+from textprep.steps.ragged import Ragged
 
 
-class Runnable(nn.Module, ABC):
-    """`model(**model.pack(ids, mask))` gives each row's logits. Static shapes may add spare rows."""
+class Classifier(nn.Module, ABC):
+    """`model(model.pack(ids))` gives each row's logits. Static shapes may add spare rows after them."""
 
     # The id that ends a pair's first text, for models that give the second a token type of its own.
     separator_id: int | None = None
-
-    @abstractmethod
-    def pack(self, ids: np.ndarray, mask: np.ndarray, *, static: bool = False) -> dict[str, Tensor]:
-        """The arguments of `forward`. What depends on the data's shape is worked out here, on the host."""
-
-
-class Classifier(Runnable):
-    """A model that can also be trained and saved."""
-
     # Set by `compile_for`: training batches then come in a few shapes, at most this wide.
     static_width: int | None = None
+    # Whether a forward pass may leave some weights out, which DDP must be told.
+    may_skip_weights = False
     _frozen_parts = 0
+
+    @abstractmethod
+    def pack(self, ids: Ragged, *, static: bool = False) -> Any:
+        """The argument of `forward`. What depends on the data's shape is worked out here, on the host."""
+
+    @abstractmethod
+    def logits_and_embeddings(self, inputs: Any) -> tuple[Tensor, Tensor]:
+        """A row's embedding is the encoder's pooled output."""
 
     @abstractmethod
     def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
@@ -41,7 +43,7 @@ class Classifier(Runnable):
     def output_layer(self) -> nn.Linear: ...
 
     @abstractmethod
-    def export(self, folder: Path, config: dict[str, Any]) -> None:
+    def save(self, folder: Path, config: dict[str, Any]) -> None:
         """Write the weights and config.json in Hugging Face's layout, with `config`'s entries added."""
 
     @abstractmethod
@@ -61,6 +63,12 @@ class Classifier(Runnable):
             part.requires_grad_(False)
         self._frozen_parts = len(parts[: layers + 1])
 
+    @torch.no_grad()
+    def rescale_outputs(self, scale: float, shift: float) -> None:
+        """Make the model give `scale * logits + shift`."""
+        self.output_layer.weight.mul_(scale)
+        self.output_layer.bias.mul_(scale).add_(shift)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         # On MPS, attention that needs no gradient has no dropout, and raises if asked for it.
@@ -68,9 +76,3 @@ class Classifier(Runnable):
             for part in self.parts_by_depth()[: self._frozen_parts]:
                 part.eval()
         return self
-
-
-def round_up_to_few(size: int) -> int:
-    """The next of 1, 2, 3, 4, 6, 8, 12, 16, 24, ...: two sizes for each doubling."""
-    unit = 1 << max(0, size.bit_length() - 2)
-    return size + -size % unit

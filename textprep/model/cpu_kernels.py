@@ -38,7 +38,7 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         and len(rows) * weight.numel() >= _SMALL_PRODUCT
         and not torch.is_autocast_enabled("cpu")
         and torch.backends.mkldnn.enabled
-        and _mkl_holds_back()
+        and _onednn_is_faster()
     ):
         return _OneDnnLinear.apply(rows, weight, bias)
     return F.linear(rows, weight, bias)
@@ -73,7 +73,7 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 @cache
-def _mkl_holds_back() -> bool:
+def _onednn_is_faster() -> bool:
     """torch multiplies fp32 matrices with Intel's MKL, which leaves an AMD processor's AVX-512 unused."""
     return (
         torch.backends.mkl.is_available()

@@ -5,61 +5,77 @@ which plain scaled_dot_product_attention serves on every device, with dropout an
 """
 
 from bisect import bisect_left, insort
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from textprep.errors import TextprepError
-from textprep.model.classifier import round_up_to_few
+from textprep.steps.ragged import Ragged
 
-_FILLER = -1
+NO_ROW = -1
 
 
-def pack(ids: np.ndarray, mask: np.ndarray, *, pad_id: int, static_width: int | None) -> dict[str, Tensor]:
-    """With `static_width`, every per-token shape follows from the number of bins, which is rounded up."""
-    mask = mask.astype(bool, copy=False)
-    lengths = mask.sum(axis=1)
+class Tokens(NamedTuple):
+    """With a static width, these shapes depend on the number of bins alone."""
+
+    ids: Tensor  # [tokens]
+    positions: Tensor  # [tokens]
+    token_to_slot: Tensor  # [tokens]
+    slot_to_token: Tensor  # [bins, width]
+    slot_to_row: Tensor  # [bins, width], NO_ROW in padding slots
+
+
+class Packed(NamedTuple):
+    tokens: Tokens
+    token_to_row: Tensor  # [tokens], less those that only fill a static shape
+    # For a last layer that computes only each row's first token, with one query for each row.
+    first_tokens: Tensor  # [rows]
+    query_to_row: Tensor  # [bins, queries in a bin]
+    row_to_query: Tensor  # [rows]
+
+
+def pack(rows: Ragged, *, pad_id: int, static_width: int | None = None) -> Packed:
+    """With `static_width`, the number of bins is rounded up, and the tokens are padded to fill them."""
+    ids, lengths, first_tokens = rows.codes.astype(np.int64), rows.lengths, rows.offsets[:-1].copy()
     if not lengths.all():
         raise TextprepError("A row has no tokens, as a null text gives. Remove or fill such rows.")
     width = max(int(lengths.max()), static_width or 0)
-    row_bin, row_column, row_seat = _fill_bins(lengths, width)
-    bins = int(row_bin.max()) + 1
+    row_to_bin, row_to_column, number_in_bin = _fill_bins(lengths, width)
+    bins = int(row_to_bin.max()) + 1
     bins = round_up_to_few(bins) if static_width else bins
 
-    first_tokens = lengths.cumsum() - lengths
-    token_row = np.repeat(np.arange(len(lengths)), lengths)
-    tokens = np.arange(len(token_row))
-    token_slot = (row_bin * width + row_column - first_tokens)[token_row] + tokens
-    slot_token, slot_row = np.zeros((bins, width), np.int64), np.full((bins, width), _FILLER)
-    slot_token.put(token_slot, tokens)
-    slot_row.put(token_slot, token_row)
+    token_to_row, tokens = np.repeat(np.arange(len(lengths)), lengths), np.arange(len(ids))
+    token_to_slot = (row_to_bin * width + row_to_column - first_tokens)[token_to_row] + tokens
+    slot_to_token, slot_to_row = np.zeros((bins, width), np.int64), np.full((bins, width), NO_ROW)
+    slot_to_token.put(token_to_slot, tokens)
+    slot_to_row.put(token_to_slot, token_to_row)
 
-    # The last layer asks one query for each row. Spare seats repeat a query, so no softmax is over nothing.
-    seats = int(row_seat.max()) + 1
-    seat_row = np.repeat(slot_row[:, :1], seats, axis=1)
-    seat_row[row_bin, row_seat] = np.arange(len(lengths))
+    # Padding slots reuse a query, so no attention row is fully masked.
+    queries = int(number_in_bin.max()) + 1
+    query_to_row = np.repeat(slot_to_row[:, :1], queries, axis=1)
+    query_to_row[row_to_bin, number_in_bin] = np.arange(len(lengths))
 
     # As in fairseq, positions count from pad_id + 1, and a literal pad token takes none.
-    counted = mask & (ids != pad_id)
-    per_token = {
-        "ids": ids[mask],
-        "positions": (counted.cumsum(axis=1) * counted + pad_id)[mask],
-        "token_slot": token_slot,
-    }
+    counted = ids != pad_id
+    counts = counted.cumsum()
+    positions = (counts - (counts - counted)[first_tokens][token_to_row]) * counted + pad_id
+
+    per_token = [ids, positions, token_to_slot]
     if static_width:
-        per_token = {
-            name: np.pad(array, (0, bins * width - len(tokens))) for name, array in per_token.items()
-        }
-    arrays = {
-        **per_token,
-        "slot_token": slot_token,
-        "slot_row": slot_row,
-        "first_tokens": first_tokens,
-        "seat_row": seat_row,
-        "row_seat": row_bin * seats + row_seat,
-    }
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+        per_token = [np.pad(array, (0, bins * width - len(ids))) for array in per_token]
+    per_row = [first_tokens, query_to_row, row_to_bin * queries + number_in_bin]
+    return Packed(
+        Tokens(*map(torch.from_numpy, [*per_token, slot_to_token, slot_to_row])),
+        *map(torch.from_numpy, [token_to_row, *per_row]),
+    )
+
+
+def round_up_to_few(size: int) -> int:
+    """The next of 1, 2, 3, 4, 6, 8, 12, 16, 24, ...: two sizes for each doubling."""
+    unit = 1 << max(0, size.bit_length() - 2)
+    return size + -size % unit
 
 
 def _fill_bins(lengths: np.ndarray, width: int) -> np.ndarray:

@@ -1,41 +1,53 @@
-"""Any other encoder, through transformers, on padded batches."""
+"""Any other encoder, with its own pooling and head, through transformers on padded batches."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from textprep.errors import TextprepError
-from textprep.model.classifier import Classifier, round_up_to_few
+from textprep.batching.padding import padded_inputs
+from textprep.errors import TextprepError, import_extra
+from textprep.locks import ProcessLock
+from textprep.model.classifier import Classifier
+from textprep.model.packing import round_up_to_few
+from textprep.steps.ragged import Ragged
+
+_logging_settings = ProcessLock()
 
 
-class PaddedEncoder(Classifier):
+class TransformersClassifier(Classifier):
+    may_skip_weights = True  # BigBird never uses its pooler.
+
     def __init__(self, model: Any, *, separator_id: int | None) -> None:
         super().__init__()
         self.model = model
         self.separator_id = separator_id if getattr(model.config, "type_vocab_size", 0) > 1 else None
         self._compiled: Callable[..., Any] | None = None
 
-    def pack(self, ids: np.ndarray, mask: np.ndarray, *, static: bool = False) -> dict[str, Tensor]:
+    def pack(self, ids: Ragged, *, static: bool = False) -> dict[str, Tensor]:
+        config, rows, width = self.model.config, np.arange(len(ids.lengths)), int(ids.lengths.max())
         if static and self.static_width:
-            rows, width = ids.shape
-            limit = getattr(self.model.config, "max_position_embeddings", self.static_width)
-            wider = (
-                (0, 0),
-                (0, max(0, min(round_up_to_few(max(width, 16)), self.static_width, limit) - width)),
-            )
-            repeated = np.arange(round_up_to_few(rows)) % rows
-            ids = np.pad(ids, wider, constant_values=self.model.config.pad_token_id or 0)[repeated]
-            mask = np.pad(mask, wider)[repeated]
-        return padded_inputs(ids, mask, self.separator_id)
+            limit = getattr(config, "max_position_embeddings", self.static_width)
+            width = max(width, min(round_up_to_few(max(width, 16)), self.static_width, limit))
+            rows = np.arange(round_up_to_few(len(rows))) % len(rows)
+        inputs = padded_inputs(
+            ids, pad_id=config.pad_token_id or 0, separator_id=self.separator_id, width=width
+        )
+        return {name: torch.from_numpy(array[rows]) for name, array in inputs.items()}
 
-    def forward(self, **inputs: Tensor) -> Tensor:
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         run = self._compiled if self.training and self._compiled else self.model
         return run(**inputs).logits
+
+    def logits_and_embeddings(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        outputs = self.model(**inputs, output_hidden_states=True)
+        return outputs.logits, outputs.hidden_states[-1][:, 0]
 
     def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
         types = {} if token_types is None else {"token_type_ids": token_types}
@@ -56,19 +68,26 @@ class PaddedEncoder(Classifier):
         linears = [part for part in self.model.modules() if isinstance(part, nn.Linear) and part not in base]
         return [linear for linear in linears if linear.out_features == self.model.config.num_labels][-1]
 
-    def export(self, folder: Path, config: dict[str, Any]) -> None:
-        self.model.save_pretrained(folder)
-        exported = copy.deepcopy(self.model.config)
-        exported.update(config)
-        exported.save_pretrained(folder)
+    def save(self, folder: Path, config: dict[str, Any]) -> None:
+        with quiet_transformers():
+            self.model.save_pretrained(folder)
+        saved = copy.deepcopy(self.model.config)
+        saved.update(config)
+        saved.save_pretrained(folder)
 
     def _compile(self, **options: Any) -> None:
         self._compiled = torch.compile(self.model.__call__, **options)
 
 
-def padded_inputs(ids: np.ndarray, mask: np.ndarray, separator_id: int | None) -> dict[str, Tensor]:
-    arrays = {"input_ids": ids, "attention_mask": mask}
-    if separator_id is not None:
-        separators = ids == separator_id
-        arrays["token_type_ids"] = (separators.cumsum(axis=1) > separators) & mask
-    return {name: torch.from_numpy(array.astype(np.int64)) for name, array in arrays.items()}
+@contextmanager
+def quiet_transformers() -> Iterator[ModuleType]:
+    """It would draw progress bars, and list a new head as a fault."""
+    transformers = import_extra("transformers", extra="transformers", purpose="A model other than RoBERTa")
+    logging = transformers.logging
+    with _logging_settings(), ExitStack() as restore:
+        restore.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        # Not `disable_progress_bar`, which changes the hub library's settings too.
+        restore.callback(setattr, logging, "_tqdm_active", logging.is_progress_bar_enabled())
+        logging._tqdm_active = False
+        yield transformers

@@ -1,25 +1,15 @@
-"""RoBERTa with a classification head. Hidden states are [tokens, width], with no padding in them."""
+"""RoBERTa's encoder. Hidden states are [tokens, width], with no padding in them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from textprep.model import packing, weight_names
-from textprep.model.classifier import Classifier
 from textprep.model.cpu_kernels import Dropout, Linear, linear
-from textprep.storage import write_json
-
-ARCHITECTURES = {
-    "roberta": "RobertaForSequenceClassification",
-    "xlm-roberta": "XLMRobertaForSequenceClassification",
-}
+from textprep.model.packing import Packed, Tokens
 
 
 @dataclass(frozen=True)
@@ -39,13 +29,9 @@ class RobertaConfig:
     attention_probs_dropout_prob: float = 0.1
     classifier_dropout: float | None = None
     initializer_range: float = 0.02
-    bos_token_id: int = 0
+    bos_token_id: int | None = 0
     pad_token_id: int = 1
-    eos_token_id: int = 2
-
-    @classmethod
-    def from_dict(cls, config: dict[str, Any]) -> Self:
-        return cls(**{field.name: config[field.name] for field in fields(cls) if field.name in config})
+    eos_token_id: int | None = 2
 
 
 class Layout(NamedTuple):
@@ -106,84 +92,53 @@ class Layer(nn.Module):
         return [part.transpose(1, 2) for part in binned.unbind(2)]
 
 
-class Head(nn.Module):
-    def __init__(self, config: RobertaConfig, outputs: int) -> None:
-        super().__init__()
-        rate = config.classifier_dropout
-        self.dropout = Dropout(config.hidden_dropout_prob if rate is None else rate)
-        self.dense = nn.Linear(config.hidden_size, config.hidden_size)
-        self.out_proj = nn.Linear(config.hidden_size, outputs)
-        for layer in (self.dense, self.out_proj):
-            nn.init.normal_(layer.weight, std=config.initializer_range)
-            nn.init.zeros_(layer.bias)
+class RobertaEncoder(nn.Module):
+    """Built without weights, which `load_state_dict(..., assign=True)` then supplies."""
 
-    def forward(self, first_tokens: Tensor) -> Tensor:
-        return self.out_proj(self.dropout(torch.tanh(self.dense(self.dropout(first_tokens)))))
-
-
-class Roberta(Classifier):
-    """Built without the encoder's weights, which `load_state_dict(..., assign=True)` then supplies."""
-
-    def __init__(self, config: RobertaConfig, outputs: int) -> None:
+    def __init__(self, config: RobertaConfig) -> None:
         super().__init__()
         self.config = config
-        self.head = Head(config, outputs)
         with torch.device("meta"):
             self.embeddings = Embeddings(config)
             self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_hidden_layers))
-        self._compiled_trunk: Callable[..., Tensor] | None = None
+        self._compiled: Callable[..., Tensor] | None = None
 
-    def pack(self, ids: np.ndarray, mask: np.ndarray, *, static: bool = False) -> dict[str, Tensor]:
-        width = self.static_width if static else None
-        return packing.pack(ids, mask, pad_id=self.config.pad_token_id, static_width=width)
+    def forward(self, batch: Packed, *, first_tokens_only: bool = False) -> Tensor:
+        """[tokens, width], or [rows, width] for the first tokens, which spares most of the last layer."""
+        lower_layers = self._compiled if self.training and self._compiled else RobertaEncoder._lower_layers
+        tokens, hidden = batch.tokens, lower_layers(self, batch.tokens)
+        if not first_tokens_only:
+            return self.layers[-1](hidden, _self_attention(tokens))
+        allowed = batch.query_to_row[:, None, :, None] == tokens.slot_to_row[:, None, None, :]
+        layout = Layout(batch.query_to_row.clamp(min=0), tokens.slot_to_token, allowed, batch.row_to_query)
+        return self.layers[-1](hidden, layout, only=batch.first_tokens)
 
-    def forward(self, first_tokens: Tensor, seat_row: Tensor, row_seat: Tensor, **tokens: Tensor) -> Tensor:
-        trunk = self._compiled_trunk if self.training and self._compiled_trunk else Roberta.trunk
-        # The head reads only each row's first token, so the last layer computes only that.
-        allowed = seat_row[:, None, :, None] == tokens["slot_row"][:, None, None, :]
-        layout = Layout(seat_row.clamp(min=0), tokens["slot_token"], allowed, row_seat)
-        return self.head(self.layers[-1](trunk(self, **tokens), layout, only=first_tokens))
-
-    def trunk(
-        self, ids: Tensor, positions: Tensor, token_slot: Tensor, slot_token: Tensor, slot_row: Tensor
-    ) -> Tensor:
-        """All but the last layer. No shape in it depends on the number of rows, so it compiles well."""
-        allowed = slot_row[:, None, :, None] == slot_row[:, None, None, :]
-        layout = Layout(slot_token, slot_token, allowed, token_slot)
-        hidden = self.embeddings(ids, positions)
-        for layer in list(self.layers)[:-1]:
-            hidden = layer(hidden, layout)
-        return hidden
-
-    def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
+    def first_tokens_padded(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """For an exporter to trace. Each row is a bin of its own."""
         rows, width = ids.shape
         counted = ids != self.config.pad_token_id
         positions = counted.long().cumsum(1) * counted + self.config.pad_token_id
-        # Each row is a bin of its own.
         slots, first = torch.arange(rows * width).view(rows, width), torch.arange(rows)
         allowed = mask.bool()[:, None, None, :]
         hidden = self.embeddings(ids.flatten(), positions.flatten())
         for layer in list(self.layers)[:-1]:
             hidden = layer(hidden, Layout(slots, slots, allowed, slots.flatten()))
-        return self.head(
-            self.layers[-1](hidden, Layout(first[:, None], slots, allowed, first), only=slots[:, 0])
-        )
+        return self.layers[-1](hidden, Layout(first[:, None], slots, allowed, first), only=slots[:, 0])
 
-    def parts_by_depth(self) -> list[nn.Module]:
-        return [self.embeddings, *self.layers]
+    def compile_lower_layers(self, **options: Any) -> None:
+        self._compiled = torch.compile(RobertaEncoder._lower_layers, **options)
 
-    @property
-    def output_layer(self) -> nn.Linear:
-        return self.head.out_proj
+    def _lower_layers(self, tokens: Tokens) -> Tensor:
+        """All but the last layer. No shape in it depends on the number of rows, so it compiles well."""
+        layout, hidden = _self_attention(tokens), self.embeddings(tokens.ids, tokens.positions)
+        for layer in list(self.layers)[:-1]:
+            hidden = layer(hidden, layout)
+        return hidden
 
-    def export(self, folder: Path, config: dict[str, Any]) -> None:
-        weights = weight_names.to_hugging_face(self.state_dict())
-        save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
-        fixed = {"architectures": [ARCHITECTURES[self.config.model_type]], "hidden_act": "gelu"}
-        write_json(folder / "config.json", {**fixed, **vars(self.config), **config})
 
-    def _compile(self, **options: Any) -> None:
-        self._compiled_trunk = torch.compile(Roberta.trunk, **options)
+def _self_attention(tokens: Tokens) -> Layout:
+    allowed = tokens.slot_to_row[:, None, :, None] == tokens.slot_to_row[:, None, None, :]
+    return Layout(tokens.slot_to_token, tokens.slot_to_token, allowed, tokens.token_to_slot)
 
 
 def _embedding(rows: int, width: int, pad_id: int | None) -> nn.Embedding:

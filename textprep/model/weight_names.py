@@ -8,6 +8,10 @@ from torch import Tensor
 
 from textprep.errors import TextprepError
 
+ARCHITECTURES = {
+    "roberta": "RobertaForSequenceClassification",
+    "xlm-roberta": "XLMRobertaForSequenceClassification",
+}
 _PREFIX = "roberta."
 _EMBEDDINGS = {
     "words": "word_embeddings",
@@ -40,7 +44,7 @@ def to_hugging_face(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def from_hugging_face(theirs: Mapping[str, Tensor], wanted: Iterable[str]) -> dict[str, Tensor]:
     """Our `wanted` weights, in fp32. Anything missing or unexplained is an error."""
-    left = {name.removeprefix(_PREFIX): weight for name, weight in theirs.items()}
+    left = {_modern_name(name): weight for name, weight in theirs.items()}
     ours = {}
     for name in wanted:
         try:
@@ -52,11 +56,16 @@ def from_hugging_face(theirs: Mapping[str, Tensor], wanted: Iterable[str]) -> di
     return ours
 
 
+def _modern_name(name: str) -> str:
+    """Checkpoints that came from TensorFlow call a norm's weights gamma and beta."""
+    return name.removeprefix(_PREFIX).replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+
+
 def _their_names(name: str) -> list[str]:
     match name.split("."):
-        case ["embeddings", part, kind]:
+        case ["encoder", "embeddings", part, kind]:
             return [f"embeddings.{_EMBEDDINGS[part]}.{kind}"]
-        case ["layers", number, part, kind]:
+        case ["encoder", "layers", number, part, kind]:
             return [f"encoder.layer.{number}.{their_part}.{kind}" for their_part in _LAYER[part]]
         case _:
             return [name.replace("head.", "classifier.")]

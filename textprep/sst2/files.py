@@ -83,7 +83,7 @@ def _read_tsv_split(file: Path | zipfile.Path) -> pa.Table:
 
 def _read_parquet_split(file: Path) -> pa.Table:
     with _reading(file):
-        return as_split(parquet.read_table(file, partitioning=None))
+        return as_split(parquet.read_table(file, partitioning=None, page_checksum_verification=True))
 
 
 @contextmanager

@@ -32,12 +32,12 @@ def encode(
     *,
     pair: Column | None = None,
     max_length: int | Literal["model"] | None = "model",
-    keep: Keep | None = "head",
+    keep: Keep | None = None,
 ) -> pa.LargeListArray:
     """A model's input ids: tokenized, truncated, looked up and given their special tokens.
 
     `max_length` counts the special tokens. It defaults to the model's limit; None keeps everything.
-    `keep=None` follows the tokenizer's saved truncation_side.
+    `keep` defaults to the tokenizer's saved truncation_side.
     Of a pair, the longer text is cut first.
     """
     _check_tokenizer(tokenizer, "encode")

@@ -65,6 +65,15 @@ def load_tokenizer(
         ) from error
 
 
+def load_tokenizer_as_version_1(files: ModelFiles, control_tokens: bool | None) -> Tokenizer:
+    """For a run that began when tokenizer.json was taken as it was, whatever the files beside it said."""
+    config = {"textprep_control_tokens": False} | _read_if_present(files, "tokenizer_config.json")
+    if control_tokens is None:
+        control_tokens = config["textprep_control_tokens"]
+    config["truncation_side"] = "right"
+    return Tokenizer(_definition_in(files, config), config, bool(control_tokens), "auto")
+
+
 def _config_of(files: ModelFiles) -> dict[str, Any]:
     """tokenizer_config.json, with what transformers takes from the files beside it."""
     config = _read_if_present(files, "tokenizer_config.json")

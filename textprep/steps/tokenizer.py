@@ -128,7 +128,7 @@ class Tokenizer:
             self._fingerprint = hashlib.sha256(json.dumps(facts).encode()).hexdigest()
         return self._fingerprint
 
-    def save(self, folder: StrPath, *, max_length: int | None = None, keep: Keep | None = "head") -> None:
+    def save(self, folder: StrPath, *, max_length: int | None = None, keep: Keep | None = None) -> None:
         """Write the files from which `load_tokenizer` and transformers both give our ids."""
         folder = Path(folder).expanduser()
         stored = self._check_target(folder)

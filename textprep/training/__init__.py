@@ -1,1 +1,1 @@
-"""The training loop and its parts. They get a model and batches, and know nothing of files."""
+"""The training loop and its parts. They get a model, batches and a loss, and know nothing of data files."""

@@ -3,8 +3,9 @@
 import json
 import logging
 import re
+import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,38 +15,56 @@ from torch import Tensor
 
 from textprep.errors import TextprepError
 from textprep.ownership import OwnedFolder, link
-from textprep.storage import check_version, checksum
+from textprep.storage import as_record, check_version, checksum
+from textprep.training.progress import Progress
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _STATE = "state.json"
 _GROUPS = ("weights", "optimizer", "best_weights", "best_outputs")
 FILES = [_STATE, *(f"{group}.safetensors" for group in _GROUPS)]
 Tensors = dict[str, Tensor]
 
 
+@dataclass
+class Identity:
+    """What must be the same for a run to be resumed."""
+
+    settings: dict[str, Any]
+    data: dict[str, str]  # A digest of each split.
+
+
+@dataclass
+class State:
+    identity: Identity
+    progress: Progress
+    loss_scaler: dict[str, float | int]
+    precision: str | None = None  # Version 1 did not record it.
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
-    state: dict[str, Any]
+    state: State
+    files: list[str]
 
     def tensors(self, group: str) -> Tensors:
         name = f"{group}.safetensors"
-        return load_file(self.folder / name) if name in self.state["checksums"] else {}
+        tensors = load_file(self.folder / name) if name in self.files else {}
+        # Version 1 had the encoder's weights at the top of the model.
+        return {re.sub(r"^(?=embeddings\.|layers\.)", "encoder.", key): t for key, t in tensors.items()}
 
 
 class Checkpoints:
-    """A folder of `step-N` folders, each whole in itself. `identity` says which run they belong to."""
+    """A folder of `step-N` folders, each whole in itself."""
 
-    def __init__(self, owner: OwnedFolder, folder: Path, identity: Mapping[str, Any], *, keep: int) -> None:
-        self._owner, self._folder, self._identity, self._keep = owner, folder, identity, keep
+    def __init__(self, owner: OwnedFolder, folder: Path, *, keep: int) -> None:
+        self._owner, self._folder, self._keep = owner, folder, keep
 
-    def save(
-        self, step: int, state: dict[str, Any], groups: Mapping[str, Tensors], *, best_step: int
-    ) -> Path:
-        target = self._path(step)
-        if step in self._steps():  # Nothing has changed since, and replacing it would put it at risk.
+    def save(self, state: State, groups: Mapping[str, Tensors]) -> Path:
+        target = self._path(state.progress.step)
+        if state.progress.step in self._steps():  # Nothing has changed since.
             return target
         try:
             with self._owner.writing(target, may_change=True) as draft:
@@ -54,20 +73,15 @@ class Checkpoints:
                     if tensors:
                         save_file(host_copy(tensors), draft / f"{group}.safetensors")
                 checksums = {path.name: checksum(path) for path in draft.iterdir()}
-                whole = {
-                    "version": FORMAT_VERSION,
-                    "identity": self._identity,
-                    "checksums": checksums,
-                    **state,
-                }
-                (draft / _STATE).write_text(json.dumps(whole), encoding="utf-8")
+                content = {"version": FORMAT_VERSION, **asdict(state), "checksums": checksums}
+                (draft / _STATE).write_text(json.dumps(content | {"checksum": _checksum(content)}), "utf-8")
         except (OSError, SafetensorError) as error:
             raise TextprepError(
                 f"Cannot write the checkpoint {target}: {error}. Earlier checkpoints are whole. "
                 "Make room on the disk, then run again with --resume."
             ) from error
         for old in self._steps()[: -self._keep]:
-            if old != best_step:
+            if old != state.progress.best_step:
                 self._owner.remove(self._path(old))
         return target
 
@@ -76,7 +90,6 @@ class Checkpoints:
         for step in reversed(self._steps()):
             folder = self._path(step)
             if checkpoint := _read(folder):
-                check_same_run(checkpoint.state["identity"], self._identity)
                 return checkpoint
             aside = folder.with_suffix(".damaged")
             with self._owner.writing(aside, may_change=True) as draft:
@@ -88,31 +101,11 @@ class Checkpoints:
         return None
 
     def _steps(self) -> list[int]:
-        folders = {file.parent for file in self._owner.recorded_files() if file.parents[1] == self._folder}
+        folders = {file.parent for file in self._owner.recorded_files() if file.parent.parent == self._folder}
         return sorted(int(path.name[5:]) for path in folders if re.fullmatch(r"step-\d{8,}", path.name))
 
     def _path(self, step: int) -> Path:
         return self._folder / f"step-{step:08d}"
-
-
-def check_same_run(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
-    """Refuse to continue with other settings or data. Settings added by later releases are not compared."""
-    changes = [
-        f"{name} was {value!r} and is now {current['settings'].get(name)!r}"
-        for name, value in stored["settings"].items()
-        if current["settings"].get(name) != value
-    ]
-    # Many settings change the batches too, so the data is blamed only when they are the same.
-    changes = changes or [
-        f"the {name} data has changed"
-        for name, digest in stored["data"].items()
-        if current["data"][name] != digest
-    ]
-    if changes:
-        raise TextprepError(
-            f"Cannot resume: {'; '.join(changes)}. Undo the change, or begin a new run in another folder "
-            "or with --overwrite."
-        )
 
 
 def host_copy(tensors: Mapping[str, Tensor]) -> Tensors:
@@ -121,11 +114,20 @@ def host_copy(tensors: Mapping[str, Tensor]) -> Tensors:
 
 def _read(folder: Path) -> Checkpoint | None:
     try:
-        state = json.loads((folder / _STATE).read_bytes())
-        check_version(state["version"], newest=FORMAT_VERSION, what=f"The checkpoint {folder}")
-        whole = all(checksum(folder / name) == value for name, value in state["checksums"].items())
-    except TextprepError:
-        raise
+        content = json.loads((folder / _STATE).read_bytes())
+        version = max(content["version"], 1)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
-    return Checkpoint(folder, state) if whole else None
+    check_version(version, newest=FORMAT_VERSION, what=f"The checkpoint {folder}")
+    try:
+        if (version > 1 or "checksum" in content) and content.pop("checksum") != _checksum(content):
+            return None
+        if any(checksum(folder / name) != value for name, value in content["checksums"].items()):
+            return None
+        return Checkpoint(folder, as_record(State, content, what=folder), list(content["checksums"]))
+    except (FileNotFoundError, ValueError, KeyError, AttributeError):
+        return None
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content).encode())

@@ -5,20 +5,22 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
+import torch
 
 from textprep.batching.windows import Cursor
 from textprep.config.settings import FitSettings
 from textprep.errors import TextprepError
 from textprep.model.classifier import Classifier
-from textprep.training.checkpoints import Checkpoints, Tensors, host_copy
-from textprep.training.devices import Hardware
+from textprep.model.devices import Hardware
+from textprep.tasks import Outcomes, Task
+from textprep.training.batch import Batch
+from textprep.training.checkpoints import Checkpoint, Checkpoints, Identity, State, Tensors, host_copy
 from textprep.training.events import Callback, Event, Interrupted, Kind, StopRequest, signals_as_requests
-from textprep.training.inference import Outputs, Rows
 from textprep.training.progress import Progress
 from textprep.training.ranks import Ranks
 from textprep.training.schedules import rate_factor
@@ -31,20 +33,19 @@ PAUSES = ("callback", "time_limit")
 
 
 @dataclass(frozen=True)
-class Course:
-    """What a run is to go through."""
-
-    batches: Callable[[Cursor], Iterable[Any]]  # This rank's batches, from a cursor to its epoch's end.
+class TrainingPlan:
+    task: Task
+    identity: Identity
+    batches: Callable[[Cursor], Iterable[Batch]]  # This rank's batches, from a cursor to its epoch's end.
     epoch_steps: Sequence[int]
     total_steps: int
-    evaluate: Callable[[Classifier], tuple[dict[str, Any], Outputs]] | None
-    metric: str
+    evaluate: Callable[[Classifier], Outcomes] | None
 
 
 @dataclass
 class Loop:
     stepper: Stepper
-    course: Course
+    plan: TrainingPlan
     settings: FitSettings
     hardware: Hardware
     ranks: Ranks
@@ -54,39 +55,41 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.progress = Progress()
-        self.best_outputs: Outputs | None = None
+        self.best_outcomes: Outcomes | None = None
         self._best_weights: Tensors = {}
         self._clock = time.monotonic()
 
-    def resume(self) -> None:
-        checkpoint = self.ranks.on_main(self.checkpoints.latest)
-        if checkpoint is None:
-            logger.warning("There is no checkpoint to resume from yet, so training starts afresh.")
-            return
-
+    def resume(self, checkpoint: Checkpoint) -> None:
         def load(group: str) -> Tensors:
             return self.ranks.share(checkpoint.tensors(group) if self.ranks.is_main else {})
 
-        self.progress = Progress(**checkpoint.state["progress"])
+        self.progress = checkpoint.state.progress
         self.stepper.model.load_state_dict(load("weights"))
-        self.stepper.restore(load("optimizer"), checkpoint.state["loss_scaler"])
+        self.stepper.restore(load("optimizer"), checkpoint.state.loss_scaler)
         self._best_weights = host_copy(load("best_weights"))
-        if outputs := load("best_outputs"):
-            self.best_outputs = Outputs(**host_copy(outputs))
+        stored = {name: tensor.clone().numpy() for name, tensor in load("best_outputs").items()}
+        if "outputs" in stored:  # Version 1 kept the logits.
+            self.best_outcomes = self.plan.task.outcomes(stored["outputs"], stored["targets"])
+        elif stored:
+            self.best_outcomes = Outcomes(**stored)
         if self.progress.best_step == self.progress.step:
             self._keep_weights_as_best()
         logger.warning("Resuming from the checkpoint of step %d.", self.progress.step)
+        if (before := checkpoint.state.precision) not in (None, self.hardware.precision):
+            logger.warning(
+                "The run began in %s, and goes on in %s on this device.", before, self.hardware.precision
+            )
 
     def run(self, *, save_at_end: bool = False) -> str:
         """Train, leave the best weights in the model, and return why it ended."""
-        epoch_ends = set(accumulate(self.course.epoch_steps))
+        epoch_ends = set(accumulate(self.plan.epoch_steps))
         self._emit("start", history=self.progress.history)
         self._clock = time.monotonic()
         with signals_as_requests(self.request), closing(self.hardware.deliver(self._steps())) as steps:
             while not (reason := self._reason_to_stop()):
                 self._train(*next(steps))
                 step = self.progress.step
-                is_last, every = step == self.course.total_steps, self.settings.eval_steps
+                is_last, every = step == self.plan.total_steps, self.settings.eval_steps
                 if is_last or step % self.settings.log_steps == 0:
                     self._log()
                 if is_last or (step % every == 0 if every else step in epoch_ends):
@@ -100,9 +103,9 @@ class Loop:
                 f"Stopped at step {self.progress.step}, with a checkpoint. Continue with --resume.",
                 self.request.signal_number,
             )
-        # After the checkpoint, so that an evaluation out of turn leaves no trace in a resumed run.
+        # After the checkpoint, so that an extra evaluation leaves no trace in a resumed run.
         self._log()
-        if self.progress.evaluated_step < self.progress.step or self.best_outputs is None:
+        if self.progress.evaluated_step < self.progress.step or self.best_outcomes is None:
             self._evaluate()
         self._check_weights()
         self.stepper.model.load_state_dict(self._best_weights, strict=False)
@@ -110,11 +113,16 @@ class Loop:
         return reason
 
     def _steps(self) -> Iterator[tuple[list[MicroBatch], int, Cursor]]:
-        start, remaining = self.progress.cursor, self.course.total_steps - self.progress.step
-        starts = [start, *map(Cursor, range(start.epoch + 1, len(self.course.epoch_steps)))]
-        for batch in islice((batch for start in starts for batch in self.course.batches(start)), remaining):
+        start, remaining = self.progress.cursor, self.plan.total_steps - self.progress.step
+        starts = [start, *map(Cursor, range(start.epoch + 1, len(self.plan.epoch_steps)))]
+        for batch in islice((batch for start in starts for batch in self.plan.batches(start)), remaining):
             remaining -= 1
-            yield self.stepper.split(Rows.of(batch)), batch.step_rows, batch.cursor
+            if batch.cursor is None:
+                raise TextprepError(
+                    "A stage after batch_frames lost the batch's cursor. Have it change the batch in place, "
+                    "or with textprep.assign, and return that instead of a new one."
+                )
+            yield self.stepper.split(batch), batch.step_rows, batch.cursor
         if remaining:
             raise TextprepError(
                 "The graph gave fewer batches than it planned. Filter rows before batch_frames."
@@ -133,25 +141,25 @@ class Loop:
         self._emit("step", epoch=cursor.epoch, rows=step_rows, learning_rate=self._rate())
 
     def _rate(self) -> float:
-        settings, total = self.settings, self.course.total_steps
+        settings, total = self.settings, self.plan.total_steps
         factor = rate_factor(settings.schedule, self.progress.step, total=total, warmup=settings.warmup)
         return settings.learning_rate * factor
 
     def _reason_to_stop(self) -> str | None:
         self._tick()
-        if self.progress.step >= self.course.total_steps:
+        if self.progress.step >= self.plan.total_steps:
             return "completed"
-        if reason := self.progress.reason_to_stop(self.settings, self.course.metric):
+        if reason := self.progress.reason_to_stop(self.settings):
             return reason
         # Ranks differ in their signals and clocks, and must all stop at one step.
-        wishes = {
+        requests = {
             "signal": bool(self.request.signal_number),
             "callback": self.request.by_callback,
             "time_limit": self.progress.step
             and self.progress.seconds >= (self.settings.time_limit or math.inf),
         }
-        votes = self.ranks.sum(*wishes.values())
-        return next((reason for reason, count in zip(wishes, votes, strict=True) if count), None)
+        votes = self.ranks.sum(*requests.values())
+        return next((reason for reason, count in zip(requests, votes, strict=True) if count), None)
 
     def _log(self) -> None:
         progress = self.progress
@@ -161,7 +169,7 @@ class Loop:
         self._tick()
         values = {
             "epoch": progress.cursor.epoch
-            + progress.cursor.step / self.course.epoch_steps[progress.cursor.epoch],
+            + progress.cursor.step / self.plan.epoch_steps[progress.cursor.epoch],
             "rows": progress.rows,
             "loss": progress.unlogged_loss / progress.unlogged_rows,
             "learning_rate": self._rate(),
@@ -174,15 +182,16 @@ class Loop:
         self._record("log", values)
 
     def _evaluate(self) -> None:
-        if self.course.evaluate is None:
+        if self.plan.evaluate is None:
             return
         self._check_weights()
-        scores, outputs = self.course.evaluate(self.stepper.model)
-        if not math.isfinite(scores["loss"]):
+        outcomes = self.plan.evaluate(self.stepper.model)
+        if not np.isfinite(outcomes.losses).all():
             raise self._diverged("The dev loss is")
-        if self.progress.note_evaluation(scores, self.course.metric):
+        scores = self.plan.task.score(outcomes)
+        if self.progress.note_evaluation(scores, str(self.settings.metric)):
             self._keep_weights_as_best()
-            self.best_outputs = outputs
+            self.best_outcomes = outcomes
         self._record("evaluation", {name: value for name, value in scores.items() if name != "per_class"})
 
     def _keep_weights_as_best(self) -> None:
@@ -194,16 +203,15 @@ class Loop:
         self._check_weights()
         self._tick()
         progress = self.progress
-        state = {"progress": asdict(progress), "loss_scaler": self.stepper.scaler.state_dict()}
+        state = State(self.plan.identity, progress, self.stepper.scaler.state_dict(), self.hardware.precision)
+        outcomes = self.best_outcomes._asdict() if self.best_outcomes else {}
         groups = {
             "weights": self.stepper.model.state_dict(),
             "optimizer": self.stepper.optimizer_tensors(),
             "best_weights": {} if progress.best_step == progress.step else self._best_weights,
-            "best_outputs": self.best_outputs._asdict() if self.best_outputs else {},
+            "best_outputs": {name: torch.from_numpy(values) for name, values in outcomes.items()},
         }
-        path = self.ranks.on_main(
-            lambda: self.checkpoints.save(progress.step, state, groups, best_step=progress.best_step)
-        )
+        path = self.ranks.on_main(lambda: self.checkpoints.save(state, groups))
         self._emit("checkpoint", path=path)
 
     def _collect_loss(self) -> None:
@@ -213,7 +221,7 @@ class Loop:
         self.progress.unlogged_loss += loss
 
     def _check_weights(self) -> None:
-        """A ruined model must never be scored, or push a sound checkpoint out."""
+        """A diverged model must never be scored, or push a sound checkpoint out."""
         self._collect_loss()
         if not self.stepper.weights_are_finite():
             raise self._diverged("The weights are")
@@ -237,7 +245,7 @@ class Loop:
 
     def _emit(self, kind: Kind, **values: Any) -> None:
         event = Event(
-            kind, self.progress.step, self.course.total_steps, values, self.stepper.model, self.request
+            kind, self.progress.step, self.plan.total_steps, values, self.stepper.model, self.request
         )
         for callback in self.callbacks:
             callback(event)

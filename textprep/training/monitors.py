@@ -1,8 +1,9 @@
-"""The callbacks that every run has: a progress bar, a JSON Lines log and TensorBoard."""
+"""The callbacks that every run has: a progress display, a JSON Lines log and TensorBoard."""
 
 import json
 import logging
 import sys
+import time
 import uuid
 from pathlib import Path
 from typing import Any
@@ -15,41 +16,44 @@ from textprep.training.events import Event
 
 logger = logging.getLogger(__name__)
 
+_SECONDS_BETWEEN_LINES = 30
+
 
 def brief(scores: dict[str, Any]) -> str:
     return ", ".join(f"{name} {value:.4f}" for name, value in scores.items() if isinstance(value, float))
 
 
-class ProgressBar:
+class ProgressDisplay:
+    """A bar on a terminal, and elsewhere a plain line now and then."""
+
     def __init__(self) -> None:
-        self._bar: Any = None
+        self._bar = tqdm(disable=True)
+        self._last_line = time.monotonic()
 
     def __call__(self, event: Event) -> None:
         if event.kind == "start":
-            # In a log file, each refresh is a line to scroll past.
-            interval = 0.2 if sys.stderr.isatty() else 30
             self._bar = tqdm(
-                total=event.total_steps,
-                initial=event.step,
-                unit="step",
-                mininterval=interval,
-                maxinterval=2 * interval,
-                dynamic_ncols=True,
+                total=event.total_steps, initial=event.step, unit="step", dynamic_ncols=True, disable=None
             )
         elif event.kind == "step":
             self._bar.update()
         elif event.kind == "log":
-            loss, speed = event.values["loss"], event.values["rows_per_second"]
-            self._bar.set_postfix_str(f"loss {loss:.4f}, {speed:,.0f} rows/s", refresh=False)
+            status = f"loss {event.values['loss']:.4f}, {event.values['rows_per_second']:,.0f} rows/s"
+            if not self._bar.disable:
+                self._bar.set_postfix_str(status, refresh=False)
+            elif (
+                event.step == event.total_steps or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
+            ):
+                logger.info("Step %d/%d: %s", event.step, event.total_steps, status)
+                self._last_line = time.monotonic()
         elif event.kind == "evaluation":
-            with self._bar.external_write_mode(file=sys.stderr):
+            with tqdm.external_write_mode(file=sys.stderr):
                 logger.info("Step %d, dev: %s", event.step, brief(event.values))
         elif event.kind == "end":
             self.close()
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        self._bar.close()
 
 
 class JsonLinesLog:

@@ -41,7 +41,7 @@ class Ranks:
         return values
 
     def on_main(self, action: Callable[[], T]) -> T:
-        """Run `action` on rank 0 alone. All ranks get its result or its complaint, so none waits for ever."""
+        """Run `action` on rank 0 alone. All ranks get its result or its error, so none waits for ever."""
         if self.count == 1:
             return action()
         outcome: Any = None

@@ -1,6 +1,6 @@
 """One update of the weights. Nothing in it makes the host wait for the device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -11,18 +11,17 @@ from torch.nn.parallel import DistributedDataParallel
 
 from textprep.config.settings import FitSettings
 from textprep.model.classifier import Classifier
-from textprep.training.devices import Hardware
-from textprep.training.inference import Rows
+from textprep.model.devices import Hardware
+from textprep.steps.ragged import Ragged
+from textprep.training.batch import Batch
+from textprep.training.losses import RowLosses
 from textprep.training.ranks import Ranks
-
-# A model's outputs and their targets, to one loss for each row.
-RowLosses = Callable[[Tensor, Tensor], Tensor]
 
 
 class MicroBatch(NamedTuple):
-    inputs: dict[str, Tensor]
+    inputs: Any
     targets: Tensor
-    counts: bool = True
+    weights: Tensor | None
 
 
 class Stepper:
@@ -53,33 +52,37 @@ class Stepper:
         exact = torch.float32 if hardware.device.type == "mps" else torch.float64  # MPS has no doubles.
         self._loss_sum = torch.zeros((), dtype=exact, device=hardware.device)
         self._runner: nn.Module = model
-        self._buckets_settled = ranks.count == 1
+        self._buckets_rebuilt = ranks.count == 1
         if ranks.count > 1:
-            self._runner = DistributedDataParallel(model)
+            self._runner = DistributedDataParallel(model, find_unused_parameters=model.may_skip_weights)
         plain_cpu = hardware.device.type == "cpu" and ranks.count == 1 and not model.static_width
-        self._table_gradients = _LastingGradients(model).attached if plain_cpu else nullcontext
+        self._table_gradients = _ReusedEmbeddingGradients(model).attached if plain_cpu else nullcontext
 
-    def split(self, rows: Rows) -> list[MicroBatch]:
+    def split(self, batch: Batch) -> list[MicroBatch]:
         """This rank's part of a step, packed on the host, in the pieces that gradients accumulate over."""
-        if not len(rows.ids):
-            # A rank with no rows must still take part in averaging the gradients.
-            inputs = self.model.pack(np.zeros((1, 1), np.int64), np.ones((1, 1), bool), static=True)
-            return [MicroBatch(inputs, rows.targets.new_zeros((1, *rows.targets.shape[1:])), counts=False)]
-        size = -(-len(rows.ids) // self._settings.accumulation_steps)
-        parts = [slice(start, start + size) for start in range(0, len(rows.ids), size)]
+        if not len(batch):  # A rank with no rows must still take part in averaging the gradients.
+            targets = np.zeros((1, *batch.targets.shape[1:]), batch.targets.dtype)
+            batch = Batch(
+                Ragged(np.zeros(1, np.int64), np.ones(1, np.int64)), targets, np.zeros(1, np.float32)
+            )
+        size = -(-len(batch) // self._settings.accumulation_steps)
         return [
-            MicroBatch(self.model.pack(rows.ids[part], rows.mask[part], static=True), rows.targets[part])
-            for part in parts
+            MicroBatch(
+                self.model.pack(part.ids, static=True),
+                torch.tensor(part.targets),
+                None if part.weights is None else torch.tensor(part.weights),
+            )
+            for part in (batch.slice(start, start + size) for start in range(0, len(batch), size))
         ]
 
     def step(self, micro_batches: list[MicroBatch], *, step_rows: int, rate: float, seed: int) -> None:
         """Follow the gradient of the mean loss over the `step_rows` rows that all ranks have together."""
-        if not self._buckets_settled:
-            # DDP regroups gradients after its first pass, which changes the order of the sums.
-            # A pass for nothing makes the first step after a resume like any other.
+        if not self._buckets_rebuilt:
+            # A dummy backward pass, so that DDP rebuilds its buckets before step 1. That changes the order
+            # of the sums, which would make the first step after a resume differ from an unbroken run's.
             self._backward(micro_batches[:1], step_rows)
             self.optimizer.zero_grad()
-            self._buckets_settled = True
+            self._buckets_rebuilt = True
         self._hardware.seed(seed)
         with self._table_gradients():
             self._loss_sum += self._backward(micro_batches, step_rows)
@@ -121,19 +124,20 @@ class Stepper:
         if self.model.static_width:
             torch.compiler.cudagraph_mark_step_begin()
         total = torch.zeros_like(self._loss_sum)
-        for number, (inputs, targets, counts) in enumerate(micro_batches, 1):
+        for number, (inputs, targets, weights) in enumerate(micro_batches, 1):
             waits = isinstance(self._runner, DistributedDataParallel) and number < len(micro_batches)
             with self._runner.no_sync() if waits else nullcontext():  # type: ignore[operator]
                 with self._hardware.autocast():
-                    outputs = self._runner(**inputs)
-                loss = self._losses(outputs[: len(targets)], targets).sum() * counts
+                    logits = self._runner(inputs)
+                losses = self._losses(logits[: len(targets)].float(), targets)
+                loss = (losses if weights is None else losses * weights).sum()
                 # DDP takes the mean over ranks, where we want the sum.
                 self.scaler.scale(loss * (self._ranks.count / step_rows)).backward()
             total += loss.detach()
         return total
 
 
-class _LastingGradients:
+class _ReusedEmbeddingGradients:
     """Lets each embedding table add the few rows of a step to a gradient that is kept for all steps.
 
     The sums are the same, and no step allocates a table's worth of new memory.

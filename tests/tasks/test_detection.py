@@ -1,0 +1,98 @@
+import pyarrow as pa
+import pytest
+
+import textprep as tp
+from textprep.tasks.cells import label_cells
+from textprep.tasks.detection import LabelCounts
+
+
+def read(values, kind=None, separator=None, decimal=None):
+    cells, census = label_cells(pa.record_batch({"label": values}), ["label"]).drop_null(), LabelCounts()
+    census.add(cells)
+    task = census.task(["label"], kind=kind, separator=separator, decimal=decimal)
+    return task, task.targets(cells, lambda row: f"row {row}").to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("values", "labels", "targets"),
+    [
+        (["NA", "01", "1"], ("01", "1", "NA"), [2, 0, 1]),
+        (["1", "-1", "0", "10", "2"], ("-1", "0", "1", "2", "10"), [2, 0, 1, 4, 3]),
+        (["Spam", " spam", "Spam", "ham"], ("ham", "Spam"), [1, 1, 1, 0]),
+        (["1", "1.0", "0"], ("0", "1"), [1, 1, 0]),
+        ([1.0, 0.0, float("nan")], ("0", "1"), [1, 0]),
+        ([True, False], ("false", "true"), [1, 0]),
+        (["Paris, Texas", "Rome, Italy"], ("Paris, Texas", "Rome, Italy"), [0, 1]),
+    ],
+)
+def test_classes(values, labels, targets):
+    task, found = read(values)
+    assert (task.kind, task.labels, found) == ("classification", labels, targets)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [["a", "b", "a|b"], ["a", "B", "A; b"], [["a"], ["b"], ["b", "a"]], ['["a"]', "['b']", '["a", "b"]']],
+)
+def test_several_labels(values):
+    task, found = read(values)
+    assert (task.kind, found) == ("multi-label", [[1, 0], [0, 1], [1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "scores"),
+    [
+        (["4.5", "1E+00"], {}, [4.5, 1]),
+        (["3.800", "1.000"], {}, [pytest.approx(3.8), 1]),
+        (["1\xa0209,75", "12,5 %"], {}, [1209.75, 12.5]),
+        (["4,5", "1,250"], {}, [4.5, 1.25]),
+        (["1.234,5", "2.000"], {}, [1234.5, 2000]),
+        (["1,234.5", "2,000"], {}, [1234.5, 2000]),
+        (["1,250", "2"], {"decimal": ","}, [1.25, 2]),
+        (["1", "5"], {"kind": "regression"}, [1, 5]),
+        ([str(price) for price in range(0, 5000, 100)], {}, list(range(0, 5000, 100))),
+    ],
+)
+def test_scores(values, options, scores):
+    task, found = read(values, **options)
+    assert (task.kind, found) == ("regression", scores)
+
+
+def test_lists_as_numpy_prints_them_and_as_ticks():
+    assert read(["['a' 'b c']", "['a']", "[]"])[0].labels == ("a", "b c")
+    for ticks in ([[0, 1, 1], [1, 0, 0]], [[0.0, 1.0, 1.0], [1.0, 0.0, 0.0]], ["[0. 1. 1.]", "[1. 0. 0.]"]):
+        task, found = read(ticks)
+        assert (task.labels, found) == (("0", "1", "2"), [[0, 1, 1], [1, 0, 0]])
+    with pytest.raises(tp.TextprepError, match="by their places"):
+        read([[0, 1], [1, 1]])
+
+
+def test_numbered_labels_are_not_taken_for_decimals():
+    cells = ["5", "0,5", "1,2", "2,3"]
+    with pytest.raises(tp.TextprepError, match="a score or two labels"):
+        read(cells)
+    assert read(cells, separator=",")[0].labels == ("0", "1", "2", "3", "5")
+
+
+def test_doubtful_scores_are_refused():
+    with pytest.raises(tp.TextprepError, match="--decimal"):
+        read(["1,250", "2,500"])
+    with pytest.raises(tp.TextprepError, match="row 10: the score 'n/a'"):
+        read([f"{score}.5" for score in range(10)] + ["n/a"])
+
+
+@pytest.mark.parametrize("marker", ["NA", "n/a", "#N/A", "?", "-"])
+@pytest.mark.parametrize("missing", [1, 3, 30])
+def test_missing_scores_do_not_turn_scores_into_classes(marker, missing):
+    with pytest.raises(tp.TextprepError, match="is not a number"):
+        read(["2.25", "4.8", "0.4", "3.75", "1250.5", "-2.5", "3.1", *[marker] * missing])
+    assert read(["0", "1", *[marker] * missing])[0].kind == "classification"
+
+
+@pytest.mark.parametrize("stray", ["delivery,", "|delivery", "delivery; "])
+def test_a_stray_separator_does_not_make_a_task_multi_label(stray, caplog):
+    counts = LabelCounts()
+    counts.add(pa.array(["delivery", "price"] * 20 + [stray] * 2))
+    task = counts.task(["label"], kind=None, separator=None, decimal=None)
+    counts.warn_of_typos(task)
+    assert task.kind == "classification" and "stray separator" in caplog.text

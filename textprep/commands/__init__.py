@@ -1,0 +1,1 @@
+"""One file for each command. Each is also a function of the same name in `textprep`."""

@@ -1,0 +1,50 @@
+"""`export`: a trained model as ONNX."""
+
+import logging
+from pathlib import Path
+
+import pyarrow as pa
+
+from textprep.batching.padding import padded_inputs
+from textprep.errors import TextprepError
+from textprep.hub import ModelFiles
+from textprep.inference.loaded_model import load_weights
+from textprep.inference.model_folder import ONNX_FILE, ModelSpec, onnx_file
+from textprep.model.onnx_export import write_onnx
+from textprep.notices import notices
+from textprep.steps.ragged import Ragged
+from textprep.storage import StrPath, atomic_path, write_json
+
+logger = logging.getLogger(__name__)
+
+# Quantizing needs to know which channels run large. Any text shows that, however unlike the user's.
+_PROBE_TEXTS = [
+    "The parcel arrived on 3 March, two days late, and nobody could tell me why.",
+    "what a warm , clever and thoroughly enjoyable evening it turned out to be !",
+    "Why was I charged $12.50 twice? Please cancel the second payment (ref. A-417).",
+    "Heavy rain closed the northern road. Engineers expect to reopen it by Friday.",
+    "Not good, I'm afraid: the battery is weak, the screen is dim and it costs too much.",
+    "Le train part à huit heures. Der Zug fährt um acht. 火车八点出发。",
+]
+
+
+@notices()
+def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
+    """Write a folder with `model.onnx` and its preprocessing, for `predict`, `evaluate` and other tools."""
+    folder = Path(out).expanduser().absolute()
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise TextprepError(f"{out} exists already. Choose another --out, or delete it.")
+    files = ModelFiles.resolve(model)
+    if onnx_file(files):
+        raise TextprepError(f"{model} is an export itself. Give the folder that it was made from.")
+    spec = ModelSpec.load(files)
+    classifier, probe = load_weights(files, spec), None
+    if int8:
+        ids = Ragged.of(spec.preprocessor([pa.array(_PROBE_TEXTS)]), "export")
+        probe = padded_inputs(ids, pad_id=spec.preprocessor.pad_id, separator_id=classifier.separator_id)
+    with atomic_path(folder) as draft:
+        draft.mkdir()
+        write_onnx(classifier, draft / ONNX_FILE, int8_probe=probe)
+        write_json(draft / "config.json", files.config)
+        spec.save(draft)
+    logger.info("Wrote %s.", out)

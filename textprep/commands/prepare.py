@@ -1,0 +1,68 @@
+"""`prepare`: tokenize a file once, for training or for any other tool."""
+
+import logging
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from textprep.config.loading import load_settings
+from textprep.config.settings import PrepareSettings
+from textprep.data.inputs import Input, Tally, blank_rows, open_input
+from textprep.data.prepared import Preparation, TextDigest
+from textprep.data.preprocessor import Preprocessor
+from textprep.data.ray_cluster import connection, prepare_on_ray, shared_files
+from textprep.errors import TextprepError
+from textprep.frames.blocks import SMALL_ROW_GROUP
+from textprep.frames.origin import without_origin
+from textprep.frames.sources import Paths, expand_paths
+from textprep.frames.writing import check_output_path, write_frames
+from textprep.notices import notices
+from textprep.steps.columns import assign
+from textprep.storage import StrPath, check_not_an_input
+
+logger = logging.getLogger(__name__)
+
+
+@notices()
+def prepare(path: Paths, out: StrPath, *, ray: bool | str = False, **settings: Any) -> int:
+    """Write the input's columns, then `input_ids`, to a Parquet file. Returns the number of rows.
+
+    With `ray`, Ray's workers read and tokenize the files: True for this machine's, or a cluster's address.
+    """
+    options = load_settings(PrepareSettings, **settings)
+    if Path(out).suffix != ".parquet":
+        raise TextprepError(f"prepare writes Parquet: end the name {out} with .parquet.")
+    check_output_path(out)
+    check_not_an_input([Path(out).expanduser()], expand_paths(path))
+    files = shared_files(path) if ray else []
+    source = open_input(path, options, want_label="no")
+    preprocessor = Preprocessor.from_settings(options)
+    preparation = Preparation.of(preprocessor, source.columns, options.model)
+    digest, empty = TextDigest(), Tally()
+    add_ids = partial(
+        _with_ids, replace(source, frames=iter(())), preprocessor
+    )  # An open file does not pickle.
+
+    def finished(frame: pa.RecordBatch) -> pa.RecordBatch:
+        texts = source.texts(frame)
+        digest.add(texts)
+        empty.add(frame, blank_rows(texts))
+        return without_origin(frame).replace_schema_metadata()
+
+    with connection(ray) if ray else nullcontext():
+        frames = (
+            prepare_on_ray(files, add_ids, source.schema, options) if ray else map(add_ids, source.frames)
+        )
+        metadata = partial(preparation.metadata, digest)
+        rows = write_frames(map(finished, frames), out, row_group_rows=SMALL_ROW_GROUP, metadata=metadata)
+    empty.report("with no text, which training will leave out")
+    logger.info("Wrote %s rows to %s.", f"{rows:,}", out)
+    return rows
+
+
+def _with_ids(source: Input, preprocessor: Preprocessor, frame: pa.RecordBatch) -> pa.RecordBatch:
+    return assign(frame, input_ids=preprocessor(source.texts(frame)))

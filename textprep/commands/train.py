@@ -1,0 +1,34 @@
+"""`train`: from a labelled file to a run folder."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from textprep.config.loading import Config
+from textprep.config.run_settings import settings_for_run
+from textprep.config.settings import TrainSettings
+from textprep.notices import notices, only_warnings
+
+if TYPE_CHECKING:
+    from textprep.training.events import Callback
+
+
+@notices()
+def train(
+    train: Any = None, *, config: Config = None, callbacks: Sequence["Callback"] = (), **settings: Any
+) -> dict[str, Any]:
+    """Fine-tune a model on labelled files, write its run folder, and return its metrics.
+
+    The settings are the flags of `textprep train`, with underscores. They override `config`,
+    which is a YAML or JSON file or a mapping.
+    """
+    options = settings_for_run(TrainSettings, train, config, settings, stored_in="settings.json")
+    only_warnings(options.quiet)
+
+    # Only now, so that a mistake in the settings is answered without waiting for torch.
+    from textprep.data.dataset import load_dataset
+    from textprep.runs.context import open_run
+    from textprep.runs.from_dataset import train_on
+
+    with open_run(options) as context:
+        dataset = load_dataset(options, scratch=context.scratch, as_version_1=context.resumes_version_1)
+        return train_on(dataset, options, context, callbacks)

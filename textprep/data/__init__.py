@@ -1,0 +1,1 @@
+"""From a user's files or tables to rows of ids and targets. Nothing from here down imports torch."""

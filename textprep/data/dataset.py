@@ -1,0 +1,135 @@
+"""A user's files as tokenized training and dev rows, in bounded memory."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.config.settings import TrainSettings
+from textprep.data.inputs import Input, open_companion, open_input, text_columns
+from textprep.data.prepared import Preparation, has_usable_ids, with_prepared_defaults
+from textprep.data.preprocessor import LengthCounts, Preprocessor
+from textprep.data.splitting import KeySample, text_keys
+from textprep.errors import TextprepError, listed
+from textprep.frames.blocks import Blocks, store
+from textprep.frames.columns import Columns
+from textprep.frames.origin import place
+from textprep.frames.sources import Paths
+from textprep.hub import ModelFiles
+from textprep.steps.columns import assign
+from textprep.steps.loading import load_tokenizer_as_version_1
+from textprep.storage import StrPath
+from textprep.tasks import Task
+from textprep.tasks.detection import LabelCounts
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Dataset:
+    """Rows of `input_ids` and `label`. Dev rows keep their text and origin too, for the report."""
+
+    files: ModelFiles
+    task: Task
+    preprocessor: Preprocessor
+    columns: Columns
+    train: Blocks
+    dev: Blocks | None
+    lengths: LengthCounts  # Of the training rows.
+
+
+def load_dataset(
+    settings: TrainSettings, *, scratch: StrPath | None = None, as_version_1: bool = False
+) -> Dataset:
+    """Rows that memory should not hold go to temporary files in `scratch`.
+
+    `as_version_1` tokenizes and splits as that format version did, so that its runs can be resumed.
+    """
+    settings = with_prepared_defaults(settings, settings.train)
+    source = open_input(settings.train, settings, want_label="required")
+    files = ModelFiles.resolve(settings.model)
+    tokenizer = load_tokenizer_as_version_1(files, settings.control_tokens) if as_version_1 else None
+    preprocessor = Preprocessor.from_settings(settings, files, tokenizer)
+    splits = settings.dev is None and settings.dev_fraction > 0
+    counts, sample, lengths = LabelCounts(), KeySample(), LengthCounts(preprocessor.max_length)
+
+    def usable_rows(source: Input, paths: Paths) -> Iterator[pa.RecordBatch]:
+        wanted = partial(Preparation.of, preprocessor, source.columns, settings.model)
+        for frame in source.labelled(keep_ids=has_usable_ids(paths, wanted)):
+            needs_keys = splits or settings.dev is not None
+            yield assign(frame, key=text_keys(text_columns(frame), settings.seed)) if needs_keys else frame
+
+    def counted(frame: pa.RecordBatch) -> pa.RecordBatch:
+        counts.add(frame["label"])
+        if splits:
+            sample.add(frame["key"].to_numpy(), frame["label"])
+        return frame
+
+    # Kept, since the labels must all be known before any is numbered, and a pipe can be read only once.
+    rows = store(map(counted, usable_rows(source, settings.train)), folder=scratch)
+    task = _find_task(counts, source, settings)
+    dev_keys = sample.split(task, settings.dev_fraction, pool_rare=not as_version_1) if splits else ()
+
+    def part(*, held_out: bool) -> Iterator[pa.RecordBatch]:
+        for frame in rows.frames():
+            yield frame.filter(np.isin(frame["key"].to_numpy(), dev_keys) == held_out) if splits else frame
+
+    def encoded(frame: pa.RecordBatch, task: Task) -> pa.RecordBatch:
+        ids = frame["input_ids"] if "input_ids" in frame.schema.names else preprocessor(text_columns(frame))
+        return assign(frame, input_ids=ids, label=task.targets(frame["label"], partial(place, frame)))
+
+    def training_rows() -> Iterator[pa.RecordBatch]:
+        for frame in part(held_out=False):
+            frame = encoded(frame, task).select(["input_ids", "label"])
+            lengths.add(frame["input_ids"])
+            yield frame
+
+    # A decimal mark that was found in the training file says nothing of other files.
+    general = replace(task, decimal=settings.decimal)
+    dev_rows: Iterable[pa.RecordBatch] = part(held_out=True) if splits else []
+    if settings.dev is not None:
+        dev_source = open_companion(settings.dev, settings, source.columns, want_label="required")
+        dev_rows = usable_rows(dev_source, settings.dev)
+    dev = store((encoded(frame, task if splits else general) for frame in dev_rows), folder=scratch)
+    if settings.dev is not None:
+        _check_dev_file(dev, rows, dev_source.name)
+    elif splits and not dev.count:
+        logger.warning("There are too few rows to hold any out, so the model will not be evaluated.")
+
+    train = store(training_rows(), folder=scratch)
+    lengths.report()
+    return Dataset(files, general, preprocessor, source.columns, train, dev if dev.count else None, lengths)
+
+
+def _find_task(counts: LabelCounts, source: Input, settings: TrainSettings) -> Task:
+    if not counts.counts:
+        raise TextprepError(f"{source.name} has no rows with both a text and a label.")
+    task = counts.task(
+        source.columns.labels,
+        kind=settings.task,
+        separator=settings.label_separator,
+        decimal=settings.decimal,
+    )
+    if counts.has_one_label:
+        raise TextprepError(
+            f"Every row of {source.name} has the label {listed(list(counts.counts)[:1])}, and there is "
+            "nothing to learn from that. Give rows of at least two kinds, or check --label-column."
+        )
+    logger.info("Task: %s.%s", task.describe(), "" if settings.task else " --task overrides this.")
+    counts.warn_of_typos(task)
+    return task
+
+
+def _check_dev_file(dev: Blocks, train: Blocks, name: str) -> None:
+    if not dev.count:
+        raise TextprepError(f"{name} has no rows with both a text and a label.")
+    keys = np.concatenate([frame["key"].to_numpy() for frame in dev.frames()])
+    repeated = np.logical_or.reduce([np.isin(keys, frame["key"].to_numpy()) for frame in train.frames()])
+    if repeated.any():
+        logger.warning(
+            f"{repeated.sum():,} of the {len(keys):,} dev rows are also in the training data, "
+            f"so the dev scores will be too high. Remove them from {name}."
+        )

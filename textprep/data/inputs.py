@@ -1,0 +1,195 @@
+"""A user's file as every command sees it: its columns found, and its unusable rows reported."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.config.settings import FileSettings
+from textprep.conversion import as_table
+from textprep.errors import TextprepError, listed
+from textprep.frames.blocks import FRAME_ROWS
+from textprep.frames.columns import UNNAMED, Columns, find_columns
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, without_origin
+from textprep.frames.reading import read_frames
+from textprep.frames.sources import Paths, expand_paths
+from textprep.steps.columns import as_strings
+from textprep.tasks.cells import label_cells, label_key
+
+logger = logging.getLogger(__name__)
+
+WantLabel = Literal["required", "optional", "no"]
+_PLACES_SHOWN = 10
+
+
+@dataclass
+class Tally:
+    """A count of rows with some fault, and where the first few are."""
+
+    rows: int = 0
+    places: list[str] = field(default_factory=list)
+
+    def add(self, frame: pa.RecordBatch, faulty: np.ndarray) -> None:
+        rows = np.flatnonzero(faulty)
+        self.rows += len(rows)
+        self.places += [place(frame, row) for row in rows[: _PLACES_SHOWN - len(self.places)].tolist()]
+
+    def report(self, what: str) -> None:
+        if self.rows:
+            more = f"; and {self.rows - len(self.places):,} more" if self.rows > len(self.places) else ""
+            rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
+            logger.warning("%s %s: %s%s.", rows, what, "; ".join(self.places), more)
+
+
+@dataclass
+class Input:
+    """A stream that can be read once."""
+
+    name: str
+    columns: Columns
+    schema: pa.Schema
+    frames: Iterator[pa.RecordBatch]
+
+    def texts(self, frame: pa.RecordBatch) -> list[pa.Array]:
+        """The text column and its pair, if any."""
+        return [_as_text(frame, name) for name in (self.columns.text, self.columns.pair) if name is not None]
+
+    def labelled(self, *, keep_ids: bool = False) -> Iterator[pa.RecordBatch]:
+        """The rows that have a text and a label, as `text`, `pair`, `label` (a cell) and their origin."""
+        no_text, no_label = Tally(), Tally()
+        for frame in self.frames:
+            texts, cells = self.texts(frame), label_cells(frame, self.columns.labels)
+            empty, unlabelled = blank_rows(texts), cells.is_null().to_numpy(zero_copy_only=False)
+            no_text.add(frame, empty)
+            no_label.add(frame, unlabelled & ~empty)
+            rows = frame.select([FILE_COLUMN, LINE_COLUMN, *(["input_ids"] if keep_ids else [])])
+            for name, column in [*zip(("text", "pair"), texts, strict=False), ("label", cells)]:
+                rows = rows.append_column(name, column)
+            yield rows.filter(~(empty | unlabelled))
+        no_text.report("with no text left out")
+        no_label.report("with no label left out")
+
+
+def open_input(path: Paths, settings: Any, *, want_label: WantLabel, like: Columns | None = None) -> Input:
+    """`settings` has the file and column topics. `like` holds the columns that a model was trained on."""
+    return as_input(*_read(path, settings), settings, want_label=want_label, like=like)
+
+
+def open_data(data: Any, settings: Any, *, want_label: WantLabel, like: Columns | None) -> Input:
+    """Files, a table, or (where no label is wanted) a list of texts or of (text, pair) tuples."""
+    if _names_files(data, strings_are_texts=want_label == "no"):
+        return open_input(data, settings, want_label=want_label, like=like)
+    if isinstance(data, Mapping) or hasattr(data, "columns"):
+        return as_input("The table", _frames(as_table(data)), settings, want_label=want_label, like=like)
+    if want_label != "no":
+        raise TextprepError(f"evaluate expects a labelled file or table, got {type(data).__name__}.")
+
+    has_pairs = isinstance(_first(data), list | tuple)
+    if has_pairs and not all(isinstance(row, list | tuple) and len(row) == 2 for row in data):
+        raise TextprepError("Expected every row to be a pair of two texts.")
+    if like is not None and has_pairs != (like.pair is not None) and len(data):
+        wanted = "(text, pair) tuples" if like.pair else "single texts, not pairs"
+        raise TextprepError(f"This model takes {wanted}.")
+    columns = [list(column) for column in zip(*data, strict=True)] if has_pairs else [data]
+    table = pa.table({n: as_strings(c, "predict") for n, c in zip(("text", "pair"), columns, strict=False)})
+    return Input("The list", Columns(*table.column_names), table.schema, _frames(table))
+
+
+def input_files(data: Any) -> list[Path]:
+    """The files that `open_data` would read for a prediction."""
+    try:
+        return expand_paths(data) if _names_files(data, strings_are_texts=True) else []
+    except TextprepError as error:
+        hint = " To classify one text, pass [text]." if isinstance(data, str) else ""
+        raise TextprepError(f"{error}{hint}") from None
+
+
+def open_companion(path: Paths, settings: Any, train: Columns, *, want_label: WantLabel) -> Input:
+    """A dev or test file: with the training file's columns where it has them, else with its own."""
+    name, frames = _read(path, settings)
+    first = next(frames)
+    named = [column for column in first.schema.names if not UNNAMED.fullmatch(column)]
+    # A made-up name such as column_1 says little of another file, so it counts only where detection fails.
+    for known in (named, first.schema.names):
+        text, pair = (column if column in known else None for column in (train.text, train.pair))
+        labels = train.labels if set(train.labels) <= set(known) else None
+        chosen = settings.model_copy(
+            update={"text_column": text, "pair_column": pair, "label_column": labels}
+        )
+        with suppress(TextprepError):
+            return as_input(name, chain([first], frames), chosen, want_label=want_label, like=train)
+    raise TextprepError(
+        f"Cannot tell which columns of {name} to use: it has {listed(without_origin(first).schema.names)}. "
+        f"Name them as in the training file ({train.describe()})."
+    )
+
+
+def as_input(
+    name: str, frames: Iterator[pa.RecordBatch], settings: Any, *, want_label: WantLabel, like: Columns | None
+) -> Input:
+    first = next(frames)
+    try:
+        columns = find_columns(
+            first,
+            text=settings.text_column,
+            pair=settings.pair_column,
+            label=settings.label_column,
+            want_label=want_label,
+            want_pair=None if like is None else like.pair is not None,
+            hints=like,
+        )
+    except TextprepError as error:
+        raise TextprepError(f"{name}{'' if len(first) else ' has no rows'}: {error}") from None
+    if like and columns.labels and set(map(label_key, columns.labels)) < set(map(label_key, like.labels)):
+        if want_label == "required":
+            raise TextprepError(f"{name} needs all of the label columns {listed(like.labels)}.")
+        columns = replace(columns, labels=())
+    logger.info("%s: %s", name, columns.describe())
+    return Input(name, columns, first.schema, chain([first], frames))
+
+
+def text_columns(rows: pa.RecordBatch) -> list[pa.Array]:
+    """The texts of a frame from `Input.labelled`."""
+    return [rows[name] for name in ("text", "pair") if name in rows.schema.names]
+
+
+def blank_rows(texts: list[pa.Array]) -> np.ndarray:
+    blank = (pc.or_(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True) for text in texts)
+    return np.logical_or.reduce([column.to_numpy(zero_copy_only=False) for column in blank])
+
+
+def _as_text(frame: pa.RecordBatch, name: str) -> pa.Array:
+    try:
+        return frame[name].cast(pa.large_string())
+    except pa.ArrowException:
+        raise TextprepError(
+            f"Column {name!r} holds {frame[name].type}, not text. Name another with --text-column."
+        ) from None
+
+
+def _names_files(data: Any, *, strings_are_texts: bool) -> bool:
+    lists_paths = isinstance(_first(data), os.PathLike if strings_are_texts else str | os.PathLike)
+    return lists_paths or isinstance(data, str | os.PathLike)
+
+
+def _first(data: Any) -> Any:
+    return data[0] if isinstance(data, list | tuple) and data else None
+
+
+def _frames(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    filled = [frame for frame in table.to_batches(FRAME_ROWS) if len(frame)]
+    return iter(filled or [pa.RecordBatch.from_pylist([], schema=table.schema)])
+
+
+def _read(path: Paths, settings: Any) -> tuple[str, Iterator[pa.RecordBatch]]:
+    name = ", ".join(map(str, path)) if isinstance(path, list | tuple) else str(path)
+    frames = read_frames(path, origin=True, **settings.topic(FileSettings))
+    return "standard input" if name == "-" else name, frames

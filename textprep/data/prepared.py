@@ -1,0 +1,138 @@
+"""The record, in a prepared file's metadata, of how its `input_ids` were made and from which texts."""
+
+import hashlib
+import json
+import logging
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from textprep.config.loading import S
+from textprep.data.preprocessor import Preprocessor
+from textprep.errors import TextprepError
+from textprep.frames.columns import Columns
+from textprep.frames.reading import read_frames
+from textprep.frames.sources import Paths, expand_paths
+from textprep.steps.ragged import Keep
+from textprep.storage import as_record
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
+_RECORD, _RECORD_CHECKSUM, _TEXTS_DIGEST = b"textprep.prepared", b"textprep.checksum", b"textprep.texts"
+
+
+@dataclass(frozen=True)
+class Preparation:
+    model: str
+    tokenizer: str  # Its fingerprint.
+    control_tokens: bool
+    max_length: int
+    keep: Keep
+    text_column: str
+    pair_column: str | None
+
+    @classmethod
+    def of(cls, preprocessor: Preprocessor, columns: Columns, model: str) -> Self:
+        tokenizer, max_length, keep = vars(preprocessor).values()
+        return cls(
+            model,
+            tokenizer.fingerprint,
+            tokenizer.control_tokens,
+            max_length,
+            keep,
+            columns.text,
+            columns.pair,
+        )
+
+    def metadata(self, texts: "TextDigest") -> dict[bytes, bytes]:
+        record = json.dumps({"version": FORMAT_VERSION, **asdict(self)}).encode()
+        return {_RECORD: record, _RECORD_CHECKSUM: b"%d" % zlib.crc32(record), _TEXTS_DIGEST: texts.value()}
+
+    def as_settings(self) -> dict[str, Any]:
+        """What training takes over from the file, unless it is told otherwise."""
+        return {name: value for name, value in asdict(self).items() if name not in ("model", "tokenizer")}
+
+    def check(self, wanted: "Preparation", path: Path) -> None:
+        differences = [
+            f"{name} {value!r} (this run has {wanted.as_settings()[name]!r})"
+            for name, value in self.as_settings().items()
+            if value != wanted.as_settings()[name]
+        ]
+        if self.tokenizer != wanted.tokenizer and self.control_tokens == wanted.control_tokens:
+            differences.append(f"the tokenizer of {self.model} (this run has that of {wanted.model})")
+        if differences:
+            raise TextprepError(
+                f"{path} was prepared with {' and '.join(differences)}. "
+                "Train with the same settings, or prepare it again."
+            )
+
+
+class TextDigest:
+    """SHA-256 of a column of texts, or of a pair, however the rows are cut into frames."""
+
+    def __init__(self) -> None:
+        self._parts = [(hashlib.sha256(), hashlib.sha256()) for _ in range(2)]
+
+    def add(self, columns: Iterable[pa.Array]) -> None:
+        for (lengths, content), column in zip(self._parts, columns, strict=False):
+            texts = column.cast(pa.large_string()).fill_null("")
+            if len(texts):
+                _, offsets, data = texts.buffers()
+                ends = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
+                lengths.update(np.diff(ends).data)
+                content.update(data[ends[0] : ends[-1]])
+
+    def value(self) -> bytes:
+        return hashlib.sha256(b"".join(h.digest() for pair in self._parts for h in pair)).hexdigest().encode()
+
+
+def has_usable_ids(paths: Paths, wanted: Callable[[], Preparation]) -> bool:
+    """Whether all are prepared files whose ids still belong to their texts. Other settings are refused."""
+    found = _preparations(paths)
+    for path, (preparation, _) in found.items():
+        preparation.check(wanted(), path)
+    for path, (preparation, stored_digest) in found.items():
+        if stored_digest is None:  # Version 1 cannot be verified.
+            return False
+        digest, columns = TextDigest(), [preparation.text_column, preparation.pair_column]
+        for frame in read_frames(path):
+            digest.add(frame[name] for name in columns if name is not None)
+        if digest.value() != stored_digest:
+            logger.warning(
+                "The texts of %s have changed since it was prepared, so they are tokenized again.", path
+            )
+            return False
+    return bool(found)
+
+
+def with_prepared_defaults(settings: S, paths: Paths) -> S:
+    """The settings that prepared files were made with, wherever the user gave none."""
+    defaults = next((preparation.as_settings() for preparation, _ in _preparations(paths).values()), {})
+    return settings.model_copy(update={k: v for k, v in defaults.items() if getattr(settings, k) is None})
+
+
+def _preparations(paths: Paths) -> dict[Path, tuple[Preparation, bytes | None]]:
+    """Each file's record and the digest of its texts. Empty unless every file has a record."""
+    found = {}
+    for path in expand_paths(paths):
+        schema = pa.schema([])
+        with suppress(pa.ArrowException, OSError, ValueError):  # Another format, or the reader will say.
+            schema = pq.read_schema(path) if path.is_file() else schema
+        metadata = schema.metadata or {}
+        if not ({_RECORD, _RECORD_CHECKSUM} & metadata.keys() and "input_ids" in schema.names):
+            return {}
+        record, stored = metadata.get(_RECORD, b""), None
+        if metadata.get(_RECORD_CHECKSUM) in (None, b"%d" % zlib.crc32(record)):
+            with suppress(ValueError):
+                stored = json.loads(record)
+        preparation = as_record(Preparation, stored, what=f"The prepared file {path}", newest=FORMAT_VERSION)
+        found[path] = preparation, metadata.get(_TEXTS_DIGEST)
+    return found

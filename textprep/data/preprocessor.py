@@ -1,0 +1,84 @@
+"""A model's preprocessing: the same in training, in prepared files and in prediction."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from textprep.config.settings import DEFAULT_MAX_LENGTH, EncodingSettings
+from textprep.errors import TextprepError
+from textprep.hub import ModelFiles
+from textprep.steps.encoding import encode
+from textprep.steps.loading import load_tokenizer
+from textprep.steps.ragged import Keep
+from textprep.steps.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    tokenizer: Tokenizer
+    max_length: int
+    keep: Keep
+
+    @classmethod
+    def from_settings(
+        cls, settings: EncodingSettings, files: ModelFiles | None = None, tokenizer: Tokenizer | None = None
+    ) -> Self:
+        files = files or ModelFiles.resolve(settings.model)
+        limit = files.token_limit if files.find("config.json") else None
+        if limit and settings.max_length and settings.max_length > limit:
+            raise TextprepError(
+                f"--max-length {settings.max_length} is over the limit of {limit} tokens "
+                f"that {files} can take. Use {limit} or less."
+            )
+        tokenizer = tokenizer or load_tokenizer(files, control_tokens=settings.control_tokens)
+        return cls(
+            tokenizer,
+            settings.max_length or min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH),
+            settings.keep or tokenizer.keep,
+        )
+
+    @property
+    def pad_id(self) -> int:
+        return self.tokenizer.pad_id
+
+    @property
+    def separator_id(self) -> int | None:
+        """The id that ends a pair's first text, if the second has a token type of its own."""
+        return self.tokenizer.eos_id if self.tokenizer.marks_second_text else None
+
+    def __call__(self, texts: Sequence[pa.Array]) -> pa.Array:
+        """The ids of one column of texts, or of a pair of columns."""
+        pair = texts[1] if len(texts) > 1 else None
+        shortest = len(self.tokenizer.template(pair=pair is not None)) + len(texts)
+        if self.max_length < shortest:
+            raise TextprepError(
+                f"--max-length {self.max_length} leaves no room for text. Use {shortest} or more."
+            )
+        return encode(texts[0], self.tokenizer, pair=pair, max_length=self.max_length, keep=self.keep)
+
+
+@dataclass
+class LengthCounts:
+    limit: int
+    rows: int = 0
+    tokens: int = 0
+    longest: int = 0
+    rows_at_limit: int = 0
+
+    def add(self, ids: pa.Array) -> None:
+        lengths = ids.value_lengths().to_numpy()
+        self.rows += len(lengths)
+        self.tokens += int(lengths.sum())
+        self.longest = max(self.longest, int(lengths.max(initial=0)))
+        self.rows_at_limit += int((lengths >= self.limit).sum())
+
+    def report(self) -> None:
+        if self.rows_at_limit:
+            share = self.rows_at_limit / self.rows
+            message = f"{share:.1%} of the rows reach --max-length {self.limit}; what is longer is cut."
+            logger.log(logging.WARNING if share > 0.1 else logging.INFO, message)

@@ -1,0 +1,201 @@
+"""What `inspect` finds in a file."""
+
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from itertools import chain, count
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.config.settings import FileSettings, PrepareSettings
+from textprep.data.duplicates import NO_ANSWER, find_duplicates
+from textprep.data.inputs import Input, Tally, as_input, blank_rows, text_columns
+from textprep.data.preprocessor import Preprocessor
+from textprep.data.splitting import text_keys
+from textprep.errors import TextprepError
+from textprep.frames.blocks import store
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, layout, place
+from textprep.frames.reading import read_frames
+from textprep.frames.sources import STANDARD_STREAM, Paths, expand_paths
+from textprep.steps.columns import assign
+from textprep.steps.encoding import encode
+from textprep.tasks import Task
+from textprep.tasks.cells import label_cells, targets_as_numpy
+from textprep.tasks.detection import LabelCounts
+
+FORMAT_VERSION = 1
+_EXAMPLES = 3
+_EXCERPT_CHARACTERS = 120
+_MOST_BINS = 12
+
+
+def summarise(path: Paths, options: PrepareSettings) -> dict[str, Any]:
+    files = ["standard input" if file == STANDARD_STREAM else str(file) for file in expand_paths(path)]
+    source, obstacle = _open(path, files[0], options)
+    scan = _Scan(source, Preprocessor.from_settings(options))
+    # Kept, since labels can be compared only once the task is known, and a pipe can be read only once.
+    rows = store(map(scan.add, source.frames))
+
+    task = labels = None
+    if source.columns.labels:
+        try:
+            found = _find_task(scan.label_counts, source, options)
+            task, labels = (
+                found,
+                found.summarise(filter(len, (_targets(found, frame) for frame in rows.frames()))),
+            )
+        except TextprepError as error:
+            obstacle = str(error)
+    if task and scan.label_counts.has_one_label:
+        obstacle = "Every row has the same label."
+
+    return {
+        "version": FORMAT_VERSION,
+        "files": files,
+        "layout": layout(source.schema),
+        "columns": {
+            "all": [name for name in source.schema.names if name not in (FILE_COLUMN, LINE_COLUMN)],
+            "text": source.columns.text,
+            "pair": source.columns.pair,
+            "labels": list(source.columns.labels),
+        },
+        "rows": scan.rows,
+        "no_text": asdict(scan.no_text),
+        "no_label": asdict(scan.no_label),
+        "task": task and task.kind,
+        "cannot_train": obstacle,
+        **{"classes": None, "scores": None, **(labels or {})},
+        **find_duplicates(rows, scan.lengths.total(), partial(_answers, task)),
+        "tokens": {"model": options.model, **_length_summary(scan.lengths, scan.preprocessor.max_length)},
+        "examples": scan.examples,
+    }
+
+
+@dataclass
+class _Scan:
+    """What one pass over the file can tell."""
+
+    source: Input
+    preprocessor: Preprocessor
+    rows: int = 0
+    no_text: Tally = field(default_factory=Tally)
+    no_label: Tally = field(default_factory=Tally)
+    label_counts: LabelCounts = field(default_factory=LabelCounts)
+    lengths: Counter[int] = field(default_factory=Counter)
+    examples: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, frame: pa.RecordBatch) -> pa.RecordBatch:
+        """Returns the rows that have a text, with its key and only an excerpt of it."""
+        texts, label_columns = self.source.texts(frame), self.source.columns.labels
+        cells = (
+            label_cells(frame, label_columns) if label_columns else pa.nulls(len(frame), pa.large_string())
+        )
+        empty = blank_rows(texts)
+        self.rows += len(frame)
+        self.no_text.add(frame, empty)
+        if label_columns:
+            self.no_label.add(frame, cells.is_null().to_numpy(zero_copy_only=False) & ~empty)
+
+        named = dict(zip(("text", "pair"), texts, strict=False))
+        rows = assign(frame.select([FILE_COLUMN, LINE_COLUMN]), **named, label=cells).filter(~empty)
+        texts = text_columns(rows)
+        ids = encode(
+            texts[0],
+            self.preprocessor.tokenizer,
+            pair=rows["pair"] if "pair" in named else None,
+            max_length=None,
+        )
+        self.lengths.update(ids.value_lengths().to_numpy().tolist())
+        self.label_counts.add(rows["label"])
+        self.examples += [
+            self._example(rows, row) for row in range(min(len(rows), _EXAMPLES - len(self.examples)))
+        ]
+        return assign(rows, key=text_keys(texts), **{name: _excerpts(rows[name]) for name in named})
+
+    def _example(self, rows: pa.RecordBatch, row: int) -> dict[str, Any]:
+        texts = text_columns(rows.slice(row, 1))
+        return {
+            "place": place(rows, row),
+            "texts": [_excerpts(text)[0].as_py() for text in texts],
+            "label": rows["label"][row].as_py(),
+            "tokens": self.preprocessor.tokenizer.vocab.tokens.take(
+                self.preprocessor(texts).flatten()
+            ).to_pylist(),
+        }
+
+
+def _open(path: Paths, name: str, options: PrepareSettings) -> tuple[Input, str | None]:
+    """With the columns that training would choose, or else with no label and the reason why."""
+    frames = read_frames(path, origin=True, **options.topic(FileSettings))
+    first, obstacle = next(frames), None
+    try:
+        source = as_input(name, iter([first]), options, want_label="required", like=None)
+    except TextprepError as error:
+        if options.label_column is not None:
+            raise
+        source, obstacle = as_input(name, iter([first]), options, want_label="no", like=None), str(error)
+    return replace(source, frames=chain([first], frames)), obstacle
+
+
+def _excerpts(texts: pa.Array) -> pa.Array:
+    starts = pc.utf8_slice_codeunits(texts, 0, _EXCERPT_CHARACTERS)
+    marked = pc.utf8_replace_slice(starts, _EXCERPT_CHARACTERS - 1, _EXCERPT_CHARACTERS, "…")
+    return pc.if_else(pc.equal(starts, texts), texts, marked)
+
+
+def _find_task(label_counts: LabelCounts, source: Input, options: PrepareSettings) -> Task:
+    if not label_counts.counts:
+        raise TextprepError("No row has both a text and a label.")
+    return label_counts.task(
+        source.columns.labels, kind=options.task, separator=options.label_separator, decimal=options.decimal
+    )
+
+
+def _targets(task: Task, frame: pa.RecordBatch) -> np.ndarray:
+    """Of the rows that have a label."""
+    frame = frame.filter(frame["label"].is_valid())
+    return targets_as_numpy(task.targets(frame["label"], partial(place, frame)))
+
+
+def _answers(task: Task | None, frame: pa.RecordBatch) -> np.ndarray:
+    answers = np.full(len(frame), NO_ANSWER)
+    if task is not None:
+        answers[frame["label"].is_valid().to_numpy(zero_copy_only=False)] = task.fingerprints(
+            _targets(task, frame)
+        )
+    return answers
+
+
+def _length_summary(lengths: Counter[int], max_length: int) -> dict[str, Any]:
+    truncated = sum(rows for length, rows in lengths.items() if length > max_length)
+    summary: dict[str, Any] = {
+        "max_length": max_length,
+        "truncated_rows": truncated,
+        "truncated_share": truncated / max(lengths.total(), 1),
+    }
+    if not lengths:
+        return summary | {"lengths": None, "histogram": []}
+    values, rows = np.array(sorted(lengths.items())).T
+    shares = {"min": 0, "median": 50, "p95": 95, "p99": 99, "max": 100}
+    found = np.percentile(values, list(shares.values()), weights=rows, method="inverted_cdf")
+    marks = dict(zip(shares, found.tolist(), strict=True))
+    return summary | {"lengths": marks, "histogram": _histogram(values, rows, marks["p99"])}
+
+
+def _histogram(values: np.ndarray, rows: np.ndarray, usual_top: int) -> list[dict[str, int]]:
+    """Even bins up to `usual_top`, and one for the rest, so that an outlier does not flatten the picture."""
+    shortest, longest = int(values[0]), int(values[-1])
+    width = next(2**power for power in count() if 2**power * (_MOST_BINS - 2) > usual_top - shortest)
+    # Bins end on powers of two, as maximum lengths do.
+    ends = list(range(math.ceil(shortest / width) * width, usual_top + width, width))
+    ends += [longest] if longest > ends[-1] else []
+    sizes = np.bincount(np.searchsorted(ends, values), rows, len(ends))
+    starts = [ends[0] - width + 1, *(end + 1 for end in ends[:-1])]
+    return [
+        {"from": start, "to": end, "rows": int(size)}
+        for start, end, size in zip(starts, ends, sizes, strict=True)
+    ]

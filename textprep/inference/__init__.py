@@ -1,0 +1,1 @@
+"""Trained models at work. Only the back end that a model needs is imported."""

@@ -1,0 +1,52 @@
+"""Score a model's logits against a file's labels, frame by frame."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.data.inputs import Input, Tally
+from textprep.errors import TextprepError
+from textprep.frames.origin import place
+from textprep.tasks import Outcomes, Task
+from textprep.tasks.cells import label_cells, targets_as_numpy
+
+
+class Scorer:
+    def __init__(self, task: Task, source: Input) -> None:
+        self._task, self._source = task, source
+        self._parts: list[Outcomes] = []
+        self._unlabelled = Tally()
+        self._problem: TextprepError | None = None
+
+    def targets_of(self, frame: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows have a label, and those rows' targets."""
+        cells = label_cells(frame, self._source.columns.labels)
+        known = cells.is_valid().to_numpy(zero_copy_only=False)
+        self._unlabelled.add(frame, ~known)
+        targets = self._task.targets(cells.filter(known), partial(place, frame.filter(known)))
+        return known, targets_as_numpy(targets)
+
+    def add(self, logits: np.ndarray, targets: np.ndarray) -> None:
+        if len(targets):
+            self._parts.append(self._task.outcomes(logits, targets))
+
+    def add_if_readable(self, frame: pa.RecordBatch, logits: np.ndarray) -> None:
+        """Labels that cannot be scored end the scoring, not the predicting."""
+        try:
+            known, targets = self.targets_of(frame)
+        except TextprepError as error:
+            self._problem = self._problem or error
+        else:
+            self.add(logits[known], targets)
+
+    def scores(self) -> dict[str, Any]:
+        if self._problem:
+            raise self._problem
+        self._unlabelled.report("with no label left out")
+        if not self._parts:
+            raise TextprepError(
+                f"{self._source.name} has no rows with both a text and a label. Use predict on it."
+            )
+        return self._task.score(Outcomes.join(self._parts))

@@ -1,0 +1,42 @@
+"""Runs our own encoder, or one of transformers', on any device."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import torch
+
+from textprep.inference.backend import Outputs
+from textprep.model.classifier import Classifier
+from textprep.model.devices import Hardware
+from textprep.steps.ragged import Ragged
+
+_BATCHES_IN_FLIGHT = 16  # The host waits for a GPU only after this many.
+
+
+class TorchBackend:
+    def __init__(self, model: Classifier, hardware: Hardware) -> None:
+        self._model, self._hardware = model, hardware
+        self.on_cpu = hardware.device.type == "cpu"
+
+    def __str__(self) -> str:
+        return str(self._hardware)
+
+    def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
+        remaining = iter(batches)
+        while group := list(islice(remaining, _BATCHES_IN_FLIGHT)):
+            yield from self._run(group, embeddings)
+
+    def _run(self, batches: list[Ragged], embeddings: bool) -> list[Outputs]:
+        model, hardware, was_training = self._model, self._hardware, self._model.training
+        try:
+            if was_training:
+                model.eval()
+            with hardware.in_use(advice="Lower --eval-batch-size."), torch.no_grad(), hardware.autocast():
+                results = [
+                    model.logits_and_embeddings(inputs) if embeddings else [model(inputs)]
+                    for inputs in hardware.deliver(map(model.pack, batches))
+                ]
+                return [Outputs(*(part.float().cpu().numpy() for part in parts)) for parts in results]
+        finally:
+            if was_training:
+                model.train()

@@ -1,0 +1,141 @@
+"""Where and in what precision a model runs, and how batches get there."""
+
+import logging
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from textprep.config.settings import DeviceSettings
+from textprep.errors import TextprepError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_CUDA_ADVICE = (
+    f"Check that torch {torch.__version__} is a CUDA build, and that the driver is new enough for it."
+)
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+    tf32: bool = False
+
+    @classmethod
+    def choose(cls, settings: DeviceSettings, *, local_rank: int = 0) -> Self:
+        name = settings.device
+        if name == "auto":
+            name = "cuda" if usable_gpus() else "cpu"
+            if name == "cpu" and torch.cuda.device_count():
+                logger.warning("Using the CPU, since CUDA cannot start. %s", _CUDA_ADVICE)
+        device = torch.device(f"cuda:{local_rank}" if name == "cuda" else name)
+        if device.type == "cuda" and device.index >= usable_gpus():
+            raise TextprepError(
+                f"There is no {device}: torch can use {usable_gpus()} CUDA devices. {_CUDA_ADVICE} "
+                "Or use --device cpu."
+            )
+        if device.type == "mps" and not torch.backends.mps.is_available():
+            raise TextprepError("torch finds no MPS device here. Use --device cpu.")
+        precision = settings.precision
+        if precision == "auto" and device.type == "cuda":
+            precision = "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+        return cls(device, "fp32" if precision == "auto" else precision, settings.tf32)
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.precision}"
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.precision == "fp32":
+            return nullcontext()
+        return torch.autocast(self.device.type, _DTYPES[self.precision])
+
+    @contextmanager
+    def in_use(self, *, advice: str) -> Iterator[None]:
+        """Apply our global settings, give the caller's back afterwards, and explain a lack of memory."""
+        try:
+            with ExitStack() as applied:
+                if self.device.type == "cuda":
+                    applied.enter_context(torch.cuda.device(self.device))
+                    applied.enter_context(_tf32(self.tf32))
+                    # Not cuDNN's attention, which plans anew for each shape: packed batches have many.
+                    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+                    applied.enter_context(sdpa_kernel(kernels))
+                yield
+        except (RuntimeError, MemoryError) as error:
+            phrases = ("out of memory", "can't allocate memory", "not enough memory")
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+                p in str(error) for p in phrases
+            ):
+                raise TextprepError(f"Out of memory on {self.device}. {advice}") from error
+            raise
+
+    def seed(self, seed: int) -> None:
+        """Seed the generators that this device's dropout draws from, and no others."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        elif self.device.type == "mps":
+            torch.mps.manual_seed(seed)
+
+    def deliver(self, items: Iterable[T]) -> Generator[T, None, None]:
+        """Items with their tensors on the device. For a GPU they are made and copied while it computes."""
+        if self.device.type != "cuda":
+            for item in items if self.device.type == "cpu" else ahead(items):
+                yield tree_map_only(Tensor, lambda tensor: tensor.to(self.device), item)
+            return
+        copies = torch.cuda.Stream(self.device)
+
+        def copy(item: T) -> tuple[T, Any]:
+            torch.cuda.set_device(self.device)  # A new thread starts on GPU 0, and would take memory there.
+            with torch.cuda.stream(copies):
+                moved = tree_map_only(
+                    Tensor, lambda t: t.pin_memory().to(self.device, non_blocking=True), item
+                )
+                return moved, copies.record_event()
+
+        for item, copied in ahead(map(copy, items)):
+            compute = torch.cuda.current_stream(self.device)
+            compute.wait_event(copied)
+            for leaf in tree_leaves(item):
+                if isinstance(leaf, Tensor):
+                    leaf.record_stream(compute)  # Else the next copy could reuse its memory too soon.
+            yield item
+
+
+def usable_gpus() -> int:
+    """`device_count` alone also counts cards whose driver is too old for this torch."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+@contextmanager
+def _tf32(allowed: bool) -> Iterator[None]:
+    matmul = torch.backends.cuda.matmul
+    with ExitStack() as restore:
+        # This raises once the caller has chosen with `fp32_precision`, and then that choice stands.
+        with suppress(RuntimeError):
+            restore.callback(setattr, matmul, "allow_tf32", matmul.allow_tf32)
+            matmul.allow_tf32 = allowed
+        yield
+
+
+def ahead(items: Iterable[T], depth: int = 4) -> Iterator[T]:
+    """The same items, made in a thread up to `depth` before they are wanted."""
+    remaining, end = iter(items), object()
+    pool = ThreadPoolExecutor(1, "textprep-prefetch")
+    try:
+        pending: deque[Any] = deque(pool.submit(next, remaining, end) for _ in range(depth))
+        while (item := pending.popleft().result()) is not end:
+            pending.append(pool.submit(next, remaining, end))
+            yield item
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,33 @@
+"""From a row's vector to its logits."""
+
+import torch
+from torch import Tensor, nn
+
+from textprep.model.cpu_kernels import Dropout
+
+
+class Head(nn.Module):
+    """RoBERTa's classification head."""
+
+    def __init__(self, width: int, outputs: int, *, dropout: float, std: float) -> None:
+        super().__init__()
+        self.dropout = Dropout(dropout)
+        self.dense = nn.Linear(width, width)
+        self.out_proj = nn.Linear(width, outputs)
+        for layer in (self.dense, self.out_proj):
+            if not layer.weight.is_meta:  # There, this would import torch's compiler, which takes seconds.
+                nn.init.normal_(layer.weight, std=std)
+                nn.init.zeros_(layer.bias)
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.out_proj(self.dropout(torch.tanh(self.dense(self.dropout(pooled)))))
+
+
+class Fp32Linear(nn.Linear):
+    """An output layer for scores, which can be years or prices: bf16 would round them, and fp16 overflow."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if rows.is_meta:
+            return super().forward(rows)
+        with torch.autocast(rows.device.type, enabled=False):
+            return super().forward(rows.float())

@@ -1,0 +1,110 @@
+"""Line and scatter charts as inline SVG. Their colours come from the page's styles."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+
+from textprep.report.axes import Axis, category_axis, linear_axis, log_axis
+from textprep.report.page import number, render
+
+MOST_LINE_POINTS = 300
+MOST_DOTS = 2000
+
+Scale = Literal["linear", "log", "categorical"]
+_AXES = {"linear": linear_axis, "log": log_axis, "categorical": category_axis}
+
+
+class Series(NamedTuple):
+    """Points whose x or y is missing or not finite are left out."""
+
+    name: str
+    x: Sequence[Any]
+    y: Sequence[float | None]
+    notes: Sequence[str] | None = None  # Shown when the pointer rests on a point.
+
+
+class _Point(NamedTuple):
+    x: Any
+    y: float
+    note: str
+
+
+class _Box(NamedTuple):
+    """The plotting area, in the units of the SVG's view box."""
+
+    left: int = 56
+    right: int = 424
+    top: int = 18
+    bottom: int = 228
+
+    def x(self, position: float) -> float:
+        return round(self.left + position * (self.right - self.left), 1)
+
+    def y(self, position: float) -> float:
+        return round(self.bottom - position * (self.bottom - self.top), 1)
+
+
+def lines(
+    series: Sequence[Series], *, title: str, x_label: str, mark: tuple[float, str] | None = None
+) -> Markup:
+    """A long series is drawn as the means of neighbouring points. `mark` names one x with an upright rule."""
+    points = [_averaged(_points(one, "linear")) for one in series]
+    x_axis = linear_axis([point.x for some in points for point in some] + ([mark[0]] if mark else []))
+    y_axis = linear_axis([point.y for some in points for point in some])
+    rule = (x_axis.position(mark[0]), mark[1]) if mark else None
+    return _chart(series, points, x_axis, y_axis, title=title, x_label=x_label, joined=True, mark=rule)
+
+
+def scatter(
+    series: Sequence[Series], *, title: str, x_label: str, x_scale: Scale = "linear", diagonal: bool = False
+) -> Markup:
+    """A long series is drawn as an even sample. `diagonal` gives both axes one range, and draws y = x."""
+    points = [_sampled(_points(one, x_scale)) for one in series]
+    xs, ys = [point.x for some in points for point in some], [point.y for some in points for point in some]
+    x_axis, y_axis = (linear_axis(xs + ys),) * 2 if diagonal else (_AXES[x_scale](xs), linear_axis(ys))
+    return _chart(series, points, x_axis, y_axis, title=title, x_label=x_label, diagonal=diagonal)
+
+
+def _chart(
+    series: Sequence[Series], points: list[list[_Point]], x_axis: Axis, y_axis: Axis, **options: Any
+) -> Markup:
+    box = _Box(bottom=380) if options.get("diagonal") else _Box()
+    drawn = [
+        {
+            "name": one.name,
+            "colour": colour,
+            "points": [(box.x(x_axis.position(x)), box.y(y_axis.position(y)), note) for x, y, note in some],
+        }
+        for colour, (one, some) in enumerate(zip(series, points, strict=True))
+        if some
+    ]
+    options = {"joined": False, "diagonal": False, "mark": None, **options}
+    return render("chart.html", box=box, series=drawn, x_ticks=x_axis.ticks, y_ticks=y_axis.ticks, **options)
+
+
+def _points(series: Series, x_scale: Scale) -> list[_Point]:
+    notes = series.notes or [""] * len(series.x)
+    return [
+        _Point(x, y, note)
+        for x, y, note in zip(series.x, series.y, notes, strict=True)
+        if y is not None and math.isfinite(y) and _fits(x, x_scale)
+    ]
+
+
+def _fits(x: Any, scale: Scale) -> bool:
+    return scale == "categorical" or (x is not None and math.isfinite(x) and (scale == "linear" or x > 0))
+
+
+def _averaged(points: list[_Point]) -> list[_Point]:
+    if len(points) <= MOST_LINE_POINTS:
+        return [_Point(x, y, note or f"{number(y)} at {number(x)}") for x, y, note in points]
+    pairs = np.array([point[:2] for point in points], np.float64)
+    means = (part.mean(axis=0).tolist() for part in np.array_split(pairs, MOST_LINE_POINTS))
+    return [_Point(x, y, "") for x, y in means]
+
+
+def _sampled(points: list[_Point]) -> list[_Point]:
+    return points[:: math.ceil(len(points) / MOST_DOTS) or 1]

@@ -1,0 +1,68 @@
+"""Fill the templates, and format numbers for them."""
+
+import math
+import re
+from functools import cache
+from numbers import Integral
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+# A browser drops or obeys these: controls other than tab and line ends, bidi overrides and lone surrogates.
+_HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def render(template: str, /, **values: Any) -> Markup:
+    page = _templates().get_template(template).render(values)
+    return Markup(_HIDDEN.sub(lambda found: ascii(found[0])[1:-1], page))
+
+
+def number(value: float | None) -> str:
+    """A count with separators, or a score with four decimals where those say something."""
+    if value is None:
+        return "–"
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    if value == 0 or 0.01 <= abs(value) < 100:
+        return f"{value:.4f}"
+    return f"{value:,.1f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if not minutes:
+        words = f"{seconds:.1f} s"
+    else:
+        words = f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    return words.replace(" ", "\N{NO-BREAK SPACE}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def clipped(text: str, most: int) -> str:
+    """Cut in the middle, since long labels often differ only at their ends."""
+    if len(text) <= most:
+        return text
+    return f"{text[: math.ceil((most - 1) / 2)]}…{text[len(text) - (most - 1) // 2 :]}"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("textprep.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        function.__name__: function for function in (number, percent, duration, counted, clipped)
+    }
+    return environment

@@ -1,0 +1,98 @@
+"""A training run's `report.html`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from textprep.report.charts import MOST_DOTS, Series, lines, scatter
+from textprep.report.page import render
+from textprep.tasks import Outcomes, Task
+
+SCORE_NAMES = {
+    "accuracy": "Accuracy",
+    "micro_f1": "Micro F1",
+    "macro_f1": "Macro F1",
+    "matthews": "Matthews",
+    "spearman": "Spearman",
+    "pearson": "Pearson",
+    "rmse": "RMSE",
+    "loss": "Loss",
+}
+_OWN_SCALE = ("rmse", "loss")
+
+
+class Example(NamedTuple):
+    texts: tuple[str, ...]
+    place: str | None
+
+
+def render_run(
+    *,
+    title: str,
+    task: Task,
+    settings: Mapping[str, Any],
+    metrics: Mapping[str, Any],
+    history: Sequence[dict[str, Any]],
+    outcomes: Outcomes | None,
+    examples: Callable[[Sequence[int]], list[Example]],
+) -> str:
+    """`outcomes` are those of the dev rows."""
+    return render(
+        "run.html",
+        title=title,
+        task=task,
+        settings=settings,
+        metrics=metrics,
+        score_names=SCORE_NAMES,
+        curves=_curves(history, metrics.get("best", {}).get("step")),
+        classes=_weakest_first(metrics.get("dev", {}).get("per_class", {})),
+        dev=None if outcomes is None else _dev_sections(task, outcomes, examples),
+    )
+
+
+def _curves(history: Sequence[dict[str, Any]], best_step: int | None) -> list[Markup]:
+    logs, evaluations = (
+        [entry for entry in history if entry["kind"] == kind] for kind in ("log", "evaluation")
+    )
+
+    def series(name: str, entries: list[dict[str, Any]], key: str) -> Series:
+        return Series(name, [entry["step"] for entry in entries], [entry.get(key) for entry in entries])
+
+    scored = [key for key in SCORE_NAMES if evaluations and key in evaluations[0]]
+    charts = {
+        "Loss": [series("Train", logs, "loss"), series("Dev", evaluations, "loss")],
+        "Dev scores": [series(SCORE_NAMES[key], evaluations, key) for key in scored if key not in _OWN_SCALE],
+        "Dev RMSE": [series("RMSE", evaluations, "rmse")] if "rmse" in scored else [],
+        "Learning rate": [series("Learning rate", logs, "learning_rate")] if len(logs) > 1 else [],
+    }
+    mark = None if best_step is None else (best_step, "best")
+    return [
+        lines(curves, title=title, x_label="Step", mark=mark)
+        for title, curves in charts.items()
+        if any(curve.x for curve in curves)
+    ]
+
+
+def _weakest_first(per_class: Mapping[str, Mapping[str, float]]) -> list[tuple[str, Mapping[str, float]]]:
+    """A class with no dev rows has not been tried, so it goes last."""
+    return sorted(per_class.items(), key=lambda entry: (not entry[1]["rows"], entry[1]["f1"]))
+
+
+def _dev_sections(
+    task: Task, outcomes: Outcomes, examples: Callable[[Sequence[int]], list[Example]]
+) -> dict[str, Any]:
+    mistakes = task.worst_mistakes(outcomes)
+    shown = examples([mistake.row for mistake in mistakes]) if mistakes else []
+    sections: dict[str, Any] = {
+        "rows": len(outcomes.targets),
+        "wrong_rows": int((outcomes.errors != 0).sum()),
+        "mistakes": list(zip(mistakes, shown, strict=True)),
+    }
+    if confusion := task.confusion(outcomes):
+        sections["confusion"] = confusion
+    if not task.has_classes:
+        dots = Series("Dev rows", outcomes.targets.tolist(), outcomes.predicted.tolist())
+        sections["fit"] = scatter([dots], title="Predicted score", x_label="True score", diagonal=True)
+        sections["sampled"] = len(outcomes.targets) > MOST_DOTS
+    return sections

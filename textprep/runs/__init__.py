@@ -1,0 +1,1 @@
+"""A training run: its folder, identity and defaults, around the loop."""

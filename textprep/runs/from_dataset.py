@@ -1,0 +1,86 @@
+"""The way from a loaded data set to a run, which `train` and each of a search's candidates take."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch.utils.data import IterDataPipe
+
+from textprep.config.settings import TrainSettings
+from textprep.data.dataset import Dataset
+from textprep.data.inputs import open_companion
+from textprep.errors import TextprepError
+from textprep.frames.blocks import store
+from textprep.frames.writing import write_frames
+from textprep.inference.backend import batching_options
+from textprep.inference.loaded_model import LoadedModel
+from textprep.inference.model_folder import ModelSpec
+from textprep.inference.scorer import Scorer
+from textprep.pipes import BatchFrames, FrameSource, ToTensors
+from textprep.runs.context import RunContext
+from textprep.runs.defaults import check_suits_data, with_defaults
+from textprep.runs.run import Tester, TrainingData, run
+from textprep.training.events import Callback
+
+logger = logging.getLogger(__name__)
+
+
+def train_on(
+    dataset: Dataset, settings: TrainSettings, context: RunContext, callbacks: Sequence[Callback] = ()
+) -> dict[str, Any]:
+    check_suits_data(settings, dataset)
+    settings = with_defaults(settings, dataset)
+    batches = BatchFrames(
+        FrameSource(dataset.train),
+        settings.batch_size,
+        max_tokens=settings.max_tokens,
+        budget="global",
+        shuffle=True,
+        seed=settings.seed,
+    )
+    data = TrainingData(
+        dataset.files,
+        ModelSpec(dataset.task, dataset.preprocessor, dataset.columns),
+        ToTensors(batches, dataset.preprocessor.pad_id),
+        dev_graph(dataset, settings, context),
+        tester(dataset, settings, context),
+    )
+    return run(data, settings, context, callbacks)
+
+
+def dev_graph(dataset: Dataset, settings: TrainSettings, context: RunContext) -> IterDataPipe | None:
+    if dataset.dev is None:
+        return None
+    options = batching_options(
+        on_cpu=context.hardware.device.type == "cpu",
+        batch_size=settings.eval_batch_size,
+        max_length=dataset.preprocessor.max_length,
+    )
+    batches = BatchFrames(FrameSource(dataset.dev), rank=0, replicas=1, **options)
+    return ToTensors(batches, dataset.preprocessor.pad_id)
+
+
+def tester(dataset: Dataset, settings: TrainSettings, context: RunContext) -> Tester | None:
+    if not settings.test:
+        return None
+    # Read now, so that a fault in the file shows before training and not after it.
+    source = open_companion(settings.test, settings, dataset.columns, want_label="optional")
+    rows, folder = store(source.frames, folder=context.scratch), context.folder
+    if not rows.count:
+        raise TextprepError(f"{source.name} has no rows to predict.")
+    if not source.columns.labels:
+        logger.info("%s lacks the label column, so it will be predicted but not scored.", source.name)
+
+    def test(model: LoadedModel) -> dict[str, Any]:
+        scorer = Scorer(model.spec.task, source) if source.columns.labels else None
+        with folder.writing(folder.predictions) as draft:
+            count = write_frames(model.predict(replace(source, frames=rows.frames()), scorer), draft)
+        logger.info("The test predictions are in %s.", folder.predictions)
+        try:
+            return scorer.scores() if scorer else {"rows": count}
+        except TextprepError as problem:
+            logger.warning("The test rows were predicted but not scored. %s", problem)
+            return {"rows": count}
+
+    return test

@@ -1,0 +1,61 @@
+"""What must be the same for a run to be resumed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from textprep.config.settings import (
+    EncodingSettings,
+    FitSettings,
+    RecipeSettings,
+    SpeedSettings,
+    StoppingSettings,
+)
+from textprep.errors import TextprepError
+from textprep.runs.graphs import GraphStats
+from textprep.tasks import Task
+from textprep.training.checkpoints import Identity
+
+_FREE_TO_CHANGE = {
+    "time_limit",
+    "compile",
+    "control_tokens",
+    "accumulation_steps",
+    "batch_size",
+    "max_tokens",
+}
+
+
+def identity_of(settings: FitSettings, task: Task, stats: Mapping[str, GraphStats]) -> Identity:
+    topics = (EncodingSettings, RecipeSettings, StoppingSettings, SpeedSettings)
+    values = {k: v for topic in topics for k, v in settings.topic(topic).items() if k not in _FREE_TO_CHANGE}
+    for name in ("batch_size", "max_tokens"):
+        # Only the product decides what a step learns from, so a run can trade one for the other.
+        size = getattr(settings, name)
+        values[f"{name} times accumulation_steps"] = size and size * settings.accumulation_steps
+    values |= {"precision": settings.precision, "task": task.kind, "the list of labels": list(task.labels)}
+    for name in ("train", "dev"):
+        values[f"the number of rows in the {name} data"] = stats[name].rows if name in stats else 0
+    return Identity(values, {name: graph.digest for name, graph in stats.items()})
+
+
+def changed_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
+    """Settings that later releases added are not compared."""
+    return [
+        f"{name} was {value!r:.200} and is now {current.get(name)!r:.200}"
+        for name, value in stored.items()
+        if current.get(name) != value
+    ]
+
+
+def check_same_run(stored: Identity, current: Identity) -> None:
+    # Many settings change the batches too, so the data is blamed only when they are the same.
+    changes = changed_settings(stored.settings, current.settings) or [
+        f"the {name} data has changed"
+        for name, digest in stored.data.items()
+        if current.data.get(name) != digest
+    ]
+    if changes:
+        raise TextprepError(
+            f"Cannot resume: {'; '.join(changes)}. Undo the change, or begin a new run in another folder "
+            "or with --overwrite."
+        )

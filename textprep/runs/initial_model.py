@@ -1,0 +1,67 @@
+"""The model that a run starts from: its head, its frozen layers and its compilation."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from textprep.config.settings import FitSettings
+from textprep.errors import TextprepError
+from textprep.hub import ModelFiles
+from textprep.inference.model_folder import ModelSpec
+from textprep.model.classifier import Classifier
+from textprep.model.loading import load_classifier
+from textprep.model.padded import TransformersClassifier
+from textprep.tasks import task_of_config
+
+logger = logging.getLogger(__name__)
+
+# Every shape is bounded, but there can be more of them than the 8 that torch allows by default.
+_MOST_COMPILATIONS = 256
+
+
+def initial_model(files: ModelFiles, spec: ModelSpec, settings: FitSettings) -> Classifier:
+    task, stored = spec.task, task_of_config(files.config)
+    kept_outputs = task.outputs_in(stored) if stored else None
+    if stored:
+        logger.info("Keeping the model's head." if kept_outputs else "The labels differ, so the head is new.")
+    torch.default_generator.manual_seed(settings.seed)
+    model = load_classifier(
+        files,
+        len(task.labels),
+        keep_head=bool(kept_outputs),
+        dropout=settings.dropout,
+        separator_id=spec.preprocessor.separator_id,
+    )
+    if kept_outputs:
+        for weight in model.output_layer.parameters():
+            weight.data = weight.data[kept_outputs]
+        model.rescale_outputs(1 / task.spread, -task.center / task.spread)
+    model.freeze(settings.freeze_layers)
+    return model
+
+
+@contextmanager
+def compiled(
+    model: Classifier, settings: FitSettings, device: torch.device, longest_row: int
+) -> Iterator[None]:
+    from torch._dynamo.exc import BackendCompilerFailed
+    from torch._inductor.exc import GPUTooOldForTriton, TritonMissing
+
+    if isinstance(model, TransformersClassifier) and settings.max_tokens:
+        logger.warning(
+            "--compile with --max-tokens on a padded encoder recompiles for each row count and width. "
+            "Use --batch-size, which fixes the row count."
+        )
+    # A CUDA graph reuses its output memory, which would overwrite gradients that are still accumulating.
+    graphs = device.type == "cuda" and settings.accumulation_steps == 1
+    model.compile_for(longest_row, mode="reduce-overhead" if graphs else None)
+    try:
+        with torch._dynamo.config.patch(recompile_limit=_MOST_COMPILATIONS):
+            yield
+    except (BackendCompilerFailed, GPUTooOldForTriton, TritonMissing) as error:
+        raise TextprepError(
+            f"torch.compile failed: {getattr(error, 'inner_exception', error)}. It needs a C++ compiler, "
+            "and on a GPU Triton and a card that Triton supports. Install them, or leave out --compile."
+        ) from error

@@ -1,0 +1,192 @@
+"""What every kind of task provides. Logits are fp32 arrays of [rows, labels]."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.errors import TextprepError, listed
+from textprep.tasks.cells import UnknownLabelError, label_key, parse_number
+from textprep.tasks.mistakes import MOST_MISTAKES, Confusion, Mistake
+
+_HIDDEN_LABEL = "-1"
+
+
+class Outcomes(NamedTuple):
+    """What scores and reports need of each row. With thousands of labels, logits are too large to keep."""
+
+    targets: np.ndarray
+    predicted: np.ndarray
+    errors: np.ndarray  # The probability given to a wrong answer, or the error in a score. 0 where right.
+    losses: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Iterable["Outcomes"]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    kind: ClassVar[str]
+    problem_type: ClassVar[str]  # Hugging Face's name for it.
+    metrics: ClassVar[tuple[str, ...]]  # The first selects the best model by default.
+    has_classes: ClassVar[bool] = True
+    fewest_labels: ClassVar[int] = 1
+
+    labels: tuple[str, ...]  # One name for each of the model's outputs.
+    numbered: bool = False  # A file may also name a class by its position, from 0.
+    separator: str | None = None
+    decimal: str | None = None
+    # While training, a model gives (value - center) / spread.
+    center: float = 0.0
+    spread: float = 1.0
+    _numbers: dict[str, int] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        numbers = {label_key(label): number for number, label in enumerate(self.labels)}
+        # Where the names are numbers themselves, a position could be taken for a name.
+        if self.numbered and all(parse_number(name, ".") is None for name in numbers):
+            numbers |= {str(number): number for number in range(len(self.labels))}
+        # Exact spellings come first, since another tool's model may have both "us" and "US".
+        numbers |= {label: number for number, label in enumerate(self.labels)}
+        object.__setattr__(self, "_numbers", numbers)
+
+    def describe(self) -> str:
+        return f"{self.kind} over {len(self.labels)} labels ({listed(self.labels, 8)})"
+
+    def check_labels(self) -> None:
+        distinct = len(set(map(label_key, self.labels)))
+        if distinct < max(len(self.labels), self.fewest_labels):
+            raise TextprepError(
+                f"{self.kind.capitalize()} needs {self.fewest_labels} or more labels that differ in more "
+                f"than case and spacing. Got {listed(self.labels) or 'none'}."
+            )
+
+    def choose_metric(self, wanted: str | None) -> str:
+        if wanted not in (None, *self.metrics):
+            raise TextprepError(
+                f"--metric {wanted} does not suit {self.kind}. Use {', '.join(self.metrics)}."
+            )
+        return wanted or self.metrics[0]
+
+    def config_entries(self) -> dict[str, Any]:
+        """For Hugging Face's config.json."""
+        return {
+            "id2label": dict(enumerate(self.labels)),
+            "label2id": {label: number for number, label in enumerate(self.labels)},
+            "problem_type": self.problem_type,
+        }
+
+    def outputs_in(self, head: "Task") -> list[int] | None:
+        """For each of our labels, a stored head's output for it, if that head has exactly our labels."""
+        theirs, ours = ([label_key(label) for label in task.labels] for task in (head, self))
+        is_same = head.kind == self.kind and sorted(theirs) == sorted(ours)
+        return [theirs.index(key) for key in ours] if is_same else None
+
+    def index(self, label: str) -> int:
+        if (number := self._numbers.get(label, self._numbers.get(label_key(label)))) is None:
+            raise UnknownLabelError(
+                f"the label {listed([label])} is not one of the model's: {listed(self.labels)}."
+            )
+        return number
+
+    # Targets
+
+    @abstractmethod
+    def targets(self, cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
+        """The label cells as what a model is trained on. `where` names a row's place for an error."""
+
+    @abstractmethod
+    def check_targets(self, column: pa.Array) -> None:
+        """Refuse a graph's `label` column unless it holds this task's targets."""
+
+    @abstractmethod
+    def totals(self, targets: np.ndarray) -> np.ndarray:
+        """Sums over the rows, which add up across frames: for classes, the rows that have each."""
+
+    def strata(self, cells: Sequence[str], codes: np.ndarray, *, pool_rare: bool) -> np.ndarray:
+        """A group number for each row, to stratify the dev split by. `codes` are places in `cells`."""
+        return np.unique([label_key(cell) for cell in cells], return_inverse=True)[1][codes]
+
+    def fingerprints(self, targets: np.ndarray) -> np.ndarray:
+        """A number for each row, equal where the targets are."""
+        return targets
+
+    def summarise(self, parts: Iterable[np.ndarray]) -> dict[str, Any]:
+        """For `inspect`."""
+        sizes = sum(map(self.totals, parts), np.zeros(len(self.labels))).astype(np.int64)
+        return {"classes": dict(Counter(dict(zip(self.labels, sizes.tolist(), strict=True))).most_common())}
+
+    def standardised(self, totals: np.ndarray, rows: int) -> Self:
+        """The task as it is trained, given the training targets' totals."""
+        return self
+
+    def class_weights(self, wanted: str | Mapping[str, float], totals: np.ndarray, rows: int) -> np.ndarray:
+        if not isinstance(wanted, Mapping):
+            return self._balanced_weights(totals, rows)
+        weights = np.ones(len(self.labels))
+        try:
+            weights[[self.index(label) for label in wanted]] = list(wanted.values())
+        except UnknownLabelError as error:
+            raise TextprepError(f"--class-weights: {error}") from None
+        return weights
+
+    def _balanced_weights(self, totals: np.ndarray, rows: int) -> np.ndarray:
+        return rows / (len(totals) * np.maximum(totals, 1))
+
+    def _parse_cells(
+        self, cells: pa.Array, where: Callable[[int], str], parse: Callable[[str], Any]
+    ) -> tuple[list[Any], np.ndarray]:
+        """Each distinct cell's value, and for each row the place of its own."""
+        encoded = cells.dictionary_encode()
+        codes, distinct, values = encoded.indices.to_numpy(), encoded.dictionary.to_pylist(), []
+        for code, cell in enumerate(distinct):
+            try:
+                values.append(parse(cell))
+            except UnknownLabelError as error:
+                hidden = "every label is -1, which hides them. Use predict on this file."
+                problem = hidden if distinct == [_HIDDEN_LABEL] else error
+                raise UnknownLabelError(f"{where(int(np.argmax(codes == code)))}: {problem}") from None
+        return values, codes
+
+    # Logits
+
+    @abstractmethod
+    def answers(self, logits: np.ndarray) -> pa.RecordBatch:
+        """The columns that `predict` adds."""
+
+    @abstractmethod
+    def outcomes(self, logits: np.ndarray, targets: np.ndarray) -> Outcomes:
+        """Its losses equal those of `training.losses` without class weights."""
+
+    @abstractmethod
+    def _scores(self, targets: np.ndarray, predicted: np.ndarray) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def names(self, answer: np.ndarray) -> Sequence[str | float]:
+        """One row's target or prediction, as its labels or its score."""
+
+    def score(self, outcomes: Outcomes) -> dict[str, Any]:
+        scores = self._scores(outcomes.targets, outcomes.predicted)
+        return {"rows": len(outcomes.targets), "loss": float(outcomes.losses.mean()), **scores}
+
+    def worst_mistakes(self, outcomes: Outcomes) -> list[Mistake]:
+        targets, predicted, errors, _ = outcomes
+        wrong = np.flatnonzero(errors)
+        rows = wrong[np.argsort(-np.abs(errors[wrong]), kind="stable")[:MOST_MISTAKES]].tolist()
+        return [Mistake(n, self.names(targets[n]), self.names(predicted[n]), float(errors[n])) for n in rows]
+
+    def confusion(self, outcomes: Outcomes) -> Confusion | None:
+        return None
+
+    def describe_constant(self, answer: np.ndarray) -> str:
+        """For the warning that a model gives one answer to every row."""
+        return "the same"
+
+    def _with_probabilities(self, prediction: pa.Array, probabilities: np.ndarray) -> pa.RecordBatch:
+        names = ["prediction", *(f"probability_{label}" for label in self.labels)]
+        return pa.record_batch([prediction, *np.ascontiguousarray(probabilities.T)], names=names)

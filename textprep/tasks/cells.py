@@ -1,0 +1,128 @@
+"""Label cells as people write them: names, lists of names, ticks and numbers."""
+
+import ast
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.errors import TextprepError
+from textprep.frames.origin import place
+
+_YES, _NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+\.?\d*""")
+_SPACE_IN_NUMBER = re.compile(r"(?<=\d)[ \xa0\u202f](?=\d{3}(?!\d))")
+# Our own CSV output puts this before a cell that a spreadsheet would run as a formula.
+_FORMULA_GUARD = re.compile(r"^'\s*(?=[-=+@＝＋－＠])")
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d+)?") for mark in ".,"}
+
+
+class UnknownLabelError(TextprepError):
+    """A label that the model cannot be scored on."""
+
+
+def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
+    """Each row's label as one string, null where it is blank. Several labels read as a list: ['a', 'b']."""
+    if len(columns) > 1:
+        ticks = np.stack([_ticks(frame, name) for name in columns], axis=1)
+        patterns, rows = np.unique(ticks, axis=0, return_inverse=True)
+        cells = [
+            None if (pattern < 0).all() else repr([columns[n] for n in np.flatnonzero(pattern > 0).tolist()])
+            for pattern in patterns
+        ]
+        return pa.array(cells, pa.large_string()).take(rows.ravel())
+    column = frame[columns[0]]
+    if hasattr(column, "value_lengths"):
+        lists = [None if row is None else repr([str(label) for label in row]) for row in column.to_pylist()]
+        return pa.array(lists, pa.large_string())
+    strings = _strings(frame, columns[0])
+    return pc.if_else(pc.equal(pc.utf8_trim_whitespace(strings), ""), None, strings)
+
+
+def targets_as_numpy(targets: pa.Array) -> np.ndarray:
+    """[rows], or [rows, labels] from fixed-size lists. Integers come as int64."""
+    is_matrix = pa.types.is_fixed_size_list(targets.type)
+    values = (targets.flatten() if is_matrix else targets).to_numpy(zero_copy_only=False)
+    values = values.astype(np.int64, copy=False) if values.dtype.kind in "iu" else values
+    return values.reshape(-1, targets.type.list_size) if is_matrix else values
+
+
+def label_key(label: str) -> str:
+    """Equal for spellings of one label: in another case, with spaces around it, or as 1.0 for 1."""
+    label = _FORMULA_GUARD.sub("", unicodedata.normalize("NFC", label).strip())
+    return re.sub(r"^(-?\d+)(\.0*|,0+)$", r"\1", label.casefold())
+
+
+def as_list(cell: str) -> list[str] | None:
+    """The labels of a cell written as a list, by JSON, Python or NumPy (which puts no commas)."""
+    cell = cell.strip()
+    if not (cell.startswith("[") and cell.endswith("]")) or _LIST_ITEM.sub("", cell[1:-1]).strip(", \n"):
+        return None
+    try:
+        labels = [
+            str(ast.literal_eval(item)) if item[0] in "'\"" else item for item in _LIST_ITEM.findall(cell)
+        ]
+    except (ValueError, SyntaxError):
+        return None
+    # Three or more of 0 and 1 cannot be different names: they tick labels by position.
+    if len(labels) > 2 and set(map(label_key, labels)) <= {"0", "1", "false", "true"}:
+        return [str(place) for place, tick in enumerate(labels) if label_key(tick) in _YES]
+    return labels
+
+
+def split_labels(cell: str, separator: str | None) -> list[str]:
+    labels = as_list(cell)
+    if labels is None:
+        labels = cell.split(separator) if separator else [cell]
+    return [label for label in labels if label.strip()]
+
+
+def parse_number(cell: str, decimal: str | None) -> float | None:
+    cell = _FORMULA_GUARD.sub("", _SPACE_IN_NUMBER.sub("", cell).strip())
+    cell = cell.removesuffix("%").rstrip().replace("−", "-")
+    if "," in cell and decimal == ".":
+        cell = cell.replace(",", "") if _GROUPED[","].fullmatch(cell) else cell
+    elif "," in cell or (decimal == "," and _GROUPED["."].fullmatch(cell)):
+        cell = (cell.replace(".", "") if _GROUPED["."].fullmatch(cell) else cell).replace(",", ".")
+    return float(cell) if _NUMBER.fullmatch(cell) and math.isfinite(float(cell)) else None
+
+
+def decimal_mark(cells: Sequence[str]) -> str:
+    """The mark that these scores use. It is an error if "1,250" could be read either way."""
+    with_comma = [cell.strip() for cell in cells if "," in cell]
+    if not with_comma or any(cell.rfind(".") > cell.rfind(",") or cell.count(",") > 1 for cell in with_comma):
+        return "."
+    if all(_GROUPED[","].fullmatch(cell) for cell in with_comma):
+        raise TextprepError(
+            f"In the score {with_comma[0]!r} the comma may mark decimals or thousands. "
+            "Say which mark is the decimal one: --decimal , or --decimal ."
+        )
+    return ","
+
+
+def _strings(frame: pa.RecordBatch, name: str) -> pa.Array:
+    column = frame[name]
+    if pa.types.is_floating(column.type):  # pandas writes a missing number as NaN.
+        column = pc.if_else(pc.is_nan(column), None, column)
+    try:
+        return column.cast(pa.large_string())
+    except pa.ArrowException:
+        raise TextprepError(
+            f"Column {name!r} holds {column.type}, which cannot be a label. Name another with --label-column."
+        ) from None
+
+
+def _ticks(frame: pa.RecordBatch, name: str) -> np.ndarray:
+    """A yes-or-no column as 1 and 0, and -1 where it is blank."""
+    encoded = _strings(frame, name).fill_null("").dictionary_encode()
+    codes, keys = encoded.indices.to_numpy(), [label_key(cell) for cell in encoded.dictionary.to_pylist()]
+    for code, key in enumerate(keys):
+        if key not in _YES | _NO:
+            where = place(frame, int(np.argmax(codes == code)))
+            raise UnknownLabelError(f"{where}: the label column {name!r} holds {key!r}, not 0 or 1.")
+    return np.array([key in _YES if key else -1 for key in keys], np.int8)[codes]

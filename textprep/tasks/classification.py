@@ -1,0 +1,58 @@
+"""One class for each row. A target is its number, or a probability for each class."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.errors import TextprepError
+from textprep.tasks.base import Outcomes, Task
+from textprep.tasks.metrics import classification_metrics
+from textprep.tasks.mistakes import Confusion, confusion
+
+
+class Classification(Task):
+    kind = "classification"
+    problem_type = "single_label_classification"
+    metrics = ("accuracy", "macro_f1", "matthews", "loss")
+    fewest_labels = 2
+
+    def targets(self, cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
+        numbers, codes = self._parse_cells(cells, where, self.index)
+        return pa.array(np.array(numbers, np.int64)[codes])
+
+    def check_targets(self, column: pa.Array) -> None:
+        classes = len(self.labels)
+        if not (pa.types.is_integer(column.type) and np.isin(column.to_numpy(), range(classes)).all()):
+            raise TextprepError(f"must hold class numbers from 0 to {classes - 1}, as encode_labels gives")
+
+    def totals(self, targets: np.ndarray) -> np.ndarray:
+        return np.bincount(targets, minlength=len(self.labels))
+
+    def answers(self, logits: np.ndarray) -> pa.RecordBatch:
+        probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return self._with_probabilities(pa.array(self.labels).take(logits.argmax(axis=1)), probabilities)
+
+    def outcomes(self, logits: np.ndarray, targets: np.ndarray) -> Outcomes:
+        logs = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
+        logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
+        if targets.ndim > 1:
+            losses, targets = -(logs * targets).sum(axis=1), targets.argmax(axis=1)
+        else:
+            losses = -logs[np.arange(len(logs)), targets]
+        predicted = logits.argmax(axis=1)
+        return Outcomes(targets, predicted, np.exp(logs.max(axis=1)) * (predicted != targets), losses)
+
+    def _scores(self, targets: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+        return classification_metrics(targets, predicted, self.labels)
+
+    def names(self, answer: np.ndarray) -> list[str]:
+        return [self.labels[int(answer)]]
+
+    def confusion(self, outcomes: Outcomes) -> Confusion:
+        return confusion(self.labels, outcomes.targets, outcomes.predicted)
+
+    def describe_constant(self, answer: np.ndarray) -> str:
+        return f"one class only, {self.labels[int(answer)]!r},"

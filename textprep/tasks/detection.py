@@ -1,0 +1,160 @@
+"""Tell the task from a file's label cells."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.errors import TextprepError, listed
+from textprep.tasks import task_class
+from textprep.tasks.base import Task
+from textprep.tasks.cells import as_list, decimal_mark, label_key, parse_number, split_labels
+
+logger = logging.getLogger(__name__)
+
+# Scores may all differ, so counting stops here. No classifier has this many classes.
+_MOST_CELLS = 100_000
+_SEPARATORS = ["|", ";", ","]
+_MISSING = {
+    "na",
+    "n/a",
+    "#n/a",
+    "#na",
+    "<na>",
+    "n.a.",
+    "nan",
+    "null",
+    "nil",
+    "none",
+    "missing",
+    "unknown",
+    "\\n",
+}
+_MISSING |= {"?", "-", "--", "–", "—", "."}
+
+
+class LabelCounts:
+    """How often each label cell occurs, in bounded memory."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+
+    def add(self, cells: pa.Array) -> None:
+        if len(self.counts) < _MOST_CELLS:
+            found = cells.drop_null().value_counts()
+            cells, counts = (found.field(name).to_pylist() for name in ("values", "counts"))
+            self.counts.update(dict(zip(cells, counts, strict=True)))
+
+    @property
+    def has_one_label(self) -> bool:
+        return len({label_key(cell) for cell in self.counts}) == 1
+
+    def task(
+        self, columns: Sequence[str], *, kind: str | None, separator: str | None, decimal: str | None
+    ) -> Task:
+        """The task, as far as `kind`, `separator` and `decimal` leave it open."""
+        if len(columns) > 1:
+            if kind not in (None, "multi-label"):
+                raise TextprepError(f"Several label columns mean multi-label, not {kind}. Name one column.")
+            return task_class("multi-label")(tuple(columns))
+        kind = kind or ("multi-label" if separator else self._likely_kind(decimal))
+        if kind == "regression":
+            decimal = decimal or decimal_mark(list(self.counts))
+            return task_class(kind)((columns[0],), decimal=decimal)
+        if len(self.counts) >= _MOST_CELLS and kind == "classification":
+            raise TextprepError(
+                f"Column {columns[0]!r} holds over {_MOST_CELLS:,} different labels. Check --label-column."
+            )
+        labels = self.counts
+        if kind == "multi-label":
+            self._check_lists_are_names()
+            found = (
+                s for surely in (True, False) for s in _SEPARATORS if self._is_joined_by(s, surely=surely)
+            )
+            separator = separator or next(found, None)
+            labels = self._single_labels(separator)
+        return task_class(kind)(_class_names(labels), separator=separator)
+
+    def warn_of_typos(self, task: Task) -> None:
+        if task.kind != "classification":
+            return
+        sizes = np.bincount([task.index(cell) for cell in self.counts], list(self.counts.values()))
+        if single := [task.labels[number] for number in np.flatnonzero(sizes == 1)]:
+            logger.warning("These labels have a single row, so they may be typos: %s.", listed(single, 10))
+        names = set(task.labels)
+        if stray := [name for name in task.labels if (bare := name.strip("|;, ")) != name and bare in names]:
+            logger.warning(
+                "These labels are classes of their own, for a stray separator: %s.", listed(stray, 10)
+            )
+
+    def _likely_kind(self, decimal: str | None) -> str:
+        if all(as_list(cell) is not None for cell in self.counts):
+            return "multi-label"
+        readings = [
+            {cell: value for cell in self.counts if (value := parse_number(cell, mark)) is not None}
+            for mark in decimal or ",."
+        ]
+        numbers = max(readings, key=len)
+        if len(numbers) < len(self.counts) and any(self._is_joined_by(s, surely=True) for s in _SEPARATORS):
+            return "multi-label"
+        # A stray "n/a" among scores must give an error later, not a class for each score.
+        rows = sum(count for cell, count in self.counts.items() if label_key(cell) not in _MISSING)
+        if not numbers or sum(self.counts[cell] for cell in numbers) < 0.9 * rows:
+            return "classification"
+        if decimal is None:
+            self._check_commas_are_not_separators()
+        full_readings = [reading for reading in readings if len(reading) == len(numbers)]
+        has_fractions = not all(value.is_integer() for reading in full_readings for value in reading.values())
+        return "regression" if has_fractions or len(numbers) > max(20, rows / 3) else "classification"
+
+    def _check_commas_are_not_separators(self) -> None:
+        """Labels numbered 0 to N and listed in order, as in "0,5", look like scores with a decimal comma."""
+        highest = max((int(cell) for cell in self.counts if cell.strip().isdecimal()), default=0)
+        pairs = [cell.split(",") for cell in self.counts if re.fullmatch(r"\d+,\d+", cell)]
+        if len({second for _, second in pairs}) > 2 and all(int(a) < int(b) <= highest for a, b in pairs):
+            raise TextprepError(
+                f"The label {','.join(pairs[0])!r} may be a score or two labels. "
+                "Say which, with --decimal , or --label-separator ,"
+            )
+
+    def _check_lists_are_names(self) -> None:
+        for cell in self.counts:
+            if [label_key(label) for label in as_list(cell) or []] in (["0", "0"], ["1", "1"]):
+                raise TextprepError(
+                    f"The label {cell!r} seems to tick two labels by their places, which [0, 1] as a list of "
+                    "names would not. Give each label a 0/1 column, or list the labels' names."
+                )
+
+    def _is_joined_by(self, separator: str, *, surely: bool) -> bool:
+        """Surely so, if the parts also occur apart: "a", "b" and "a|b", but not "Paris, Texas"."""
+        joined = [cell for cell in self.counts if separator in cell and as_list(cell) is None]
+        if not joined or (surely and all(len(split_labels(cell, separator)) < 2 for cell in joined)):
+            return False
+        cells = {label_key(cell) for cell in self.counts}
+        parts = {label_key(part) for part in self._single_labels(separator)}
+        return not surely or len(parts) < len(cells) or (len(parts) == len(cells) and bool(parts & cells))
+
+    def _single_labels(self, separator: str | None) -> Counter[str]:
+        labels: Counter[str] = Counter()
+        for cell, count in self.counts.items():
+            for label in split_labels(cell, separator):
+                labels[label.strip()] += count
+        return labels
+
+
+def _class_names(counts: Counter[str]) -> tuple[str, ...]:
+    """One name for each class: its commonest spelling."""
+    spellings: defaultdict[str, list[str]] = defaultdict(list)
+    for label, _ in counts.most_common():
+        spellings[label_key(label)].append(label)
+    if merged := [group for group in spellings.values() if len(group) > 1]:
+        logger.warning(
+            "Labels that differ only in case, spaces or a trailing .0 are one class: %s.",
+            "; ".join(listed(group, 5) for group in merged[:10]),
+        )
+    names = [group[0].strip() for group in spellings.values()]
+    numbers = {name: parse_number(name, ".") for name in names}
+    return tuple(sorted(names, key=lambda name: (numbers[name] is None, numbers[name] or 0, label_key(name))))

@@ -1,0 +1,146 @@
+"""Scores as plain JSON values. They equal scikit-learn's and SciPy's, but are 0.0 where undefined."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from textprep.errors import TextprepError
+
+Floats = NDArray[np.float64]
+Counts = NDArray[np.int64]
+
+
+def is_minimized(metric: str) -> bool:
+    return metric in ("loss", "rmse")
+
+
+def rank(score: float, loss: float, *, minimize: bool) -> tuple[float, float]:
+    """Lower is better. Small dev sets often tie, and then the lower loss wins."""
+    return score if minimize else -score, loss
+
+
+def classification_metrics(truth: ArrayLike, predicted: ArrayLike, labels: Sequence[str]) -> dict[str, Any]:
+    """Score class indices. Macro F1 averages over the classes that are true or predicted somewhere."""
+    truth, predicted = _class_indices(truth, predicted, len(labels))
+    # Three counts for each class say all that is needed, where a confusion matrix grows with classes squared.
+    hits, rows, guesses = (
+        np.bincount(indices, minlength=len(labels))
+        for indices in (truth[truth == predicted], truth, predicted)
+    )
+    present = rows + guesses > 0
+    return {
+        "accuracy": float(_ratio(hits.sum(), len(truth))),
+        "macro_f1": _mean(_f1(hits, rows, guesses)[present]),
+        "matthews": _matthews(hits, rows, guesses),
+        "per_class": _per_class(labels, hits, rows, guesses),
+    }
+
+
+def multi_label_metrics(truth: ArrayLike, predicted: ArrayLike, labels: Sequence[str]) -> dict[str, Any]:
+    """Score boolean rows x labels. Accuracy needs a whole row right; macro F1 averages over all labels."""
+    truth, predicted = _aligned(truth, predicted, dtype=np.bool_, row_shape=(len(labels),))
+    hits, rows, guesses = (truth & predicted).sum(axis=0), truth.sum(axis=0), predicted.sum(axis=0)
+    return {
+        "accuracy": _mean((truth == predicted).all(axis=1)),
+        "macro_f1": _mean(_f1(hits, rows, guesses)),
+        "micro_f1": float(_f1(hits.sum(), rows.sum(), guesses.sum())),
+        "per_class": _per_class(labels, hits, rows, guesses),
+    }
+
+
+def regression_metrics(truth: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
+    truth, predicted = _aligned(truth, predicted, dtype=np.float64)
+    # Reporting 0.0 here would give a model that has diverged the best possible error.
+    if not np.isfinite(predicted).all():
+        raise TextprepError("The model predicts NaN or infinity. Train it with a lower learning rate.")
+    if not np.isfinite(truth).all():
+        raise TextprepError("The true scores include NaN or infinity. Remove those rows.")
+    return {
+        "pearson": _correlation(truth, predicted),
+        "spearman": _correlation(_ranks(truth), _ranks(predicted)),
+        "rmse": _root_mean_square(truth - predicted),
+    }
+
+
+def _per_class(labels: Sequence[str], hits: Counts, rows: Counts, guesses: Counts) -> dict[str, Any]:
+    columns = {
+        "precision": _ratio(hits, guesses),
+        "recall": _ratio(hits, rows),
+        "f1": _f1(hits, rows, guesses),
+        "rows": rows,
+    }
+    return {
+        label: {name: column[index].item() for name, column in columns.items()}
+        for index, label in enumerate(labels)
+    }
+
+
+def _f1(hits: Counts, rows: Counts, guesses: Counts) -> Floats:
+    return _ratio(2 * hits, rows + guesses)
+
+
+def _matthews(hits: Counts, rows: Counts, guesses: Counts) -> float:
+    total = int(rows.sum())
+    covariance = int(hits.sum()) * total - int(rows @ guesses)
+    # Python's integers, because this product passes 64 bits at about 80,000 rows.
+    variances = (total**2 - int(rows @ rows)) * (total**2 - int(guesses @ guesses))
+    return covariance / math.sqrt(variances) if variances else 0.0
+
+
+def _correlation(first: Floats, second: Floats) -> float:
+    # Compared exactly: a constant less its rounded mean need not be zero.
+    if len(first) == 0 or first.min() == first.max() or second.min() == second.max():
+        return 0.0
+    return float(np.clip(np.mean(_standardised(first) * _standardised(second)), -1, 1))
+
+
+def _standardised(values: Floats) -> Floats:
+    centred = values - values.mean()
+    return centred / _root_mean_square(centred)
+
+
+def _root_mean_square(values: Floats) -> float:
+    # Scaled first, so that the squares neither overflow nor vanish.
+    scale = float(np.abs(values).max(initial=0))
+    return scale * math.sqrt(_mean((values / scale) ** 2)) if scale else 0.0
+
+
+def _ranks(values: Floats) -> Floats:
+    """Ties share the mean of their ranks."""
+    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return (sizes.cumsum() - (sizes - 1) / 2)[groups]
+
+
+def _ratio(count: ArrayLike, total: ArrayLike) -> Floats:
+    """`count / total`, and 0.0 for none of none."""
+    return np.divide(count, np.maximum(total, 1))
+
+
+def _mean(values: NDArray[Any]) -> float:
+    return float(_ratio(values.sum(), len(values)))
+
+
+def _class_indices(truth: ArrayLike, predicted: ArrayLike, classes: int) -> tuple[Counts, Counts]:
+    truth, predicted = _aligned(truth, predicted, dtype=np.int64)
+    for indices in (truth, predicted):
+        if len(unknown := indices[(indices < 0) | (indices >= classes)]):
+            raise TextprepError(f"Class indices must be from 0 to {classes - 1}, but one is {unknown[0]}.")
+    return truth, predicted
+
+
+def _aligned(
+    truth: ArrayLike, predicted: ArrayLike, *, dtype: type, row_shape: tuple[int, ...] = ()
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Both as arrays of one shape: broadcasting a column against a row would give a wrong score silently."""
+    truth, predicted = np.asarray(truth, dtype=dtype), np.asarray(predicted, dtype=dtype)
+    shape = (len(truth), *row_shape)
+    if len(truth) == len(predicted) == 0:
+        return truth.reshape(shape), predicted.reshape(shape)
+    if not truth.shape == predicted.shape == shape:
+        raise TextprepError(
+            f"The truth and the predictions both need shape {shape}, not {truth.shape} and {predicted.shape}."
+        )
+    return truth, predicted

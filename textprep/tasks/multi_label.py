@@ -1,0 +1,86 @@
+"""Any number of labels for each row. A target is a 0 or 1, or a probability, for each label."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.errors import TextprepError
+from textprep.tasks.base import Outcomes, Task
+from textprep.tasks.cells import split_labels
+from textprep.tasks.metrics import multi_label_metrics
+
+
+class MultiLabel(Task):
+    kind = "multi-label"
+    problem_type = "multi_label_classification"
+    metrics = ("micro_f1", "macro_f1", "accuracy", "loss")
+
+    def targets(self, cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
+        chosen, codes = self._parse_cells(cells, where, self._indices)
+        flags = np.zeros((len(chosen), len(self.labels)), bool)
+        for row, labels in enumerate(chosen):
+            flags[row, labels] = True
+        return pa.FixedSizeListArray.from_arrays(pa.array(flags[codes].ravel()), len(self.labels))
+
+    def check_targets(self, column: pa.Array) -> None:
+        if pa.types.is_fixed_size_list(column.type) and column.type.list_size == len(self.labels):
+            values = column.flatten()
+            has_nan = pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py()
+            ends = pc.min_max(values).as_py().values()
+            if not (values.null_count or has_nan) and all(
+                isinstance(x, int | float) and 0 <= x <= 1 for x in ends
+            ):
+                return
+        raise TextprepError(f"must hold fixed-size lists of {len(self.labels)} zeros and ones")
+
+    def totals(self, targets: np.ndarray) -> np.ndarray:
+        return targets.sum(axis=0, dtype=np.float64)
+
+    def strata(self, cells: Sequence[str], codes: np.ndarray, *, pool_rare: bool) -> np.ndarray:
+        """By set of labels. A set with one row could never be held out, so its rarest label stands in."""
+        strata = super().strata(cells, codes, pool_rare=pool_rare)
+        if not pool_rare:
+            return strata
+        chosen = [self._indices(cell) for cell in cells]
+        rows = Counter(label for code in codes.tolist() for label in chosen[code])
+        rarest = np.array([min(labels, key=rows.__getitem__, default=-1) for labels in chosen])
+        return np.where(np.bincount(strata)[strata] > 1, strata, len(cells) + 1 + rarest[codes])
+
+    def fingerprints(self, targets: np.ndarray) -> np.ndarray:
+        rows, labels = targets.nonzero()  # A sum of random numbers stands for a set of labels.
+        numbers = np.random.default_rng(0).integers(2**44, size=len(self.labels))
+        return np.bincount(rows, numbers[labels], len(targets))
+
+    def _balanced_weights(self, totals: np.ndarray, rows: int) -> np.ndarray:
+        return np.maximum(rows - totals, 1) / np.maximum(totals, 1)
+
+    def answers(self, logits: np.ndarray) -> pa.RecordBatch:
+        chosen = logits > 0
+        offsets = np.append(0, chosen.sum(axis=1).cumsum())
+        prediction = pa.LargeListArray.from_arrays(offsets, pa.array(self.labels).take(chosen.nonzero()[1]))
+        return self._with_probabilities(prediction, _sigmoid(logits))
+
+    def outcomes(self, logits: np.ndarray, targets: np.ndarray) -> Outcomes:
+        exact, truth, predicted = logits.astype(np.float64), targets > 0.5, logits > 0
+        losses = (np.logaddexp(0, exact) - exact * targets).mean(axis=1)
+        wrong = predicted != truth
+        errors = _sigmoid((np.abs(logits) * wrong).max(axis=1)) * wrong.any(axis=1)
+        return Outcomes(truth, predicted, errors, losses)
+
+    def _scores(self, targets: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+        return multi_label_metrics(targets, predicted, self.labels)
+
+    def names(self, answer: np.ndarray) -> list[str]:
+        return [self.labels[number] for number in np.flatnonzero(answer)]
+
+    def _indices(self, cell: str) -> list[int]:
+        return [self.index(label) for label in split_labels(cell, self.separator)]
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-logits))

@@ -1,0 +1,94 @@
+"""A score for each row. Scores are standardised for training, so one learning rate suits any unit."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.errors import TextprepError, listed
+from textprep.tasks.base import Outcomes, Task
+from textprep.tasks.cells import UnknownLabelError, decimal_mark, parse_number
+from textprep.tasks.metrics import regression_metrics
+
+_STRATA = 10
+
+
+class Regression(Task):
+    kind = "regression"
+    problem_type = "regression"
+    metrics = ("spearman", "pearson", "rmse", "loss")
+    has_classes = False
+
+    def describe(self) -> str:
+        return self.kind
+
+    def check_labels(self) -> None:
+        if len(self.labels) != 1:
+            raise TextprepError(f"Regression gives one score for each row, not {len(self.labels)}.")
+
+    def outputs_in(self, head: Task) -> list[int] | None:
+        return [0] if head.kind == self.kind and len(head.labels) == 1 else None
+
+    def targets(self, cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
+        decimal = self.decimal or decimal_mark(cells.unique().to_pylist())
+
+        def parse(cell: str) -> float:
+            if (score := parse_number(cell, decimal)) is None:
+                raise UnknownLabelError(
+                    f"the score {listed([cell])} is not a number. Mend it, or leave it empty. "
+                    "If the labels are classes, train with --task classification."
+                )
+            if abs(score) > np.finfo(np.float32).max.item():
+                raise UnknownLabelError("the score is too large to train on. Scale the scores to below 1e38.")
+            return score
+
+        scores, codes = self._parse_cells(cells, where, parse)
+        return pa.array(np.array(scores, np.float32)[codes])
+
+    def check_targets(self, column: pa.Array) -> None:
+        is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+        if not (is_number and np.isfinite(column.to_numpy()).all()):
+            raise TextprepError("must hold finite numbers")
+
+    def totals(self, targets: np.ndarray) -> np.ndarray:
+        """The sum of the scores, and that of their squares."""
+        scores = targets.astype(np.float64)
+        return np.array([scores.sum(), (scores**2).sum()])
+
+    def strata(self, cells: Sequence[str], codes: np.ndarray, *, pool_rare: bool) -> np.ndarray:
+        scores = np.array([parse_number(cell, self.decimal) or 0.0 for cell in cells])[codes]
+        return np.digitize(scores, np.quantile(scores, np.arange(1, _STRATA) / _STRATA))
+
+    def summarise(self, parts: Iterable[np.ndarray]) -> dict[str, Any]:
+        low, high, total, rows = math.inf, -math.inf, 0.0, 0
+        for scores in parts:
+            low, high = min(low, scores.min()), max(high, scores.max())
+            total, rows = total + scores.sum(dtype=np.float64), rows + len(scores)
+        summary = {"min": low, "mean": total / rows, "max": high}
+        # Scores are trained on as float32, so further digits would be noise.
+        return {"scores": {name: float(f"{value:.7g}") for name, value in summary.items()}}
+
+    def standardised(self, totals: np.ndarray, rows: int) -> Self:
+        mean, mean_square = (totals / rows).tolist()
+        variance = mean_square - mean**2
+        return replace(self, center=mean, spread=variance**0.5 if variance > 1e-14 * mean_square else 1.0)
+
+    def class_weights(self, wanted: str | Mapping[str, float], totals: np.ndarray, rows: int) -> np.ndarray:
+        raise TextprepError("--class-weights needs classes, but the task is regression.")
+
+    def answers(self, logits: np.ndarray) -> pa.RecordBatch:
+        return pa.record_batch({"prediction": logits[:, 0] * self.spread + self.center})
+
+    def outcomes(self, logits: np.ndarray, targets: np.ndarray) -> Outcomes:
+        predicted = logits[:, 0] * self.spread + self.center
+        losses = (logits[:, 0] - (targets.astype(np.float64) - self.center) / self.spread) ** 2
+        return Outcomes(targets, predicted, predicted.astype(np.float64) - targets, losses)
+
+    def _scores(self, targets: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+        return regression_metrics(targets, predicted)
+
+    def names(self, answer: np.ndarray) -> list[float]:
+        return [float(answer)]

@@ -1,0 +1,192 @@
+"""One candidate, in its own process: it trains, runs the hooks, and reports to the search through a pipe."""
+
+import faulthandler
+import logging
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import cloudpickle  # type: ignore[import-untyped]
+import pyarrow as pa
+import torch
+
+from textprep.config.settings import TrainSettings
+from textprep.data.dataset import Dataset
+from textprep.errors import TextprepError
+from textprep.inference.loaded_model import LoadedModel
+from textprep.inference.model_folder import ModelSpec
+from textprep.inference.torch_backend import TorchBackend
+from textprep.model.heap import tune_allocator
+from textprep.runs.context import RunContext, open_run
+from textprep.runs.evaluation import Evaluator
+from textprep.runs.from_dataset import dev_graph, train_on
+from textprep.runs.run import SaveError
+from textprep.training.events import Event
+
+CRASH_FILE = "crash.txt"
+_LONGEST_REASON, _LONGEST_TRACEBACK = 1000, 8000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What a hook is given."""
+
+    number: int
+    params: dict[str, Any]
+    model: torch.nn.Module
+    labels: Sequence[str]
+    scores: dict[str, float]  # Before training there are none.
+    _loaded: LoadedModel = field(repr=False)
+
+    def outputs(self, texts: Sequence[str], pairs: Sequence[str] | None = None) -> torch.Tensor:
+        """For each text, a logit for each label."""
+        columns = [texts] if pairs is None else [texts, pairs]
+        ids = self._loaded.spec.preprocessor([pa.array(column, pa.large_string()) for column in columns])
+        return torch.from_numpy(self._loaded.logits(ids))
+
+
+Hook = Callable[[Candidate], object]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    number: int
+    params: dict[str, Any]
+    settings: TrainSettings
+    dataset: Dataset
+    hooks: bytes  # By cloudpickle, which also carries lambdas, closures and a script's own functions.
+    jobs: int
+
+
+def run_candidate(pipe: Connection, environment: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(environment)  # A fork server still has the environment that it was started in.
+    tune_allocator()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The search hears Ctrl-C too, and ends this process.
+    threading.Thread(target=_die_with_the_search, daemon=True).start()
+    logging.getLogger("textprep").addHandler(_Warnings(pipe))
+    try:
+        _train(pipe.recv(), pipe)
+    except BaseException as error:
+        trace = traceback.format_exc()[-_LONGEST_TRACEBACK:]
+        pipe.send(("error", {"reason": _reason(error)[:_LONGEST_REASON], "traceback": trace}))
+    else:
+        pipe.send(("saved", {}))
+
+
+def _train(assignment: Assignment, pipe: Connection) -> None:
+    settings = assignment.settings
+    torch.set_num_threads(max(1, torch.get_num_threads() // assignment.jobs))
+    with open_run(settings) as context, Path(settings.out, CRASH_FILE).open("w") as crash:
+        faulthandler.enable(crash)
+        try:
+            train_on(assignment.dataset, settings, context, [_Reporter(assignment, context, pipe)])
+        finally:
+            faulthandler.disable()
+
+
+class _Reporter:
+    def __init__(self, assignment: Assignment, context: RunContext, pipe: Connection) -> None:
+        self._assignment, self._context, self._pipe = assignment, context, pipe
+        self._before, self._after = cloudpickle.loads(assignment.hooks)
+        self._hook_scores: dict[str, float] = {}
+
+    def __call__(self, event: Event) -> None:
+        place = {"step": event.step, "total_steps": event.total_steps}
+        if event.kind == "model" and self._before:
+            self._run_hook(self._before, event.model.to(self._context.hardware.device), {})
+        elif event.kind == "start":
+            self._pipe.send(("progress", place))
+        elif event.kind == "log":
+            self._pipe.send(("progress", place | event.values))
+        elif event.kind == "evaluation":
+            self._ask_to_go_on("evaluation", place | event.values)
+        elif event.kind == "end":
+            metrics = event.values
+            if self._after:
+                self._run_after_hook(event.model, metrics)
+            scores = _numbers(metrics["dev"]) | self._hook_scores
+            self._ask_to_go_on("result", {"scores": scores, "best_step": metrics["best"]["step"]})
+
+    def _ask_to_go_on(self, kind: str, values: dict[str, Any]) -> None:
+        """The search answers, or it ends this process: when it prunes, or has a better model already."""
+        self._pipe.send((kind, values))
+        self._pipe.recv()
+
+    def _run_after_hook(self, model: Any, metrics: dict[str, Any]) -> None:
+        weights = _checksum(model)
+        self._run_hook(self._after, model, _numbers(metrics["dev"]))
+        if _checksum(model) != weights:  # The saved model must score what the search says.
+            metrics["dev"] = self._rescored(model, metrics["dev"])
+
+    def _rescored(self, model: Any, before: dict[str, Any]) -> dict[str, Any]:
+        dataset, context = self._assignment.dataset, self._context
+        dev = dev_graph(dataset, self._assignment.settings, context)
+        assert dev is not None
+        outcomes = Evaluator(dataset.task, dev, context)(model)
+        if not math.isfinite(outcomes.losses.sum()):
+            raise TextprepError("The dev loss is not finite with the weights that the hook `after` left.")
+        scores = dataset.task.score(outcomes)
+        if before.get("rmse"):
+            scores["loss"] *= before["loss"] / before["rmse"] ** 2  # In training it is standardised.
+        return scores
+
+    def _run_hook(self, hook: Hook, model: Any, scores: dict[str, float]) -> None:
+        assignment, dataset = self._assignment, self._assignment.dataset
+        spec = ModelSpec(dataset.task, dataset.preprocessor, dataset.columns)
+        loaded = LoadedModel(
+            spec, TorchBackend(model, self._context.hardware), assignment.settings.eval_batch_size
+        )
+        result = hook(
+            Candidate(assignment.number, assignment.params, model, spec.task.labels, scores, loaded)
+        )
+        sys.stdout.flush()  # This process is killed when its work is done.
+        for name, value in result.items() if isinstance(result, Mapping) else ():
+            if name in dataset.task.metrics:
+                raise TextprepError(f"A hook returned {name!r}, which is a built-in score. Rename it.")
+            if isinstance(value, str) or not math.isfinite(value):
+                raise TextprepError(f"A hook returned {value!r} for {name!r}. A score is a finite number.")
+            self._hook_scores[str(name)] = float(value)
+
+
+class _Warnings(logging.Handler):
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__(logging.WARNING)
+        self._pipe = pipe
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._pipe.send(("warning", {"message": record.getMessage()}))
+
+
+def _die_with_the_search() -> None:
+    search = multiprocessing.parent_process()
+    assert search is not None
+    search.join()
+    os._exit(1)
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "Its process was stopped by a signal."
+    if isinstance(error, SaveError):
+        return error.cause  # A trial cannot be resumed.
+    return str(error) if isinstance(error, TextprepError) else f"{type(error).__name__}: {error}"
+
+
+def _numbers(scores: Mapping[str, Any]) -> dict[str, float]:
+    return {name: float(value) for name, value in scores.items() if isinstance(value, float)}
+
+
+def _checksum(model: torch.nn.Module) -> list[int]:
+    tensors = (tensor.cpu().contiguous().view(-1) for tensor in model.state_dict().values())
+    return [zlib.crc32(tensor.view(torch.uint8).numpy().data) for tensor in tensors]

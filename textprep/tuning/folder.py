@@ -1,0 +1,151 @@
+"""A search's folder: what it holds, and how the best model gets there."""
+
+import shutil
+import uuid
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from textprep.config.settings import SearchSettings
+from textprep.errors import TextprepError
+from textprep.hub import model_folder
+from textprep.ownership import link, link_tree
+from textprep.runs.defaults import with_absolute_paths
+from textprep.runs.folder import RunFolder
+from textprep.storage import StrPath, as_record, read_json, write_json
+from textprep.tuning.plan import SearchPlan
+from textprep.tuning.trial import Goal, Trial
+
+FORMAT_VERSION = 1
+# Inside the model's folder, so that one rename replaces both the weights and the record of their trial.
+_ORIGIN = "trial.json"
+
+
+@dataclass
+class SearchRecord:
+    worker: str
+    shared: bool
+    settings: dict[str, Any]
+
+
+@dataclass
+class _Origin:
+    trial: Trial
+    metrics: dict[str, Any]
+
+
+class SearchFolder(RunFolder):
+    def __init__(self, path: StrPath) -> None:
+        super().__init__(path)
+        self.store = self.path / "study.db"
+        self.trials = self.path / "trials.json"
+        self.best_settings = self.path / "best.json"
+        self.best_report = self.path / "best.html"
+        self.work = self.path / ".textprep-running"
+        self._journal = self.path / "study.db-journal"
+
+    def check_nothing_is_lost(self, settings: SearchSettings) -> None:
+        results = [self.search, self.trials, self.best_settings, self.best_report, self.model / _ORIGIN]
+        self.check_outputs(settings, [*results, *([] if settings.storage else [self.store, self._journal])])
+        if settings.resume and self.search.exists():
+            if read_search(self.search).shared != bool(settings.storage):
+                how = "without --storage" if settings.storage else "with --storage, whose URL is never saved"
+                raise TextprepError(f"The search in {self.path} was started {how}. Resume it the same way.")
+        elif settings.overwrite:
+            return
+        elif self.search.exists() and self.metrics.exists():
+            raise TextprepError(
+                f"{self.path} holds a finished search. Choose another --out, add --overwrite, "
+                "or extend it with --resume and more --trials."
+            )
+        elif self.search.exists():
+            raise TextprepError(
+                f"{self.path} holds an unfinished search. Continue it with --resume, or add --overwrite."
+            )
+        elif set(self.recorded_files()) - {self.store, self._journal}:
+            raise TextprepError(f"{self.path} holds a run. Choose another --out, or add --overwrite.")
+
+    def check_holds_no_starting_point(self, plan: SearchPlan) -> None:
+        for name in plan.space["model"].extremes() if "model" in plan.space else [plan.settings.model]:
+            if (start := model_folder(name)) and start.resolve() == self.model.resolve():
+                raise TextprepError(f"The candidates start from {self.model}. Choose another --out.")
+
+    def worker(self, *, resume: bool) -> str:
+        """The name under which this folder's search claims trials."""
+        return read_search(self.search).worker if resume and self.search.exists() else uuid.uuid4().hex
+
+    def empty(self) -> None:
+        """The old model stays until a trial's replaces it, but no longer counts as this search's."""
+        shutil.rmtree(self.work, ignore_errors=True)
+        for path in (self.search, self.model / _ORIGIN, self.settings):
+            self.remove(path)
+        self.begin(afresh=True)
+
+    def claim_store(self) -> None:
+        self.claim(self.store, self._journal)
+
+    def write_record(self, plan: SearchPlan, worker: str) -> None:
+        """Enough for `--out FOLDER --resume` alone."""
+        settings = plan.settings
+        given = settings.model_dump(mode="json", exclude_unset=True, exclude={"out", "resume", "overwrite"})
+        given["space"] = {name: asdict(dimension) for name, dimension in plan.space.items()}
+        record = {"worker": worker, "shared": bool(settings.storage), "settings": with_absolute_paths(given)}
+        self.write_json(self.search, {"version": FORMAT_VERSION, **record})
+
+    def trial_folder(self, trial: Trial) -> RunFolder:
+        return RunFolder(self.work / str(trial.number))
+
+    def kept(self) -> tuple[Trial, dict[str, Any]] | None:
+        """The trial whose model the folder holds, and its run's metrics."""
+        if not (self.model / _ORIGIN).exists():
+            return None
+        path = self.model / _ORIGIN
+        origin = as_record(_Origin, read_json(path), what=path, newest=FORMAT_VERSION)
+        return origin.trial, origin.metrics
+
+    def would_keep(self, trial: Trial, goal: Goal) -> bool:
+        kept = self.kept()
+        return goal.beats(trial, kept[0] if kept else None)
+
+    def keep_if_best(self, trial: Trial, goal: Goal) -> None:
+        """If this is cut short anywhere, calling it again completes it."""
+        run = self.trial_folder(trial)
+        if not (run.metrics.exists() and run.model.exists() and self.would_keep(trial, goal)):
+            return
+        origin = {"version": FORMAT_VERSION, "trial": asdict(trial), "metrics": read_json(run.metrics)}
+        if run.report.exists():
+            with self.writing(self.best_report) as draft:
+                link(run.report, draft)
+        with self.writing(self.model) as draft:
+            link_tree(run.model, draft)
+            write_json(draft / _ORIGIN, origin)
+
+    def clean_up(self, trial: Trial) -> None:
+        run = self.trial_folder(trial)
+        if run.tensorboard.exists():
+            with self.writing(self.tensorboard / f"trial-{trial.number}") as draft:
+                link_tree(run.tensorboard, draft)
+        shutil.rmtree(run.path, ignore_errors=True)
+
+    def recover(self, trials: Sequence[Trial], goal: Goal) -> None:
+        """Finish what a killed search was doing, and mark the search as under way."""
+        kept = self.kept()
+        if kept and not any((one.number, one.params) == (kept[0].number, kept[0].params) for one in trials):
+            raise TextprepError(
+                f"{self.model} comes from a trial that the study does not have. "
+                "Check --storage and --study, or start afresh with --overwrite."
+            )
+        # Version 1 trained its candidates in running/.
+        for marker in self.path.glob("running/*/.textprep-run") if self.record.began_in_version == 1 else ():
+            self.work.mkdir(exist_ok=True)
+            marker.parent.rename(self.work / marker.parent.name)
+        for trial in goal.ranked(trials):
+            self.keep_if_best(trial, goal)
+        shutil.rmtree(self.work, ignore_errors=True)
+        self.remove(self.metrics)
+        self.remove(self.predictions)
+
+
+def read_search(path: Path) -> SearchRecord:
+    return as_record(SearchRecord, read_json(path), what=path, newest=FORMAT_VERSION)

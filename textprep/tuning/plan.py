@@ -1,0 +1,125 @@
+"""All that a search settles before its first trial: its space, its data, its goal and its identity."""
+
+import hashlib
+import json
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from textprep.config.settings import DEFAULT_TRIALS, SearchSettings, TrainSettings
+from textprep.data.dataset import Dataset, load_dataset
+from textprep.errors import TextprepError
+from textprep.runs.context import RunContext
+from textprep.runs.defaults import check_suits_data, with_absolute_paths
+from textprep.tasks.cells import targets_as_numpy
+from textprep.tasks.metrics import is_minimized
+from textprep.tuning.space import PREPROCESSING, TRAINING, Space, candidate_settings, grid_of
+from textprep.tuning.trial import Direction, Goal
+
+logger = logging.getLogger(__name__)
+
+_DATASETS_KEPT = 8
+
+
+class SearchPlan:
+    def __init__(
+        self, settings: SearchSettings, space: Space, *, has_hooks: bool, context: RunContext
+    ) -> None:
+        self.settings, self.space = settings, space
+        self._load = lru_cache(_DATASETS_KEPT)(partial(_load, settings, context))
+        self._check_input_can_be_reread()
+        self.first_params = {name: dimension.extremes()[0] for name, dimension in space.items()}
+        self.first_dataset = self.dataset(self.first_params)
+        self.goal = _goal(settings, space, self.first_dataset, has_hooks=has_hooks)
+        self.total = _total(settings, space)
+        self.identity = self._identity(self._check_and_digest())
+
+    def dataset(self, params: Mapping[str, Any]) -> Dataset:
+        """Read and tokenized once for each preprocessing. The search's own seed decides the dev rows."""
+        return self._load(json.dumps({name: params[name] for name in PREPROCESSING if name in params}))
+
+    def candidate(self, params: Mapping[str, Any], **changes: Any) -> TrainSettings:
+        return candidate_settings(self.settings, **{"metric": self.goal.metric, **params, **changes})
+
+    def _variations(self) -> Iterator[dict[str, Any]]:
+        """Every choice and both ends of every range, one setting at a time."""
+        for name, dimension in self.space.items():
+            for value in dimension.extremes():
+                yield {**self.first_params, name: value}
+
+    def _check_and_digest(self) -> str:
+        """Refuse values that the model or the data rule out, and return a fingerprint of the data."""
+        digests: dict[str, str] = {}
+        for params in self._variations():
+            dataset = self.dataset(params)
+            if dataset.dev is None:
+                raise TextprepError("A search needs rows to score. Give --dev, or raise --dev-fraction.")
+            check_suits_data(self.candidate(params), dataset)
+            preprocessing = repr([params.get(name) for name in PREPROCESSING])
+            digests[preprocessing] = digests.get(preprocessing) or _digest(dataset)
+        return hashlib.sha256("".join(sorted(digests.values())).encode()).hexdigest()
+
+    def _identity(self, digest: str) -> dict[str, Any]:
+        """What must be the same for trials to be compared: across a resume, and between workers."""
+        fixed = with_absolute_paths(self.candidate(self.first_params).model_dump(mode="json"))
+        names = [name for name in (*TRAINING, "model", "max_length", "keep") if name not in self.space]
+        values = {name: fixed[name] for name in names if name not in ("compile", "eval_batch_size", "seed")}
+        values |= {
+            "the space": {name: asdict(dimension) for name, dimension in self.space.items()},
+            "the list of labels": list(self.first_dataset.task.labels),
+            "sampler": self.settings.sampler,
+            "score": self.goal.score,
+            "direction": self.goal.direction,
+        }
+        return {"settings": values, "seed": self.settings.seed, "data": digest}
+
+    def _check_input_can_be_reread(self) -> None:
+        paths = [*self.settings.train, *(self.settings.dev or [])]
+        varied = [name for name in PREPROCESSING if name in self.space]
+        if varied and any(path == "-" or Path(path).is_fifo() for path in paths):
+            raise TextprepError(f"Searching over {varied[0]} reads the data again. Give a file, not a pipe.")
+
+
+def _load(settings: SearchSettings, context: RunContext, preprocessing: str) -> Dataset:
+    varied = candidate_settings(settings, **json.loads(preprocessing))
+    return load_dataset(varied, scratch=context.scratch, as_version_1=context.resumes_version_1)
+
+
+def _goal(settings: SearchSettings, space: Space, dataset: Dataset, *, has_hooks: bool) -> Goal:
+    known = dataset.task.metrics
+    if settings.score not in (None, *known) and not has_hooks:
+        raise TextprepError(
+            f"--score {settings.score} does not suit {dataset.task.kind}. Use {', '.join(known)}, "
+            "or in Python a name that a hook returns."
+        )
+    wanted = settings.metric or (settings.score if settings.score in known else None)
+    metric = dataset.task.choose_metric(wanted)
+    score = settings.score or metric
+    usual: Direction = "minimize" if is_minimized(score) else "maximize"
+    direction = settings.direction or usual
+    if score in known and direction != usual:
+        logger.warning("--direction %s looks for the candidate with the worst %s.", direction, score)
+    return Goal(score, direction, metric, score == metric and direction == usual and "metric" not in space)
+
+
+def _total(settings: SearchSettings, space: Space) -> float:
+    if settings.sampler != "grid":
+        return settings.trials or (math.inf if settings.timeout else DEFAULT_TRIALS)
+    points = math.prod(map(len, grid_of(space).values()))
+    if settings.trials and settings.trials > points:
+        logger.warning("The grid has only %d points, so there will be no more trials than that.", points)
+    return min(points, settings.trials or points)
+
+
+def _digest(dataset: Dataset) -> str:
+    digest = hashlib.sha256()
+    for rows in filter(None, (dataset.train, dataset.dev)):
+        for frame in rows.frames():
+            ids, targets = frame["input_ids"], targets_as_numpy(frame["label"])
+            for values in (ids.value_lengths().to_numpy(), ids.flatten().to_numpy(), targets):
+                digest.update(values.astype("<f8").data)
+    return digest.hexdigest()
