@@ -1,5 +1,6 @@
 """A classifier from a model's files. Only safetensors are read: a pickle could run code."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,11 @@ def _dropout_entries(config: dict[str, Any], rate: float | None) -> dict[str, fl
 
 
 def _load_roberta(entries: dict[str, Any], paths: list[Path], outputs: int, keep_head: bool) -> Classifier:
-    config = as_record(RobertaConfig, entries, what=paths[0].with_name("config.json"))
+    path = paths[0].with_name("config.json")
+    config = as_record(RobertaConfig, entries, what=path)
+    # No weight's shape shows the number of heads, so a wrong one would go unnoticed.
+    if config.hidden_size % entries.get("num_attention_heads", math.inf):
+        raise TextprepError(f"{path} needs a num_attention_heads that divides its hidden_size. Restore it.")
     dropout = config.hidden_dropout_prob if config.classifier_dropout is None else config.classifier_dropout
     with torch.device("meta" if keep_head else "cpu"):
         head = Head(config.hidden_size, outputs, dropout=dropout, std=config.initializer_range)
