@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from textprep.cli.inspect_text import render
 from textprep.config.loading import flag, suggestion
 from textprep.config.settings import PredictSettings, PrepareSettings, SearchSettings, Settings, TrainSettings
 from textprep.errors import TextprepError
-from textprep.model.heap import tune_allocator
+from textprep.model.heap import limit_kernel_caches, reusing_freed_memory
 
 USER_ERROR = 2
 _MODEL = "A run's folder, a model's folder, or a hub name."
@@ -35,9 +36,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             wrong = unknown[0].split("=")[0]
             known = map(flag, [*schemas[command].model_fields, *given])
             raise TextprepError(f"{command} does not take {wrong}.{suggestion(wrong, known)}")
-        if command in ("train", "search", "predict", "evaluate") and arguments is None:
-            tune_allocator()
-        _run(command, given)
+        if arguments is None:  # Else the process is a caller's.
+            limit_kernel_caches()
+        with reusing_freed_memory() if command in ("predict", "evaluate") else nullcontext():
+            _run(command, given)
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (TextprepError, OSError) as error:

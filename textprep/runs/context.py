@@ -1,7 +1,7 @@
 """Where a run takes place: its folder, its device and its ranks."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import torch
 from textprep.config.settings import FitSettings
 from textprep.locks import torch_state
 from textprep.model.devices import Hardware
+from textprep.model.heap import reusing_freed_memory
 from textprep.runs.folder import RunFolder
 from textprep.storage import scratch_beside
 from textprep.training.ranks import Ranks, joined, local_rank
@@ -38,6 +39,7 @@ def open_run(settings: FitSettings) -> Iterator[RunContext]:
         torch_state(),
         hardware.in_use(advice=_MEMORY_ADVICE),
         torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []),
+        reusing_freed_memory() if hardware.device.type == "cpu" else nullcontext(),
         joined(hardware.device) as ranks,
         ExitStack() as held,
     ):

@@ -26,7 +26,7 @@ from textprep.errors import TextprepError
 from textprep.inference.loaded_model import LoadedModel
 from textprep.inference.model_folder import ModelSpec
 from textprep.inference.torch_backend import TorchBackend
-from textprep.model.heap import tune_allocator
+from textprep.model.heap import limit_kernel_caches
 from textprep.runs.context import RunContext, open_run
 from textprep.runs.evaluation import Evaluator
 from textprep.runs.from_dataset import dev_graph, train_on
@@ -71,7 +71,7 @@ class Assignment:
 def run_candidate(pipe: Connection, environment: dict[str, str]) -> None:
     os.environ.clear()
     os.environ.update(environment)  # A fork server still has the environment that it was started in.
-    tune_allocator()
+    limit_kernel_caches()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The search hears Ctrl-C too, and ends this process.
     threading.Thread(target=_die_with_the_search, daemon=True).start()
     logging.getLogger("textprep").addHandler(_Warnings(pipe))
