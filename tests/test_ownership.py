@@ -44,7 +44,7 @@ def assert_intact(folder, planted):
 
 
 def states_at_each_rename(folder, command, monkeypatch):
-    """Copies of the folder just before and after each rename: what a kill there would leave."""
+    """Copies of the folder just before and after each rename or deletion: what a kill there would leave."""
     copies = []
 
     def copy():
@@ -52,16 +52,16 @@ def states_at_each_rename(folder, command, monkeypatch):
             copies.append(shutil.copytree(folder, folder.with_name(f"killed-{len(copies)}"), symlinks=True))
 
     def watched(rename):
-        def run(source, target, **options):
+        def run(*paths, **options):
             copy()
-            result = rename(source, target, **options)
+            result = rename(*paths, **options)
             copy()
             return result
 
         return run
 
     with monkeypatch.context() as patch:
-        for module, name in [(os, "rename"), (os, "replace"), (storage, "_exchange")]:
+        for module, name in [(os, "rename"), (os, "replace"), (os, "unlink"), (storage, "_exchange")]:
             patch.setattr(module, name, watched(getattr(module, name)))
         command()
     return copies
@@ -158,12 +158,17 @@ def test_a_file_of_ours_that_the_user_has_rewritten_is_theirs(commands, tmp_path
     assert (tmp_path / "out" / name).read_text() == "my corrections"
 
 
-def test_a_copy_without_its_hidden_files_still_resumes(commands, tmp_path):
-    commands["train"](tmp_path / "out", callbacks=[tiny.stop_at(2)])
-    copy = shutil.copytree(tmp_path / "out", tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
-    steps = []
-    commands["train"](copy, resume=True, callbacks=[lambda e: e.kind == "step" and steps.append(e.step)])
-    assert steps == [3]
+@pytest.mark.parametrize("left_out", [[".*"], [".*", "settings.json", "log.jsonl"]])
+def test_a_copy_of_a_run_or_of_its_checkpoints_resumes(commands, tiny_model, tmp_path, left_out):
+    # A setting that version 1 ignored: the copy must not pass for one of its runs.
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    (model / "tokenizer_config.json").write_text('{"add_prefix_space": true}')
+    commands["train"](tmp_path / "out", model=model, callbacks=[tiny.stop_at(2)])
+    results = ["model", "metrics.json", "report.html", "predictions.csv"] if left_out[1:] else []
+    ignored = shutil.ignore_patterns(*left_out, *results)
+    copy, events = shutil.copytree(tmp_path / "out", tmp_path / "copy", ignore=ignored), []
+    commands["train"](copy, model=model, resume=True, callbacks=[events.append])
+    assert [event.step for event in events if event.kind == "step"] == [3]
 
 
 def test_an_input_is_never_an_output(commands, finished_run, tiny_model, tmp_path):

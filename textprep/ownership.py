@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,8 +19,6 @@ from textprep.storage import (
     checksum,
     read_json,
     remove_stale_drafts,
-    scratch_beside,
-    write_json,
 )
 
 FORMAT_VERSION = 2
@@ -40,6 +39,7 @@ class OwnedFolder:
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path).expanduser()
         self.record = Record()
+        self._has_unsaved_removals = False
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -60,20 +60,21 @@ class OwnedFolder:
         try:
             for folder in [self.path, *self.path.glob("*/")]:
                 remove_stale_drafts(folder)
-            if stored.is_file() and stored.stat().st_size:
+            if has_record := stored.is_file() and stored.stat().st_size > 0:
                 self.record = as_record(Record, read_json(stored), what=stored, newest=FORMAT_VERSION)
-            elif found := dict.fromkeys(map(self._name, self._unrecorded_files())):
-                self.record = Record(found, began_in_version=1)
+            self._recognise_files(has_record=has_record)
             # Once a file of ours has gone, its name is free for others.
             present = {self._name(file) for file in self.recorded_files() if file.exists()}
             self.record.files = {name: sums for name, sums in self.record.files.items() if name in present}
             yield
         finally:
+            if self._has_unsaved_removals:
+                with suppress(OSError):
+                    self._save()
             lock.release()
 
-    def _unrecorded_files(self) -> Iterable[Path]:
-        """What is known to be ours in a folder that has no record."""
-        return ()
+    def _recognise_files(self, *, has_record: bool) -> None:
+        """Add to the record the files that their content shows to be ours."""
 
     def own_files(self, path: Path) -> list[Path]:
         """Our files at or under `path`."""
@@ -132,18 +133,18 @@ class OwnedFolder:
         """Delete our files at or under `path`, and the folders that this empties."""
         ours = self.own_files(path)
         if ours and path.is_dir() and ours == _files(path) and not path.is_symlink():
-            with scratch_beside(path) as scratch:  # In one step, so that a kill leaves no half of it.
-                path.rename(scratch / "removed")
+            # Renamed first, so that a kill leaves no half of it, but only a stale draft.
+            aside = path.rename(path.with_name(f".textprep-{uuid.uuid4().hex}.partial"))
+            shutil.rmtree(aside, ignore_errors=True)
         for file in ours:
             file.unlink(missing_ok=True)
             for folder in file.relative_to(self.path).parents[:-1]:
                 with suppress(OSError):
                     (self.path / folder).rmdir()
-        gone = [file for file in self.recorded_files() if file.is_relative_to(path)]
-        for file in gone:
-            del self.record.files[self._name(file)]
-        if gone:
-            self._save()
+        for file in self.recorded_files():
+            if file.is_relative_to(path):
+                del self.record.files[self._name(file)]
+                self._has_unsaved_removals = True  # It can wait: `locked` drops the files that are gone.
 
     def _owns(self, file: Path) -> bool:
         checksums = self.record.files.get(self._name(file), [])
@@ -155,7 +156,14 @@ class OwnedFolder:
         return path.relative_to(self.path).as_posix()
 
     def _save(self) -> None:
-        write_json(self.path / RECORD_FILE, asdict(self.record))
+        """Cheaper than `atomic_path`, which guards against other writers: the folder's lock does that."""
+        draft = self.path / f"{RECORD_FILE}.partial"
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(as_json(vars(self.record)))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path / RECORD_FILE)
+        self._has_unsaved_removals = False
 
 
 def link(old: StrPath, new: StrPath) -> None:

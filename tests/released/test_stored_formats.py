@@ -167,3 +167,29 @@ def test_a_run_resumes_with_the_ids_that_it_began_with():
     assert tp.encode(made.TEXTS, tp.load_tokenizer("base-roberta")) != tp.encode(made.TEXTS, before)
     made.train("roberta", "unfinished-roberta", resume=True)
     assert_predicts("unfinished-roberta/model", ANSWERS["runs"]["roberta"]["predictions"])
+
+
+OTHER_TOOLS_FILES = {
+    "search.json": '{"worker": 3}',
+    "best.json": '{"metric": "f1"}',
+    "trials.json": '{"direction": "up"}',
+    "study.db": "SQLite format 3",
+    "running/mine/.textprep-run": "",
+    "model/README.md": "notes",
+}
+
+
+@pytest.mark.parametrize("flag", ["--resume", "--overwrite"])
+@pytest.mark.parametrize("folder", ["finished", "unfinished-roberta", "search"])
+def test_files_that_only_look_like_ours_are_kept(folder, flag):
+    planted = {Path(folder, name): text for name, text in OTHER_TOOLS_FILES.items()}
+    state = Path("unfinished-roberta/checkpoints/step-00000006/state.json").read_text()
+    planted[Path(folder, "checkpoints/step-00000006-keep/state.json")] = state
+    planted = {path: text for path, text in planted.items() if not path.exists()}
+    for path, text in planted.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    anew = ["--train", "scores.csv", "--model", "base-roberta", "--max-steps", 1]
+    command = "search" if (folder, flag) == ("search", "--resume") else "train"
+    assert run_command(command, "--out", folder, flag, *(anew if flag == "--overwrite" else [])) == 0
+    assert {path: path.read_text() for path in planted if path.exists()} == planted

@@ -1,5 +1,6 @@
 """A run's folder: what it holds, and when a new run may write to it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,23 @@ from textprep.ownership import FORMAT_VERSION, RECORD_FILE, OwnedFolder
 from textprep.storage import StrPath, check_not_an_input, read_json
 from textprep.training import checkpoints
 
-_REPORT_MARK = '<p class="kind">textprep '
+# Patterns that tell our files from another tool's of the same name.
+_REPORT = '<p class="kind">textprep '
+_CHECKPOINT = r'^\{"version": (\d+), "identity": \{"settings"'
+_SEARCH = r'^\{\n  "version": 1,\n  "worker": "\w{32}",\n  "shared": (true|false)'
+_RUN_FILES = {
+    "settings.json": r'(?s)^\{\n  "version": 1,.*"keep_checkpoints"',
+    "metrics.json": r'^\{\n  "version": 1,\n  "title"',
+    "log.jsonl": r'^(\{"kind": |$)',
+    "report.html": _REPORT,
+}
+_SEARCH_FILES = {
+    "search.json": _SEARCH,
+    "best.html": _REPORT,
+    "best.json": '"metric"',
+    "trials.json": '"direction"',
+    "model/trial.json": '"trial"',
+}
 
 
 class RunFolder(OwnedFolder):
@@ -75,44 +92,41 @@ class RunFolder(OwnedFolder):
         for path in sorted(stale):
             self.remove(path)
 
-    def _unrecorded_files(self) -> Iterator[Path]:
-        """Version 1 kept no record, so each file of its runs and searches is told by its content."""
-        marks = {
-            "settings.json": '"save_steps"',
-            "search.json": '"worker"',
-            "metrics.json": '{\n  "version": 1,\n  "title"',
-            "log.jsonl": '{"kind": ',
-            "report.html": _REPORT_MARK,
-            "best.html": _REPORT_MARK,
-            "best.json": '"metric"',
-            "trials.json": '"direction"',
-            "study.db": "SQLite format 3",
-            "model/trial.json": '"trial"',
-        }
-        found = {name for name, mark in marks.items() if mark in _start_of(self.path / name)}
-        is_marked = (self.path / RECORD_FILE).exists()
-        if not (is_marked or {"settings.json", "log.jsonl"} <= found or "search.json" in found):
+    def _recognise_files(self, *, has_record: bool) -> None:
+        """A checkpoint may have been copied here by itself, as from a backup."""
+        states = set(self.checkpoints.glob("step-????????/state.json")) - set(self.recorded_files())
+        versions = {state.parent: match[1] for state in states if (match := _find(_CHECKPOINT, state))}
+        found = [step / name for step in versions for name in checkpoints.FILES]
+        if not has_record:
+            found += self._files_without_record()
+            if found and set(versions.values()) <= {"1"}:
+                self.record.began_in_version = 1
+        self.record.files |= dict.fromkeys(map(self._name, found))
+
+    def _files_without_record(self) -> Iterator[Path]:
+        """Version 1 kept no record, and a copy of a folder may have lost its hidden files."""
+        search = _find(_SEARCH, self.search)
+        patterns = _RUN_FILES | (_SEARCH_FILES if search else {})
+        found = {name for name, pattern in patterns.items() if _find(pattern, self.path / name)}
+        if not (search or (self.path / RECORD_FILE).exists() or {"settings.json", "log.jsonl"} <= found):
             return
         yield from (self.path / name for name in found)
-        if self.log.is_file() and not self.log.stat().st_size:
-            yield self.log
-        if "study.db" in found:
-            yield self.path / "study.db-journal"
-        if '"label_columns"' in _start_of(self.model / "textprep.json"):
+        if search and search[1] == "false":
+            yield from (self.path / "study.db", self.path / "study.db-journal")
+        if _find('"label_columns"', self.model / "textprep.json"):
             yield from (self.model / name for name in model_folder.FILES)
-        for step in self.checkpoints.glob("step-????????*"):
-            if step.suffix == ".damaged" or '"identity"' in _start_of(step / "state.json"):
-                yield from (step / name for name in checkpoints.FILES)
+        for step in self.checkpoints.glob("step-????????.damaged"):
+            yield from (step / name for name in checkpoints.FILES)
         with suppress(TextprepError, KeyError, TypeError):
-            is_search = "search.json" in found
-            settings = read_json(self.search)["settings"] if is_search else read_json(self.settings)
-            if settings.get("test") and "prediction" in _start_of(self.predictions):
+            settings = read_json(self.search)["settings"] if search else read_json(self.settings)
+            if settings.get("test") and _find("prediction", self.predictions):
                 yield self.predictions
             if settings.get("tensorboard"):
-                yield from self.tensorboard.glob(f"{'trial-*/' * is_search}events.out.tfevents.*")
+                yield from self.tensorboard.glob(f"{'trial-*/' if search else ''}events.out.tfevents.*")
 
 
-def _start_of(path: Path) -> str:
+def _find(pattern: str, path: Path) -> re.Match[str] | None:
+    """Search the start of a file, if there is one."""
     with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
-        return file.read(2**16)
-    return ""
+        return re.search(pattern, file.read(2**16))
+    return None

@@ -10,7 +10,7 @@ from typing import Any
 from textprep.config.settings import SearchSettings
 from textprep.errors import TextprepError
 from textprep.hub import model_folder
-from textprep.ownership import link, link_tree
+from textprep.ownership import RECORD_FILE, link, link_tree
 from textprep.runs.defaults import with_absolute_paths
 from textprep.runs.folder import RunFolder
 from textprep.storage import StrPath, as_record, read_json, write_json
@@ -136,11 +136,11 @@ class SearchFolder(RunFolder):
                 f"{self.model} comes from a trial that the study does not have. "
                 "Check --storage and --study, or start afresh with --overwrite."
             )
-        # Version 1 trained its candidates in running/.
-        for marker in self.path.glob("running/*/.textprep-run") if self.record.began_in_version == 1 else ():
-            self.work.mkdir(exist_ok=True)
-            marker.parent.rename(self.work / marker.parent.name)
         for trial in goal.ranked(trials):
+            earlier = self.path / "running" / str(trial.number)  # Where version 1 trained it.
+            if self.record.began_in_version == 1 and (earlier / RECORD_FILE).exists():
+                self.work.mkdir(exist_ok=True)
+                earlier.rename(self.trial_folder(trial).path)
             self.keep_if_best(trial, goal)
         shutil.rmtree(self.work, ignore_errors=True)
         self.remove(self.metrics)
