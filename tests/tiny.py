@@ -32,9 +32,10 @@ def save_roberta(folder, **sizes):
     import tokenizers
     import torch
 
+    from textprep.model.config import EncoderConfig
     from textprep.model.head import Head
     from textprep.model.packed import PackedClassifier
-    from textprep.model.roberta import RobertaConfig, RobertaEncoder
+    from textprep.model.transformer import Transformer
 
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer = tokenizers.ByteLevelBPETokenizer()
@@ -48,8 +49,8 @@ def save_roberta(folder, **sizes):
     (folder / "tokenizer_config.json").write_text(json.dumps({"model_max_length": 512}))
 
     small = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
-    config = RobertaConfig(**{"vocab_size": tokenizer.get_vocab_size(), **small, **sizes})
-    model = PackedClassifier(RobertaEncoder(config), Head(config.hidden_size, 2, dropout=0.1, std=0.02))
+    config = EncoderConfig(**{"vocab_size": tokenizer.get_vocab_size(), **small, **sizes})
+    model = PackedClassifier(Transformer(config), Head(config.hidden_size, 2, dropout=0.1, std=0.02))
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.to_empty(device="cpu").state_dict().items():
         weight.normal_(1.0 if name.endswith("norm.weight") else 0.0, 0.02, generator=generator)
@@ -71,6 +72,22 @@ def save_other_encoder(folder, kind, **config):
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     tokenizer.save(folder)
     return folder
+
+
+def save_random(folder, kind, auto_class="AutoModel", **config):
+    """One of transformers' models, whose weights are large enough for any mix-up to show. It is returned."""
+    import torch
+    import transformers
+
+    sizes = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
+    sizes["hidden_dim" if kind == "distilbert" else "intermediate_size"] = 24
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **sizes | config)
+    model = getattr(transformers, auto_class).from_config(config).eval()
+    for weight in model.parameters():
+        weight.data += 0.3 * torch.randn_like(weight)  # Biases and norms start out all alike.
+    model.save_pretrained(folder)
+    return model
 
 
 def find_file(model, name):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from textprep.commands.train import train
     from textprep.errors import TextprepError
     from textprep.frames.reading import read_frames
+    from textprep.model.encoder import load_encoder
     from textprep.steps.cleaning import lower, normalize, replace
     from textprep.steps.columns import assign
     from textprep.steps.counting import build_vocab
@@ -45,6 +46,7 @@ __all__ = [
     "export",
     "fit",
     "inspect",
+    "load_encoder",
     "load_tokenizer",
     "load_vectors",
     "lookup",
@@ -71,6 +73,7 @@ _NAMES_BY_MODULE = {
     "batching.plan": ["plan_batches"],
     "errors": ["TextprepError"],
     "frames.reading": ["read_frames"],
+    "model.encoder": ["load_encoder"],
     "steps.cleaning": ["lower", "normalize", "replace"],
     "steps.columns": ["assign"],
     "steps.counting": ["build_vocab"],

@@ -223,7 +223,7 @@ def test_prepared_data_is_taken_as_it_is(train, tiny_model, reviews_csv, tmp_pat
         train(prepared, "other", model="FacebookAI/roberta-base")
 
 
-@pytest.mark.parametrize("kind", ["bert", "deberta-v2", "modernbert"])
+@pytest.mark.parametrize("kind", ["bert", "electra", "deberta-v2", "modernbert"])
 def test_other_encoders_train_through_the_same_commands(train, tmp_path, kind):
     tokenizer = tp.load_tokenizer("google-bert/bert-base-uncased")
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}

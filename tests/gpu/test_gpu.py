@@ -22,7 +22,7 @@ def easy_rows(count, seed=0):
 
 
 TEXTS = [text for text, _ in easy_rows(40, seed=1)]
-BOTH_ENCODERS = pytest.mark.parametrize("encoder", ["roberta", "bert"])
+BOTH_ENCODERS = pytest.mark.parametrize("encoder", ["roberta", "electra"])
 
 
 @pytest.fixture(scope="module")
@@ -32,16 +32,16 @@ def models(tmp_path_factory, device):
 
     width = 128 if device == "cuda" else 32
     sizes = {"hidden_size": width, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
-    roberta, bert = (
+    roberta, electra = (
         tiny.save_roberta(tmp_path_factory.mktemp("roberta"), **sizes),
         tmp_path_factory.mktemp("b"),
     )
     vocab_size = len(tp.load_tokenizer(roberta).vocab)
     torch.manual_seed(0)
-    config = transformers.BertConfig(vocab_size=vocab_size, pad_token_id=1, **sizes)
-    transformers.BertModel(config).save_pretrained(bert)
-    shutil.copy(roberta / "tokenizer.json", bert)
-    return {"roberta": roberta, "bert": bert}
+    config = transformers.ElectraConfig(vocab_size=vocab_size, pad_token_id=1, **sizes)
+    transformers.ElectraModel(config).save_pretrained(electra)
+    shutil.copy(roberta / "tokenizer.json", electra)
+    return {"roberta": roberta, "electra": electra}
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_the_loss_and_gradients_match_the_cpus(train, device, tmp_path, encoder)
 
 @pytest.mark.parametrize(
     ("encoder", "precision"),
-    [("roberta", "auto"), ("roberta", "fp16"), ("roberta", "fp32"), ("bert", "auto")],
+    [("roberta", "auto"), ("roberta", "fp16"), ("roberta", "fp32"), ("electra", "auto")],
 )
 def test_the_device_is_chosen_and_learns(train, device, tmp_path, encoder, precision):
     import transformers

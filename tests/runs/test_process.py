@@ -33,11 +33,11 @@ def process_state():
 
 
 def test_training_and_exporting_leave_the_callers_settings(train, tmp_path):
-    bert = tiny.save_other_encoder(tmp_path / "bert", "bert")
+    electra = tiny.save_other_encoder(tmp_path / "electra", "electra")
     logging.disable(logging.DEBUG)
     try:
         before = process_state()
-        train(model=bert, max_steps=1)
+        train(model=electra, max_steps=1)
         tp.export(tmp_path / "run", tmp_path / "onnx")
         tp.predict(tmp_path / "run", ["dull"], quiet=True)
         assert process_state() == before

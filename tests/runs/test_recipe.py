@@ -136,11 +136,11 @@ def test_a_lack_of_triton_gives_advice(train, monkeypatch, name):
         train(compile=True, max_length=16)
 
 
-@pytest.mark.parametrize("encoder", ["ours", "bert"])
+@pytest.mark.parametrize("encoder", ["ours", "electra"])
 @pytest.mark.parametrize(("precision", "low", "high"), [("bf16", 2001, 2011), ("fp16", 90_000, 110_000)])
 def test_large_scores_survive_half_precision(train, tiny_model, tmp_path, encoder, precision, low, high):
     rows = [(text, high if label == "good" else low) for text, label in tiny.reviews(60)]
-    model = tiny_model if encoder == "ours" else tiny.save_other_encoder(tmp_path / "bert", "bert")
+    model = tiny_model if encoder == "ours" else tiny.save_other_encoder(tmp_path / "electra", "electra")
     path = tiny.write_csv(tmp_path / "d.csv", rows)
     metrics = train(path, test=path, model=model, task="regression", precision=precision, max_steps=60)
     half, full = (tp.predict(tmp_path / "run", path, precision=p)["prediction"] for p in (precision, "fp32"))

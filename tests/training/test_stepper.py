@@ -79,7 +79,9 @@ def test_updates_match_a_plain_transformers_loop(tiny_model):
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.01)
         optimizer.step()
         optimizer.zero_grad()
-    torch.testing.assert_close(to_hugging_face(trainer.model.state_dict()), dict(theirs.state_dict()))
+    torch.testing.assert_close(
+        to_hugging_face(trainer.model.state_dict(), "roberta"), dict(theirs.state_dict())
+    )
 
 
 def test_a_step_never_reads_from_the_device(tiny_model):

@@ -7,11 +7,14 @@ from textprep.model.cpu_kernels import Dropout
 
 
 class Head(nn.Module):
-    """RoBERTa's classification head."""
+    """The classification head that transformers gives each family."""
 
-    def __init__(self, width: int, outputs: int, *, dropout: float, std: float) -> None:
+    def __init__(
+        self, width: int, outputs: int, *, dropout: float, std: float, family: str = "roberta"
+    ) -> None:
         super().__init__()
-        self.dropout = Dropout(dropout)
+        self.input_dropout, self.dropout = Dropout(dropout if family == "roberta" else 0), Dropout(dropout)
+        self.activation = torch.relu if family == "distilbert" else torch.tanh
         self.dense = nn.Linear(width, width)
         self.out_proj = nn.Linear(width, outputs)
         for layer in (self.dense, self.out_proj):
@@ -20,7 +23,7 @@ class Head(nn.Module):
                 nn.init.zeros_(layer.bias)
 
     def forward(self, pooled: Tensor) -> Tensor:
-        return self.out_proj(self.dropout(torch.tanh(self.dense(self.dropout(pooled)))))
+        return self.out_proj(self.dropout(self.activation(self.dense(self.input_dropout(pooled)))))
 
 
 class Fp32Linear(nn.Linear):

@@ -3,27 +3,39 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from textprep.model.classifier import Classifier
 from textprep.model.head import Head
-from textprep.model.packing import Packed, pack
+from textprep.model.packing import Packed, count_before, pack
 from textprep.model.pooling import pool
-from textprep.model.roberta import RobertaEncoder
-from textprep.model.weight_names import ARCHITECTURES, to_hugging_face
+from textprep.model.transformer import Transformer
+from textprep.model.weight_names import from_checkpoint, to_hugging_face
 from textprep.steps.ragged import Ragged
 from textprep.storage import write_json
 
 
 class PackedClassifier(Classifier):
-    def __init__(self, encoder: RobertaEncoder, head: Head) -> None:
+    def __init__(self, encoder: Transformer, head: Head, separator_id: int | None = None) -> None:
         super().__init__()
         self.head, self.encoder = head, encoder
+        if encoder.config.family == "bert" and encoder.config.type_vocab_size > 1:
+            self.separator_id = separator_id
 
     def pack(self, ids: Ragged, *, static: bool = False) -> Packed:
-        width = self.static_width if static else None
-        return pack(ids, pad_id=self.encoder.config.pad_token_id, static_width=width)
+        if (pad_id := self.encoder.config.position_pad_id) is None:
+            positions = count_before(ids, np.ones(len(ids.codes), bool))
+        else:
+            counted = ids.codes != pad_id
+            positions = (count_before(ids, counted) + 1) * counted + pad_id
+        types = (
+            None
+            if self.separator_id is None
+            else count_before(ids, ids.codes == self.separator_id).clip(0, 1)
+        )
+        return pack(ids, positions, types, static_width=self.static_width if static else None)
 
     def forward(self, inputs: Packed) -> Tensor:
         return self.logits_and_embeddings(inputs)[0]
@@ -33,7 +45,7 @@ class PackedClassifier(Classifier):
         return self.head(pooled), pooled
 
     def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
-        return self.head(self.encoder.first_tokens_padded(ids, mask))
+        return self.head(self.encoder.first_tokens_padded(ids, mask, token_types))
 
     def parts_by_depth(self) -> list[nn.Module]:
         return [self.encoder.embeddings, *self.encoder.layers]
@@ -43,9 +55,14 @@ class PackedClassifier(Classifier):
         return self.head.out_proj
 
     def save(self, folder: Path, config: dict[str, Any]) -> None:
-        save_file(to_hugging_face(self.state_dict()), folder / "model.safetensors", metadata={"format": "pt"})
-        fixed = {"architectures": [ARCHITECTURES[self.encoder.config.model_type]], "hidden_act": "gelu"}
-        write_json(folder / "config.json", {**fixed, **vars(self.encoder.config), **config})
+        weights = to_hugging_face(self.state_dict(), self.encoder.config.family)
+        save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+        write_json(
+            folder / "config.json", self.encoder.config.to_entries("ForSequenceClassification") | config
+        )
+
+    def from_checkpoint(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        return from_checkpoint(tensors, self.state_dict(), self.encoder.config.family)
 
     def _compile(self, **options: Any) -> None:
         self.encoder.compile_lower_layers(**options)

@@ -22,6 +22,7 @@ class Tokens(NamedTuple):
 
     ids: Tensor  # [tokens]
     positions: Tensor  # [tokens]
+    types: Tensor | None  # [tokens], or None if all are 0
     token_to_slot: Tensor  # [tokens]
     slot_to_token: Tensor  # [bins, width]
     slot_to_row: Tensor  # [bins, width], NO_ROW in padding slots
@@ -36,7 +37,9 @@ class Packed(NamedTuple):
     row_to_query: Tensor  # [rows]
 
 
-def pack(rows: Ragged, *, pad_id: int, static_width: int | None = None) -> Packed:
+def pack(
+    rows: Ragged, positions: np.ndarray, types: np.ndarray | None, *, static_width: int | None = None
+) -> Packed:
     """With `static_width`, the number of bins is rounded up, and the tokens are padded to fill them."""
     ids, lengths, first_tokens = rows.codes.astype(np.int64), rows.lengths, rows.offsets[:-1].copy()
     if not lengths.all():
@@ -57,19 +60,27 @@ def pack(rows: Ragged, *, pad_id: int, static_width: int | None = None) -> Packe
     query_to_row = np.repeat(slot_to_row[:, :1], queries, axis=1)
     query_to_row[row_to_bin, number_in_bin] = np.arange(len(lengths))
 
-    # As in fairseq, positions count from pad_id + 1, and a literal pad token takes none.
-    counted = ids != pad_id
-    counts = counted.cumsum()
-    positions = (counts - (counts - counted)[first_tokens][token_to_row]) * counted + pad_id
+    def per_token(values: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.pad(values, (0, bins * width - len(ids))) if static_width else values)
 
-    per_token = [ids, positions, token_to_slot]
-    if static_width:
-        per_token = [np.pad(array, (0, bins * width - len(ids))) for array in per_token]
     per_row = [first_tokens, query_to_row, row_to_bin * queries + number_in_bin]
     return Packed(
-        Tokens(*map(torch.from_numpy, [*per_token, slot_to_token, slot_to_row])),
+        Tokens(
+            per_token(ids),
+            per_token(positions),
+            None if types is None else per_token(types),
+            per_token(token_to_slot),
+            torch.from_numpy(slot_to_token),
+            torch.from_numpy(slot_to_row),
+        ),
         *map(torch.from_numpy, [token_to_row, *per_row]),
     )
+
+
+def count_before(rows: Ragged, marked: np.ndarray) -> np.ndarray:
+    """For each token, how many earlier tokens of its row are marked."""
+    counts = np.concatenate([[0], marked.cumsum()])
+    return counts[:-1] - np.repeat(counts[rows.offsets[:-1]], rows.lengths)
 
 
 def round_up_to_few(size: int) -> int:

@@ -82,7 +82,7 @@ class TransformersClassifier(Classifier):
 @contextmanager
 def quiet_transformers() -> Iterator[ModuleType]:
     """It would draw progress bars, and list a new head as a fault."""
-    transformers = import_extra("transformers", extra="transformers", purpose="A model other than RoBERTa")
+    transformers = import_extra("transformers", extra="transformers", purpose="This kind of model")
     logging = transformers.logging
     with _logging_settings(), ExitStack() as restore:
         restore.callback(logging.set_verbosity, logging.get_verbosity())

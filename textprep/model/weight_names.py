@@ -1,4 +1,4 @@
-"""Hugging Face's names for RoBERTa's weights. No other file knows them."""
+"""Hugging Face's names for our weights, in each family. No other file knows them."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,18 +8,13 @@ from torch import Tensor
 
 from textprep.errors import TextprepError
 
-ARCHITECTURES = {
-    "roberta": "RobertaForSequenceClassification",
-    "xlm-roberta": "XLMRobertaForSequenceClassification",
-}
-_PREFIX = "roberta."
 _EMBEDDINGS = {
     "words": "word_embeddings",
     "positions": "position_embeddings",
     "types": "token_type_embeddings",
     "norm": "LayerNorm",
 }
-_LAYER = {
+_BERT_LAYER = {
     "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
     "attention_out": ["attention.output.dense"],
     "attention_norm": ["attention.output.LayerNorm"],
@@ -27,45 +22,82 @@ _LAYER = {
     "contract": ["output.dense"],
     "output_norm": ["output.LayerNorm"],
 }
-# Parts of a checkpoint that a classifier has no use for. A head that is kept is asked for by name.
-_UNUSED = re.compile(r"(lm_head|pooler|classifier)\..*|embeddings\.(position|token_type)_ids")
+_DISTILBERT_LAYER = {
+    "qkv": ["attention.q_lin", "attention.k_lin", "attention.v_lin"],
+    "attention_out": ["attention.out_lin"],
+    "attention_norm": ["sa_layer_norm"],
+    "expand": ["ffn.lin1"],
+    "contract": ["ffn.lin2"],
+    "output_norm": ["output_layer_norm"],
+}
+_HEADS = {
+    "roberta": {"dense": "classifier.dense", "out_proj": "classifier.out_proj"},
+    "bert": {"dense": "pooler.dense", "out_proj": "classifier"},
+    "distilbert": {"dense": "pre_classifier", "out_proj": "classifier"},
+}
+# Whatever else a file holds belongs to the heads of other tasks, or is a table of consecutive numbers.
+_OF_ENCODER = re.compile(r"(embeddings|encoder|transformer)\.(?!(position|token_type)_ids$)")
 
 
-def to_hugging_face(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    theirs = {}
+def to_hugging_face(weights: Mapping[str, Tensor], family: str) -> dict[str, Tensor]:
+    """Named as in transformers' classifier, or as in its bare encoder if they hold no head."""
+    prefix, theirs = f"{family}." if "head.out_proj.weight" in weights else "", {}
     for name, weight in weights.items():
-        names = _their_names(name)
-        prefix = "" if name.startswith("head.") else _PREFIX
+        names = their_names(name, family)
         for their_name, part in zip(names, weight.chunk(len(names)), strict=True):
             # safetensors refuses tensors that share memory.
-            theirs[prefix + their_name] = part.detach().to("cpu", copy=len(names) > 1)
+            copy = part.detach().to("cpu", copy=len(names) > 1)
+            theirs[their_name if "classifier" in their_name else prefix + their_name] = copy
     return theirs
 
 
-def from_hugging_face(theirs: Mapping[str, Tensor], wanted: Iterable[str]) -> dict[str, Tensor]:
-    """Our `wanted` weights, in fp32. Anything missing or unexplained is an error."""
-    left = {_modern_name(name): weight for name, weight in theirs.items()}
-    ours = {}
+def from_hugging_face(theirs: Mapping[str, Tensor], wanted: Iterable[str], family: str) -> dict[str, Tensor]:
+    """Our `wanted` weights, in fp32, given `plain_names`. Anything missing or unexplained is an error."""
+    left, ours = dict(theirs), {}
     for name in wanted:
         try:
-            ours[name] = torch.cat([left.pop(their_name) for their_name in _their_names(name)]).float()
+            ours[name] = torch.cat([left.pop(their_name) for their_name in their_names(name, family)]).float()
         except KeyError as error:
             raise TextprepError(f"it lacks the weight {error}") from None
-    if unknown := [name for name in left if not _UNUSED.fullmatch(name)]:
+    if unknown := list(filter(_OF_ENCODER.match, left)):
         raise TextprepError(f"it holds weights that its config.json does not explain, such as {unknown[0]!r}")
     return ours
 
 
-def _modern_name(name: str) -> str:
-    """Checkpoints that came from TensorFlow call a norm's weights gamma and beta."""
-    return name.removeprefix(_PREFIX).replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+def from_checkpoint(tensors: Mapping[str, Tensor], names: Iterable[str], family: str) -> dict[str, Tensor]:
+    """A checkpoint's weights, or their optimizer state as `name:key`, under today's `names`.
+
+    Version 1 had RoBERTa's encoder at the top of the model, and transformers' model for the other families.
+    """
+    if not any(key.startswith("model.") for key in tensors):
+        return {re.sub(r"^(?=embeddings\.|layers\.)", "encoder.", key): t for key, t in tensors.items()}
+    theirs = plain_names({key.removeprefix("model."): t for key, t in tensors.items()}, family)
+    suffixes, ours = {"".join(key.partition(":")[1:]) for key in theirs}, {}
+    for name in names:
+        for suffix in suffixes:
+            keys = [their_name + suffix for their_name in their_names(name, family)]
+            if keys[0] in theirs:  # Frozen weights have no optimizer state.
+                parts = [theirs[key] for key in keys]
+                ours[name + suffix] = torch.cat(parts) if parts[0].ndim else parts[0]
+    return ours
 
 
-def _their_names(name: str) -> list[str]:
-    match name.split("."):
-        case ["encoder", "embeddings", part, kind]:
+def plain_names(theirs: Mapping[str, Tensor], family: str) -> dict[str, Tensor]:
+    """Without the family's prefix, and without TensorFlow's gamma and beta for a norm's weights."""
+    return {
+        name.removeprefix(f"{family}.").replace("orm.gamma", "orm.weight").replace("orm.beta", "orm.bias"): t
+        for name, t in theirs.items()
+    }
+
+
+def their_names(name: str, family: str) -> list[str]:
+    """The weights that make up one of ours, when joined."""
+    stack, layer = ("transformer", _DISTILBERT_LAYER) if family == "distilbert" else ("encoder", _BERT_LAYER)
+    *owner, part, kind = name.split(".")
+    match owner:
+        case ["encoder", "embeddings"]:
             return [f"embeddings.{_EMBEDDINGS[part]}.{kind}"]
-        case ["encoder", "layers", number, part, kind]:
-            return [f"encoder.layer.{number}.{their_part}.{kind}" for their_part in _LAYER[part]]
+        case ["encoder", "layers", number]:
+            return [f"{stack}.layer.{number}.{their_part}.{kind}" for their_part in layer[part]]
         case _:
-            return [name.replace("head.", "classifier.")]
+            return [f"{_HEADS[family][part]}.{kind}"]

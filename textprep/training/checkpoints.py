@@ -51,9 +51,7 @@ class Checkpoint:
 
     def tensors(self, group: str) -> Tensors:
         name = f"{group}.safetensors"
-        tensors = load_file(self.folder / name) if name in self.files else {}
-        # Version 1 had the encoder's weights at the top of the model.
-        return {re.sub(r"^(?=embeddings\.|layers\.)", "encoder.", key): t for key, t in tensors.items()}
+        return load_file(self.folder / name) if name in self.files else {}
 
 
 class Checkpoints:

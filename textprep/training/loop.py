@@ -63,10 +63,10 @@ class Loop:
         def load(group: str) -> Tensors:
             return self.ranks.share(checkpoint.tensors(group) if self.ranks.is_main else {})
 
-        self.progress = checkpoint.state.progress
-        self.stepper.model.load_state_dict(load("weights"))
-        self.stepper.restore(load("optimizer"), checkpoint.state.loss_scaler)
-        self._best_weights = host_copy(load("best_weights"))
+        self.progress, renamed = checkpoint.state.progress, self.stepper.model.from_checkpoint
+        self.stepper.model.load_state_dict(renamed(load("weights")))
+        self.stepper.restore(renamed(load("optimizer")), checkpoint.state.loss_scaler)
+        self._best_weights = host_copy(renamed(load("best_weights")))
         stored = {name: tensor.clone().numpy() for name, tensor in load("best_outputs").items()}
         if "outputs" in stored:  # Version 1 kept the logits.
             self.best_outcomes = self.plan.task.outcomes(stored["outputs"], stored["targets"])

@@ -3,17 +3,20 @@ import shutil
 import numpy as np
 import pytest
 import torch
-import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 import textprep as tp
+from tests import tiny
+from textprep.batching.padding import padded_inputs
 from textprep.hub import ModelFiles
 from textprep.model.loading import load_classifier
 from textprep.model.pooling import pool
 from textprep.model.weight_names import to_hugging_face
 from textprep.steps.ragged import Ragged
+
+SEPARATOR = 7
 
 
 def load(source, outputs, **options):
@@ -24,25 +27,17 @@ def packed(model, rows, **options):
     return model.pack(Ragged.of(rows, "test"), **options)
 
 
-@pytest.fixture(scope="module", params=["roberta", "xlm-roberta"])
+@pytest.fixture(scope="module", params=["roberta", "xlm-roberta", "bert", "distilbert"])
 def pair(request, tmp_path_factory):
     """The same random weights in transformers' model and in ours."""
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(
-        request.param,
-        vocab_size=50,
-        hidden_size=16,
-        num_hidden_layers=3,
-        num_attention_heads=2,
-        intermediate_size=24,
-        num_labels=3,
-    )
-    theirs = transformers.AutoModelForSequenceClassification.from_config(config).eval()
-    for weight in theirs.parameters():
-        weight.data += 0.3 * torch.randn_like(weight)  # Biases and norms start out all alike.
     folder = tmp_path_factory.mktemp("random")
-    theirs.save_pretrained(folder)
-    return theirs, load(folder, 3, keep_head=True).eval()
+    theirs = tiny.save_random(folder, request.param, "AutoModelForSequenceClassification", num_labels=3)
+    return theirs, load(folder, 3, keep_head=True, separator_id=SEPARATOR).eval()
+
+
+def padded(model, rows):
+    inputs = padded_inputs(Ragged.of(rows, "test"), pad_id=1, separator_id=model.separator_id)
+    return {name: torch.from_numpy(values) for name, values in inputs.items()}
 
 
 @settings(max_examples=25)
@@ -53,8 +48,7 @@ def pair(request, tmp_path_factory):
 def test_logits_and_gradients_match_transformers(pair, rows, static):
     theirs, ours = pair
     ours.static_width = 24
-    ids, mask = tp.pad(rows, 1)
-    expected = theirs(torch.from_numpy(ids), torch.from_numpy(mask)).logits
+    expected = theirs(**padded(ours, rows)).logits
     logits = ours(packed(ours, rows, static=static))
     torch.testing.assert_close(logits, expected, atol=1e-5, rtol=1e-5)
 
@@ -62,7 +56,9 @@ def test_logits_and_gradients_match_transformers(pair, rows, static):
         model.zero_grad()
         torch.nn.functional.cross_entropy(output, torch.arange(len(rows)) % 3).backward()
     torch.testing.assert_close(
-        to_hugging_face({name: weight.grad for name, weight in ours.named_parameters()}),
+        to_hugging_face(
+            {name: weight.grad for name, weight in ours.named_parameters()}, theirs.base_model_prefix
+        ),
         {name: weight.grad for name, weight in theirs.named_parameters()},
         atol=1e-5,
         rtol=1e-4,
@@ -73,7 +69,7 @@ def test_logits_and_gradients_match_transformers(pair, rows, static):
 def test_pooling_matches_transformers_hidden_states(pair, static):
     theirs, ours = pair
     ours.static_width = 24
-    rows = [[5, 6, 7], [8], [9, 1, 10, 11, 12]]
+    rows = [[5, 6, 4], [8], [9, 1, 10, 11, 12]]
     ids, mask = map(torch.from_numpy, tp.pad(rows, 1))
     states = theirs.base_model(ids, mask).last_hidden_state
     expected = {"first": states[:, 0], "mean": (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)}
@@ -111,17 +107,6 @@ def test_the_layers_see_no_padding(pair):
     for hook in hooks:
         hook.remove()
     assert seen == [33, 33, 2]
-
-
-def test_real_roberta_base_matches_transformers(roberta, tmp_path):
-    ours = load("FacebookAI/roberta-base", 2, keep_head=False).eval()
-    theirs = transformers.AutoModelForSequenceClassification.from_pretrained("FacebookAI/roberta-base").eval()
-    theirs.classifier.load_state_dict(ours.head.state_dict())
-    rows = tp.encode(["a charming , often affecting journey .", "bleak", "so long " * 40], roberta)
-    ids, mask = tp.pad(rows, 1)
-    with torch.no_grad():
-        expected = theirs(torch.from_numpy(ids), torch.from_numpy(mask)).logits
-        torch.testing.assert_close(ours(packed(ours, rows)), expected, atol=1e-4, rtol=0)
 
 
 def test_freezing_spares_the_upper_layers(tiny_model):

@@ -1,37 +1,15 @@
-"""RoBERTa's encoder. Hidden states are [tokens, width], with no padding in them."""
+"""The encoder of RoBERTa, BERT and DistilBERT. Hidden states are [tokens, width], with no padding in them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from textprep.model.config import EncoderConfig
 from textprep.model.cpu_kernels import Dropout, Linear, linear
 from textprep.model.packing import Packed, Tokens
-
-
-@dataclass(frozen=True)
-class RobertaConfig:
-    """The entries of Hugging Face's config.json that matter. The defaults are roberta-base's."""
-
-    model_type: str = "roberta"
-    vocab_size: int = 50265
-    hidden_size: int = 768
-    num_hidden_layers: int = 12
-    num_attention_heads: int = 12
-    intermediate_size: int = 3072
-    max_position_embeddings: int = 514
-    type_vocab_size: int = 1
-    layer_norm_eps: float = 1e-5
-    hidden_dropout_prob: float = 0.1
-    attention_probs_dropout_prob: float = 0.1
-    classifier_dropout: float | None = None
-    initializer_range: float = 0.02
-    bos_token_id: int | None = 0
-    pad_token_id: int = 1
-    eos_token_id: int | None = 2
 
 
 class Layout(NamedTuple):
@@ -44,26 +22,32 @@ class Layout(NamedTuple):
 
 
 class Embeddings(nn.Module):
-    def __init__(self, config: RobertaConfig) -> None:
+    def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        width, pad_id = config.hidden_size, config.pad_token_id
-        self.words = _embedding(config.vocab_size, width, pad_id)
-        self.positions = _embedding(config.max_position_embeddings, width, pad_id)
-        self.types = _embedding(config.type_vocab_size, width, None)
+        width = config.hidden_size
+        self.words = _embedding(config.vocab_size, width, config.pad_token_id)
+        self.positions = _embedding(config.max_position_embeddings, width, config.position_pad_id)
+        self.types = _embedding(config.type_vocab_size, width, None) if config.type_vocab_size else None
         self.norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.dropout = Dropout(config.hidden_dropout_prob)
 
-    def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
-        return self.dropout(self.norm(self.words(ids) + self.types.weight[0] + self.positions(positions)))
+    def forward(self, ids: Tensor, positions: Tensor, types: Tensor | None) -> Tensor:
+        states = self.words(ids)
+        if self.types is not None:
+            states = states + (self.types.weight[0] if types is None else self.types(types))
+        return self.dropout(self.norm(states + self.positions(positions)))
 
 
 class Layer(nn.Module):
-    def __init__(self, config: RobertaConfig) -> None:
+    def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         width = config.hidden_size
         self.heads, self.attention_dropout = config.num_attention_heads, config.attention_probs_dropout_prob
         self.qkv = Linear(width, 3 * width)
         self.attention_out = Linear(width, width)
+        self.attention_out_dropout = Dropout(
+            0 if config.family == "distilbert" else config.hidden_dropout_prob
+        )
         self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.expand = Linear(width, config.intermediate_size)
         self.contract = Linear(config.intermediate_size, width)
@@ -83,7 +67,7 @@ class Layer(nn.Module):
         dropout = self.attention_dropout if self.training else 0.0
         attended = F.scaled_dot_product_attention(query, key, value, layout.allowed, dropout)
         attended = attended.transpose(1, 2).reshape(-1, hidden.shape[1]).index_select(0, layout.results)
-        hidden = self.attention_norm(hidden + self.dropout(self.attention_out(attended)))
+        hidden = self.attention_norm(hidden + self.attention_out_dropout(self.attention_out(attended)))
         return self.output_norm(hidden + self.dropout(self.contract(F.gelu(self.expand(hidden)))))
 
     def _binned(self, states: Tensor, index: Tensor, parts: int) -> list[Tensor]:
@@ -92,10 +76,10 @@ class Layer(nn.Module):
         return [part.transpose(1, 2) for part in binned.unbind(2)]
 
 
-class RobertaEncoder(nn.Module):
+class Transformer(nn.Module):
     """Built without weights, which `load_state_dict(..., assign=True)` then supplies."""
 
-    def __init__(self, config: RobertaConfig) -> None:
+    def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
         with torch.device("meta"):
@@ -105,7 +89,7 @@ class RobertaEncoder(nn.Module):
 
     def forward(self, batch: Packed, *, first_tokens_only: bool = False) -> Tensor:
         """[tokens, width], or [rows, width] for the first tokens, which spares most of the last layer."""
-        lower_layers = self._compiled if self.training and self._compiled else RobertaEncoder._lower_layers
+        lower_layers = self._compiled if self.training and self._compiled else Transformer._lower_layers
         tokens, hidden = batch.tokens, lower_layers(self, batch.tokens)
         if not first_tokens_only:
             return self.layers[-1](hidden, _self_attention(tokens))
@@ -113,24 +97,30 @@ class RobertaEncoder(nn.Module):
         layout = Layout(batch.query_to_row.clamp(min=0), tokens.slot_to_token, allowed, batch.row_to_query)
         return self.layers[-1](hidden, layout, only=batch.first_tokens)
 
-    def first_tokens_padded(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def positions(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """Of a padded batch. They count from each row's first token, wherever that stands."""
+        counted, pad_id = mask.long().cumsum(1) > 0, self.config.position_pad_id
+        if pad_id is None:
+            return (counted.long().cumsum(1) - 1) * counted
+        counted = counted & (ids != pad_id)
+        return counted.long().cumsum(1) * counted + pad_id
+
+    def first_tokens_padded(self, ids: Tensor, mask: Tensor, types: Tensor | None) -> Tensor:
         """For an exporter to trace. Each row is a bin of its own."""
         rows, width = ids.shape
-        counted = ids != self.config.pad_token_id
-        positions = counted.long().cumsum(1) * counted + self.config.pad_token_id
         slots, first = torch.arange(rows * width).view(rows, width), torch.arange(rows)
         allowed = mask.bool()[:, None, None, :]
-        hidden = self.embeddings(ids.flatten(), positions.flatten())
+        hidden = self.embeddings(ids, self.positions(ids, mask), types).flatten(0, 1)
         for layer in list(self.layers)[:-1]:
             hidden = layer(hidden, Layout(slots, slots, allowed, slots.flatten()))
         return self.layers[-1](hidden, Layout(first[:, None], slots, allowed, first), only=slots[:, 0])
 
     def compile_lower_layers(self, **options: Any) -> None:
-        self._compiled = torch.compile(RobertaEncoder._lower_layers, **options)
+        self._compiled = torch.compile(Transformer._lower_layers, **options)
 
     def _lower_layers(self, tokens: Tokens) -> Tensor:
         """All but the last layer. No shape in it depends on the number of rows, so it compiles well."""
-        layout, hidden = _self_attention(tokens), self.embeddings(tokens.ids, tokens.positions)
+        layout, hidden = _self_attention(tokens), self.embeddings(tokens.ids, tokens.positions, tokens.types)
         for layer in list(self.layers)[:-1]:
             hidden = layer(hidden, layout)
         return hidden
