@@ -70,3 +70,9 @@ def test_sst2_without_the_data(run, tiny_model, capsys):
 def test_padded_pairs(run):
     first, *_, last = (float(line.split()[3].rstrip(",")) for line in run("padded_pairs.py").splitlines())
     assert last < first
+
+
+def test_own_loop_learns_and_saves_its_encoder(run, sst2, tiny_model):
+    flags = ["--data-dir", ".", "--model", tiny_model, "--learning-rate", 5e-3, "--num-epochs", 20]
+    assert run("own_loop.py", *flags, "--out", "tuned").splitlines()[-1].endswith("dev accuracy 100.0%")
+    assert tp.load_encoder("tuned").width == 32

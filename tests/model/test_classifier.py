@@ -1,8 +1,11 @@
+import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
 import torch
+import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
@@ -12,6 +15,7 @@ from tests import tiny
 from textprep.batching.padding import padded_inputs
 from textprep.hub import ModelFiles
 from textprep.model.loading import load_classifier
+from textprep.model.padded import TransformersClassifier
 from textprep.model.pooling import pool
 from textprep.model.weight_names import to_hugging_face
 from textprep.steps.ragged import Ragged
@@ -136,3 +140,70 @@ def test_loading_is_strict(tiny_model, tmp_path):
     path.rename(path.with_name("pytorch_model.bin"))
     with pytest.raises(tp.TextprepError, match="does not open pickled weights"):
         load(path.parent, 2, keep_head=False)
+
+
+def test_a_saved_classifier_gives_our_answers_in_transformers(pair, tmp_path):
+    theirs, ours = pair
+    ours.save(tmp_path, {"id2label": dict(enumerate("abc"))})
+    auto_class = transformers.AutoModelForSequenceClassification
+    again, found = auto_class.from_pretrained(tmp_path, output_loading_info=True)
+    assert type(again) is type(theirs) and not any(found.values())
+    inputs = padded(ours, [[5, SEPARATOR, 6], [8]])
+    torch.testing.assert_close(again(**inputs).logits, theirs(**inputs).logits)
+    traced = ours.forward_padded(inputs["input_ids"], inputs["attention_mask"], inputs.get("token_type_ids"))
+    torch.testing.assert_close(traced, theirs(**inputs).logits, atol=1e-5, rtol=1e-5)
+
+
+def test_dropout_is_where_transformers_has_it(pair, monkeypatch):
+    theirs, ours = pair
+    monkeypatch.setattr(torch.nn.Dropout, "forward", lambda self, states: states * (1 + self.p))
+    rows = [[5, 6, 4], [8]]
+    expected = theirs(**padded(ours, rows)).logits
+    torch.testing.assert_close(ours(packed(ours, rows)), expected, atol=1e-5, rtol=1e-5)
+
+
+def test_a_checkpoint_with_transformers_names_is_renamed(pair):
+    theirs, ours = pair
+    old = {f"model.{name}": weight for name, weight in theirs.state_dict().items()}
+    torch.testing.assert_close(ours.from_checkpoint(old), dict(ours.state_dict()), atol=0, rtol=0)
+
+    def optimizer_state(weights):
+        trained = {name: weight for name, weight in weights.items() if "embeddings" not in name}
+        steps = {f"{name}:step": torch.tensor(6.0) for name in trained}
+        return steps | {f"{name}:exp_avg": weight for name, weight in trained.items()}
+
+    torch.testing.assert_close(ours.from_checkpoint(optimizer_state(old)), optimizer_state(ours.state_dict()))
+
+
+def test_a_new_head_keeps_berts_pretrained_pooler(tmp_path):
+    theirs = tiny.save_random(tmp_path / "with", "bert", "AutoModelForPreTraining")
+    assert torch.equal(
+        load(tmp_path / "with", 2, keep_head=False).head.dense.weight, theirs.bert.pooler.dense.weight
+    )
+    tiny.save_random(tmp_path / "without", "bert", "AutoModelForMaskedLM")
+    drawn = load(tmp_path / "without", 2, keep_head=False).head.dense.weight
+    assert drawn.std().item() == pytest.approx(0.02, rel=0.2)
+
+
+@pytest.mark.parametrize(("kind", "setting"), [("bert", "hidden_act"), ("distilbert", "activation")])
+def test_another_activation_goes_through_transformers(kind, setting, tmp_path):
+    tiny.save_random(tmp_path, kind, **{setting: "relu"})
+    assert isinstance(load(tmp_path, 2, keep_head=False), TransformersClassifier)
+
+
+@pytest.mark.parametrize("heads", [None, 0, 3, "two"])
+def test_distilberts_own_settings_are_checked(heads, tmp_path):
+    config = tiny.save_random(tmp_path, "distilbert").config.to_dict() | {"n_heads": heads}
+    (tmp_path / "config.json").write_text(json.dumps({k: v for k, v in config.items() if v is not None}))
+    with pytest.raises(tp.TextprepError, match=r"config\.json .*heads"):
+        load(tmp_path, 2, keep_head=False)
+
+
+def test_berts_family_trains_and_exports_without_transformers(train, reviews_csv, tmp_path, monkeypatch):
+    model = tiny.save_other_encoder(tmp_path / "base", "distilbert", hidden_dim=32)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert train(model=model, max_steps=100, dropout=0.0)["dev"]["accuracy"] == 1
+    config = json.loads((tmp_path / "run/model/config.json").read_text())
+    assert config["dropout"] == config["attention_dropout"] == config["seq_classif_dropout"] == 0
+    tp.export(tmp_path / "run", tmp_path / "int8", int8=True)
+    assert tp.evaluate(tmp_path / "int8", reviews_csv)["accuracy"] == 1

@@ -106,6 +106,7 @@ def test_seek_continues_exactly(rows, window, frame_rows, shuffle, options, stop
     done = batches[: stop + 1]
     pipes.seek(resumed, done[-1].cursor if done else pipes.Cursor(2))
     assert rows_of(done) + rows_of(resumed) == rows_of(batches)
+    assert (len(pipe), len(resumed)) == (len(batches), len(batches) - len(done))
 
 
 def test_seek_works_with_workers_and_behind_other_stages():
@@ -122,8 +123,8 @@ def test_seek_does_not_replay_the_data():
     calls = []
     source = pipes.FrameSource(table(640), frame_rows=64).map(lambda frame: calls.append(1) or add_ids(frame))
     pipe = source.batch_frames(32, shuffle=True, window=64).to_tensors(1)
-    pipes.seek(pipe, list(pipe)[-2].cursor)
-    assert (len(list(pipe)), len(calls)) == (1, 10 + 1)
+    pipes.seek(pipe, list(iter(pipe))[-2].cursor)  # list(pipe) would count the batches first.
+    assert (len(list(iter(pipe))), len(calls)) == (1, 10 + 1)
 
 
 @pytest.mark.parametrize("kind", ["csv", "spilled csv", "small row groups", "one row group"])

@@ -12,6 +12,10 @@ from textprep.errors import TextprepError
 SAMPLE_ROWS = 4096
 
 
+class RandomRowsError(TextprepError):
+    """Two runs of the same stages would be planned differently."""
+
+
 def first_frames(frames: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
     """Enough of a stream for a random step to show."""
     taken, rows = [], 0
@@ -26,7 +30,7 @@ def check_same_rows(first: list[pa.RecordBatch], second: list[pa.RecordBatch], b
     """Two runs of the same stages may differ in their cells, as with masked tokens, but not in their plan."""
     same_sizes = list(map(len, first)) == list(map(len, second))
     if not same_sizes or not all(_same_rows(*pair, batching) for pair in zip(first, second, strict=True)):
-        raise TextprepError(
+        raise RandomRowsError(
             "The stages before batch_frames gave other rows or lengths when they were run again, so workers, "
             "ranks or a resumed pass would lose some rows and repeat others. Put random steps after "
             "batch_frames, or seed them from each row's content."

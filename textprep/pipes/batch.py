@@ -1,5 +1,7 @@
 """The stage that turns large frames into this rank's batches, and the controls for its order."""
 
+import copy
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,16 +10,23 @@ from typing import Any, Self
 
 import pyarrow as pa
 import torch.distributed as dist
-from torch.utils.data import IterDataPipe, functional_datapipe, get_worker_info
+from torch.utils.data import DataLoader, IterDataPipe, functional_datapipe, get_worker_info
 from torch.utils.data.datapipes.iter import Mapper
 
-from textprep.batching.determinism import check_same_rows, first_frames
+from textprep.batching.determinism import RandomRowsError, check_same_rows, first_frames
 from textprep.batching.options import Options
 from textprep.batching.shared_cursor import SharedCursor
 from textprep.batching.windows import WINDOW_ROWS, Batching, Cursor, Step
 from textprep.errors import TextprepError
 from textprep.pipes import checks
-from textprep.pipes.source import CacheFrames, FrameSource
+from textprep.pipes.source import CacheFrames, FrameSource, independent_copy
+
+logger = logging.getLogger(__name__)
+
+_RANDOM_STEP = (
+    "a step before batch_frames gives other rows or lengths each time. "
+    "Put .cache_frames() after it, or put it after batch_frames."
+)
 
 
 @functional_datapipe("batch_frames")
@@ -58,6 +67,10 @@ class BatchFrames(IterDataPipe):
         self.start = Cursor()
         self.first_worker_step = 0
         self.shared_start = SharedCursor()
+        self.last_start: Cursor | None = None  # Of the latest pass, if there was one since `seek`.
+        self._warns_of_repeats = shuffle
+        self._counted: tuple[Cursor, Batching, int] | None = None
+        self._is_random = False
         for frame_source in checks.nearest(source, FrameSource):
             frame_source.open(shuffled=shuffle)
         self._check_caches()
@@ -66,6 +79,7 @@ class BatchFrames(IterDataPipe):
     def adjusted(self, *, rank: int, replicas: int, times: int = 1) -> Iterator[Self]:
         """Temporarily serve this rank, in batches `times` as large."""
         before = self.rank, self._rank_is_set, self.batching, self.start, self.first_worker_step
+        warned = self._warns_of_repeats
         options = self.batching.options
         larger = replace(
             options,
@@ -74,12 +88,14 @@ class BatchFrames(IterDataPipe):
             max_tokens=options.max_tokens and options.max_tokens * times,
         )
         self.rank, self._rank_is_set, self.batching = rank, True, replace(self.batching, options=larger)
+        self._warns_of_repeats = False  # A run sets its own epochs, and may repeat the dev order.
         seek(self, Cursor())
         try:
             self._check_caches()
             yield self
         finally:
             self.rank, self._rank_is_set, self.batching, self.start, self.first_worker_step = before
+            self._warns_of_repeats, self.last_start = warned, None
 
     def steps(self, start: Cursor, *, report: bool = False) -> Iterator[Step]:
         """The plan from `start` to the end of its epoch."""
@@ -90,6 +106,8 @@ class BatchFrames(IterDataPipe):
         worker, workers = checks.worker_share()
         start = self.start
         self._check_ranks()
+        if get_worker_info() is None:
+            self._note_pass()
         if workers > 1 or self.batching.options.replicas > 1 or start.step:
             frames = self._repeatable_frames(start, workers)
         else:
@@ -106,6 +124,8 @@ class BatchFrames(IterDataPipe):
         """
         if get_worker_info() is None:
             self.publish_start()
+            if checks.workers_are_starting():
+                self._note_pass()
         else:
             seek(self, self.shared_start.read() or self.start)
 
@@ -116,6 +136,36 @@ class BatchFrames(IterDataPipe):
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for step in self.own_steps():
             yield step.batch(self.rank)
+
+    def __len__(self) -> int:
+        """The batches of the next pass. A map may drop rows, so they are counted in a pass of their own."""
+        if self._is_random:
+            raise TypeError(f"The graph has no length: {_RANDOM_STEP}")
+        if self._counted is None or self._counted[:2] != (self.start, self.batching):
+            self._check_ranks()
+            counter = copy.copy(self)
+            counter.source = independent_copy(self.source)
+            try:
+                steps = self.batching.steps(counter._compared_frames(self.start), self.start, report=False)
+            except RandomRowsError:
+                # list() would hide the TypeError, though a step that keeps state has now seen these rows.
+                logger.warning("The graph's steps were run to count its batches, but %s", _RANDOM_STEP)
+                self._is_random = True
+                raise TypeError(f"The graph has no length: {_RANDOM_STEP}") from None
+            self._counted = self.start, self.batching, sum(1 for _ in steps)
+        return self._counted[2]
+
+    def __bool__(self) -> bool:
+        return True  # Else `if graph:` would count the batches.
+
+    def _note_pass(self) -> None:
+        if self._warns_of_repeats and self.last_start == self.start and self.rank == 0:
+            self._warns_of_repeats = False
+            logger.warning(
+                "This pass repeats the order of the one before. "
+                "Call pipes.set_epoch(graph, epoch) before each pass, with the graph or its loader."
+            )
+        self.last_start = self.start
 
     def _frames(self, start: Cursor) -> Iterator[pa.RecordBatch]:
         feeder = self.source
@@ -146,7 +196,12 @@ class BatchFrames(IterDataPipe):
                 "The order of .shuffle() is not the same for every worker, rank and resumed pass. "
                 "Remove it, and use batch_frames(shuffle=True)."
             )
-        if isinstance(self.source, FrameSource) or not (divided or self.batching.options.plans_by_length):
+        must_agree = divided or self.batching.options.plans_by_length
+        return self._compared_frames(start) if must_agree else self._frames(start)
+
+    def _compared_frames(self, start: Cursor) -> Iterator[pa.RecordBatch]:
+        """The frames, of which the first are made twice to find random steps."""
+        if isinstance(self.source, FrameSource):
             return self._frames(start)
         sample = first_frames(self._frames(start))
         frames = self._frames(start)
@@ -171,19 +226,23 @@ class BatchFrames(IterDataPipe):
             checks.refuse_accelerate()
 
 
-def set_epoch(pipe: IterDataPipe, epoch: int) -> None:
-    """Give a graph the order of this epoch. Call it before each pass, as with DistributedSampler."""
-    seek(pipe, Cursor(epoch))
+def set_epoch(pipe: IterDataPipe | DataLoader[Any], epoch: int) -> None:
+    """Give a graph or its loader this epoch's order. Call it before each pass, as with DistributedSampler."""
+    dataset: Any = pipe.dataset if isinstance(pipe, DataLoader) else pipe
+    if not isinstance(dataset, IterDataPipe) and hasattr(dataset, "set_epoch"):  # Such as Resumable.
+        dataset.set_epoch(epoch)
+    else:
+        seek(dataset, Cursor(epoch))
 
 
-def seek(pipe: IterDataPipe, cursor: Sequence[int]) -> None:
+def seek(pipe: IterDataPipe | DataLoader[Any], cursor: Sequence[int]) -> None:
     """Make a graph's passes begin just after the batch that carried this `cursor`."""
-    batcher = batcher_of(pipe)
-    batcher.start = Cursor.checked(cursor)
+    batcher = batcher_of(pipe.dataset if isinstance(pipe, DataLoader) else pipe)
+    batcher.start, batcher.last_start = Cursor.checked(cursor), None
     batcher.first_worker_step = batcher.start.step  # A DataLoader always asks worker 0 first.
 
 
-def batcher_of(pipe: IterDataPipe) -> BatchFrames:
+def batcher_of(pipe: object) -> BatchFrames:
     found = checks.nearest(pipe, BatchFrames) if isinstance(pipe, IterDataPipe) else []
     if len(found) != 1:
         raise TextprepError(f"Expected a DataPipe graph with one batch_frames stage, found {len(found)}.")

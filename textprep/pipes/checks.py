@@ -48,7 +48,12 @@ def nearest(pipe: Any, kind: type) -> list[Any]:
 
 def consumers() -> set[str]:
     """The classes whose methods are running. A stage has no other way to learn what reads from it."""
-    return {frame.f_code.co_qualname.partition(".")[0] for frame, _ in traceback.walk_stack(sys._getframe())}
+    return {name.partition(".")[0] for name in _running_functions()}
+
+
+def workers_are_starting() -> bool:
+    """A DataLoader may seed a graph twice for one pass, but resets its workers only once."""
+    return any(name.endswith("DataLoaderIter._reset") for name in _running_functions())
 
 
 def worker_share() -> tuple[int, int]:
@@ -72,3 +77,7 @@ def refuse_repeats_in_workers() -> None:
         raise TextprepError(
             "Each worker would deliver every row. Add batch_frames to the graph, or use num_workers=0."
         )
+
+
+def _running_functions() -> Iterator[str]:
+    return (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(sys._getframe(1)))

@@ -42,8 +42,18 @@ class Resumable(IterableDataset):
         epoch = (published or self._cursor).epoch
         # A loaded state holds for one pass. Each worker has its own, and keeps its share of the steps.
         self._cursor = batcher.start = self._loaded or Cursor(epoch)
-        self._loaded = None
+        if self._loaded:
+            self._loaded = batcher.last_start = None
         return self._batches()
+
+    def __len__(self) -> int:
+        raise TypeError(
+            "A Resumable has no length, since only the loader knows where a loaded state begins. "
+            "For an epoch's length, take that of the graph before you wrap it."
+        )
+
+    def __bool__(self) -> bool:
+        return True
 
     def _batches(self) -> Iterator[Any]:
         for batch in self.pipe:

@@ -1,5 +1,6 @@
 """Where a graph's frames come from."""
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -8,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 from torch.utils.data import IterDataPipe, functional_datapipe
+from torch.utils.data.datapipes.iter import Filter, Mapper
 
 from textprep.conversion import as_table, is_table
 from textprep.errors import TextprepError
@@ -88,6 +90,20 @@ class CacheFrames(FrameSource):
     def open(self, *, shuffled: bool) -> None:
         if self._blocks is None:
             self._blocks = store(self.source, frame_rows=self._frame_rows, spill=False)
+
+
+def independent_copy(stage: Any) -> IterDataPipe:
+    """The same stages, to be read without ending a pass that is under way, or using up their source."""
+    if isinstance(stage, FrameSource):
+        return copy.copy(stage)
+    if type(stage) not in (Mapper, Filter):
+        raise TypeError(
+            f"The graph has no length, since its {type(stage).__name__} may not give the same frames twice. "
+            "Put .cache_frames() before batch_frames, or use only FrameSource, map and filter there."
+        )
+    twin = copy.copy(stage)
+    twin.datapipe = independent_copy(stage.datapipe)
+    return twin
 
 
 def _names_files(data: Any) -> bool:

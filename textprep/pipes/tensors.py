@@ -1,7 +1,8 @@
 """The stage that turns a batch of rows into tensors."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+import copy
+from collections.abc import Iterator, Sequence, Sized
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +25,8 @@ class _Unset:
         if batch is None:
             return self
         raise TextprepError(
-            f"This batch was rebuilt without its {self._name}, as accelerate and Lightning do when they "
-            "move one. Read it before that, as docs/hosts.md shows."
+            f"This batch was rebuilt without its {self._name}, as some libraries do. "
+            "Read it before that, as docs/hosts.md shows."
         )
 
 
@@ -36,6 +37,14 @@ class Batch(dict[str, Any]):
     """The position after this batch, for `seek`."""
     step_rows: int = cast(Any, _Unset())
     """The rows in this step over all ranks: what a summed loss is divided by."""
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
+        """A new batch with its tensors on the device. It keeps `cursor`, `step_rows` and any lists."""
+        moved = copy.copy(self)
+        for name, value in self.items():
+            if isinstance(value, torch.Tensor):
+                moved[name] = value.to(device=device, non_blocking=non_blocking)
+        return moved
 
 
 @functional_datapipe("to_tensors")
@@ -56,6 +65,17 @@ class ToTensors(IterDataPipe):
             batch = Batch({k: v if isinstance(v, list) else torch.from_numpy(v) for k, v in arrays.items()})
             batch.cursor, batch.step_rows = (stamp.cursor, stamp.step_rows) if stamp else (None, len(rows))
             yield batch
+
+    def __len__(self) -> int:
+        if not isinstance(self.source, Sized):
+            raise TypeError(
+                f"The graph has no length, since its {type(self.source).__name__} has none. "
+                "Only batch_frames counts batches, so have nothing but maps between it and to_tensors."
+            )
+        return len(self.source)
+
+    def __bool__(self) -> bool:
+        return True  # Else `if graph:` would count the batches.
 
     def selections(self) -> Iterator[tuple[pa.RecordBatch, np.ndarray, Stamp | None]]:
         """Each batch before it is padded: a frame, the batch's row numbers in it, and its stamp."""
