@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_MOST_LOGITS = 2**23  # At one time, so that memory stays flat with thousands of labels.
+_MOST_LOGITS = 2**22  # At one time, so that memory stays flat with thousands of labels.
 
 
 @dataclass(frozen=True)
