@@ -2,9 +2,11 @@
 
 import json
 import random
+from pathlib import Path
 
 from textprep.hub import ModelFiles
 
+SAMPLES = Path(__file__).parent / "released" / "samples"
 GOOD = ["lovely", "great", "warm", "funny", "superb"]
 BAD = ["dull", "awful", "cold", "tired", "weak"]
 FILLER = ["the", "film", "plot", "is", "a", "very", "and", "cast"]

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from textprep.commands.export import export
     from textprep.commands.fit import fit
     from textprep.commands.inspect import inspect
+    from textprep.commands.load_model import load_model
     from textprep.commands.predict import predict
     from textprep.commands.prepare import prepare
     from textprep.commands.search import search
@@ -47,6 +48,7 @@ __all__ = [
     "fit",
     "inspect",
     "load_encoder",
+    "load_model",
     "load_tokenizer",
     "load_vectors",
     "lookup",
@@ -67,7 +69,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `import textprep` and `--help` cost nothing and load no torch.
-_COMMANDS = ["evaluate", "export", "fit", "inspect", "predict", "prepare", "search", "train"]
+_COMMANDS = ["evaluate", "export", "fit", "inspect", "load_model", "predict", "prepare", "search", "train"]
 _NAMES_BY_MODULE = {
     **{f"commands.{name}": [name] for name in _COMMANDS},
     "batching.plan": ["plan_batches"],

@@ -8,16 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.errors import ColumnTypeError, TextprepError
+from textprep.storage import is_table
 
 # An Arrow array (sliced or chunked too), a list, a NumPy array, or a Polars or pandas Series.
 Column = Any
 
 _FAILURES = (pa.ArrowException, TypeError, ValueError, OverflowError)
 _WITHOUT_VIEW = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-
-
-def is_table(value: Any) -> bool:
-    return isinstance(value, Mapping) or hasattr(value, "columns")
 
 
 def is_from(library: str, kind: str, value: Any) -> bool:
@@ -50,11 +47,15 @@ def as_array(column: Column) -> pa.Array:
 
 
 def as_table(data: Any) -> pa.Table:
-    """An Arrow, Polars or pandas table, or a mapping of columns.
+    """An Arrow, Polars, pandas or `datasets` table, or a mapping of columns.
 
     A DataFrame's column that no Arrow type can hold, such as numbers among texts, becomes strings.
     """
-    if isinstance(data, Mapping):
+    if is_from("datasets", "DatasetDict", data):
+        raise TextprepError('Expected a table, got a DatasetDict. Choose a split, as in data["train"].')
+    if is_from("datasets", "Dataset", data):
+        data = data.with_format("arrow")[:]  # Its `data` would ignore a shuffle or a filter.
+    elif isinstance(data, Mapping):
         if any(isinstance(column, str) for column in data.values()):
             raise TextprepError('Expected a list for each column, as in {"text": ["hello"]}.')
         data = {name: c if isinstance(c, pa.ChunkedArray) else as_array(c) for name, c in data.items()}

@@ -35,6 +35,7 @@ class _Console(logging.Handler):
 # Calls overlap, in threads and in callbacks, and share the one logger.
 _calls: list[_Call] = []
 _current: ContextVar[_Call] = ContextVar("textprep_call")
+_is_silent = ContextVar("textprep_is_silent", default=False)
 _console, _lock = _Console(), ProcessLock()
 
 
@@ -57,6 +58,23 @@ def notices() -> Iterator[None]:
             if not _calls:
                 _LOGGER.removeHandler(_console)
             _set_level(call.callers_level)
+
+
+@contextmanager
+def without_notices() -> Iterator[None]:
+    """Drop what this thread would log of its rows. A kept model is called too often for that."""
+    token = _is_silent.set(True)
+    try:
+        yield
+    finally:
+        _is_silent.reset(token)
+
+
+def row_logger(name: str) -> logging.Logger:
+    """A logger that `without_notices` silences."""
+    logger = logging.getLogger(name)
+    logger.addFilter(lambda _: not _is_silent.get())
+    return logger
 
 
 def only_warnings(quiet: bool) -> None:

@@ -36,7 +36,7 @@ def _detected(summary: Summary) -> Iterator[str]:
         elif value is not None:
             words.append(f"{name} {value!r}")
     facts = {
-        "File": files[0] + more,
+        "File": "".join(files[:1]) + more,
         "Format": ", ".join(words) + (" (first file)" if more else ""),
         "Rows": f"{summary['rows']:,}",
         "Columns": _names(columns["all"]),

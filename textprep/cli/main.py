@@ -15,7 +15,14 @@ import textprep
 from textprep.cli.flags import add_flags
 from textprep.cli.inspect_text import render
 from textprep.config.loading import flag, suggestion
-from textprep.config.settings import PredictSettings, PrepareSettings, SearchSettings, Settings, TrainSettings
+from textprep.config.settings import (
+    EvaluateSettings,
+    PredictSettings,
+    PrepareSettings,
+    SearchSettings,
+    Settings,
+    TrainSettings,
+)
 from textprep.errors import TextprepError
 from textprep.model.heap import limit_kernel_caches, reusing_freed_memory
 
@@ -95,7 +102,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, type[Settings]]]:
     for sub in (train, search):
         sub.add_argument("--config", metavar="FILE", help="Settings in YAML or JSON. Flags override them.")
 
-    evaluate = command("evaluate", PredictSettings, "MODEL FILE", "Score a model on a labelled file.")
+    evaluate = command("evaluate", EvaluateSettings, "MODEL FILE", "Score a model on a labelled file.")
     predict = command("predict", PredictSettings, "MODEL FILE", "Add a model's predictions to a file's rows.")
     for sub in (evaluate, predict):
         sub.add_argument("model", metavar="MODEL", help=_MODEL)

@@ -1,6 +1,7 @@
 """`export`: a trained model as ONNX."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -40,7 +41,7 @@ def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
     spec = ModelSpec.load(files)
     classifier, probe = load_weights(files, spec), None
     if int8:
-        ids = Ragged.of(spec.preprocessor([pa.array(_PROBE_TEXTS)]), "export")
+        ids = Ragged.of(replace(spec.preprocessor, text_steps=())([pa.array(_PROBE_TEXTS)]), "export")
         probe = padded_inputs(ids, pad_id=spec.preprocessor.pad_id, separator_id=classifier.separator_id)
     with atomic_path(folder) as draft:
         draft.mkdir()

@@ -1,6 +1,8 @@
 """`fit`: fine-tune on DataPipe graphs of your own."""
 
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import IterDataPipe
@@ -15,10 +17,13 @@ from textprep.inference.model_folder import ModelSpec
 from textprep.notices import notices, only_warnings
 from textprep.pipes.batch import batcher_of
 from textprep.runs.context import open_run
+from textprep.runs.preprocessing_check import ids_differ
 from textprep.runs.run import TrainingData, run
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import task_class
 from textprep.training.events import Callback
+
+logger = logging.getLogger(__name__)
 
 
 @notices()
@@ -37,7 +42,7 @@ def fit(
     """Like `train`, but on graphs that end in `batch_frames(...).to_tensors(...)`. Returns the metrics.
 
     Their frames hold `input_ids` and `label`, and `labels` names the model's outputs. `tokenizer`, `pairs`,
-    `max_length` and `keep` say how the ids were made, so that the saved model treats new text alike.
+    `text_steps`, `max_length` and `keep` say how the ids were made, so that the saved model makes them alike.
     """
     options = load_settings(FitSettings, config, **settings)
     only_warnings(options.quiet)
@@ -57,6 +62,15 @@ def fit(
             Columns("text", "pair" if pairs else None, ("label",)),
         )
         spec = ModelSpec(outputs, Preprocessor.from_settings(options, files, tokenizer), columns)
+        if any(
+            ids_differ(graph, spec.preprocessor, pairs=pairs) for graph in (train, dev) if graph is not None
+        ):
+            logger.warning(
+                "The graph's ids differ from those that the saved model would make of the same texts. Give "
+                "fit the graph's text_steps, tokenizer, max_length and keep, or predict with "
+                "preprocess=FUNCTION."
+            )
+            spec = replace(spec, needs_preprocess=True)
         return run(
             TrainingData(files, spec, train, dev), options.model_copy(update=resolved), context, callbacks
         )

@@ -6,12 +6,11 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import PrepareSettings
 from textprep.data.prepared import with_prepared_defaults
 from textprep.data.summary import summarise
-from textprep.frames.sources import Paths
 from textprep.notices import notices, only_warnings
 
 
 @notices()
-def inspect(path: Paths, **settings: Any) -> dict[str, Any]:
+def inspect(path: Any, **settings: Any) -> dict[str, Any]:
     """What was detected, the labels, faulty and repeated rows, and token lengths, as plain JSON values."""
     only_warnings(True)  # The summary says all that the notices would.
     return summarise(path, with_prepared_defaults(load_settings(PrepareSettings, **settings), path))

@@ -11,14 +11,13 @@ import pyarrow as pa
 
 from textprep.config.loading import load_settings
 from textprep.config.settings import PrepareSettings
-from textprep.data.inputs import Input, Tally, blank_rows, open_input
+from textprep.data.inputs import Input, Tally, blank_rows, files_among, open_input
 from textprep.data.prepared import Preparation, TextDigest
 from textprep.data.preprocessor import Preprocessor
 from textprep.data.ray_cluster import connection, prepare_on_ray, shared_files
 from textprep.errors import TextprepError
 from textprep.frames.blocks import SMALL_ROW_GROUP
 from textprep.frames.origin import without_origin
-from textprep.frames.sources import Paths, expand_paths
 from textprep.frames.writing import check_output_path, write_frames
 from textprep.notices import notices
 from textprep.steps.columns import assign
@@ -28,8 +27,8 @@ logger = logging.getLogger(__name__)
 
 
 @notices()
-def prepare(path: Paths, out: StrPath, *, ray: bool | str = False, **settings: Any) -> int:
-    """Write the input's columns, then `input_ids`, to a Parquet file. Returns the number of rows.
+def prepare(path: Any, out: StrPath, *, ray: bool | str = False, **settings: Any) -> int:
+    """Write the columns of files or a table, then `input_ids`, to a Parquet file. Returns the number of rows.
 
     With `ray`, Ray's workers read and tokenize the files: True for this machine's, or a cluster's address.
     """
@@ -37,7 +36,9 @@ def prepare(path: Paths, out: StrPath, *, ray: bool | str = False, **settings: A
     if Path(out).suffix != ".parquet":
         raise TextprepError(f"prepare writes Parquet: end the name {out} with .parquet.")
     check_output_path(out)
-    check_not_an_input([Path(out).expanduser()], expand_paths(path))
+    check_not_an_input([Path(out).expanduser()], files_among(path))
+    if ray and not files_among(path):
+        raise TextprepError("Ray's workers read files. Save the table as Parquet, or leave out ray.")
     files = shared_files(path) if ray else []
     source = open_input(path, options, want_label="no")
     preprocessor = Preprocessor.from_settings(options)

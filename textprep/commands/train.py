@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def train(
     train: Any = None, *, config: Config = None, callbacks: Sequence["Callback"] = (), **settings: Any
 ) -> dict[str, Any]:
-    """Fine-tune a model on labelled files, write its run folder, and return its metrics.
+    """Fine-tune a model on labelled files or a table, write its run folder, and return its metrics.
 
     The settings are the flags of `textprep train`, with underscores. They override `config`,
     which is a YAML or JSON file or a mapping.

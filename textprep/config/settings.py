@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -11,13 +11,18 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationInfo,
+    WrapValidator,
     field_validator,
     model_validator,
 )
 
+from textprep.config.text_steps import as_text_steps
+from textprep.storage import is_table
+
 DEFAULT_MODEL = "FacebookAI/roberta-base"
 DEFAULT_MAX_LENGTH = 256
 DEFAULT_TRIALS = 20
+TABLE = "<table>"
 
 TaskKind = Literal["classification", "multi-label", "regression"]
 Metric = Literal["accuracy", "macro_f1", "micro_f1", "matthews", "pearson", "spearman", "rmse", "loss"]
@@ -27,9 +32,29 @@ def setting(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 
 
-def _as_paths(value: Any) -> Any:
+class GivenTable(str):
+    """Stands among paths for a table in memory. What is stored or pickled is only the word."""
+
+    table: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (TABLE,)
+
+
+def as_paths(value: Any) -> Any:
+    """A list of path names, or of one `GivenTable`."""
+    if is_table(value):
+        given = GivenTable(TABLE)
+        given.table = value
+        return [given]
     paths = value if isinstance(value, list | tuple) else [value]
     return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
+
+
+def _checked_paths(value: Any, check: Callable[[Any], Any]) -> Any:
+    paths = as_paths(value)
+    checked = check(paths)
+    return paths if isinstance(paths[0], GivenTable) else checked
 
 
 def _as_weights(value: Any) -> Any:
@@ -42,7 +67,8 @@ def _as_weights(value: Any) -> Any:
     return dict(entry.rsplit("=", 1) for entry in value.split(","))
 
 
-Paths = Annotated[list[str], BeforeValidator(_as_paths), Field(min_length=1)]
+Paths = Annotated[list[str], Field(min_length=1), WrapValidator(_checked_paths)]
+TextSteps = Annotated[list[Any], BeforeValidator(as_text_steps)]
 Weights = Annotated[
     Literal["balanced"] | dict[str, Annotated[float, Field(gt=0)]], BeforeValidator(_as_weights)
 ]
@@ -116,6 +142,9 @@ class EncodingSettings(Settings):
         None, "The part of a long text kept. Default: head, unless the tokenizer truncates on the left."
     )
     control_tokens: bool | None = setting(None, "Read <pad> and its like in a text as control tokens.")
+    text_steps: TextSteps | None = setting(
+        None, "Applied before tokenizing, and saved with the model: names such as normalize,lower, or JSON."
+    )
 
 
 class RecipeSettings(Settings):
@@ -270,7 +299,19 @@ class SearchSettings(TuningSettings, TrainSettings):
     """Train many candidates, and keep the best."""
 
 
-class PredictSettings(ColumnSettings, FileSettings, DeviceSettings):
+class EvaluateSettings(ColumnSettings, FileSettings, DeviceSettings):
+    """Score a trained model on a file."""
+
+
+class AnswerSettings(Settings):
+    """Answers"""
+
+    top_k: int | None = setting(
+        None, "Give top_labels and top_probabilities, in place of every label's probability.", ge=1
+    )
+
+
+class PredictSettings(AnswerSettings, EvaluateSettings):
     """Run a trained model over a file."""
 
 

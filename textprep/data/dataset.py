@@ -131,5 +131,5 @@ def _check_dev_file(dev: Blocks, train: Blocks, name: str) -> None:
     if repeated.any():
         logger.warning(
             f"{repeated.sum():,} of the {len(keys):,} dev rows are also in the training data, "
-            f"so the dev scores will be too high. Remove them from {name}."
+            f"so the dev scores will be too high. Remove them from the dev data."
         )

@@ -1,8 +1,7 @@
 """A user's file as every command sees it: its columns found, and its unusable rows reported."""
 
-import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -13,18 +12,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.config.settings import FileSettings
-from textprep.conversion import as_table
+from textprep.config.settings import TABLE, FileSettings, as_paths
+from textprep.conversion import as_table, is_table
 from textprep.errors import TextprepError, listed
 from textprep.frames.blocks import FRAME_ROWS
 from textprep.frames.columns import UNNAMED, Columns, find_columns
-from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, without_origin
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, with_layout, with_origin, without_origin
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import Paths, expand_paths
+from textprep.notices import row_logger
 from textprep.steps.columns import as_strings
 from textprep.tasks.cells import label_cells, label_key
 
-logger = logging.getLogger(__name__)
+logger = row_logger(__name__)
 
 WantLabel = Literal["required", "optional", "no"]
 _PLACES_SHOWN = 10
@@ -80,15 +80,13 @@ class Input:
 
 def open_input(path: Paths, settings: Any, *, want_label: WantLabel, like: Columns | None = None) -> Input:
     """`settings` has the file and column topics. `like` holds the columns that a model was trained on."""
-    return as_input(*_read(path, settings), settings, want_label=want_label, like=like)
+    return as_input(*read_input(path, settings), settings, want_label=want_label, like=like)
 
 
 def open_data(data: Any, settings: Any, *, want_label: WantLabel, like: Columns | None) -> Input:
     """Files, a table, or (where no label is wanted) a list of texts or of (text, pair) tuples."""
-    if _names_files(data, strings_are_texts=want_label == "no"):
+    if is_table(data) or _names_files(data, strings_are_texts=want_label == "no"):
         return open_input(data, settings, want_label=want_label, like=like)
-    if isinstance(data, Mapping) or hasattr(data, "columns"):
-        return as_input("The table", _frames(as_table(data)), settings, want_label=want_label, like=like)
     if want_label != "no":
         raise TextprepError(f"evaluate expects a labelled file or table, got {type(data).__name__}.")
 
@@ -114,7 +112,7 @@ def input_files(data: Any) -> list[Path]:
 
 def open_companion(path: Paths, settings: Any, train: Columns, *, want_label: WantLabel) -> Input:
     """A dev or test file: with the training file's columns where it has them, else with its own."""
-    name, frames = _read(path, settings)
+    name, frames = read_input(path, settings)
     first = next(frames)
     named = [column for column in first.schema.names if not UNNAMED.fullmatch(column)]
     # A made-up name such as column_1 says little of another file, so it counts only where detection fails.
@@ -185,11 +183,34 @@ def _first(data: Any) -> Any:
 
 
 def _frames(table: pa.Table) -> Iterator[pa.RecordBatch]:
-    filled = [frame for frame in table.to_batches(FRAME_ROWS) if len(frame)]
-    return iter(filled or [pa.RecordBatch.from_pylist([], schema=table.schema)])
+    """Chunks are joined, since a shuffled `datasets` table has one for each row."""
+    if not len(table):
+        yield pa.RecordBatch.from_pylist([], schema=table.schema)
+    for start in range(0, len(table), FRAME_ROWS):
+        yield from table.slice(start, FRAME_ROWS).combine_chunks().to_batches()
 
 
-def _read(path: Paths, settings: Any) -> tuple[str, Iterator[pa.RecordBatch]]:
-    name = ", ".join(map(str, path)) if isinstance(path, list | tuple) else str(path)
-    frames = read_frames(path, origin=True, **settings.topic(FileSettings))
-    return "standard input" if name == "-" else name, frames
+def files_among(data: Any) -> list[Path]:
+    """The files that paths stand for. A table has none."""
+    paths = as_paths(data)
+    return [] if paths == [TABLE] else expand_paths(paths)
+
+
+def read_input(data: Any, settings: Any) -> tuple[str, Iterator[pa.RecordBatch]]:
+    """A name for messages, and the frames with their origin."""
+    paths = as_paths(data)
+    if paths != [TABLE]:
+        name = ", ".join(f"{path!s:.200}" for path in paths[:20])
+        return "standard input" if name == "-" else name, read_frames(
+            paths, origin=True, **settings.topic(FileSettings)
+        )
+    if not hasattr(paths[0], "table"):
+        raise TextprepError("These settings were for a table in memory, which is not stored. Pass it again.")
+    return "The table", _with_row_numbers(_frames(as_table(paths[0].table)))
+
+
+def _with_row_numbers(frames: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    first = 1
+    for frame in frames:
+        numbers, first = np.arange(first, first + len(frame)), first + len(frame)
+        yield with_layout(with_origin(frame, "the table", numbers, "row"), format="table")

@@ -6,7 +6,7 @@ import logging
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,11 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textprep.config.loading import S
+from textprep.config.settings import TextSteps
+from textprep.data.inputs import files_among
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
 from textprep.frames.columns import Columns
 from textprep.frames.reading import read_frames
-from textprep.frames.sources import Paths, expand_paths
+from textprep.frames.sources import Paths
 from textprep.steps.ragged import Keep
 from textprep.storage import as_record
 
@@ -38,19 +40,13 @@ class Preparation:
     keep: Keep
     text_column: str
     pair_column: str | None
+    text_steps: TextSteps = field(default_factory=list)
 
     @classmethod
     def of(cls, preprocessor: Preprocessor, columns: Columns, model: str) -> Self:
-        tokenizer, max_length, keep = vars(preprocessor).values()
-        return cls(
-            model,
-            tokenizer.fingerprint,
-            tokenizer.control_tokens,
-            max_length,
-            keep,
-            columns.text,
-            columns.pair,
-        )
+        tokenizer, max_length, keep, steps = vars(preprocessor).values()
+        ids = tokenizer.fingerprint, tokenizer.control_tokens, max_length, keep
+        return cls(model, *ids, columns.text, columns.pair, [dict(step) for step in steps])
 
     def metadata(self, texts: "TextDigest") -> dict[bytes, bytes]:
         record = json.dumps({"version": FORMAT_VERSION, **asdict(self)}).encode()
@@ -122,7 +118,7 @@ def with_prepared_defaults(settings: S, paths: Paths) -> S:
 def _preparations(paths: Paths) -> dict[Path, tuple[Preparation, bytes | None]]:
     """Each file's record and the digest of its texts. Empty unless every file has a record."""
     found = {}
-    for path in expand_paths(paths):
+    for path in files_among(paths):
         schema = pa.schema([])
         with suppress(pa.ArrowException, OSError, ValueError):  # Another format, or the reader will say.
             schema = pq.read_schema(path) if path.is_file() else schema

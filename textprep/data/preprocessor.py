@@ -3,19 +3,23 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from textprep.config.settings import DEFAULT_MAX_LENGTH, EncodingSettings
+from textprep.conversion import as_array
+from textprep.data.text_steps import TextSteps, apply_steps, step_functions
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
+from textprep.notices import row_logger
 from textprep.steps.encoding import encode
 from textprep.steps.loading import load_tokenizer
-from textprep.steps.ragged import Keep
+from textprep.steps.ragged import Keep, Ragged
 from textprep.steps.tokenizer import Tokenizer
 
-logger = logging.getLogger(__name__)
+logger = row_logger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,11 +27,13 @@ class Preprocessor:
     tokenizer: Tokenizer
     max_length: int
     keep: Keep
+    text_steps: TextSteps = ()
 
     @classmethod
     def from_settings(
         cls, settings: EncodingSettings, files: ModelFiles | None = None, tokenizer: Tokenizer | None = None
     ) -> Self:
+        step_functions(settings.text_steps or ())
         files = files or ModelFiles.resolve(settings.model)
         limit = files.token_limit if files.find("config.json") else None
         if limit and settings.max_length and settings.max_length > limit:
@@ -40,6 +46,7 @@ class Preprocessor:
             tokenizer,
             settings.max_length or min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH),
             settings.keep or tokenizer.keep,
+            settings.text_steps or (),
         )
 
     @property
@@ -51,15 +58,30 @@ class Preprocessor:
         """The id that ends a pair's first text, if the second has a token type of its own."""
         return self.tokenizer.eos_id if self.tokenizer.marks_second_text else None
 
-    def __call__(self, texts: Sequence[pa.Array]) -> pa.Array:
+    def __call__(self, texts: Sequence[pa.Array], *, truncate: bool = True) -> pa.Array:
         """The ids of one column of texts, or of a pair of columns."""
+        texts = [apply_steps(self.text_steps, column) for column in texts]
         pair = texts[1] if len(texts) > 1 else None
         shortest = len(self.tokenizer.template(pair=pair is not None)) + len(texts)
         if self.max_length < shortest:
             raise TextprepError(
                 f"--max-length {self.max_length} leaves no room for text. Use {shortest} or more."
             )
-        return encode(texts[0], self.tokenizer, pair=pair, max_length=self.max_length, keep=self.keep)
+        max_length = self.max_length if truncate else None
+        return encode(texts[0], self.tokenizer, pair=pair, max_length=max_length, keep=self.keep)
+
+
+def unpadded_ids(frame: Any) -> Ragged:
+    """A frame's `input_ids`, less those that its `attention_mask` hides, if it has one."""
+    ids = Ragged.of(frame["input_ids"], "A model", "ids")
+    if "attention_mask" not in frame.schema.names:
+        return ids
+    kept = as_array(frame["attention_mask"]).flatten().to_numpy(zero_copy_only=False).astype(bool)
+    if len(kept) != len(ids.codes):
+        raise TextprepError(
+            "`attention_mask` and `input_ids` differ in length. Drop the mask, or make it anew."
+        )
+    return Ragged(ids.codes[kept], np.diff(np.append(0, kept.cumsum())[ids.offsets]))
 
 
 @dataclass

@@ -11,18 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.config.settings import FileSettings, PrepareSettings
+from textprep.config.settings import PrepareSettings
 from textprep.data.duplicates import NO_ANSWER, find_duplicates
-from textprep.data.inputs import Input, Tally, as_input, blank_rows, text_columns
+from textprep.data.inputs import Input, Tally, as_input, blank_rows, files_among, read_input, text_columns
 from textprep.data.preprocessor import Preprocessor
 from textprep.data.splitting import text_keys
 from textprep.errors import TextprepError
 from textprep.frames.blocks import store
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, layout, place
-from textprep.frames.reading import read_frames
-from textprep.frames.sources import STANDARD_STREAM, Paths, expand_paths
+from textprep.frames.sources import STANDARD_STREAM, Paths
 from textprep.steps.columns import assign
-from textprep.steps.encoding import encode
 from textprep.tasks import Task
 from textprep.tasks.cells import label_cells, targets_as_numpy
 from textprep.tasks.detection import LabelCounts
@@ -34,8 +32,8 @@ _MOST_BINS = 12
 
 
 def summarise(path: Paths, options: PrepareSettings) -> dict[str, Any]:
-    files = ["standard input" if file == STANDARD_STREAM else str(file) for file in expand_paths(path)]
-    source, obstacle = _open(path, files[0], options)
+    files = ["standard input" if file == STANDARD_STREAM else str(file) for file in files_among(path)]
+    source, obstacle = _open(path, files[0] if files else "The table", options)
     scan = _Scan(source, Preprocessor.from_settings(options))
     # Kept, since labels can be compared only once the task is known, and a pipe can be read only once.
     rows = store(map(scan.add, source.frames))
@@ -44,10 +42,8 @@ def summarise(path: Paths, options: PrepareSettings) -> dict[str, Any]:
     if source.columns.labels:
         try:
             found = _find_task(scan.label_counts, source, options)
-            task, labels = (
-                found,
-                found.summarise(filter(len, (_targets(found, frame) for frame in rows.frames()))),
-            )
+            targets = (_targets(found, frame) for frame in rows.frames())
+            task, labels = found, found.summarise(filter(len, targets))
         except TextprepError as error:
             obstacle = str(error)
     if task and scan.label_counts.has_one_label:
@@ -103,12 +99,7 @@ class _Scan:
         named = dict(zip(("text", "pair"), texts, strict=False))
         rows = assign(frame.select([FILE_COLUMN, LINE_COLUMN]), **named, label=cells).filter(~empty)
         texts = text_columns(rows)
-        ids = encode(
-            texts[0],
-            self.preprocessor.tokenizer,
-            pair=rows["pair"] if "pair" in named else None,
-            max_length=None,
-        )
+        ids = self.preprocessor(texts, truncate=False)
         self.lengths.update(ids.value_lengths().to_numpy().tolist())
         self.label_counts.add(rows["label"])
         self.examples += [
@@ -130,7 +121,7 @@ class _Scan:
 
 def _open(path: Paths, name: str, options: PrepareSettings) -> tuple[Input, str | None]:
     """With the columns that training would choose, or else with no label and the reason why."""
-    frames = read_frames(path, origin=True, **options.topic(FileSettings))
+    frames = read_input(path, options)[1]
     first, obstacle = next(frames), None
     try:
         source = as_input(name, iter([first]), options, want_label="required", like=None)

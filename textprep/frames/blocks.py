@@ -168,7 +168,7 @@ def store(
         if not isinstance(frame, pa.RecordBatch):
             raise TextprepError(f"Expected pyarrow record batches, got {type(frame).__name__}.")
         held.append(frame)
-        size += frame.nbytes
+        size += with_plain_types(frame).nbytes  # Older pyarrow cannot measure views.
         if spill and size > _MEMORY_BYTES:
             return SpilledBlocks(itertools.chain(held, remaining), block_rows_for(frame_rows), folder)
     return MemoryBlocks(pa.Table.from_batches(held) if held else pa.table({}), block_rows_for(frame_rows))

@@ -1,17 +1,21 @@
 """A trained model at work on a stream of rows."""
 
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from textprep.batching.plan import plan_batches
-from textprep.config.settings import DeviceSettings, PredictSettings
+from textprep.config.settings import DeviceSettings
+from textprep.config.text_steps import as_text_steps, describe_steps
+from textprep.conversion import as_table, is_table
 from textprep.data.inputs import Input, Tally, blank_rows
-from textprep.data.preprocessor import LengthCounts
+from textprep.data.preprocessor import LengthCounts, unpadded_ids
+from textprep.data.text_steps import step_functions
 from textprep.errors import TextprepError
 from textprep.frames.origin import without_origin
 from textprep.hub import ModelFiles
@@ -19,6 +23,7 @@ from textprep.inference.backend import Backend, batching_options
 from textprep.inference.model_folder import ModelSpec, onnx_file
 from textprep.inference.onnx_backend import OnnxBackend
 from textprep.inference.scorer import Scorer
+from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
 
 if TYPE_CHECKING:
@@ -26,6 +31,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+Preprocess = Callable[[pa.RecordBatch], Any]
 _MOST_LOGITS = 2**22  # At one time, so that memory stays flat with thousands of labels.
 
 
@@ -34,18 +40,30 @@ class LoadedModel:
     spec: ModelSpec
     backend: Backend
     batch_size: int | None = None
+    preprocess: Preprocess | None = None  # A user's frame function, in place of the model's preprocessor.
+    vocab_size: float = math.inf
+    token_limit: float = math.inf
 
     @classmethod
-    def load(cls, files: ModelFiles, settings: DeviceSettings) -> Self:
+    def load(
+        cls,
+        files: ModelFiles,
+        settings: DeviceSettings,
+        *,
+        text_steps: Any = None,
+        preprocess: Preprocess | None = None,
+    ) -> Self:
         spec = ModelSpec.load(files)
-        if isinstance(settings, PredictSettings):
-            if settings.task not in (None, spec.task.kind):
-                raise TextprepError(f"This model was trained for {spec.task.kind}. Leave out --task.")
-            separator = settings.label_separator or spec.task.separator
-            spec = replace(spec, task=replace(spec.task, separator=separator, decimal=settings.decimal))
+        if preprocess is None:
+            spec = _with_text_steps(spec, text_steps, files)
+        elif text_steps is not None or not callable(preprocess):
+            raise TextprepError(
+                "preprocess takes a function of a frame, which replaces text_steps. Give one of them."
+            )
         backend = _backend(files, spec, settings)
         logger.info("Running %s on %s.", files, backend)
-        return cls(spec, backend, settings.eval_batch_size)
+        limits = files.config.get("vocab_size", math.inf), files.token_limit or math.inf
+        return cls(spec, backend, settings.eval_batch_size, preprocess, *limits)
 
     def logits(self, ids: pa.Array) -> np.ndarray:
         """In input order, though rows of like length are batched together."""
@@ -55,8 +73,11 @@ class LoadedModel:
             batch_size=self.batch_size,
             max_length=self.spec.preprocessor.max_length,
         )
-        plan = plan_batches(ids.value_lengths().to_numpy(), **options)
-        batches = (Ragged.of(ids.take(rows), "Prediction", "ids") for rows in plan)
+        plan: list[Any] = [slice(None)]
+        batches: Any = [Ragged.of(ids, "Prediction", "ids")]
+        if len(ids) != 1:  # For one text, planning would take as long as a small model does.
+            plan = plan_batches(ids.value_lengths().to_numpy(), **options)
+            batches = (Ragged.of(ids.take(rows), "Prediction", "ids") for rows in plan)
         for rows, outputs in zip(plan, self.backend.run(batches), strict=True):
             logits[rows] = outputs.logits
         if not np.isfinite(logits).all():
@@ -66,18 +87,26 @@ class LoadedModel:
             )
         return logits
 
-    def predict(self, source: Input, scorer: Scorer | None = None) -> Iterator[pa.RecordBatch]:
+    def predict(
+        self, source: Input, scorer: Scorer | None = None, *, top_k: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
         """One row for each input row: its own columns, then the task's answers."""
         for frame, blank, ids in self._encoded(source):
             logits = self.logits(ids)
             if scorer is not None:
                 scorer.add_if_readable(frame.filter(~blank), logits)
-            answers = self.spec.task.answers(logits)
+            answers = self.spec.task.answers(logits, top_k)
             if blank.any():
                 answers = answers.take(pa.array((~blank).cumsum() - 1, mask=blank))
             yield _side_by_side(without_origin(frame), answers)
 
-    def evaluate(self, source: Input) -> dict:
+    def probabilities(self, source: Input) -> Iterator[np.ndarray]:
+        for _, blank, ids in self._encoded(source):
+            rows = np.full((len(blank), len(self.spec.task.labels)), np.nan, np.float32)
+            rows[~blank] = self.spec.task.probabilities(self.logits(ids))
+            yield rows
+
+    def evaluate(self, source: Input) -> dict[str, Any]:
         scorer = Scorer(self.spec.task, source)
         for frame, blank, ids in self._encoded(source):
             # The labels first, so that an unknown one is refused before the model spends its time.
@@ -93,12 +122,34 @@ class LoadedModel:
             for frame in (whole.slice(start, most_rows) for start in range(0, len(whole) or 1, most_rows)):
                 texts = source.texts(frame)
                 blank = blank_rows(texts)
-                empty.add(frame, blank)
-                ids = preprocessor([column.filter(~blank) for column in texts])
-                lengths.add(ids)
+                if blank.any():
+                    empty.add(frame, blank)
+                    texts = [column.filter(~blank) for column in texts]
+                if self.preprocess is None or blank.all():
+                    lengths.add(ids := preprocessor(texts))
+                else:
+                    ids = self._ids_by(self.preprocess, without_origin(frame).filter(~blank), texts)
                 yield frame, blank, ids
         empty.report("with no text got no prediction")
         lengths.report()
+
+    def _ids_by(self, preprocess: Preprocess, frame: pa.RecordBatch, texts: list[pa.Array]) -> pa.Array:
+        """The frame also gets `text` and `pair`, as a graph's frames usually call them."""
+        named = {n: c for n, c in zip(("text", "pair"), texts, strict=False) if n not in frame.schema.names}
+        result = preprocess(assign(frame, **named))
+        table = as_table(result) if is_table(result) else pa.table({})
+        if "input_ids" not in table.column_names or len(table) != len(frame):
+            raise TextprepError(
+                "preprocess must return a frame with `input_ids`, and a row for each of its own."
+            )
+        ids = unpadded_ids(table)
+        if ids.lengths.min() < 1 or ids.lengths.max() > self.token_limit:
+            raise TextprepError(
+                f"preprocess must give each row from 1 to {self.token_limit} ids. Truncate them."
+            )
+        if ids.codes.min() < 0 or ids.codes.max() >= self.vocab_size:
+            raise TextprepError("preprocess gave ids that the model lacks. Use the model's own tokenizer.")
+        return ids.to_arrow()
 
 
 def load_weights(files: ModelFiles, spec: ModelSpec) -> "Classifier":
@@ -106,6 +157,31 @@ def load_weights(files: ModelFiles, spec: ModelSpec) -> "Classifier":
 
     separator_id = spec.preprocessor.separator_id
     return load_classifier(files, len(spec.task.labels), keep_head=True, separator_id=separator_id).eval()
+
+
+def _with_text_steps(spec: ModelSpec, given: Any, files: ModelFiles) -> ModelSpec:
+    """The stored steps, with the user's own functions filled in."""
+    steps = stored = list(spec.preprocessor.text_steps)
+    if given is not None:
+        try:
+            steps = as_text_steps(given)
+        except ValueError as error:
+            raise TextprepError(f"text_steps: {error}.") from None
+    if stored and steps != stored:
+        raise TextprepError(
+            f"{files} was trained with other text steps ({describe_steps(stored)}), or with other arguments. "
+            "Pass the list that it was trained with."
+        )
+    step_functions(steps)
+    if steps != stored:
+        logger.warning("%s has no text steps on record, so those that you gave cannot be checked.", files)
+    elif spec.needs_preprocess:
+        logger.warning(
+            "%s was trained on other ids than it makes of texts, so its answers may be wrong. "
+            "In Python, pass the graph's frame function as preprocess=FUNCTION.",
+            files,
+        )
+    return replace(spec, preprocessor=replace(spec.preprocessor, text_steps=steps))
 
 
 def _backend(files: ModelFiles, spec: ModelSpec, settings: DeviceSettings) -> Backend:

@@ -1,10 +1,13 @@
 """A model folder: Hugging Face's layout, and textprep.json with the preprocessing and the task."""
 
+import logging
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from textprep.config.settings import TextSteps
+from textprep.config.text_steps import describe_steps
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
 from textprep.frames.columns import Columns
@@ -14,7 +17,10 @@ from textprep.steps.ragged import Keep
 from textprep.storage import as_record, read_json, write_json
 from textprep.tasks import Task, task_of_config
 
-FORMAT_VERSION = 1
+logger = logging.getLogger(__name__)
+
+# Version 2 is written only where a folder needs it, so that other folders open in every release.
+FORMAT_VERSION = 2
 RECORD_FILE, WEIGHTS_FILE, ONNX_FILE = "textprep.json", "model.safetensors", "model.onnx"
 FILES = [RECORD_FILE, WEIGHTS_FILE, "config.json", "tokenizer.json", "tokenizer_config.json"]
 
@@ -29,6 +35,8 @@ class _Record:
     label_columns: tuple[str, ...]
     numbered_labels: bool
     label_separator: str | None
+    text_steps: TextSteps = field(default_factory=list)
+    needs_preprocess: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,7 @@ class ModelSpec:
     task: Task
     preprocessor: Preprocessor
     columns: Columns | None  # None for a classifier that another tool trained.
+    needs_preprocess: bool = False  # Its training ids were not those that `preprocessor` makes.
 
     @classmethod
     def load(cls, files: ModelFiles) -> Self:
@@ -50,6 +59,8 @@ class ModelSpec:
             raise TextprepError(f"{files} predicts {len(task.labels)} scores for each row, and textprep one.")
         path = files.find(RECORD_FILE)
         record = path and as_record(_Record, read_json(path), what=path, newest=FORMAT_VERSION)
+        if record and record.version > 1 and not (record.text_steps or record.needs_preprocess):
+            raise TextprepError(f"{path} is damaged: it has lost its text_steps. Restore it.")
         tokenizer = load_tokenizer(files)
         if len(tokenizer.vocab) > files.config.get("vocab_size", math.inf):
             raise TextprepError(
@@ -60,21 +71,44 @@ class ModelSpec:
             return cls(task, Preprocessor(tokenizer, max_length, tokenizer.keep), None)
         return cls(
             replace(task, numbered=record.numbered_labels, separator=record.label_separator),
-            Preprocessor(tokenizer, record.max_length, record.keep),
+            Preprocessor(tokenizer, record.max_length, record.keep, record.text_steps),
             Columns(record.text_column, record.pair_column, record.label_columns),
+            record.needs_preprocess,
         )
 
     def save(self, folder: Path) -> None:
-        tokenizer, max_length, keep = vars(self.preprocessor).values()
+        tokenizer, max_length, keep, steps = vars(self.preprocessor).values()
         tokenizer.save(folder, max_length=max_length, keep=keep)
-        if self.columns is not None:
-            columns = self.columns.text, self.columns.pair, self.columns.labels
-            record = _Record(
-                FORMAT_VERSION, max_length, keep, *columns, self.task.numbered, self.task.separator
+        if self.columns is None:
+            return
+        record = {
+            "version": 1,
+            "max_length": max_length,
+            "keep": keep,
+            "text_column": self.columns.text,
+            "pair_column": self.columns.pair,
+            "label_columns": self.columns.labels,
+            "numbered_labels": self.task.numbered,
+            "label_separator": self.task.separator,
+        }
+        if steps or self.needs_preprocess:
+            record |= {"version": 2, "text_steps": list(steps), "needs_preprocess": self.needs_preprocess}
+        write_json(folder / RECORD_FILE, record)
+        if steps:
+            logger.warning(
+                "The text steps (%s) are saved with the model, but only textprep applies them. "
+                "Apply them yourself before transformers' pipeline or tokenizer.",
+                describe_steps(steps),
             )
-            write_json(folder / RECORD_FILE, asdict(record))
 
 
 def onnx_file(files: ModelFiles) -> Path | None:
     """The graph, if these files are an export."""
-    return files.find(ONNX_FILE) if files.folder and not files.find(WEIGHTS_FILE) else None
+    if (
+        files.find(WEIGHTS_FILE)
+        or files.find(f"{WEIGHTS_FILE}.index.json")
+        or not (graph := files.find(ONNX_FILE))
+    ):
+        return None
+    files.find(f"{ONNX_FILE}.data")  # A large graph's weights must be downloaded beside it.
+    return graph

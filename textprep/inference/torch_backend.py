@@ -1,15 +1,18 @@
 """Runs our own encoder, or one of transformers', on any device."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from itertools import islice
 
 import torch
 
 from textprep.inference.backend import Outputs
+from textprep.locks import ProcessLock
 from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware
 from textprep.steps.ragged import Ragged
 
+_device_settings = ProcessLock()  # Those of a GPU belong to the process, so threads take turns.
 _BATCHES_IN_FLIGHT = 16  # The host waits for a GPU only after this many.
 
 
@@ -31,7 +34,12 @@ class TorchBackend:
         try:
             if was_training:
                 model.eval()
-            with hardware.in_use(advice="Lower --eval-batch-size."), torch.no_grad(), hardware.autocast():
+            with (
+                nullcontext() if self.on_cpu else _device_settings(),
+                hardware.in_use(advice="Lower --eval-batch-size."),
+                torch.no_grad(),
+                hardware.autocast(),
+            ):
                 results = [
                     model.logits_and_embeddings(inputs) if embeddings else [model(inputs)]
                     for inputs in hardware.deliver(map(model.pack, batches))

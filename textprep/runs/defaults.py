@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from textprep.config.settings import TrainSettings
+from textprep.config.settings import TABLE, TrainSettings
 from textprep.data.dataset import Dataset
 from textprep.errors import TextprepError
 from textprep.hub import model_folder
@@ -62,7 +62,7 @@ def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
     values = dict(settings)
     for split in ("train", "dev", "test"):
         if paths := values.get(split):
-            values[split] = [p if p == "-" else str(Path(p).expanduser().absolute()) for p in paths]
+            values[split] = [p if p in ("-", TABLE) else str(Path(p).expanduser().absolute()) for p in paths]
     if "model" in values and (folder := model_folder(values["model"])):
         values["model"] = str(folder.resolve())
     return values

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from textprep.config.settings import DataSettings, RunSettings
+from textprep.data.inputs import files_among
 from textprep.errors import TextprepError
-from textprep.frames.sources import expand_paths
 from textprep.inference import model_folder
 from textprep.ownership import FORMAT_VERSION, RECORD_FILE, OwnedFolder
 from textprep.storage import StrPath, check_not_an_input, read_json
@@ -67,7 +67,12 @@ class RunFolder(OwnedFolder):
             raise TextprepError(f"{self.path} is a model's folder. Choose another --out.")
         inputs, has_test = [], False
         if isinstance(settings, DataSettings):
-            inputs = expand_paths([*settings.train, *(settings.dev or []), *(settings.test or [])])
+            inputs = [
+                file
+                for data in (settings.train, settings.dev, settings.test)
+                if data
+                for file in files_among(data)
+            ]
             has_test = settings.test is not None
         check_not_an_input(self.recorded_files(), inputs)
         # In a folder that is new to us, these would pass for the run's own even if it never wrote to them.

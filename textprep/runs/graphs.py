@@ -10,6 +10,7 @@ import pyarrow as pa
 from torch.utils.data import IterDataPipe
 
 from textprep.batching.windows import Cursor
+from textprep.data.preprocessor import unpadded_ids
 from textprep.errors import TextprepError
 from textprep.inference.model_folder import ModelSpec
 from textprep.pipes import BatchFrames, ToTensors
@@ -17,6 +18,7 @@ from textprep.steps.ragged import Ragged
 from textprep.tasks.cells import targets_as_numpy
 from textprep.training.batch import Batch
 
+_ID_COLUMNS = ("input_ids", "attention_mask")
 _MOST_TARGETS = 2**22  # At one time, so that memory stays flat with thousands of labels.
 
 
@@ -57,10 +59,9 @@ def batches_of(graph: IterDataPipe) -> Iterator[Batch]:
         yield from map(_unpadded, graph)
         return
     for frame, rows, stamp in graph.selections():
-        ids = Ragged.of(frame["input_ids"].take(rows), "Training", "ids")
-        if "attention_mask" in frame.schema.names:  # The rows came padded already.
-            kept = Ragged.of(frame["attention_mask"].take(rows), "Training", "ids").codes.astype(bool)
-            ids = Ragged(ids.codes[kept], np.diff(np.append(0, kept.cumsum())[ids.offsets]))
+        ids = unpadded_ids(
+            frame.select([name for name in _ID_COLUMNS if name in frame.schema.names]).take(rows)
+        )
         targets = targets_as_numpy(frame["label"].take(rows))
         targets = targets.astype(np.float32) if targets.dtype.kind == "f" else targets
         yield Batch(ids, targets, None, *((stamp.step_rows, stamp.cursor) if stamp else ()))

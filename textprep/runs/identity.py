@@ -28,6 +28,7 @@ _FREE_TO_CHANGE = {
 def identity_of(settings: FitSettings, task: Task, stats: Mapping[str, GraphStats]) -> Identity:
     topics = (EncodingSettings, RecipeSettings, StoppingSettings, SpeedSettings)
     values = {k: v for topic in topics for k, v in settings.topic(topic).items() if k not in _FREE_TO_CHANGE}
+    values["text_steps"] = [dict(step) for step in settings.text_steps or []]
     for name in ("batch_size", "max_tokens"):
         # Only the product decides what a step learns from, so a run can trade one for the other.
         size = getattr(settings, name)

@@ -156,8 +156,27 @@ class Task(ABC):
     # Logits
 
     @abstractmethod
-    def answers(self, logits: np.ndarray) -> pa.RecordBatch:
+    def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _prediction(self, logits: np.ndarray) -> Any:
+        """The column of that name."""
+
+    def answers(self, logits: np.ndarray, top_k: int | None = None) -> pa.RecordBatch:
         """The columns that `predict` adds."""
+        columns = {"prediction": self._prediction(logits)}
+        if top_k:
+            top = np.argsort(-logits, axis=1, kind="stable")[:, :top_k]
+            probabilities = np.take_along_axis(self.probabilities(logits), top, axis=1)
+            offsets = np.arange(len(top) + 1) * top.shape[1]
+            columns["top_labels"] = pa.LargeListArray.from_arrays(
+                offsets, pa.array(self.labels).take(top.ravel())
+            )
+            columns["top_probabilities"] = pa.LargeListArray.from_arrays(offsets, probabilities.ravel())
+        elif self.has_classes:
+            by_label = zip(self.labels, np.ascontiguousarray(self.probabilities(logits).T), strict=True)
+            columns |= {f"probability_{label}": column for label, column in by_label}
+        return pa.record_batch(columns)
 
     @abstractmethod
     def outcomes(self, logits: np.ndarray, targets: np.ndarray) -> Outcomes:
@@ -186,7 +205,3 @@ class Task(ABC):
     def describe_constant(self, answer: np.ndarray) -> str:
         """For the warning that a model gives one answer to every row."""
         return "the same"
-
-    def _with_probabilities(self, prediction: pa.Array, probabilities: np.ndarray) -> pa.RecordBatch:
-        names = ["prediction", *(f"probability_{label}" for label in self.labels)]
-        return pa.record_batch([prediction, *np.ascontiguousarray(probabilities.T)], names=names)

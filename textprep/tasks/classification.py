@@ -30,10 +30,12 @@ class Classification(Task):
     def totals(self, targets: np.ndarray) -> np.ndarray:
         return np.bincount(targets, minlength=len(self.labels))
 
-    def answers(self, logits: np.ndarray) -> pa.RecordBatch:
-        probabilities = np.exp(logits - logits.max(axis=1, keepdims=True))
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
-        return self._with_probabilities(pa.array(self.labels).take(logits.argmax(axis=1)), probabilities)
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return powers / powers.sum(axis=1, keepdims=True)
+
+    def _prediction(self, logits: np.ndarray) -> pa.Array:
+        return pa.array(self.labels).take(logits.argmax(axis=1))
 
     def outcomes(self, logits: np.ndarray, targets: np.ndarray) -> Outcomes:
         logs = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)

@@ -58,17 +58,20 @@ class MultiLabel(Task):
     def _balanced_weights(self, totals: np.ndarray, rows: int) -> np.ndarray:
         return np.maximum(rows - totals, 1) / np.maximum(totals, 1)
 
-    def answers(self, logits: np.ndarray) -> pa.RecordBatch:
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-logits))
+
+    def _prediction(self, logits: np.ndarray) -> pa.Array:
         chosen = logits > 0
         offsets = np.append(0, chosen.sum(axis=1).cumsum())
-        prediction = pa.LargeListArray.from_arrays(offsets, pa.array(self.labels).take(chosen.nonzero()[1]))
-        return self._with_probabilities(prediction, _sigmoid(logits))
+        return pa.LargeListArray.from_arrays(offsets, pa.array(self.labels).take(chosen.nonzero()[1]))
 
     def outcomes(self, logits: np.ndarray, targets: np.ndarray) -> Outcomes:
         exact, truth, predicted = logits.astype(np.float64), targets > 0.5, logits > 0
         losses = (np.logaddexp(0, exact) - exact * targets).mean(axis=1)
         wrong = predicted != truth
-        errors = _sigmoid((np.abs(logits) * wrong).max(axis=1)) * wrong.any(axis=1)
+        errors = self.probabilities((np.abs(logits) * wrong).max(axis=1)) * wrong.any(axis=1)
         return Outcomes(truth, predicted, errors, losses)
 
     def _scores(self, targets: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
@@ -79,8 +82,3 @@ class MultiLabel(Task):
 
     def _indices(self, cell: str) -> list[int]:
         return [self.index(label) for label in split_labels(cell, self.separator)]
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-logits))

@@ -79,11 +79,16 @@ class Regression(Task):
     def class_weights(self, wanted: str | Mapping[str, float], totals: np.ndarray, rows: int) -> np.ndarray:
         raise TextprepError("--class-weights needs classes, but the task is regression.")
 
-    def answers(self, logits: np.ndarray) -> pa.RecordBatch:
-        return pa.record_batch({"prediction": logits[:, 0] * self.spread + self.center})
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        raise TextprepError(
+            "This model gives scores, which have no probabilities. Use predict, without top_k."
+        )
+
+    def _prediction(self, logits: np.ndarray) -> np.ndarray:
+        return logits[:, 0] * self.spread + self.center
 
     def outcomes(self, logits: np.ndarray, targets: np.ndarray) -> Outcomes:
-        predicted = logits[:, 0] * self.spread + self.center
+        predicted = self._prediction(logits)
         losses = (logits[:, 0] - (targets.astype(np.float64) - self.center) / self.spread) ** 2
         return Outcomes(targets, predicted, predicted.astype(np.float64) - targets, losses)
 

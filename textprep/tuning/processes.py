@@ -58,7 +58,8 @@ class CandidateProcess:
         self.pid: int = self._process.pid
 
     def begin(self) -> None:
-        self.send(self._assignment)
+        with suppress(ConnectionError):  # cloudpickle, since text steps may be lambdas.
+            self.pipe.send_bytes(cloudpickle.dumps(self._assignment))
 
     def send(self, message: object) -> None:
         with suppress(ConnectionError):  # It has died, which `receive` reports.

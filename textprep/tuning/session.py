@@ -95,7 +95,8 @@ def _tester(plan: SearchPlan, context: RunContext) -> Callable[[Trial], dict[str
         )
         own = tester(plan.dataset(trial.params), settings, context) if columns_vary else first
         assert own is not None
-        return own(LoadedModel.load(ModelFiles.resolve(context.folder.model), settings))
+        files = ModelFiles.resolve(context.folder.model)
+        return own(LoadedModel.load(files, settings, text_steps=settings.text_steps))
 
     return test if first else None
 

@@ -37,7 +37,9 @@ _FORMS = "Give a list of choices, such as [16, 32], or a range, such as {low: 1e
 
 
 def candidate_settings(settings: SearchSettings, **changes: Any) -> TrainSettings:
-    given = settings.model_dump(include=settings.model_fields_set & set(TrainSettings.model_fields))
+    given = {
+        name: getattr(settings, name) for name in settings.model_fields_set & set(TrainSettings.model_fields)
+    }
     return validate(TrainSettings, given | changes)
 
 

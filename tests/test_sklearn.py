@@ -1,0 +1,74 @@
+import pickle
+import tempfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import textprep as tp
+from tests import tiny
+from textprep.sklearn import TextClassifier, TextRegressor
+
+TEXTS, LABELS = map(list, zip(*tiny.reviews(200), strict=True))
+GOOD = np.array(LABELS) == "good"
+
+
+@pytest.fixture
+def settings(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    yield {"model": tiny_model, "learning_rate": 5e-3, "max_steps": 90, "device": "cpu"}
+    assert not [path for path in tmp_path.iterdir() if not path.name.startswith("torchinductor")]
+
+
+@pytest.mark.parametrize("classes", [("US", "us"), (7, -1), (True, False), (2.0, 10.0)])
+def test_labels_come_back_in_the_callers_type(settings, classes):
+    y = np.where(GOOD, *classes)
+    model = TextClassifier(class_weights={classes[0]: 1.1}, **settings).fit(pd.Series(TEXTS), y)
+    assert model.predict(TEXTS).dtype == y.dtype and model.score(TEXTS, y) > 0.9
+    assert (model.classes_[model.predict_proba(TEXTS).argmax(1)] == model.predict(TEXTS)).all()
+    assert np.isfinite(model.predict_proba([None, ""])).all()
+
+
+def test_pipeline_grid_search_and_pickling(settings):
+    pipeline = make_pipeline(
+        FunctionTransformer(np.char.upper), TextClassifier(text_steps=[tp.lower], **settings)
+    )
+    with pytest.raises(NotFittedError):
+        pipeline[-1].predict(TEXTS)
+    grid = GridSearchCV(
+        pipeline, {"textclassifier__learning_rate": [1e-9, 5e-3]}, cv=2, scoring="neg_log_loss"
+    )
+    grid.fit(np.array(TEXTS), LABELS)
+    assert grid.best_params_ == {"textclassifier__learning_rate": 5e-3} and grid.best_score_ > -0.5
+    expected = grid.predict_proba(np.array(TEXTS))
+    assert np.array_equal(pickle.loads(pickle.dumps(grid)).predict_proba(np.array(TEXTS)), expected)
+    assert clone(pipeline[-1]).get_params() == pipeline[-1].get_params()
+    with pytest.raises(TypeError, match="lr"):
+        TextClassifier(lr=1)
+
+
+@pytest.mark.parametrize("form", ["matrix", "sparse", "lists"])
+def test_several_labels(settings, form):
+    matrix = np.stack([GOOD, np.zeros(200), ~GOOD], axis=1).astype(np.int8)
+    lists = [["kind", "warm"] if good else [] for good in GOOD]
+    y = {"matrix": matrix, "sparse": scipy.sparse.csr_matrix(matrix), "lists": lists}[form]
+    model = TextClassifier(**settings).fit(TEXTS, y)
+    assert model.score(TEXTS, y) > 0.9
+    answers = model.predict(["a lovely film", "a dull film"])
+    assert (
+        answers == [["kind", "warm"], []] if form == "lists" else answers.tolist() == [[1, 0, 0], [0, 0, 1]]
+    )
+
+
+def test_regression_on_pairs(settings):
+    pairs = pd.DataFrame({"first": "the film", "second": TEXTS})
+    assert cross_val_score(TextRegressor(**settings), pairs, np.where(GOOD, 2010, 2000), cv=2).min() > 0.5
+    with pytest.raises(tp.TextprepError, match="X has 200 rows, and y has 2"):
+        TextRegressor(**settings).fit(TEXTS, [1, 2])

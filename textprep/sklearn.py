@@ -1,0 +1,187 @@
+"""Estimators for scikit-learn. Their parameters are `train`'s settings."""
+
+# ruff: noqa: E402 (a missing extra is explained before scikit-learn is imported)
+
+import inspect
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.commands.train import train
+from textprep.config import settings as topics
+from textprep.config.loading import load_settings
+from textprep.conversion import as_table, is_table
+from textprep.errors import TextprepError, import_extra
+from textprep.hub import ModelFiles
+from textprep.inference.loaded_model import LoadedModel
+from textprep.steps.columns import as_strings
+
+import_extra("sklearn", extra="sklearn", purpose="textprep.sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score
+from sklearn.preprocessing import MultiLabelBinarizer
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+__all__ = ["TextClassifier", "TextRegressor"]
+
+_TOPICS = [topics.EncodingSettings, topics.RecipeSettings, topics.StoppingSettings, topics.DeviceSettings]
+_DEFAULTS = {
+    **{name: field.default for topic in _TOPICS for name, field in topic.model_fields.items()},
+    **{name: field.default for name, field in topics.SpeedSettings.model_fields.items()},
+    "dev_fraction": topics.DataSettings.model_fields["dev_fraction"].default,
+    "quiet": True,
+}
+
+
+class _TextEstimator(BaseEstimator):
+    def __init__(self, **settings: Any) -> None:
+        inspect.signature(_TextEstimator.__init__).bind(self, **settings)
+        vars(self).update(_DEFAULTS | settings)
+
+    # scikit-learn reads an estimator's parameters from this signature.
+    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
+        + [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=x)
+            for name, x in _DEFAULTS.items()
+        ]
+    )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model travels as its files, and is loaded again on first use."""
+        return super().__getstate__() | {"_loaded": None}
+
+    def _train(self, X: Any, labels: pa.Array, task: str, **changes: Any) -> None:
+        texts = dict(zip(("text", "pair"), _text_columns(X), strict=False))
+        if len(labels) != len(texts["text"]):
+            raise TextprepError(f"X has {len(texts['text']):,} rows, and y has {len(labels):,}.")
+        columns = {f"{name}_column": name for name in [*texts, "label"]}
+        settings = {name: getattr(self, name) for name in _DEFAULTS} | columns | changes
+        with tempfile.TemporaryDirectory(prefix="textprep-") as run:
+            self.metrics_ = train(
+                pa.table({**texts, "label": labels}), out=run, task=task, save_steps=0, **settings
+            )
+            self.files_ = {path.name: path.read_bytes() for path in Path(run, "model").iterdir()}
+        self._loaded: LoadedModel | None = None
+
+    def _model(self) -> LoadedModel:
+        check_is_fitted(self)
+        if self._loaded is None:
+            options = {name: getattr(self, name) for name in topics.DeviceSettings.model_fields}
+            with tempfile.TemporaryDirectory(prefix="textprep-") as folder:
+                for name, content in self.files_.items():
+                    Path(folder, name).write_bytes(content)
+                device = load_settings(topics.DeviceSettings, **options)
+                self._loaded = LoadedModel.load(
+                    ModelFiles.resolve(folder), device, text_steps=self.text_steps
+                )
+        return self._loaded
+
+    def _logits(self, X: Any) -> np.ndarray:
+        """Every row needs an answer, so a missing text is an empty one."""
+        model, texts = self._model(), _text_columns(X)
+        if model.spec.columns and len(texts) != 1 + (model.spec.columns.pair is not None):
+            raise TextprepError(f"X has {len(texts)} columns of text, which is not as it was in fit.")
+        return model.logits(model.spec.preprocessor([column.fill_null("") for column in texts]))
+
+
+class TextClassifier(ClassifierMixin, _TextEstimator):
+    """X is a column of texts, or two for pairs. y holds labels, lists of labels, or is a 0/1 matrix."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self._binarizer = MultiLabelBinarizer().fit(y) if _holds_label_sets(y) else None
+        y = y if self._binarizer is None else self._binarizer.transform(y)
+        y = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
+        check_classification_targets(y)
+        self._indicator_type = y.dtype if y.ndim == 2 and (y.shape[1] > 1 or self._binarizer) else None
+        if self._indicator_type is None:
+            self.classes_, codes = np.unique(column_or_1d(y), return_inverse=True)
+        elif not np.isin(y, (0, 1)).all():
+            raise TextprepError("A y with several columns must hold only 0 and 1.")
+        else:
+            self.classes_ = self._binarizer.classes_ if self._binarizer else np.arange(y.shape[1])
+        # Numbered, since train would take "us" and "US" for one class.
+        names = np.array([f"{number}: {label}" for number, label in enumerate(self.classes_)], object)
+        weights = self.class_weights
+        if isinstance(weights, Mapping):
+            known = dict(zip(self.classes_.tolist(), names, strict=True))
+            weights = {known.get(label, label): weight for label, weight in weights.items()}
+        if self._indicator_type is None:
+            self._train(X, pa.array(names[codes]), "classification", class_weights=weights)
+        else:
+            self._train(
+                X, pa.array([names[row != 0].tolist() for row in y]), "multi-label", class_weights=weights
+            )
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """[rows, classes_]. A class that no training row had gets 0."""
+        logits, task = self._logits(X), self._model().spec.task
+        probabilities = np.zeros((len(logits), len(self.classes_)))
+        probabilities[:, [int(name.partition(":")[0]) for name in task.labels]] = task.probabilities(logits)
+        if self._indicator_type is None:  # scikit-learn's metrics check the sum at double precision.
+            probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return probabilities
+
+    def predict(self, X: Any) -> Any:
+        probabilities = self.predict_proba(X)
+        if self._indicator_type is None:
+            return self.classes_[probabilities.argmax(axis=1)]
+        chosen = (probabilities > 0.5).astype(self._indicator_type)
+        return list(map(list, self._binarizer.inverse_transform(chosen))) if self._binarizer else chosen
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. With several labels, a row counts if all are right."""
+        if not _holds_label_sets(y):
+            return super().score(X, y, sample_weight)
+        right = [set(ours) == set(theirs) for ours, theirs in zip(self.predict(X), y, strict=True)]
+        return accuracy_score([True] * len(right), right, sample_weight=sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class TextRegressor(RegressorMixin, _TextEstimator):
+    """X is a column of texts, or two for pairs. y is a number for each row."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self._train(X, pa.array(column_or_1d(y, dtype=np.float64)), "regression", decimal=".")
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._logits(X)[:, 0].astype(np.float64)
+
+
+def _text_columns(X: Any) -> list[pa.Array]:
+    if is_table(X):
+        columns = as_table(X).columns
+    elif not isinstance(X, str) and isinstance(next(iter(X), None), list | tuple | np.ndarray):
+        columns = [list(column) for column in zip(*X, strict=True)]
+    else:
+        columns = [X]
+    if len(columns) not in (1, 2):
+        raise TextprepError(f"X has {len(columns)} columns. Give one of texts, or two for pairs.")
+    return [as_strings(column, "X") for column in columns]
+
+
+def _holds_label_sets(y: Any) -> bool:
+    """Rows such as ["late", "rude"], as against the rows of a 0/1 matrix."""
+    is_column = getattr(y, "ndim", 1) == 1 and not is_table(y)
+    rows = (y.to_list() if hasattr(y, "to_list") else list(y)) if is_column else []
+    if not rows or not all(isinstance(row, list | tuple | set | frozenset | np.ndarray) for row in rows):
+        return False
+    is_matrix = len(set(map(len, rows))) == 1 and all(value in (0, 1) for row in rows for value in row)
+    return not is_matrix or isinstance(rows[0], set | frozenset)
