@@ -27,9 +27,8 @@ def pipeline(model: Path, device: str = "cpu", precision: str = "fp32") -> Class
 
 
 def ours(model: Path, device: str = "cpu", precision: str = "fp32") -> Classify:
-    """Each call loads the model, which the pipeline does only once."""
-    predict = partial(tp.predict, model, device=device, precision=precision, quiet=True)
-    return lambda texts: predict(texts)["prediction"].to_pylist()
+    loaded = tp.load_model(model, device=device, precision=precision)
+    return lambda texts: loaded.predict(texts)["prediction"].to_pylist()
 
 
 def main() -> None:

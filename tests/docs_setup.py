@@ -4,7 +4,7 @@ from tests import tiny
 from textprep import hub
 from textprep.config.settings import DEFAULT_MODEL
 
-PAGES_THAT_TRAIN = {"README.md", "training.md", "data.md", "encoder.md", "pipes.md", "search.md"}
+PAGES_THAT_TRAIN = {"README.md", "training.md", "data.md", "encoder.md", "pipes.md", "search.md", "using.md"}
 
 
 def prepare(page_name, folder, request, monkeypatch):

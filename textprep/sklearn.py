@@ -30,10 +30,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 __all__ = ["TextClassifier", "TextRegressor"]
 
-_TOPICS = [topics.EncodingSettings, topics.RecipeSettings, topics.StoppingSettings, topics.DeviceSettings]
-_DEFAULTS = {
-    **{name: field.default for topic in _TOPICS for name, field in topic.model_fields.items()},
-    **{name: field.default for name, field in topics.SpeedSettings.model_fields.items()},
+_NOT_PARAMETERS = topics.RunSettings.model_fields
+_DEFAULTS: dict[str, Any] = {
+    **{
+        name: field.default
+        for name, field in topics.FitSettings.model_fields.items()
+        if name not in _NOT_PARAMETERS
+    },
     "dev_fraction": topics.DataSettings.model_fields["dev_fraction"].default,
     "quiet": True,
 }
@@ -42,7 +45,8 @@ _DEFAULTS = {
 class _TextEstimator(BaseEstimator):
     def __init__(self, **settings: Any) -> None:
         inspect.signature(_TextEstimator.__init__).bind(self, **settings)
-        vars(self).update(_DEFAULTS | settings)
+        for name, value in (_DEFAULTS | settings).items():
+            setattr(self, name, value)
 
     # scikit-learn reads an estimator's parameters from this signature.
     __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
@@ -67,7 +71,7 @@ class _TextEstimator(BaseEstimator):
         if len(labels) != len(texts["text"]):
             raise TextprepError(f"X has {len(texts['text']):,} rows, and y has {len(labels):,}.")
         columns = {f"{name}_column": name for name in [*texts, "label"]}
-        settings = {name: getattr(self, name) for name in _DEFAULTS} | columns | changes
+        settings: dict[str, Any] = {name: getattr(self, name) for name in _DEFAULTS} | columns | changes
         with tempfile.TemporaryDirectory(prefix="textprep-") as run:
             self.metrics_ = train(
                 pa.table({**texts, "label": labels}), out=run, task=task, save_steps=0, **settings

@@ -17,7 +17,7 @@ def run(request: Request) -> None:
     sizes, repeats = (training.BASE, 10) if request.device == "cuda" else (training.TINY, 1)
     training.save_model(folder, sizes, data.train["text"].to_pylist())
     texts = data.dev["text"].to_pylist()
-    request.journal.write("textprep", error=UNFINISHED, note="includes loading the model")
+    request.journal.write("textprep", error=UNFINISHED)
     for name, load in {"textprep": prediction.ours, prediction.BASELINE: prediction.pipeline}.items():
         with request.journal.row(name):
             classify = load(folder, request.device, training.default_precision(request.device))

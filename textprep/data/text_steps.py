@@ -34,7 +34,7 @@ def apply_steps(steps: TextSteps, texts: pa.Array) -> pa.Array:
 
 def step_functions(steps: TextSteps) -> list[Callable[[Any], Any]]:
     """Refuses a step of the user's that is known only by its name. Nothing is ever imported by name."""
-    functions = []
+    functions: list[Callable[[Any], Any]] = []
     for step in steps:
         if "step" in step:
             arguments = {key: value for key, value in step.items() if key != "step"}

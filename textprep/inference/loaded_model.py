@@ -161,7 +161,7 @@ def load_weights(files: ModelFiles, spec: ModelSpec) -> "Classifier":
 
 def _with_text_steps(spec: ModelSpec, given: Any, files: ModelFiles) -> ModelSpec:
     """The stored steps, with the user's own functions filled in."""
-    steps = stored = list(spec.preprocessor.text_steps)
+    steps = stored = [dict(step) for step in spec.preprocessor.text_steps]
     if given is not None:
         try:
             steps = as_text_steps(given)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from textprep.config.loading import flag, load_settings
+from textprep.config.loading import load_settings
 from textprep.config.settings import DeviceSettings, EvaluateSettings, PredictSettings
 from textprep.data.inputs import input_files, open_data
 from textprep.errors import TextprepError
@@ -81,14 +81,13 @@ class Model:
         options, loaded = load_settings(schema, **settings), self._loaded
         task = loaded.spec.task
         if options.task not in (None, task.kind):
-            raise TextprepError(f"This model was trained for {task.kind}. Leave out {flag('task')}.")
+            raise TextprepError(f"This model was trained for {task.kind}. Leave out --task.")
         if options.label_separator or options.decimal:
             task = replace(task, separator=options.label_separator or task.separator, decimal=options.decimal)
-        changes = {
-            "batch_size": options.eval_batch_size or loaded.batch_size,
-            "spec": replace(loaded.spec, task=task),
-        }
-        return replace(loaded, preprocess=preprocess or loaded.preprocess, **changes), options
+        spec, batch_size = replace(loaded.spec, task=task), options.eval_batch_size or loaded.batch_size
+        return replace(
+            loaded, spec=spec, batch_size=batch_size, preprocess=preprocess or loaded.preprocess
+        ), options
 
 
 def open_model(model: "StrPath | Model", schema: Any, settings: dict[str, Any]) -> Model:

@@ -106,7 +106,9 @@ def load_with_transformers(
                 output_loading_info=True,
                 trust_remote_code=False,
             )
-        except (ValueError, OSError, RuntimeError, KeyError, TypeError) as error:
+        except (SafetensorError, MemoryError):
+            raise
+        except Exception as error:  # Its checks of a config share no narrower class.
             kind = "a classifier" if outputs else "an encoder"
             raise TextprepError(f"transformers cannot load {folder} as {kind}: {error}") from error
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
