@@ -123,7 +123,7 @@ def test_a_title_is_text_as_written(tmp_path, monkeypatch, title):
     assert (settings.title, settings.dev, settings.sheet) == (title, ["2026-02-03"], None)
 
 
-@pytest.mark.parametrize("name", ["config", "dev", "out", "seed"])
+@pytest.mark.parametrize("name", ["config", "model", "out", "seed"])
 @pytest.mark.parametrize("kind", [pa.table, lambda data: pa.table(data).to_pylist()])
 def test_a_table_in_place_of_a_setting_is_not_quoted(name, kind):
     given = {name: kind({"text": ["private"] * 100})}

@@ -75,7 +75,7 @@ class Model:
 
     def _with(self, schema: Any, settings: dict[str, Any]) -> tuple[LoadedModel, Any]:
         """The model as one call's settings want it."""
-        if fixed := [name for name in _SET_WHEN_LOADING if settings.get(name) is not None]:
+        if fixed := [name for name in _SET_WHEN_LOADING if settings.pop(name, None) is not None]:
             raise TextprepError(f"This model is loaded already. Give {fixed[0]} to load_model.")
         preprocess: Preprocess | None = settings.pop("preprocess", None)
         options, loaded = load_settings(schema, **settings), self._loaded
