@@ -49,8 +49,7 @@ def gradients(model):
 def test_outputs_and_gradients_match_transformers(saved, rows, pooling, left):
     (folder, theirs), (ids, mask) = saved, tensors(rows)
     ours, inputs = tp.load_encoder(folder, pooling), {"input_ids": ids, "attention_mask": mask}
-    if getattr(theirs.config, "type_vocab_size", 0) > 1:
-        inputs["token_type_ids"] = ids % 2
+    inputs["token_type_ids"] = ids % 2
     expected = pooled(theirs(**inputs).last_hidden_state, mask, pooling)
 
     def shifted(batch, direction):
@@ -186,12 +185,17 @@ def test_bad_inputs_are_explained(saved):
         ((ids, mask.float() - 1), "1 at tokens and 0 at padding"),
         ((ids, mask & (ids != 8)), "Row 2 of the batch has no tokens"),
         ((ids * 4, mask), "Row 3 of the batch has input_ids outside 0 to 49"),
-        ((ids, mask, ids), "Row 1 of the batch has token_type_ids outside"),
         (tensors([[5], [5] * 513]), "Row 2 of the batch is over the model's limit of 51"),
     ]:
         with pytest.raises(tp.TextprepError, match=message):
             encoder(*inputs)
     assert encoder(*(torch.nn.functional.pad(batch, (600, 600)) for batch in (ids, mask))).shape == (3, 16)
+
+
+def test_token_types_must_be_the_models(tiny_model):
+    ids, mask = tensors(ROWS)
+    with pytest.raises(tp.TextprepError, match="Row 2 of the batch has token_type_ids outside 0 to 0"):
+        tp.load_encoder(tiny_model)(ids, mask, (ids == 8).long())
 
 
 def test_what_is_no_encoder_is_refused(tmp_path):

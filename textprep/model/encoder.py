@@ -103,7 +103,9 @@ class Encoder(nn.Module, ABC):
             "has no tokens, as a null text gives. Remove or fill such rows": ~kept.any(1),
             f"is over the model's limit of {limit} tokens. Truncate it": (kept & (places > limit)).any(1),
         }
-        sizes = [("input_ids", ids, self._vocab_size), ("token_type_ids", types, self._token_types or 1)]
+        sizes = [("input_ids", ids, self._vocab_size)]
+        if self._token_types:  # DistilBERT has none and ignores them, though its tokenizer may give some.
+            sizes.append(("token_type_ids", types, self._token_types))
         for name, values, size in sizes:
             outside = kept & ((values < 0) | (values >= size))
             faults[f"has {name} outside 0 to {size - 1}. Use the model's own tokenizer"] = outside.any(1)
