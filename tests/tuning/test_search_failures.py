@@ -211,7 +211,7 @@ def test_a_silent_workers_trial_is_taken_over_but_a_live_one_is_not(search_in, t
     search(tmp_path / "b", listeners=[events.append])
     assert started(events) == [1]
 
-    later = time.time() + study.SILENCE_SECONDS + 1
+    later = time.time() + study.STALE_SECONDS + 1
     monkeypatch.setattr(study.time, "time", lambda: later)
     assert search(tmp_path / "c", listeners=[events.append])["search"]["trials"] == {"complete": 2}
     assert started(events) == [1, 0]

@@ -72,8 +72,8 @@ def run_candidate(pipe: Connection, environment: dict[str, str]) -> None:
     os.environ.clear()
     os.environ.update(environment)  # A fork server still has the environment that it was started in.
     limit_kernel_caches()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The search hears Ctrl-C too, and ends this process.
-    threading.Thread(target=_die_with_the_search, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The search gets Ctrl-C too, and ends this process.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     logging.getLogger("textprep").addHandler(_Warnings(pipe))
     try:
         _train(pipe.recv(), pipe)
@@ -114,7 +114,10 @@ class _Reporter:
         elif event.kind == "end":
             metrics = event.values
             if self._after:
-                self._run_after_hook(event.model, metrics)
+                weights = _checksum(event.model)
+                self._run_hook(self._after, event.model, _numbers(metrics["dev"]))
+                if _checksum(event.model) != weights:  # The saved model must score what the search says.
+                    metrics["dev"] = self._rescored(event.model, metrics["dev"])
             scores = _numbers(metrics["dev"]) | self._hook_scores
             self._ask_to_go_on("result", {"scores": scores, "best_step": metrics["best"]["step"]})
 
@@ -122,12 +125,6 @@ class _Reporter:
         """The search answers, or it ends this process: when it prunes, or has a better model already."""
         self._pipe.send((kind, values))
         self._pipe.recv()
-
-    def _run_after_hook(self, model: Any, metrics: dict[str, Any]) -> None:
-        weights = _checksum(model)
-        self._run_hook(self._after, model, _numbers(metrics["dev"]))
-        if _checksum(model) != weights:  # The saved model must score what the search says.
-            metrics["dev"] = self._rescored(model, metrics["dev"])
 
     def _rescored(self, model: Any, before: dict[str, Any]) -> dict[str, Any]:
         dataset, context = self._assignment.dataset, self._context
@@ -144,12 +141,10 @@ class _Reporter:
     def _run_hook(self, hook: Hook, model: Any, scores: dict[str, float]) -> None:
         assignment, dataset = self._assignment, self._assignment.dataset
         spec = ModelSpec(dataset.task, dataset.preprocessor, dataset.columns)
-        loaded = LoadedModel(
-            spec, TorchBackend(model, self._context.hardware), assignment.settings.eval_batch_size
-        )
-        result = hook(
-            Candidate(assignment.number, assignment.params, model, spec.task.labels, scores, loaded)
-        )
+        backend = TorchBackend(model, self._context.hardware)
+        loaded = LoadedModel(spec, backend, assignment.settings.eval_batch_size)
+        candidate = Candidate(assignment.number, assignment.params, model, spec.task.labels, scores, loaded)
+        result = hook(candidate)
         sys.stdout.flush()  # This process is killed when its work is done.
         for name, value in result.items() if isinstance(result, Mapping) else ():
             if name in dataset.task.metrics:
@@ -168,7 +163,7 @@ class _Warnings(logging.Handler):
         self._pipe.send(("warning", {"message": record.getMessage()}))
 
 
-def _die_with_the_search() -> None:
+def _exit_with_parent() -> None:
     search = multiprocessing.parent_process()
     assert search is not None
     search.join()

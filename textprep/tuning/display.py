@@ -69,7 +69,7 @@ def _log(event: TrialEvent, plan: SearchPlan) -> None:
 
 def _table(plan: SearchPlan, trials: Iterable[Trial], most_rows: int) -> Table:
     trials = list(trials)
-    best = next(iter(plan.goal.ranked(trials)), None)
+    best = plan.goal.best(trials)
     total = "" if math.isinf(plan.total) else f" of {plan.total}"
     caption = f"{sum(trial.status in FINISHED for trial in trials)}{total} finished; * is the best"
     table = Table(box=box.SIMPLE_HEAD, caption=caption, caption_justify="left", padding=(0, 1, 0, 0))

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from textprep.config.settings import SearchSettings
+from textprep.config.settings import RunSettings, SearchSettings
 from textprep.errors import TextprepError
 from textprep.hub import model_folder
 from textprep.ownership import RECORD_FILE, link, link_tree
@@ -82,31 +82,30 @@ class SearchFolder(RunFolder):
             self.remove(path)
         self.begin(afresh=True)
 
-    def claim_store(self) -> None:
+    def claim_store(self, *, afresh: bool) -> None:
+        if afresh:
+            self.empty()
         self.claim(self.store, self._journal)
 
     def write_record(self, plan: SearchPlan, worker: str) -> None:
         """Enough for `--out FOLDER --resume` alone."""
-        settings = plan.settings
-        given = settings.model_dump(mode="json", exclude_unset=True, exclude={"out", "resume", "overwrite"})
-        given["space"] = {name: asdict(dimension) for name, dimension in plan.space.items()}
-        record = {"worker": worker, "shared": bool(settings.storage), "settings": with_absolute_paths(given)}
-        self.write_json(self.search, {"version": FORMAT_VERSION, **record})
+        space = {name: asdict(dimension) for name, dimension in plan.space.items()}
+        record = SearchRecord(worker, bool(plan.settings.storage), given_settings(plan.settings, space=space))
+        self.write_json(self.search, {"version": FORMAT_VERSION, **asdict(record)})
 
     def trial_folder(self, trial: Trial) -> RunFolder:
         return RunFolder(self.work / str(trial.number))
 
-    def kept(self) -> tuple[Trial, dict[str, Any]] | None:
+    def kept(self) -> tuple[Trial | None, dict[str, Any]]:
         """The trial whose model the folder holds, and its run's metrics."""
-        if not (self.model / _ORIGIN).exists():
-            return None
-        path = self.model / _ORIGIN
+        if not (path := self.model / _ORIGIN).exists():
+            return None, {}
         origin = as_record(_Origin, read_json(path), what=path, newest=FORMAT_VERSION)
         return origin.trial, origin.metrics
 
     def would_keep(self, trial: Trial, goal: Goal) -> bool:
-        kept = self.kept()
-        return goal.beats(trial, kept[0] if kept else None)
+        kept, _ = self.kept()
+        return kept is None or goal.rank(trial) < goal.rank(kept)
 
     def keep_if_best(self, trial: Trial, goal: Goal) -> None:
         """If this is cut short anywhere, calling it again completes it."""
@@ -130,8 +129,8 @@ class SearchFolder(RunFolder):
 
     def recover(self, trials: Sequence[Trial], goal: Goal) -> None:
         """Finish what a killed search was doing, and mark the search as under way."""
-        kept = self.kept()
-        if kept and not any((one.number, one.params) == (kept[0].number, kept[0].params) for one in trials):
+        kept, _ = self.kept()
+        if kept and not any((one.number, one.params) == (kept.number, kept.params) for one in trials):
             raise TextprepError(
                 f"{self.model} comes from a trial that the study does not have. "
                 "Check --storage and --study, or start afresh with --overwrite."
@@ -145,6 +144,14 @@ class SearchFolder(RunFolder):
         shutil.rmtree(self.work, ignore_errors=True)
         self.remove(self.metrics)
         self.remove(self.predictions)
+
+
+def given_settings(settings: RunSettings, *left_out: str, **changes: Any) -> dict[str, Any]:
+    """Those that the user set, in a form that serves from any working folder."""
+    values = settings.model_dump(
+        mode="json", exclude_unset=True, exclude={"out", "resume", "overwrite", *left_out}
+    )
+    return with_absolute_paths(values | changes)
 
 
 def read_search(path: Path) -> SearchRecord:

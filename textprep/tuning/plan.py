@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import lru_cache, partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from textprep.data.dataset import Dataset, load_dataset
 from textprep.errors import TextprepError
 from textprep.runs.context import RunContext
 from textprep.runs.defaults import check_suits_data, with_absolute_paths
+from textprep.tasks import Task
 from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.metrics import is_minimized
 from textprep.tuning.space import PREPROCESSING, TRAINING, Space, candidate_settings, grid_of
@@ -30,13 +31,17 @@ class SearchPlan:
         self, settings: SearchSettings, space: Space, *, has_hooks: bool, context: RunContext
     ) -> None:
         self.settings, self.space = settings, space
+        self.title = settings.title or context.folder.path.resolve().name
         self._load = lru_cache(_DATASETS_KEPT)(partial(_load, settings, context))
-        self._check_input_can_be_reread()
+        varied = [name for name in PREPROCESSING if name in space]
+        paths = [*settings.train, *(settings.dev or [])]
+        if varied and any(path == "-" or Path(path).is_fifo() for path in paths):
+            raise TextprepError(f"Searching over {varied[0]} reads the data again. Give a file, not a pipe.")
         self.first_params = {name: dimension.extremes()[0] for name, dimension in space.items()}
-        self.first_dataset = self.dataset(self.first_params)
-        self.goal = _goal(settings, space, self.first_dataset, has_hooks=has_hooks)
+        task = self.dataset(self.first_params).task
+        self.goal = _goal(settings, space, task, has_hooks=has_hooks)
         self.total = _total(settings, space)
-        self.identity = self._identity(self._check_and_digest())
+        self.identity = self._identity(task)
 
     def dataset(self, params: Mapping[str, Any]) -> Dataset:
         """Read and tokenized once for each preprocessing. The search's own seed decides the dev rows."""
@@ -45,16 +50,12 @@ class SearchPlan:
     def candidate(self, params: Mapping[str, Any], **changes: Any) -> TrainSettings:
         return candidate_settings(self.settings, **{"metric": self.goal.metric, **params, **changes})
 
-    def _variations(self) -> Iterator[dict[str, Any]]:
-        """Every choice and both ends of every range, one setting at a time."""
-        for name, dimension in self.space.items():
-            for value in dimension.extremes():
-                yield {**self.first_params, name: value}
-
     def _check_and_digest(self) -> str:
         """Refuse values that the model or the data rule out, and return a fingerprint of the data."""
         digests: dict[str, str] = {}
-        for params in self._variations():
+        # Every choice and both ends of every range, one setting at a time.
+        for change in ({name: value} for name, one in self.space.items() for value in one.extremes()):
+            params = self.first_params | change
             dataset = self.dataset(params)
             if dataset.dev is None:
                 raise TextprepError("A search needs rows to score. Give --dev, or raise --dev-fraction.")
@@ -63,25 +64,20 @@ class SearchPlan:
             digests[preprocessing] = digests.get(preprocessing) or _digest(dataset)
         return hashlib.sha256("".join(sorted(digests.values())).encode()).hexdigest()
 
-    def _identity(self, digest: str) -> dict[str, Any]:
+    def _identity(self, task: Task) -> dict[str, Any]:
         """What must be the same for trials to be compared: across a resume, and between workers."""
+        digest = self._check_and_digest()
         fixed = with_absolute_paths(self.candidate(self.first_params).model_dump(mode="json"))
         names = [name for name in (*TRAINING, "model", "max_length", "keep") if name not in self.space]
         values = {name: fixed[name] for name in names if name not in ("compile", "eval_batch_size", "seed")}
         values |= {
             "the space": {name: asdict(dimension) for name, dimension in self.space.items()},
-            "the list of labels": list(self.first_dataset.task.labels),
+            "the list of labels": list(task.labels),
             "sampler": self.settings.sampler,
             "score": self.goal.score,
             "direction": self.goal.direction,
         }
         return {"settings": values, "seed": self.settings.seed, "data": digest}
-
-    def _check_input_can_be_reread(self) -> None:
-        paths = [*self.settings.train, *(self.settings.dev or [])]
-        varied = [name for name in PREPROCESSING if name in self.space]
-        if varied and any(path == "-" or Path(path).is_fifo() for path in paths):
-            raise TextprepError(f"Searching over {varied[0]} reads the data again. Give a file, not a pipe.")
 
 
 def _load(settings: SearchSettings, context: RunContext, preprocessing: str) -> Dataset:
@@ -89,15 +85,15 @@ def _load(settings: SearchSettings, context: RunContext, preprocessing: str) -> 
     return load_dataset(varied, scratch=context.scratch, as_version_1=context.resumes_version_1)
 
 
-def _goal(settings: SearchSettings, space: Space, dataset: Dataset, *, has_hooks: bool) -> Goal:
-    known = dataset.task.metrics
+def _goal(settings: SearchSettings, space: Space, task: Task, *, has_hooks: bool) -> Goal:
+    known = task.metrics
     if settings.score not in (None, *known) and not has_hooks:
         raise TextprepError(
-            f"--score {settings.score} does not suit {dataset.task.kind}. Use {', '.join(known)}, "
+            f"--score {settings.score} does not suit {task.kind}. Use {', '.join(known)}, "
             "or in Python a name that a hook returns."
         )
     wanted = settings.metric or (settings.score if settings.score in known else None)
-    metric = dataset.task.choose_metric(wanted)
+    metric = task.choose_metric(wanted)
     score = settings.score or metric
     usual: Direction = "minimize" if is_minimized(score) else "maximize"
     direction = settings.direction or usual

@@ -22,14 +22,16 @@ logger = logging.getLogger(__name__)
 
 # Early scores mostly measure the warm-up, so no trial is pruned before this share of its steps.
 _GRACE = 0.3
+# An interrupted trial starts again, so it needs no checkpoints. Only the best is tested.
+_FIXED = {"save_steps": 0, "test": None, "resume": False, "overwrite": True, "quiet": True}
 
 
-@dataclass
+@dataclass(eq=False)
 class _Attempt:
     trial: Trial
+    slot: int  # Its place in `devices`.
     process: CandidateProcess | None = None
     started: float = field(default_factory=time.monotonic)
-    is_scored: bool = False  # From then on, only the saving can fail.
 
 
 @dataclass
@@ -40,9 +42,7 @@ class Scheduler:
     devices: Sequence[str]
     hooks: bytes
     listeners: Sequence[Listener]
-
-    def __post_init__(self) -> None:
-        self._attempts: dict[int, _Attempt] = {}  # By their place in `devices`.
+    _attempts: dict[int, _Attempt] = field(default_factory=dict)  # By slot.
 
     def run(self) -> None:
         last_beat = time.monotonic()
@@ -63,55 +63,41 @@ class Scheduler:
         for slot, device in enumerate(self.devices):
             while slot not in self._attempts and (trial := self.study.claim()):
                 trial.device, trial.place = device, f"{socket.gethostname()}:{self.folder.path.absolute()}"
-                self._attempts[slot] = _Attempt(trial)
-                self._start(slot)
+                self._attempts[slot] = _Attempt(trial, slot)
+                self._start(self._attempts[slot])
                 if time.monotonic() >= deadline:
                     return
 
-    def _start(self, slot: int) -> None:
-        attempt = self._attempts[slot]
-        trial = attempt.trial
+    def _start(self, attempt: _Attempt) -> None:
+        trial, title = attempt.trial, f"{self.plan.title}, trial {attempt.trial.number}"
         self.study.record(trial)
         self._notify("created", trial)
+        out = self.folder.trial_folder(trial).path.absolute()
         try:
-            assignment = self._assignment(trial)
+            settings = self.plan.candidate(trial.params, out=out, title=title, device=trial.device, **_FIXED)
+            dataset = self.plan.dataset(trial.params)
         except TextprepError as error:  # Values that are each valid can still clash.
-            self._end(slot, "failed", reason=str(error))
+            self._end(attempt, "failed", reason=str(error))
             return
+        assignment = Assignment(trial.number, trial.params, settings, dataset, self.hooks, len(self.devices))
         attempt.process = CandidateProcess(assignment)
         attempt.process.begin()
         trial.status, attempt.started = "running", time.monotonic()
         self.study.record(trial)
         self._notify("running", trial, pid=attempt.process.pid)
 
-    def _assignment(self, trial: Trial) -> Assignment:
-        title = f"{self.plan.settings.title or self.folder.path.resolve().name}, trial {trial.number}"
-        settings = self.plan.candidate(
-            trial.params,
-            **{
-                "out": self.folder.trial_folder(trial).path.absolute(),
-                "title": title,
-                "device": trial.device,
-            },
-            # An interrupted trial starts again, so it needs no checkpoints. Only the winner is tested.
-            **{"save_steps": 0, "test": None, "resume": False, "overwrite": True, "quiet": True},
-        )
-        dataset = self.plan.dataset(trial.params)
-        return Assignment(trial.number, trial.params, settings, dataset, self.hooks, len(self.devices))
-
     def _listen(self) -> bool:
-        """Handle what the candidates have to say, and return whether any has ended."""
-        processes = {slot: attempt.process for slot, attempt in self._attempts.items() if attempt.process}
-        if processes:
-            wait([process.pipe for process in processes.values()], timeout=1)
-        for slot, process in processes.items():
+        """Handle the candidates' messages, and return whether any has ended."""
+        running = {attempt: attempt.process for attempt in self._attempts.values() if attempt.process}
+        if running:
+            wait([process.pipe for process in running.values()], timeout=1)
+        for attempt, process in running.items():
             if message := process.receive():
-                self._handle(slot, process, *message)
-        return len(self._attempts) < len(processes)
+                self._handle(attempt, process, *message)
+        return len(self._attempts) < len(running)
 
-    def _handle(self, slot: int, process: CandidateProcess, kind: str, values: dict[str, Any]) -> None:
-        attempt = self._attempts[slot]
-        trial = attempt.trial
+    def _handle(self, attempt: _Attempt, process: CandidateProcess, kind: str, values: dict) -> None:
+        trial, goal = attempt.trial, self.plan.goal
         trial.seconds = time.monotonic() - attempt.started
         trial.step = values.pop("step", trial.step)
         trial.total_steps = values.pop("total_steps", trial.total_steps)
@@ -122,17 +108,27 @@ class Scheduler:
             if self._note_evaluation(trial, values):
                 process.send("go on")
             else:
-                self._end(slot, "pruned", reason=f"Behind the median at step {trial.step}.")
+                self._end(attempt, "pruned", reason=f"Behind the median at step {trial.step}.")
         elif kind == "result":
-            self._note_result(slot, process, **values)
+            trial.scores, trial.best_step = values["scores"], values["best_step"]
+            trial.score = trial.scores.get(goal.score)
+            if trial.score is None:
+                reason = f"It has no score {goal.score!r}, only {', '.join(trial.scores)}."
+                self._end(attempt, "failed", reason)
+            elif self.folder.would_keep(trial, goal):
+                process.send("save")
+            else:
+                self._end(attempt, "complete")
         elif kind == "warning":
             logger.warning("Trial %d: %s", trial.number, values["message"])
         elif kind == "saved":
-            self._end(slot, "complete")
-        elif attempt.is_scored:
-            self._end(slot, "complete", reason=_unsaved(trial, values["reason"]), trace=values["traceback"])
+            self._end(attempt, "complete")
+        elif trial.scores:  # Only the saving has failed.
+            reason = f"Its model was not saved. {values['reason']}"
+            logger.warning("Trial %d keeps its score. %s", trial.number, reason)
+            self._end(attempt, "complete", reason, values["traceback"])
         else:
-            self._end(slot, "failed", reason=values["reason"], trace=values["traceback"])
+            self._end(attempt, "failed", values["reason"], values["traceback"])
 
     def _note_evaluation(self, trial: Trial, values: dict[str, Any]) -> bool:
         """Whether the trial may go on."""
@@ -146,21 +142,8 @@ class Scheduler:
         may_prune = self.plan.settings.prune and _GRACE <= trial.step / trial.total_steps < 1
         return not (is_behind and may_prune)
 
-    def _note_result(self, slot: int, process: CandidateProcess, scores: dict, best_step: int) -> None:
-        attempt, goal = self._attempts[slot], self.plan.goal
-        trial = attempt.trial
-        trial.scores, trial.best_step, trial.score = scores, best_step, scores.get(goal.score)
-        attempt.is_scored = trial.score is not None
-        if not attempt.is_scored:
-            self._end(slot, "failed", reason=f"It has no score {goal.score!r}, only {', '.join(scores)}.")
-        elif self.folder.would_keep(trial, goal):
-            process.send("save")
-        else:
-            self._end(slot, "complete")
-
-    def _end(self, slot: int, status: Status, *, reason: str | None = None, trace: str | None = None) -> None:
-        attempt = self._attempts.pop(slot)
-        trial = attempt.trial
+    def _end(self, attempt: _Attempt, status: Status, reason: str | None = None, trace: Any = None) -> None:
+        trial = self._attempts.pop(attempt.slot).trial
         if attempt.process is not None:
             attempt.process.close()
         trial.status, trial.reason, trial.traceback = status, reason, trace
@@ -194,9 +177,3 @@ class Scheduler:
             except (Exception, SystemExit) as error:
                 name = getattr(listener, "__name__", type(listener).__name__)
                 logger.warning("The listener %s raised %r. The search goes on.", name, error, exc_info=True)
-
-
-def _unsaved(trial: Trial, reason: str) -> str:
-    reason = f"Its model was not saved. {reason}"
-    logger.warning("Trial %d keeps its score. %s", trial.number, reason)
-    return reason

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,11 @@ from textprep.tuning.trial import Trial
 FORMAT_VERSION = 1
 HEARTBEAT_SECONDS = 30
 # Long, so that neither a slow disk nor clocks that disagree make a live worker look dead.
-SILENCE_SECONDS = 600
+STALE_SECONDS = 600
 _RECORD, _HEARTBEAT = "textprep", "textprep_heartbeat"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 _PRUNER = optuna.pruners.MedianPruner(n_startup_trials=3, n_min_trials=3)
+_Lock = FileLock | nullcontext
 _MOST_POINTS = 200  # Of a stored curve: MySQL holds 64 KB in one attribute.
 
 
@@ -41,11 +42,9 @@ class _StoredIdentity:
 
 
 class Study:
-    def __init__(
-        self, storage: RDBStorage, plan: SearchPlan, worker: str, turn: AbstractContextManager
-    ) -> None:
+    def __init__(self, storage: RDBStorage, plan: SearchPlan, worker: str, lock: _Lock) -> None:
         settings = plan.settings
-        self._storage, self._plan, self._worker, self._turn = storage, plan, worker, turn
+        self._storage, self._plan, self._worker, self._lock = storage, plan, worker, lock
         self._sampling = Sampling(plan.space, sampler=settings.sampler, seed=settings.seed)
         self._study = optuna.create_study(
             storage=storage, study_name=settings.study, direction=plan.goal.direction, load_if_exists=True
@@ -65,7 +64,7 @@ class Study:
 
     def claim(self) -> Trial | None:
         """An interrupted trial if there is one, else a new one, until the search has its total."""
-        with self._turn:
+        with self._lock:
             for frozen in self._frozen(TrialState.RUNNING):
                 if frozen.number not in self._claimed and self._is_abandoned(frozen):
                     self.release(frozen.number)
@@ -122,13 +121,12 @@ class Study:
         if self._plan.settings.storage is None or beat.get("worker") == self._worker:
             return True
         started = frozen.datetime_start.timestamp() if frozen.datetime_start else 0
-        return time.time() - max(started, beat.get("time", 0)) > SILENCE_SECONDS
+        return time.time() - max(started, beat.get("time", 0)) > STALE_SECONDS
 
     def _check_same_search(self) -> None:
         name, identity = self._plan.settings.study, self._plan.identity
-        has_trials = self._storage.get_n_trials(self._id) > 0
         stored = self._study.user_attrs.get(_RECORD)
-        if stored is None and has_trials:
+        if stored is None and self._storage.get_n_trials(self._id):
             raise TextprepError(f"The study {name!r} was made by another tool. Choose another --study.")
         if stored is None:
             self._study.set_user_attr(_RECORD, {"version": FORMAT_VERSION, **identity})
@@ -154,13 +152,13 @@ def open_study(plan: SearchPlan, *, embedded: Path, worker: str) -> Iterator[Stu
     url = _url(plan.settings.storage, embedded)
     # SQLite locks no rows, so the workers on one file take turns to create it and to claim trials.
     shares_a_file = plan.settings.storage and url.get_backend_name() == "sqlite" and url.database
-    turn = FileLock(f"{url.database}.lock") if shares_a_file else nullcontext()
+    lock = FileLock(f"{url.database}.lock") if shares_a_file else nullcontext()
     verbosity, storage = optuna.logging.get_verbosity(), None
     optuna.logging.set_verbosity(max(verbosity, logging.WARNING))
     try:
-        with turn:
+        with lock:
             storage = _connect(url)
-            study = Study(storage, plan, worker, turn)
+            study = Study(storage, plan, worker, lock)
         yield study
     except (SQLAlchemyError, StorageInternalError) as error:
         raise _unusable(url, error) from None
@@ -201,10 +199,8 @@ def _unusable(url: URL, error: BaseException) -> TextprepError:
     for secret in (url.password, *url.normalized_query.get("password", ())):
         reason = reason.replace(secret, "***") if secret else reason
     where = URL.create(url.drivername, host=url.host, port=url.port, database=url.database)
-    advice = (
-        "Install the database's driver." if isinstance(error, ImportError) else "Check it, then --resume."
-    )
-    return TextprepError(f"Cannot use the storage {where}: {reason.rstrip('.')}. {advice}")
+    advice = "Install the database's driver" if isinstance(error, ImportError) else "Check it, then --resume"
+    return TextprepError(f"Cannot use the storage {where}: {reason.rstrip('.')}. {advice}.")
 
 
 def _changes(stored: dict[str, Any], current: dict[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """What is known of a trial, what listeners are told, and which trial is the best."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -55,12 +56,16 @@ class Goal:
         assert trial.score is not None
         return *rank(trial.score, trial.scores["loss"], minimize=self.direction == "minimize"), trial.number
 
-    def beats(self, trial: Trial, other: Trial | None) -> bool:
-        return other is None or self.rank(trial) < self.rank(other)
+    def best(self, trials: Iterable[Trial]) -> Trial | None:
+        return next(iter(self.ranked(trials)), None)
 
     def ranked(self, trials: Iterable[Trial]) -> list[Trial]:
         """The complete trials, best first."""
         return sorted((trial for trial in trials if trial.status == "complete"), key=self.rank)
+
+
+def count_statuses(trials: Iterable[Trial]) -> dict[Status, int]:
+    return dict(Counter(trial.status for trial in trials))
 
 
 def shown(value: Any) -> str:
