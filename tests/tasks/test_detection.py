@@ -58,12 +58,12 @@ def test_scores(values, options, scores):
     assert (task.kind, found) == ("regression", scores)
 
 
-def test_lists_as_numpy_prints_them_and_as_ticks():
+def test_lists_as_numpy_prints_them_and_as_flags():
     assert read(["['a' 'b c']", "['a']", "[]"])[0].labels == ("a", "b c")
-    for ticks in ([[0, 1, 1], [1, 0, 0]], [[0.0, 1.0, 1.0], [1.0, 0.0, 0.0]], ["[0. 1. 1.]", "[1. 0. 0.]"]):
-        task, found = read(ticks)
+    for flags in ([[0, 1, 1], [1, 0, 0]], [[0.0, 1.0, 1.0], [1.0, 0.0, 0.0]], ["[0. 1. 1.]", "[1. 0. 0.]"]):
+        task, found = read(flags)
         assert (task.labels, found) == (("0", "1", "2"), [[0, 1, 1], [1, 0, 0]])
-    with pytest.raises(tp.TextprepError, match="by their places"):
+    with pytest.raises(tp.TextprepError, match="by position"):
         read([[0, 1], [1, 1]])
 
 

@@ -1,4 +1,4 @@
-"""Label cells as people write them: names, lists of names, ticks and numbers."""
+"""Label cells as people write them: names, lists of names, 0/1 flags and numbers."""
 
 import ast
 import math
@@ -29,8 +29,8 @@ class UnknownLabelError(TextprepError):
 def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
     """Each row's label as one string, null where it is blank. Several labels read as a list: ['a', 'b']."""
     if len(columns) > 1:
-        ticks = np.stack([_ticks(frame, name) for name in columns], axis=1)
-        patterns, rows = np.unique(ticks, axis=0, return_inverse=True)
+        flags = np.stack([_flags(frame, name) for name in columns], axis=1)
+        patterns, rows = np.unique(flags, axis=0, return_inverse=True)
         cells = [
             None if (pattern < 0).all() else repr([columns[n] for n in np.flatnonzero(pattern > 0).tolist()])
             for pattern in patterns
@@ -69,9 +69,9 @@ def as_list(cell: str) -> list[str] | None:
         ]
     except (ValueError, SyntaxError):
         return None
-    # Three or more of 0 and 1 cannot be different names: they tick labels by position.
+    # Three or more of 0 and 1 cannot be different names: they mark labels by position.
     if len(labels) > 2 and set(map(label_key, labels)) <= {"0", "1", "false", "true"}:
-        return [str(place) for place, tick in enumerate(labels) if label_key(tick) in _YES]
+        return [str(position) for position, flag in enumerate(labels) if label_key(flag) in _YES]
     return labels
 
 
@@ -117,7 +117,7 @@ def _strings(frame: pa.RecordBatch, name: str) -> pa.Array:
         ) from None
 
 
-def _ticks(frame: pa.RecordBatch, name: str) -> np.ndarray:
+def _flags(frame: pa.RecordBatch, name: str) -> np.ndarray:
     """A yes-or-no column as 1 and 0, and -1 where it is blank."""
     encoded = _strings(frame, name).fill_null("").dictionary_encode()
     codes, keys = encoded.indices.to_numpy(), [label_key(cell) for cell in encoded.dictionary.to_pylist()]

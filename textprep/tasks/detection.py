@@ -18,22 +18,8 @@ logger = logging.getLogger(__name__)
 # Scores may all differ, so counting stops here. No classifier has this many classes.
 _MOST_CELLS = 100_000
 _SEPARATORS = ["|", ";", ","]
-_MISSING = {
-    "na",
-    "n/a",
-    "#n/a",
-    "#na",
-    "<na>",
-    "n.a.",
-    "nan",
-    "null",
-    "nil",
-    "none",
-    "missing",
-    "unknown",
-    "\\n",
-}
-_MISSING |= {"?", "-", "--", "–", "—", "."}
+_MISSING = {"na", "n/a", "#n/a", "#na", "<na>", "n.a.", "nan", "null", "nil", "none", "missing", "unknown"}
+_MISSING |= {"\\n", "?", "-", "--", "–", "—", "."}
 
 
 class LabelCounts:
@@ -71,10 +57,7 @@ class LabelCounts:
         labels = self.counts
         if kind == "multi-label":
             self._check_lists_are_names()
-            found = (
-                s for surely in (True, False) for s in _SEPARATORS if self._is_joined_by(s, surely=surely)
-            )
-            separator = separator or next(found, None)
+            separator = separator or self._separator(surely=True) or self._separator(surely=False)
             labels = self._single_labels(separator)
         return task_class(kind)(_class_names(labels), separator=separator)
 
@@ -98,7 +81,7 @@ class LabelCounts:
             for mark in decimal or ",."
         ]
         numbers = max(readings, key=len)
-        if len(numbers) < len(self.counts) and any(self._is_joined_by(s, surely=True) for s in _SEPARATORS):
+        if len(numbers) < len(self.counts) and self._separator(surely=True):
             return "multi-label"
         # A stray "n/a" among scores must give an error later, not a class for each score.
         rows = sum(count for cell, count in self.counts.items() if label_key(cell) not in _MISSING)
@@ -124,18 +107,22 @@ class LabelCounts:
         for cell in self.counts:
             if [label_key(label) for label in as_list(cell) or []] in (["0", "0"], ["1", "1"]):
                 raise TextprepError(
-                    f"The label {cell!r} seems to tick two labels by their places, which [0, 1] as a list of "
+                    f"The label {cell!r} seems to mark two labels by position, which [0, 1] as a list of "
                     "names would not. Give each label a 0/1 column, or list the labels' names."
                 )
 
-    def _is_joined_by(self, separator: str, *, surely: bool) -> bool:
-        """Surely so, if the parts also occur apart: "a", "b" and "a|b", but not "Paris, Texas"."""
-        joined = [cell for cell in self.counts if separator in cell and as_list(cell) is None]
-        if not joined or (surely and all(len(split_labels(cell, separator)) < 2 for cell in joined)):
-            return False
-        cells = {label_key(cell) for cell in self.counts}
-        parts = {label_key(part) for part in self._single_labels(separator)}
-        return not surely or len(parts) < len(cells) or (len(parts) == len(cells) and bool(parts & cells))
+    def _separator(self, *, surely: bool) -> str | None:
+        """It is surely one if the parts also occur apart: "a", "b" and "a|b", but not "Paris, Texas"."""
+        for separator in _SEPARATORS:
+            joined = [cell for cell in self.counts if separator in cell and as_list(cell) is None]
+            if joined and not surely:
+                return separator
+            if any(len(split_labels(cell, separator)) > 1 for cell in joined):
+                cells = {label_key(cell) for cell in self.counts}
+                parts = {label_key(part) for part in self._single_labels(separator)}
+                if len(parts) < len(cells) or (len(parts) == len(cells) and parts & cells):
+                    return separator
+        return None
 
     def _single_labels(self, separator: str | None) -> Counter[str]:
         labels: Counter[str] = Counter()

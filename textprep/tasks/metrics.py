@@ -1,4 +1,4 @@
-"""Scores as plain JSON values. They equal scikit-learn's and SciPy's, but are 0.0 where undefined."""
+"""Scores of one or more rows, as JSON values. They equal scikit-learn's and SciPy's, or 0.0 if undefined."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from textprep.errors import TextprepError
 
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 
 def is_minimized(metric: str) -> bool:
@@ -22,9 +23,8 @@ def rank(score: float, loss: float, *, minimize: bool) -> tuple[float, float]:
     return score if minimize else -score, loss
 
 
-def classification_metrics(truth: ArrayLike, predicted: ArrayLike, labels: Sequence[str]) -> dict[str, Any]:
+def classification_metrics(truth: Counts, predicted: Counts, labels: Sequence[str]) -> dict[str, Any]:
     """Score class indices. Macro F1 averages over the classes that are true or predicted somewhere."""
-    truth, predicted = _class_indices(truth, predicted, len(labels))
     # Three counts for each class say all that is needed, where a confusion matrix grows with classes squared.
     hits, rows, guesses = (
         np.bincount(indices, minlength=len(labels))
@@ -32,32 +32,29 @@ def classification_metrics(truth: ArrayLike, predicted: ArrayLike, labels: Seque
     )
     present = rows + guesses > 0
     return {
-        "accuracy": float(_ratio(hits.sum(), len(truth))),
-        "macro_f1": _mean(_f1(hits, rows, guesses)[present]),
+        "accuracy": float(hits.sum() / len(truth)),
+        "macro_f1": float(_f1(hits, rows, guesses)[present].mean()),
         "matthews": _matthews(hits, rows, guesses),
         "per_class": _per_class(labels, hits, rows, guesses),
     }
 
 
-def multi_label_metrics(truth: ArrayLike, predicted: ArrayLike, labels: Sequence[str]) -> dict[str, Any]:
+def multi_label_metrics(truth: Flags, predicted: Flags, labels: Sequence[str]) -> dict[str, Any]:
     """Score boolean rows x labels. Accuracy needs a whole row right; macro F1 averages over all labels."""
-    truth, predicted = _aligned(truth, predicted, dtype=np.bool_, row_shape=(len(labels),))
     hits, rows, guesses = (truth & predicted).sum(axis=0), truth.sum(axis=0), predicted.sum(axis=0)
     return {
-        "accuracy": _mean((truth == predicted).all(axis=1)),
-        "macro_f1": _mean(_f1(hits, rows, guesses)),
+        "accuracy": float((truth == predicted).all(axis=1).mean()),
+        "macro_f1": float(_f1(hits, rows, guesses).mean()),
         "micro_f1": float(_f1(hits.sum(), rows.sum(), guesses.sum())),
         "per_class": _per_class(labels, hits, rows, guesses),
     }
 
 
 def regression_metrics(truth: ArrayLike, predicted: ArrayLike) -> dict[str, float]:
-    truth, predicted = _aligned(truth, predicted, dtype=np.float64)
+    truth, predicted = np.asarray(truth, np.float64), np.asarray(predicted, np.float64)
     # Reporting 0.0 here would give a model that has diverged the best possible error.
     if not np.isfinite(predicted).all():
         raise TextprepError("The model predicts NaN or infinity. Train it with a lower learning rate.")
-    if not np.isfinite(truth).all():
-        raise TextprepError("The true scores include NaN or infinity. Remove those rows.")
     return {
         "pearson": _correlation(truth, predicted),
         "spearman": _correlation(_ranks(truth), _ranks(predicted)),
@@ -92,7 +89,7 @@ def _matthews(hits: Counts, rows: Counts, guesses: Counts) -> float:
 
 def _correlation(first: Floats, second: Floats) -> float:
     # Compared exactly: a constant less its rounded mean need not be zero.
-    if len(first) == 0 or first.min() == first.max() or second.min() == second.max():
+    if first.min() == first.max() or second.min() == second.max():
         return 0.0
     return float(np.clip(np.mean(_standardised(first) * _standardised(second)), -1, 1))
 
@@ -104,8 +101,8 @@ def _standardised(values: Floats) -> Floats:
 
 def _root_mean_square(values: Floats) -> float:
     # Scaled first, so that the squares neither overflow nor vanish.
-    scale = float(np.abs(values).max(initial=0))
-    return scale * math.sqrt(_mean((values / scale) ** 2)) if scale else 0.0
+    scale = float(np.abs(values).max())
+    return scale * math.sqrt(np.mean((values / scale) ** 2)) if scale else 0.0
 
 
 def _ranks(values: Floats) -> Floats:
@@ -117,30 +114,3 @@ def _ranks(values: Floats) -> Floats:
 def _ratio(count: ArrayLike, total: ArrayLike) -> Floats:
     """`count / total`, and 0.0 for none of none."""
     return np.divide(count, np.maximum(total, 1))
-
-
-def _mean(values: NDArray[Any]) -> float:
-    return float(_ratio(values.sum(), len(values)))
-
-
-def _class_indices(truth: ArrayLike, predicted: ArrayLike, classes: int) -> tuple[Counts, Counts]:
-    truth, predicted = _aligned(truth, predicted, dtype=np.int64)
-    for indices in (truth, predicted):
-        if len(unknown := indices[(indices < 0) | (indices >= classes)]):
-            raise TextprepError(f"Class indices must be from 0 to {classes - 1}, but one is {unknown[0]}.")
-    return truth, predicted
-
-
-def _aligned(
-    truth: ArrayLike, predicted: ArrayLike, *, dtype: type, row_shape: tuple[int, ...] = ()
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Both as arrays of one shape: broadcasting a column against a row would give a wrong score silently."""
-    truth, predicted = np.asarray(truth, dtype=dtype), np.asarray(predicted, dtype=dtype)
-    shape = (len(truth), *row_shape)
-    if len(truth) == len(predicted) == 0:
-        return truth.reshape(shape), predicted.reshape(shape)
-    if not truth.shape == predicted.shape == shape:
-        raise TextprepError(
-            f"The truth and the predictions both need shape {shape}, not {truth.shape} and {predicted.shape}."
-        )
-    return truth, predicted

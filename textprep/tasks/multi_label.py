@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from textprep.errors import TextprepError
 from textprep.tasks.base import Outcomes, Task
@@ -28,12 +27,8 @@ class MultiLabel(Task):
 
     def check_targets(self, column: pa.Array) -> None:
         if pa.types.is_fixed_size_list(column.type) and column.type.list_size == len(self.labels):
-            values = column.flatten()
-            has_nan = pa.types.is_floating(values.type) and pc.any(pc.is_nan(values)).as_py()
-            ends = pc.min_max(values).as_py().values()
-            if not (values.null_count or has_nan) and all(
-                isinstance(x, int | float) and 0 <= x <= 1 for x in ends
-            ):
+            numbers = column.flatten().to_numpy(zero_copy_only=False)  # A null comes as NaN or None.
+            if numbers.dtype.kind in "biuf" and ((numbers >= 0) & (numbers <= 1)).all():
                 return
         raise TextprepError(f"must hold fixed-size lists of {len(self.labels)} zeros and ones")
 
