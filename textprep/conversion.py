@@ -22,6 +22,12 @@ def is_from(library: str, kind: str, value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get(library), kind, ()))
 
 
+def is_string(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def as_array(column: Column) -> pa.Array:
     if isinstance(column, pa.Array):
         return column

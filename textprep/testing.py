@@ -10,9 +10,8 @@ from typing import Any
 import pyarrow as pa
 import tokenizers
 
-from textprep.conversion import as_array, as_table, is_from, is_table
+from textprep.conversion import as_array, as_table, is_from, is_string, is_table
 from textprep.errors import TextprepError
-from textprep.steps.columns import is_string
 from textprep.steps.loading import byte_level_definition
 from textprep.steps.tokenizer import Tokenizer
 
@@ -66,7 +65,8 @@ def check_step(
         results = [_run(using, value, rule) for value in inputs]
         for result in results:
             _require(rule, _schema_difference(result, results[0], check_types=True))
-        return pa.concat_tables(result.cast(_plain_schema(result)) for result in results)
+        schemas = (pa.schema((one.name, _plain(one.type)) for one in result.schema) for result in results)
+        return pa.concat_tables(map(pa.Table.cast, results, schemas))
 
     whole = run("accept the sample", given(table))
 
@@ -128,18 +128,14 @@ def _require(rule: str, difference: str | None) -> None:
 def _difference(actual: pa.Table, expected: pa.Table, check_types: bool, tolerance: float) -> str | None:
     if difference := _schema_difference(actual, expected, check_types=check_types):
         return difference
-    counts = (
-        "" if len(actual) == len(expected) else f"There are {len(actual)} rows, expected {len(expected)}. "
-    )
     rows = actual.to_pylist(), expected.to_pylist()
+    shorter, longer = sorted(rows, key=len)
+    counts = f"There are {len(actual)} rows, expected {len(expected)}. " if longer[len(shorter) :] else ""
     for row, (got, wanted) in enumerate(zip(*rows, strict=False)):
         if names := [name for name in wanted if not _equal(got[name], wanted[name], tolerance)]:
             return f"{counts}Row {row + 1} differs in {names}:\n  actual:   {got}\n  expected: {wanted}"
-    if not counts:
-        return None
-    shorter, longer = sorted(rows, key=len)
     kind = "extra" if len(actual) > len(expected) else "missing"
-    return f"{counts}Row {len(shorter) + 1} is {kind}: {longer[len(shorter)]}"
+    return f"{counts}Row {len(shorter) + 1} is {kind}: {longer[len(shorter)]}" if counts else None
 
 
 def _schema_difference(actual: pa.Table, expected: pa.Table, *, check_types: bool) -> str | None:
@@ -175,10 +171,6 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_large_binary(kind):
         return pa.binary()
     return pa.string() if is_string(kind) else kind
-
-
-def _plain_schema(table: pa.Table) -> pa.Schema:
-    return pa.schema((field.name, _plain(field.type)) for field in table.schema)
 
 
 def _after_null_row(table: pa.Table) -> pa.Table:

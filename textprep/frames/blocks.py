@@ -13,7 +13,6 @@ from typing import IO, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from textprep.conversion import as_table as as_table
 from textprep.conversion import with_plain_types
 from textprep.errors import TextprepError
 from textprep.frames.columnar import check_rows, naming_damage, open_parquet

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ UNNAMED = re.compile(r"column_\d+")
 FLAGS = "--text-column, --pair-column and --label-column"
 
 Name = str | int
+_listed = partial(listed, most=40)
 
 
 @dataclass(frozen=True)
@@ -227,7 +229,3 @@ def _find_labels(table: _Table, *, required: bool, guess: bool) -> tuple[str, ..
     raise table.undecided(
         f"The label may be any of {choices}." if found else "Found no label.", "--label-column"
     )
-
-
-def _listed(columns: Sequence[str]) -> str:
-    return listed(columns, most=40)

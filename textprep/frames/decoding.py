@@ -40,9 +40,10 @@ class TextStream:
     def read_line(self) -> str:
         return self._finish_line("")
 
-    def read_block(self) -> str:
-        """About a megabyte of whole lines, or "" at the end."""
-        return self._finish_line(self.read(BLOCK_SIZE))
+    def blocks(self) -> Iterator[tuple[int, str]]:
+        """About a megabyte of whole lines at a time, with the number of the first."""
+        while text := self.read(BLOCK_SIZE):
+            yield self.line, self._finish_line(text)
 
     def _finish_line(self, text: str) -> str:
         if not text.endswith("\n"):
@@ -72,14 +73,10 @@ class TextFile:
                     pass
                 yield stream
         except UnicodeError as error:
-            line = 1
-            with suppress(
-                UnicodeError
-            ):  # Such as UTF-16 with no byte-order mark, which fails on any reading.
-                line = self._first_undecodable_line()
             raise TextprepError(
-                f"{self.name}, line {line} is not valid {self.encoding}. Save the file as UTF-8, or name its "
-                "encoding with --encoding (such as windows-1252, windows-1251, shift_jis or gb18030)."
+                f"{self.name}, line {self._first_undecodable_line()} is not valid {self.encoding}. "
+                "Save the file as UTF-8, or name its encoding with --encoding "
+                "(such as windows-1252, windows-1251, shift_jis or gb18030)."
             ) from error
 
     def _decode(self, errors: str) -> io.TextIOWrapper:
@@ -87,9 +84,11 @@ class TextFile:
 
     def _first_undecodable_line(self) -> int:
         # A decoding error knows its offset in a buffer only, so compare two lenient readings.
-        with self._decode("ignore") as dropped, self._decode("replace") as marked:
+        # Even those fail on UTF-16 with no byte-order mark.
+        with suppress(UnicodeError), self._decode("ignore") as dropped, self._decode("replace") as marked:
             pairs = enumerate(zip_longest(dropped, marked), start=1)
             return next((line for line, (one, other) in pairs if one != other), 1)
+        return 1
 
 
 def count_line_ends(text: str) -> int:

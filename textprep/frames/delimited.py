@@ -21,6 +21,9 @@ from textprep.frames.text_rows import skip_empty_rows, text_frame
 
 logger = logging.getLogger(__name__)
 
+# From a block, the number of its first line, and the stream that a last row may go on into.
+BlockParser = Callable[[str, int, TextStream], pa.RecordBatch]
+
 
 def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     is_tsv = options.format == "tsv" or (options.format is None and file.source.suffix in (".tsv", ".tab"))
@@ -28,27 +31,21 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBa
     sample = dialect.sample(read_first_lines(file, dialect.skip_lines))
     if not sample:
         raise TextprepError(f"{file.name} is empty.")
-    header = find_header(
-        [row for _, _, row in sample],
-        [f"{file.name}, line {dialect.skip_lines + before + 1}" for before, _, _ in sample],
-        options,
-    )
-    has_header, skip_lines = header.rows_above_data > 0, dialect.skip_lines
-    if has_header:
+    header, skip_lines = find_header(sample, f"{file.name}, line", options), dialect.skip_lines
+    if header.line:
         # The sample was parsed leniently, and an open quote in the header would swallow rows unseen.
-        with file.open(skip_lines=skip_lines + sample[header.rows_above_data - 1][0]) as stream:
-            header_line = stream.line
-            next(_parse_rows(stream.read_line(), header_line, stream, dialect, file.name))
+        with file.open(skip_lines=header.line - 1) as stream:
+            next(_parse_rows(stream.read_line(), header.line, stream, dialect, file.name))
             skip_lines = stream.line - 1
     parse = partial(_parse_block, dialect=dialect, names=header.names, file=file.name)
     frames = _read_blocks(file, header.names, parse, skip_lines=skip_lines)
-    for frame in skip_empty_rows(frames, header.names, has_header=has_header):
+    for frame in skip_empty_rows(frames, header):
         yield with_layout(
             frame,
             format="tsv" if dialect.delimiter == "\t" else "csv",
             delimiter=None if dialect.delimiter == NO_DELIMITER else dialect.delimiter,
             quoted=dialect.quoted,
-            header=has_header,
+            header=bool(header.line),
         )
 
 
@@ -62,20 +59,13 @@ def read_lines(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]
 
 
 def _read_blocks(
-    file: TextFile,
-    names: list[str],
-    parse: Callable[[str, int, TextStream], pa.RecordBatch],
-    *,
-    skip_lines: int,
+    file: TextFile, names: list[str], parse: BlockParser, *, skip_lines: int
 ) -> Iterator[pa.RecordBatch]:
     """Parse each block of lines. In a single column an empty line is a row, unless no text follows it."""
     yield text_frame([], names, file.name, [])
     with file.open(skip_lines=skip_lines) as stream:
         first_empty = stream.line  # Where the empty lines begin that are not yet known to be rows.
-        while True:
-            first_line, block = stream.line, stream.read_block()
-            if not block:
-                break
+        for first_line, block in stream.blocks():
             if len(names) > 1:
                 if not block.isspace():
                     yield parse(block, first_line, stream)
@@ -88,8 +78,8 @@ def _read_blocks(
                 empty_lines = 0 if ends_in_cell else max(count_line_ends(block[len(text) :]) - 1, 0)
                 yield frame.slice(0, len(frame) - empty_lines)
                 first_empty = stream.line - empty_lines
-    if len(names) == 1 and first_line > first_empty:
-        logger.warning("%s: skipped %d empty line(s) at the end.", file.name, first_line - first_empty)
+    if len(names) == 1 and stream.line > first_empty:
+        logger.warning("%s: skipped %d empty line(s) at the end.", file.name, stream.line - first_empty)
 
 
 def _parse_block(
@@ -158,17 +148,17 @@ def _parse_rows(
         while line := stream.read_line():
             size += len(line) + LINE_OVERHEAD
             if size > MAX_ROW_CHARACTERS:
-                raise too_long(
-                    f"{file}, line {row_start}", "If a quote there is plain text, pass --no-quoted."
-                )
+                advice = "If a quote there is plain text, pass --no-quoted."
+                raise too_long(f"{file}, line {row_start}", advice)
             yield line
 
+    reader = dialect.reader(chain(lines, rest_of_row()), strict=True)
     try:
-        for _, lines_read, row in dialect.parse(chain(lines, rest_of_row())):
+        for row in reader:
             yield row_start, row
-            if lines_read >= len(lines):
+            if reader.line_num >= len(lines):
                 return
-            row_start = first_line + lines_read
+            row_start = first_line + reader.line_num
     except CSV_PARSER.Error as error:
         raise TextprepError(
             f"{file}, line {row_start}: a cell starts with a quote but does not end with one. Close it and "

@@ -4,14 +4,13 @@ import csv
 import importlib.util
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 from textprep.errors import TextprepError
 from textprep.frames.decoding import BLOCK_SIZE, TextFile
-from textprep.frames.header import SAMPLE_ROWS, RowKind, is_blank, locate_header, usual_width
+from textprep.frames.header import SAMPLE_ROWS, RowKind, Sample, is_blank, locate_header, usual_width
 from textprep.frames.names import mostly_numbers
 from textprep.frames.options import MAX_COLUMNS, MAX_ROW_CHARACTERS, ReadOptions
 from textprep.frames.quoting import uses_quoting
@@ -45,25 +44,22 @@ class Dialect:
     padded: bool = False  # A space follows every separator.
     skip_lines: int = 0
 
-    def parse(self, lines: Iterable[str], *, strict: bool = True) -> Iterator[tuple[int, int, list[str]]]:
-        """Each row, after the counts of lines read before it and with it."""
-        reader = CSV_PARSER.reader(
-            lines,
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-            skipinitialspace=self.padded,
-            strict=strict,
+    def reader(self, lines: Iterable[str], *, strict: bool) -> Any:
+        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        return CSV_PARSER.reader(
+            lines, delimiter=self.delimiter, quoting=quoting, skipinitialspace=self.padded, strict=strict
         )
-        before = 0
-        for row in reader:
-            yield before, reader.line_num, row
-            before = reader.line_num
 
-    def sample(self, lines: list[str]) -> list[tuple[int, int, list[str]]]:
+    def sample(self, lines: list[str]) -> Sample:
         """The first rows that are not blank, cut just past the limit on columns."""
-        parsed = self.parse(lines, strict=False)
-        rows = ((before, after, row[: MAX_COLUMNS + 1]) for before, after, row in parsed if not is_blank(row))
-        return list(islice(rows, SAMPLE_ROWS))
+        reader, sample, lines_read = self.reader(lines, strict=False), [], 0
+        for row in reader:
+            if not is_blank(row):
+                sample.append((self.skip_lines + lines_read + 1, row[: MAX_COLUMNS + 1]))
+            if len(sample) == SAMPLE_ROWS:
+                break
+            lines_read = reader.line_num
+        return sample
 
 
 @dataclass(frozen=True)
@@ -149,18 +145,14 @@ def _fits(lines: list[str], delimiters: str, quoted: bool | None) -> list[Fit]:
     fits = []
     for delimiter in delimiters:
         quotings = [quoted] if quoted is not None else [True, False] if delimiter == "\t" else [True]
-        readings = [fit for quoting in quotings if (fit := _fit(lines, Dialect(delimiter, quoting)))]
+        readings = []
+        for dialect in (Dialect(delimiter, quoting) for quoting in quotings):
+            if rows := [row for _, row in dialect.sample(lines)]:
+                titles, kind = locate_header(rows)
+                readings.append(Fit(dialect, titles, rows[titles:], kind))
         if readings:
             fits.append(max(readings, key=lambda fit: fit.score))
     return fits
-
-
-def _fit(lines: list[str], dialect: Dialect) -> Fit | None:
-    rows = [row for _, _, row in dialect.sample(lines)]
-    if not rows:
-        return None
-    titles, kind = locate_header(rows)
-    return Fit(dialect, titles, rows[titles:], kind)
 
 
 def _choose(fits: list[Fit], usual_delimiter: str, name: str) -> Fit:

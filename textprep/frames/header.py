@@ -29,6 +29,7 @@ MAX_TITLE_ROWS = 20
 FAILED_NUMBER = re.compile(r"|na|n/a|nan|null|none|-|\?|-?inf(inity)?|#.*[!?a]|.*\d[.,]\d.*")
 
 Rows = Sequence[Sequence[str]]
+Sample = list[tuple[int, list[str]]]  # The first rows that are not blank, each after its line or row number.
 
 
 class RowKind(IntEnum):
@@ -44,7 +45,7 @@ class RowKind(IntEnum):
 @dataclass(frozen=True)
 class Header:
     names: list[str]
-    rows_above_data: int
+    line: int  # Its line or row number, or 0 if the table has no header.
 
 
 def is_blank(row: Sequence[str]) -> bool:
@@ -114,8 +115,9 @@ def classify_row(row: Sequence[str], below: Rows) -> RowKind:
     return RowKind.MAYBE_DATA if looks_like_its_column else RowKind.MAYBE_HEADER
 
 
-def find_header(rows: Rows, places: Sequence[str], options: ReadOptions) -> Header:
-    """Name the columns from a table's first non-blank rows, and say what had to be guessed."""
+def find_header(sample: Sample, where: str, options: ReadOptions) -> Header:
+    """Name a table's columns, and say what had to be guessed. `where` goes before a number in a message."""
+    rows, places = [row for _, row in sample], [f"{where} {number}" for number, _ in sample]
     header = options.header
     skip_titles = options.skip_lines is None and header is not False
     titles, kind = locate_header(rows) if skip_titles else (0, classify_row(rows[0], rows[1:]))
@@ -143,7 +145,9 @@ def find_header(rows: Rows, places: Sequence[str], options: ReadOptions) -> Head
         )
     while width > 1 and all(is_blank(row[width - 1 : width]) for row in table):  # Trailing separators.
         width -= 1
-    return Header(_column_names(first[:width] if header else [""] * width), titles + header)
+    return Header(
+        _column_names(first[:width] if header else [""] * width), sample[titles][0] if header else 0
+    )
 
 
 def _is_numbered_by_pandas(cells: list[str]) -> bool:

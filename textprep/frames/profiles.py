@@ -6,6 +6,7 @@ from statistics import mean
 
 import pyarrow as pa
 
+from textprep.conversion import is_string
 from textprep.frames import names
 from textprep.frames.names import count_words, fold, mostly_numbers, name_key, name_words
 
@@ -22,8 +23,7 @@ class Profile:
 
     @property
     def is_string(self) -> bool:
-        kind = self.type.value_type if pa.types.is_dictionary(self.type) else self.type
-        return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+        return is_string(self.type) or pa.types.is_null(self.type)
 
     @property
     def words(self) -> float:

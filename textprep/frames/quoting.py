@@ -68,11 +68,8 @@ def _blocks_with_quotes(file: TextFile, skip_lines: int) -> Iterator[tuple[int, 
         if not any(b'"' in chunk for chunk in iter(lambda: raw.read(BLOCK_SIZE), b"")):
             return
     with file.open(skip_lines=skip_lines) as stream:
-        while True:
-            first_line, parts = stream.line, [stream.read_block()]
-            if not parts[0]:
-                return
-            quotes, size = parts[0].count('"'), 0
+        for first_line, block in stream.blocks():
+            parts, quotes, size = [block], block.count('"'), 0
             while quotes % 2 and size < MAX_CELL_BYTES and (line := stream.read_line()):
                 parts.append(line)
                 quotes, size = quotes + line.count('"'), size + len(line) + LINE_OVERHEAD

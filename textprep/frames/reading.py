@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textprep.conversion import is_string
 from textprep.errors import TextprepError, listed
 from textprep.frames.columnar import read_columnar
 from textprep.frames.decoding import TextFile, detect_encoding
@@ -117,7 +118,7 @@ def _text_format(file: TextFile, options: ReadOptions) -> str:
 
 def _check_cell_sizes(frame: pa.RecordBatch) -> None:
     for name, column in zip(frame.schema.names, frame.columns, strict=True):
-        if _is_text(column.type) and column.nbytes > MAX_CELL_BYTES:
+        if is_string(column.type) and column.nbytes > MAX_CELL_BYTES:
             row = pc.index(pc.greater(pc.binary_length(column), MAX_CELL_BYTES), True).as_py()
             if row >= 0:
                 raise too_long(f"{place(frame, row)}: the cell in column {name!r:.60}")
@@ -157,10 +158,6 @@ def _convert(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return converted if converted.cast(column.type).equals(column) else None
     except pa.ArrowException:
         return None
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def _rebatch(pieces: Iterator[pa.RecordBatch], frame_rows: int) -> Iterator[pa.RecordBatch]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -19,6 +19,7 @@ DECODER = json.JSONDecoder(strict=False)
 
 # Values, and the line (in an array, the row) of each.
 Chunk = tuple[list[Any], list[int]]
+Style = Literal["array", "lines", "objects"]
 
 
 @dataclass
@@ -41,7 +42,10 @@ class ValueTypes:
 
     def arrow_type(self) -> pa.DataType:
         if self.items is not None:
-            return pa.list_(self._item_types().arrow_type())
+            # A lone value among lists is a list of one, so it counts as an item.
+            largest = max(self.largest_integer, self.items.largest_integer)
+            items = ValueTypes(self.items.kinds | (self.kinds - {list}), largest, self.items.items)
+            return pa.list_(items.arrow_type())
         if self.kinds == {bool}:
             return pa.bool_()
         if self.kinds == {int} and self.largest_integer < 2**63:
@@ -49,12 +53,6 @@ class ValueTypes:
         if float in self.kinds and self.kinds <= {int, float} and self.largest_integer <= 2**53:
             return pa.float64()
         return pa.string()
-
-    def _item_types(self) -> "ValueTypes":
-        """A lone value among lists is a list of one, so it counts as an item."""
-        assert self.items is not None
-        largest = max(self.largest_integer, self.items.largest_integer)
-        return ValueTypes(self.items.kinds | (self.kinds - {list}), largest, self.items.items)
 
 
 def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -65,11 +63,20 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
 
 
 def _frames(file: TextFile, skip_lines: int) -> Iterator[pa.RecordBatch]:
-    with file.open(skip_lines=skip_lines) as stream:
-        is_array = stream.read(BLOCK_SIZE).lstrip().startswith("[")
-    unit: Unit = "row" if is_array else "line"
+    style = _style(file, skip_lines)
+    unit: Unit = "row" if style == "array" else "line"
+
+    def chunks() -> Iterator[Chunk]:
+        with file.open(skip_lines=skip_lines) as stream:
+            scanner = _Scanner(stream, file.name)
+            for values, numbers in _lines(stream, file.name) if style == "lines" else scanner.chunks(style):
+                if set(map(type, values)) != {dict}:
+                    places = (f"{file.name}, {unit} {number}" for number in numbers)
+                    values = list(map(_as_record, values, places))
+                yield values, numbers
+
     seen: dict[str, ValueTypes] = {}
-    for records, _ in _records(file, skip_lines, is_array):
+    for records, _ in chunks():
         keys = dict.fromkeys(chain.from_iterable(records))
         if len(keys | seen) > MAX_COLUMNS:
             raise TextprepError(f"{file.name} has over {MAX_COLUMNS} keys. Write one object for each row.")
@@ -78,7 +85,7 @@ def _frames(file: TextFile, skip_lines: int) -> Iterator[pa.RecordBatch]:
     if not seen:
         raise TextprepError(f"{file.name} is empty.")
     types = {key: value_types.arrow_type() for key, value_types in seen.items()}
-    for records, numbers in _records(file, skip_lines, is_array):
+    for records, numbers in chunks():
         try:
             frame = pa.record_batch({key: _column(records, key, seen[key], types[key]) for key in types})
         except UnicodeEncodeError:
@@ -88,9 +95,8 @@ def _frames(file: TextFile, skip_lines: int) -> Iterator[pa.RecordBatch]:
                 f"{file.name}, {unit} {numbers[row]} holds half of a surrogate pair, as a text cut in the "
                 "middle of an emoji does. Remove that \\u escape."
             ) from None
-        yield with_layout(
-            with_origin(frame, file.name, numbers, unit), format="json" if is_array else "jsonl"
-        )
+        frame = with_origin(frame, file.name, numbers, unit)
+        yield with_layout(frame, format="json" if style == "array" else "jsonl")
 
 
 def _column(records: list[Any], key: str, value_types: ValueTypes, kind: pa.DataType) -> pa.Array:
@@ -112,20 +118,8 @@ def _convert(value: Any, kind: pa.DataType) -> Any:
     return None if value != value else json.dumps(value, ensure_ascii=False)
 
 
-def _records(file: TextFile, skip_lines: int, is_array: bool) -> Iterator[Chunk]:
-    """Chunks of objects. A bare string stands for {"text": ...}."""
-    with file.open(skip_lines=skip_lines) as stream:
-        one_a_line = not is_array and _starts_with_whole_line(file, skip_lines)
-        chunks = _lines(stream, file.name) if one_a_line else _Scanner(stream, file.name).chunks(is_array)
-        for values, numbers in chunks:
-            if set(map(type, values)) != {dict}:
-                unit = "row" if is_array else "line"
-                pairs = zip(values, numbers, strict=True)
-                values = [_as_record(value, f"{file.name}, {unit} {number}") for value, number in pairs]
-            yield values, numbers
-
-
 def _as_record(value: Any, place: str) -> dict[str, Any]:
+    """A bare string stands for {"text": ...}."""
     if isinstance(value, dict):
         return value
     if value is None or isinstance(value, str):
@@ -133,22 +127,23 @@ def _as_record(value: Any, place: str) -> dict[str, Any]:
     raise TextprepError(f'{place} is not a JSON object. Write each row as in {{"text": ..., "label": ...}}.')
 
 
-def _starts_with_whole_line(file: TextFile, skip_lines: int) -> bool:
-    """Whether the file is JSON Lines, as opposed to one object or several indented ones."""
+def _style(file: TextFile, skip_lines: int) -> Style:
+    """An array, JSON Lines, or else one object or several indented ones."""
     with file.open(skip_lines=skip_lines) as stream:
-        first, _, rest = stream.read_block().lstrip().replace("\r", "\n").partition("\n")
+        if stream.read(BLOCK_SIZE).lstrip().startswith("["):
+            return "array"
+    with file.open(skip_lines=skip_lines) as stream:
+        _, block = next(stream.blocks(), (0, ""))
+        first, _, rest = block.lstrip().replace("\r", "\n").partition("\n")
         try:
             DECODER.decode(first)
         except ValueError:
-            return False
-        return bool(rest.strip() or stream.read(1).strip())
+            return "objects"
+        return "lines" if rest.strip() or stream.read(1).strip() else "objects"
 
 
 def _lines(stream: TextStream, file: str) -> Iterator[Chunk]:
-    while True:
-        first_line, block = stream.line, stream.read_block()
-        if not block:
-            return
+    for first_line, block in stream.blocks():
         values, numbers = [], []
         for number, line in enumerate(split_lines(block.rstrip()), first_line):
             if line := line.strip().lstrip("\ufeff"):
@@ -172,11 +167,11 @@ class _Scanner:
         self.text, self.position = "", 0
         self.counted, self.counted_line = 0, stream.line
 
-    def chunks(self, is_array: bool) -> Iterator[Chunk]:
+    def chunks(self, style: Style) -> Iterator[Chunk]:
         values: list[Any] = []
         numbers: list[int] = []
         window = self.text
-        for number, value in enumerate(self._elements(), 1) if is_array else self._objects():
+        for number, value in enumerate(self._elements(), 1) if style == "array" else self._objects():
             if values and self.text is not window:
                 yield values, numbers
                 values, numbers = [], []
@@ -195,9 +190,7 @@ class _Scanner:
             while self._expect(",]") == ",":
                 yield self._value()
         if self._peek():
-            raise _invalid(
-                self.file, self._line(), ValueError("More follows the array; a row must be an object")
-            )
+            raise _invalid(self.file, self._line(), "More follows the array; a row must be an object")
 
     def _objects(self) -> Iterator[tuple[int, Any]]:
         is_first = True
@@ -241,7 +234,7 @@ class _Scanner:
         found = self._peek()
         if not found or found not in characters:
             expected = " or ".join(map(repr, characters))
-            raise _invalid(self.file, self._line(), ValueError(f"Expecting {expected}"))
+            raise _invalid(self.file, self._line(), f"Expecting {expected}")
         self.position += 1
         return found
 
@@ -269,7 +262,7 @@ class _Scanner:
         return self.counted_line
 
 
-def _invalid(file: str, line: int, error: ValueError) -> TextprepError:
+def _invalid(file: str, line: int, error: ValueError | str) -> TextprepError:
     reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else error
     return TextprepError(
         f"{file}, line {line} is not valid JSON ({reason}). Correct it, or pass --format if it is not JSON."

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from textprep.errors import TextprepError, listed
-from textprep.frames.header import SAMPLE_ROWS, find_header, is_blank
+from textprep.frames.header import SAMPLE_ROWS, Sample, find_header, is_blank
 from textprep.frames.names import fold
 from textprep.frames.options import ReadOptions
 from textprep.frames.origin import with_layout
@@ -53,10 +53,9 @@ class Sheet:
                 last = number
                 yield number, empty if row == empty else [_as_text(cell) for cell in row[len(row) - width :]]
 
-    def sample(self, skip: int = 0) -> list[tuple[int, list[str]]]:
-        return list(
-            islice(((number, row) for number, row in self.rows(skip) if not is_blank(row)), SAMPLE_ROWS)
-        )
+    def sample(self, skip: int = 0) -> Sample:
+        filled = ((number, row) for number, row in self.rows(skip) if not is_blank(row))
+        return list(islice(filled, SAMPLE_ROWS))
 
     def table_score(self) -> int:
         """2 for cells side by side. Notes fill one column (0), or have a stray cell somewhere else (1)."""
@@ -89,16 +88,10 @@ def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.Record
         raise TextprepError(
             f"Sheet {sheet.cells.name!r} of {source.name} is empty. Check --sheet and --skip-lines."
         )
-    header = find_header(
-        [row for _, row in sample],
-        [f"{source.name}, row {number}" for number, _ in sample],
-        options,
-    )
-    above_data = sample[header.rows_above_data - 1][0] if header.rows_above_data else sample[0][0] - 1
-    frames = _frames(sheet.rows(above_data), header.names, source.name)
-    has_header = header.rows_above_data > 0
-    for frame in skip_empty_rows(frames, header.names, has_header=has_header):
-        yield with_layout(frame, sheet=sheet.cells.name, header=has_header)
+    header = find_header(sample, f"{source.name}, row", options)
+    frames = _frames(sheet.rows(header.line or sample[0][0] - 1), header.names, source.name)
+    for frame in skip_empty_rows(frames, header):
+        yield with_layout(frame, sheet=sheet.cells.name, header=bool(header.line))
 
 
 def _choose_sheet(

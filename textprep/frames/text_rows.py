@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.frames.header import Rows
+from textprep.frames.header import Header, Rows
 from textprep.frames.origin import Unit, place, with_origin
 
 logger = logging.getLogger(__name__)
@@ -22,16 +22,14 @@ def text_frame(
     return with_origin(pa.record_batch(columns, names=names), file, numbers, unit)
 
 
-def skip_empty_rows(
-    frames: Iterator[pa.RecordBatch], names: list[str], *, has_header: bool
-) -> Iterator[pa.RecordBatch]:
+def skip_empty_rows(frames: Iterator[pa.RecordBatch], header: Header) -> Iterator[pa.RecordBatch]:
     """Skip rows whose every cell is empty, and the repeated headers of files that were joined."""
-    if len(names) == 1:  # Here an empty row is an empty text.
+    if len(names := header.names) == 1:  # Here an empty row is an empty text.
         yield from frames
         return
     count, first_skipped, last_row = 0, "", None
     for frame in frames:
-        empty, repeated = pa.scalar(True), pa.scalar(has_header)
+        empty, repeated = pa.scalar(True), pa.scalar(bool(header.line))
         for name in names:
             cells = pc.utf8_trim(frame[name], " \t\ufeff")
             empty, repeated = pc.and_(empty, pc.equal(cells, "")), pc.and_(repeated, pc.equal(cells, name))

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -61,8 +61,6 @@ def write_frames(
     `metadata` is called after the last frame, for a Parquet file's schema.
     """
     check_output_path(path)
-    if row_group_rows is not None and row_group_rows < 1:
-        raise TextprepError(f"row_group_rows must be 1 or more, not {row_group_rows}.")
     path, remaining, rows = Path(path).expanduser(), iter(frames), 0
     first = next(remaining, pa.record_batch([]))
 
@@ -78,13 +76,15 @@ def write_frames(
         _print(_delimited(counted(), first.schema, ","))
         return rows
     try:
-        with atomic_path(path) as draft:
-            if path.suffix.lower() in BINARY_SUFFIXES:
+        with atomic_path(path) as draft, draft.open("wb") as file:
+            if (suffix := path.suffix.lower()) in BINARY_SUFFIXES:
                 tables = (pa.Table.from_batches([frame]) for frame in counted() if len(frame))
                 groups = in_blocks(tables, row_group_rows) if row_group_rows else tables
-                _write_binary(groups, first.schema, draft, path.suffix.lower(), metadata)
+                _write_binary(groups, first.schema, file, suffix, metadata)
             else:
-                _write_text(_as_text(counted(), first.schema, data_suffix(path)), draft, path.suffix.lower())
+                # No name or time in gzip's header, so the same rows give the same bytes.
+                with gzip.GzipFile("", "wb", 6, file, mtime=0) if suffix == ".gz" else file as stream:
+                    stream.writelines(map(str.encode, _as_text(counted(), first.schema, data_suffix(path))))
     except OSError as error:
         raise TextprepError(f"Cannot write {path}: {error.strerror or error}.") from error
     return rows
@@ -102,29 +102,20 @@ def _print(texts: Iterator[str]) -> None:
         sys.stdout.flush()
 
 
-def _write_text(texts: Iterator[str], draft: Path, suffix: str) -> None:
-    with draft.open("wb") as file:
-        # No name or time in the header, so the same rows give the same bytes.
-        stream = gzip.GzipFile("", "wb", 6, file, mtime=0) if suffix == ".gz" else file
-        with stream:
-            stream.writelines(text.encode() for text in texts)
-
-
 def _write_binary(
-    groups: Iterator[pa.Table], schema: pa.Schema, draft: Path, suffix: str, metadata: Metadata | None
+    groups: Iterator[pa.Table], schema: pa.Schema, file: IO[bytes], suffix: str, metadata: Metadata | None
 ) -> None:
-    with draft.open("wb") as file:
-        if suffix == ".parquet":
-            with pq.ParquetWriter(file, schema, write_page_checksum=True) as writer:
-                for group in groups:
-                    writer.write_table(group, row_group_size=len(group))
-                if metadata:  # Arrow reads a schema's metadata from this key.
-                    stored = schema.with_metadata(metadata()).serialize()
-                    writer.add_key_value_metadata({**metadata(), b"ARROW:schema": base64.b64encode(stored)})
-        else:
-            with pa.ipc.new_file(file, schema) as writer:
-                for group in groups:
-                    writer.write_table(group.combine_chunks())
+    if suffix == ".parquet":
+        with pq.ParquetWriter(file, schema, write_page_checksum=True) as writer:
+            for group in groups:
+                writer.write_table(group, row_group_size=len(group))
+            if metadata:  # Arrow reads a schema's metadata from this key.
+                stored = schema.with_metadata(metadata()).serialize()
+                writer.add_key_value_metadata({**metadata(), b"ARROW:schema": base64.b64encode(stored)})
+    else:
+        with pa.ipc.new_file(file, schema) as writer:
+            for group in groups:
+                writer.write_table(group.combine_chunks())
 
 
 def _as_text(frames: Iterator[pa.RecordBatch], schema: pa.Schema, suffix: str) -> Iterator[str]:

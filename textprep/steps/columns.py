@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from textprep.conversion import Column, as_array, is_from
+from textprep.conversion import Column, as_array, is_from, is_string
 from textprep.errors import ColumnTypeError, TextprepError
 
 
@@ -24,12 +24,6 @@ def as_strings(column: Column, step: str) -> pa.LargeStringArray:
 def large_strings(array: pa.Array) -> pa.LargeStringArray:
     # Even a cast that changes nothing has a cost that small frames feel.
     return array if isinstance(array, pa.LargeStringArray) else array.cast(pa.large_string())
-
-
-def is_string(kind: pa.DataType) -> bool:
-    if pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def assign(frame: Any, /, **columns: Column) -> Any:
