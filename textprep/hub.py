@@ -2,46 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from textprep.errors import TextprepError
 from textprep.storage import StrPath, read_json
 
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w.-]*(/\w[\w.-]*)*))?")
 VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt", "encoder.json"]
-# The entries of config.json that textprep reads: what each must be, and the test of it.
-_ENTRIES: list[tuple[str, str, Callable[[Any], bool]]] = [
-    (
-        "vocab_size hidden_size num_hidden_layers num_attention_heads",
-        "a positive integer",
-        lambda value: type(value) is int and value > 0,
-    ),
-    (
-        "max_position_embeddings intermediate_size type_vocab_size pad_token_id",
-        "an integer",
-        lambda value: value is None or type(value) is int,
-    ),
-    (
-        "layer_norm_eps initializer_range hidden_dropout_prob attention_probs_dropout_prob",
-        "a number",
-        lambda value: type(value) in (int, float),
-    ),
-    ("classifier_dropout", "a number", lambda value: value is None or type(value) in (int, float)),
-    ("model_type problem_type tokenizer_class", "a string", lambda value: isinstance(value, str | None)),
-    (
-        "architectures",
-        "a list of names",
-        lambda value: isinstance(value, list | None) and all(isinstance(name, str) for name in value or []),
-    ),
-    (
-        "id2label",
-        "an object whose keys are numbers",
-        lambda value: isinstance(value, dict | None) and all(key.isdecimal() for key in value or {}),
-    ),
-]
 
 
 class ModelFiles:
@@ -86,11 +55,7 @@ class ModelFiles:
                     f"{self} is not a model: it has no config.json. Give a finished run's model folder, "
                     "or a name on the hub such as FacebookAI/roberta-base."
                 )
-            config = read_object(path)
-            for keys, expected, is_valid in _ENTRIES:
-                if wrong := [key for key in keys.split() if key in config and not is_valid(config[key])]:
-                    raise TextprepError(f"In {path}, {wrong[0]} must be {expected}. Restore the file.")
-            self._config = config
+            self._config = _read_config(path)
         return self._config
 
     @property
@@ -119,6 +84,31 @@ def read_object(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise TextprepError(f"{path} must hold a JSON object. Restore the file.")
     return value
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """config.json, with the entries that textprep reads checked."""
+    from pydantic import Field, PositiveInt, TypeAdapter, ValidationError  # Slow to import.
+
+    labels = dict[Annotated[str, Field(pattern=r"^\d+$")], Any]
+    expected: dict[str, tuple[Any, str]] = {
+        "vocab_size hidden_size num_hidden_layers num_attention_heads": (PositiveInt, "a positive integer"),
+        "max_position_embeddings intermediate_size type_vocab_size pad_token_id": (int | None, "an integer"),
+        "layer_norm_eps initializer_range": (float, "a number"),
+        "hidden_dropout_prob attention_probs_dropout_prob": (float, "a number"),
+        "classifier_dropout": (float | None, "a number"),
+        "model_type problem_type tokenizer_class": (str | None, "a string"),
+        "architectures": (list[str] | None, "a list of names"),
+        "id2label": (labels | None, "an object whose keys are numbers"),
+    }
+    config = read_object(path)
+    for keys, (kind, in_words) in expected.items():
+        for key in filter(config.__contains__, keys.split()):
+            try:
+                TypeAdapter(kind).validate_python(config[key], strict=True)
+            except ValidationError:
+                raise TextprepError(f"In {path}, {key} must be {in_words}. Restore the file.") from None
+    return config
 
 
 def _fetch(repository: str, revision: str, name: str) -> Path | None:

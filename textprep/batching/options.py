@@ -39,7 +39,11 @@ class Options:
             check_count("max_tokens", self.max_tokens, minimum=1)
         check_count("replicas", self.replicas, minimum=1)
         check_count("row_multiple", self.row_multiple, minimum=1)
-        _check_seed(self.seed)
+        if not (self.seed is None or _is_whole(self.seed, least=0) or _are_whole(self.seed, least=0)):
+            raise TextprepError(
+                "seed must be None, a whole number of at least 0, or a sequence of such numbers, "
+                f"not {self.seed!r}."
+            )
         _check_buckets(self.buckets)
         check_max_length(self.max_length)
         if self.budget not in ("device", "global"):
@@ -73,13 +77,6 @@ def check_max_length(max_length: MaxLength) -> None:
             check_count(f"max_length[{column!r}]", limit, minimum=1)
     elif max_length is not None:
         check_count("max_length", max_length, minimum=1)
-
-
-def _check_seed(seed: Seed) -> None:
-    if seed is not None and not _is_whole(seed, least=0) and not _are_whole(seed, least=0):
-        raise TextprepError(
-            f"seed must be None, a whole number of at least 0, or a sequence of such numbers, not {seed!r}."
-        )
 
 
 def _check_buckets(buckets: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from textprep.batching.cuts import fill, split_evenly, split_for_replicas, trim_padding
-from textprep.batching.lengths import Ints, Lengths, column_limits, read_columns, too_long
+from textprep.batching.lengths import Ints, Lengths, read_columns, too_long
 from textprep.batching.options import Buckets, MaxLength, Options, Seed
 from textprep.batching.widths import padded_widths
 from textprep.errors import TextprepError
@@ -89,11 +89,17 @@ def plan_batches(
         budget=budget,
     )
     columns = read_columns(lengths)
-    rows, dropped = _filter(columns, max_length)
+    over = too_long(columns, max_length)
+    rows, dropped = np.flatnonzero(~over), np.flatnonzero(over)
+    if len(dropped):
+        logger.warning(
+            f"Dropped {len(dropped)} of {len(over)} rows for being longer than max_length={max_length}. "
+            f"The first is row {dropped[0] + 1}."
+        )
     if len(rows) == 0:
         return BatchPlan([], shapes=[], dropped=dropped)
 
-    widths = _widths(columns, rows, options)
+    widths = padded_widths(columns, rows, options)
     order, sizes = _arrange(widths, options)
     edges = np.append(0, sizes.cumsum())
     rows = rows[order]
@@ -102,32 +108,6 @@ def plan_batches(
         shapes=_static_shapes(widths, sizes, options) if static else _shapes(widths[:, order], edges),
         dropped=dropped,
     )
-
-
-def _filter(columns: dict[Any, Ints], max_length: MaxLength) -> tuple[Ints, Ints]:
-    """The rows kept and the rows dropped."""
-    over = too_long(columns, max_length)
-    dropped = np.flatnonzero(over)
-    if len(dropped):
-        logger.warning(
-            "Dropped %d of %d rows for being longer than max_length=%s. The first is row %d.",
-            len(dropped),
-            len(over),
-            max_length,
-            dropped[0] + 1,
-        )
-    return np.flatnonzero(~over), dropped
-
-
-def _widths(columns: dict[Any, Ints], rows: Ints, options: Options) -> Ints:
-    """Padded widths, columns x rows."""
-    widths = []
-    for name, limit in column_limits(columns, options.max_length).items():
-        where = f" in column {name!r}" if len(columns) > 1 else ""
-        widths.append(
-            padded_widths(columns[name][rows], rows=rows, limit=limit, options=options, where=where)
-        )
-    return np.stack(widths)
 
 
 def _arrange(widths: Ints, options: Options) -> tuple[Ints, Ints]:
@@ -180,12 +160,6 @@ def _shapes(widths: Ints, edges: Ints) -> list[Shape]:
 def _static_shapes(widths: Ints, sizes: Ints, options: Options) -> list[Shape]:
     rows = options.capacity(int(widths.max()))
     if options.budget == "global":
-        rows = _largest_part(rows, options)
+        parts = split_evenly(np.array([rows]), parts=options.replicas, row_multiple=options.row_multiple)
+        rows = int(parts.max())
     return [(rows, tuple(widths[:, 0].tolist()))] * len(sizes)
-
-
-def _largest_part(rows: int, options: Options) -> int:
-    """The most that one replica gets from a global batch of up to `rows` rows."""
-    return int(
-        split_evenly(np.array([rows]), parts=options.replicas, row_multiple=options.row_multiple).max()
-    )

@@ -1,21 +1,30 @@
 """The width that each row is padded to: its own length, its bucket's boundary, or one static width."""
 
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from textprep.batching.lengths import Ints
+from textprep.batching.lengths import Ints, column_limits
 from textprep.batching.options import Options
 from textprep.errors import TextprepError
 
 FIRST_GEOMETRIC_BOUNDARY = 8
 
 
-def padded_widths(lengths: Ints, *, rows: Ints, limit: int | None, options: Options, where: str) -> Ints:
-    """Widths for one column, all within the budget. `rows` and `where` locate a row in an error."""
+def padded_widths(columns: dict[Any, Ints], rows: Ints, options: Options) -> Ints:
+    """The widths of these rows, as columns x rows, all within the budget."""
+    widths = []
+    for name, limit in column_limits(columns, options.max_length).items():
+        lengths, where = columns[name][rows], f" in column {name!r}" if len(columns) > 1 else ""
+        longest_row = f"Row {rows[lengths.argmax()] + 1} has {lengths.max()} tokens{where}"
+        widths.append(_column_widths(lengths, limit, options, longest_row))
+    return np.stack(widths)
+
+
+def _column_widths(lengths: Ints, limit: int | None, options: Options, row: str) -> Ints:
     buckets, max_tokens = options.buckets, options.max_tokens
     longest = int(lengths.max())
-    row = f"Row {rows[lengths.argmax()] + 1} has {longest} tokens{where}"
     if max_tokens is not None and longest > max_tokens:
         raise TextprepError(
             f"{row}, more than max_tokens={max_tokens}. "

@@ -3,8 +3,9 @@
 import heapq
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.data.inputs import text_columns
-from textprep.frames.blocks import Blocks
+from textprep.frames.blocks import FRAME_ROWS, Blocks
 from textprep.frames.origin import place
 
 NO_ANSWER = -np.inf
@@ -67,20 +68,20 @@ def _records(frame: pa.RecordBatch, answers: Answers) -> np.ndarray:
 def _merged(records: np.ndarray) -> np.ndarray:
     """Sorted, with one record for each key and answer."""
     records = records[np.lexsort((records["answer"], records["key"]))]
-    is_first = np.ones(len(records), bool)
-    is_first[1:] = (records["key"][1:] != records["key"][:-1]) | (
-        records["answer"][1:] != records["answer"][:-1]
-    )
+    keys, answers, is_first = records["key"], records["answer"], np.ones(len(records), bool)
+    is_first[1:] = (keys[1:] != keys[:-1]) | (answers[1:] != answers[:-1])
     merged = records[is_first]
     merged["rows"] = np.add.reduceat(records["rows"], np.flatnonzero(is_first))
     return merged
 
 
-def _partitions(parts: Iterable[np.ndarray], count: int) -> Iterator[np.ndarray]:
+def _partitions(parts: Iterator[np.ndarray], count: int) -> Iterator[np.ndarray]:
     """Merged records in partitions that memory can hold. Equal keys share one."""
     partitions = math.ceil(count / PARTITION_ROWS)
     with tempfile.TemporaryDirectory(prefix="textprep-") as folder:
-        for records in _gathered(parts):
+        # Several frames at a time, so that the many files of a large input are not opened for each.
+        while group := list(islice(parts, math.ceil(PARTITION_ROWS / FRAME_ROWS))):
+            records = np.concatenate(group)
             partition_of = records["key"] % np.uint64(partitions)
             order = np.argsort(partition_of)
             numbers, starts = np.unique(partition_of[order], return_index=True)
@@ -89,19 +90,6 @@ def _partitions(parts: Iterable[np.ndarray], count: int) -> Iterator[np.ndarray]
                     file.write(part.tobytes())
         for path in Path(folder).iterdir():
             yield _merged(np.fromfile(path, _RECORD))
-
-
-def _gathered(parts: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Small parts joined, so that the many files of a large input are not opened for each."""
-    held, size = [], 0
-    for part in parts:
-        held.append(part)
-        size += len(part)
-        if size >= PARTITION_ROWS:
-            yield np.concatenate(held)
-            held, size = [], 0
-    if size:
-        yield np.concatenate(held)
 
 
 def _examples(rows: Blocks, sizes: dict[int, int], answers: Answers) -> dict[int, dict[str, Any]]:

@@ -3,9 +3,11 @@
 import logging
 import os
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -98,15 +100,19 @@ class _FileTask:
     read_options: dict[str, Any]
 
     def run(self, paths: pa.Table) -> Iterator[pa.Table]:
-        with _collected_warnings() as warnings:
-            try:
-                for path in paths["path"].to_pylist():
-                    for frame in self._frames(Path(os.fsdecode(path))):
-                        yield _messages(warnings, frame=_as_bytes(frame))
-                yield _messages(warnings)
-            except TextprepError as error:
-                # Sent as a value, so that the earliest file's fault is the one told.
-                yield _messages(warnings, error=_valid_unicode(str(error)))
+        package, warnings = logging.getLogger("textprep"), BufferingHandler(capacity=sys.maxsize)
+        warnings.setLevel(logging.WARNING)
+        package.addHandler(warnings)
+        try:
+            for path in paths["path"].to_pylist():
+                for frame in self._frames(Path(os.fsdecode(path))):
+                    yield _messages(warnings, frame=_as_bytes(frame))
+            yield _messages(warnings)
+        except TextprepError as error:
+            # Sent as a value, so that the error of the earliest file is the one reported.
+            yield _messages(warnings, error=_valid_unicode(str(error)))
+        finally:
+            package.removeHandler(warnings)
 
     def _frames(self, path: Path) -> Iterator[pa.RecordBatch]:
         if not path.is_file():
@@ -117,9 +123,9 @@ class _FileTask:
             yield self.step(conform(frame, self.schema, file=str(path), first_file=str(self.first_file)))
 
 
-def _messages(warnings: list[str], **last: Any) -> pa.Table:
-    rows = [*({"warning": warning} for warning in warnings), last]
-    warnings.clear()
+def _messages(warnings: BufferingHandler, **last: Any) -> pa.Table:
+    rows = [*({"warning": _valid_unicode(record.getMessage())} for record in warnings.buffer), last]
+    warnings.flush()
     return pa.Table.from_pylist(rows, _MESSAGE)
 
 
@@ -133,25 +139,6 @@ def _as_bytes(frame: pa.RecordBatch) -> bytes:
 def _valid_unicode(message: str) -> str:
     """A file name need not be valid Unicode, and an Arrow string must be."""
     return message.encode(errors="backslashreplace").decode()
-
-
-class _Collector(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.warnings: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.warnings.append(_valid_unicode(record.getMessage()))
-
-
-@contextmanager
-def _collected_warnings() -> Iterator[list[str]]:
-    package, collector = logging.getLogger("textprep"), _Collector()
-    package.addHandler(collector)
-    try:
-        yield collector.warnings
-    finally:
-        package.removeHandler(collector)
 
 
 @contextmanager

@@ -34,10 +34,8 @@ def linear_axis(values: Sequence[float]) -> Axis:
 
 def log_axis(values: Sequence[float]) -> Axis:
     """For values above zero."""
-    low, high = (
-        math.log10(min(values, default=1)) - _LOG_MARGIN,
-        math.log10(max(values, default=10)) + _LOG_MARGIN,
-    )
+    low = math.log10(min(values, default=1)) - _LOG_MARGIN
+    high = math.log10(max(values, default=10)) + _LOG_MARGIN
 
     def position(value: float) -> float:
         return (math.log10(value) - low) / (high - low)
@@ -75,8 +73,5 @@ def _short(value: float) -> str:
 
 
 def _scientific(value: float) -> str:
-    return (
-        np.format_float_scientific(value, precision=6, trim="-", exp_digits=1).replace(".e", "e")
-        if value
-        else "0"
-    )
+    text = np.format_float_scientific(value, precision=6, trim="-", exp_digits=1)
+    return text.replace(".e", "e") if value else "0"

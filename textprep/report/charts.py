@@ -62,7 +62,8 @@ def scatter(
     series: Sequence[Series], *, title: str, x_label: str, x_scale: Scale = "linear", diagonal: bool = False
 ) -> Markup:
     """A long series is drawn as an even sample. `diagonal` gives both axes one range, and draws y = x."""
-    points = [_sampled(_points(one, x_scale)) for one in series]
+    points = [_points(one, x_scale) for one in series]
+    points = [some[:: math.ceil(len(some) / MOST_DOTS) or 1] for some in points]
     xs, ys = [point.x for some in points for point in some], [point.y for some in points for point in some]
     x_axis, y_axis = (linear_axis(xs + ys),) * 2 if diagonal else (_AXES[x_scale](xs), linear_axis(ys))
     return _chart(series, points, x_axis, y_axis, title=title, x_label=x_label, diagonal=diagonal)
@@ -104,7 +105,3 @@ def _averaged(points: list[_Point]) -> list[_Point]:
     pairs = np.array([point[:2] for point in points], np.float64)
     means = (part.mean(axis=0).tolist() for part in np.array_split(pairs, MOST_LINE_POINTS))
     return [_Point(x, y, "") for x, y in means]
-
-
-def _sampled(points: list[_Point]) -> list[_Point]:
-    return points[:: math.ceil(len(points) / MOST_DOTS) or 1]

@@ -52,9 +52,8 @@ def render_run(
 
 
 def _curves(history: Sequence[dict[str, Any]], best_step: int | None) -> list[Markup]:
-    logs, evaluations = (
-        [entry for entry in history if entry["kind"] == kind] for kind in ("log", "evaluation")
-    )
+    logs = [entry for entry in history if entry["kind"] == "log"]
+    evaluations = [entry for entry in history if entry["kind"] == "evaluation"]
 
     def series(name: str, entries: list[dict[str, Any]], key: str) -> Series:
         return Series(name, [entry["step"] for entry in entries], [entry.get(key) for entry in entries])
@@ -88,9 +87,8 @@ def _dev_sections(
         "rows": len(outcomes.targets),
         "wrong_rows": int((outcomes.errors != 0).sum()),
         "mistakes": list(zip(mistakes, shown, strict=True)),
+        "confusion": task.confusion(outcomes),
     }
-    if confusion := task.confusion(outcomes):
-        sections["confusion"] = confusion
     if not task.has_classes:
         dots = Series("Dev rows", outcomes.targets.tolist(), outcomes.predicted.tolist())
         sections["fit"] = scatter([dots], title="Predicted score", x_label="True score", diagonal=True)

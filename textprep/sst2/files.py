@@ -57,7 +57,7 @@ def _read_glue(root: Path | zipfile.Path) -> list[pa.Table]:
     for folder in (root, root / "SST-2"):
         files = [folder / "train.tsv", folder / "dev.tsv"]
         if all(file.is_file() for file in files):
-            return [_read_tsv_split(file) for file in files]
+            return [_read_split(file) for file in files]
     return []
 
 
@@ -65,7 +65,7 @@ def _read_parquet_shards(root: Path) -> list[pa.Table]:
     for folder in (root, root / "data"):
         shards = [sorted(folder.glob(f"{split}*.parquet")) for split in ("train", "validation")]
         if all(shards):
-            return [pa.concat_tables(_read_parquet_split(file) for file in files) for files in shards]
+            return [pa.concat_tables(map(_read_split, files)) for files in shards]
     return []
 
 
@@ -76,14 +76,11 @@ def _read_zip(file: Path) -> list[pa.Table]:
         return _read_glue(zipfile.Path(archive))
 
 
-def _read_tsv_split(file: Path | zipfile.Path) -> pa.Table:
+def _read_split(file: Path | zipfile.Path) -> pa.Table:
     with _reading(file):
+        if file.name.endswith(".parquet"):
+            return as_split(parquet.read_table(file, partitioning=None, page_checksum_verification=True))
         return as_split(read_tsv(file.read_bytes()))
-
-
-def _read_parquet_split(file: Path) -> pa.Table:
-    with _reading(file):
-        return as_split(parquet.read_table(file, partitioning=None, page_checksum_verification=True))
 
 
 @contextmanager

@@ -66,14 +66,14 @@ class FastBpe:
     def encode(self, texts: pa.LargeStringArray, exact: Callable[[pa.Array], Ragged]) -> Ragged:
         """The ids of a column that holds no nulls. `exact` encodes the words that gigatoken may get wrong."""
         text = Utf8.of(texts)
-        if not (places := _disputed_offsets(text)):
+        if not (places := _mismatch_offsets(text)):
             return self._encode(texts)
         bounds = _word_bounds(text, places)
         pieces = Utf8(text.data, bounds).to_arrow()
-        disputed = np.unique(np.searchsorted(bounds, places, side="right") - 1)
+        affected = np.unique(np.searchsorted(bounds, places, side="right") - 1)
         order = np.arange(len(pieces))
-        order[disputed] = len(pieces) + np.arange(len(disputed))
-        both = pa.concat_arrays([self._encode(pieces).to_arrow(), exact(pieces.take(disputed)).to_arrow()])
+        order[affected] = len(pieces) + np.arange(len(affected))
+        both = pa.concat_arrays([self._encode(pieces).to_arrow(), exact(pieces.take(affected)).to_arrow()])
         ids = Ragged.of(both.take(order), "tokenize")
         return Ragged(ids.codes, np.diff(ids.offsets[np.searchsorted(bounds, text.offsets)]))
 
@@ -120,7 +120,7 @@ def _splits_differently(character: str) -> bool:
     return list(gigatoken.pretokenizer(probe.encode())) != theirs
 
 
-def _disputed_offsets(text: Utf8) -> list[int]:
+def _mismatch_offsets(text: Utf8) -> list[int]:
     """The first byte of each character that gigatoken splits differently."""
     if text.data.max(initial=0) < 0xE0:  # None is below U+0800, where three-byte UTF-8 starts.
         return []
@@ -130,9 +130,8 @@ def _disputed_offsets(text: Utf8) -> list[int]:
 
 def _word_bounds(text: Utf8, places: list[int]) -> np.ndarray:
     """The rows' offsets, with cuts around the words that hold these bytes. No token spans a cut."""
-    gaps = (
-        np.flatnonzero(((text.data[1:] == 0x20) | (text.data[1:] == 0x0A)) & _ENDS_WORD[text.data[:-1]]) + 1
-    )
+    is_space = (text.data[1:] == 0x20) | (text.data[1:] == 0x0A)
+    gaps = np.flatnonzero(is_space & _ENDS_WORD[text.data[:-1]]) + 1
     cuts = np.sort(np.concatenate([gaps, text.offsets]))
     after = np.searchsorted(cuts, places, side="right")
     return np.unique(np.concatenate([text.offsets, cuts[after - 1], cuts[after]]))

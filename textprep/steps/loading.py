@@ -42,7 +42,11 @@ def load_tokenizer(
         elif not isinstance(source, ModelFiles) and (path := Path(source).expanduser()).is_file():
             beside = ModelFiles(str(source), path.parent)
             definition = read_text(path)
-            config = _config_of(beside) if path.name == "tokenizer.json" else _names_in(beside)
+            if path.name == "tokenizer.json":
+                config = _config_of(beside)
+            else:  # Not the file that the folder's tokenizer class would rebuild.
+                config = _read_if_present(beside, "tokenizer_config.json")
+                config |= {"tokenizer_class": None, "added_tokens_decoder": {}}
         else:
             files = ModelFiles.resolve(source)
             config = _config_of(files)
@@ -88,12 +92,6 @@ def _config_of(files: ModelFiles) -> dict[str, Any]:
     return config
 
 
-def _names_in(files: ModelFiles) -> dict[str, Any]:
-    """A file of another name is not the one that the folder's tokenizer class would rebuild."""
-    config = _read_if_present(files, "tokenizer_config.json")
-    return config | {"tokenizer_class": None, "added_tokens_decoder": {}}
-
-
 def _read_if_present(files: ModelFiles, name: str) -> dict[str, Any]:
     path = files.find(name)
     return read_object(path) if path else {}
@@ -109,9 +107,8 @@ def _definition_in(files: ModelFiles, config: dict[str, Any]) -> str:
             return _byte_level_bpe(vocab, merges, dictionary)
     config["tokenizer_class"] = config.get("tokenizer_class") or "BertTokenizer"
     if class_of(config) in ("bert", "mpnet") and (path := files.find("vocab.txt")):
-        ids = {
-            line.rstrip(): code for code, line in enumerate(read_text(path).removesuffix("\n").split("\n"))
-        }
+        lines = read_text(path).removesuffix("\n").split("\n")
+        ids = {line.rstrip(): code for code, line in enumerate(lines)}
         return tokenizers.Tokenizer(tokenizers.models.WordPiece(ids)).to_str()
     raise TextprepError(
         f"{files} holds neither tokenizer.json, nor vocab.json with merges.txt, nor BERT's vocab.txt. "

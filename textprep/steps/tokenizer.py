@@ -24,12 +24,7 @@ Backend = Literal["auto", "gigatoken", "tokenizers"]
 # `tokenizers` builds a large object for each row, so it gets a long column in parts.
 _ROWS_PER_CALL = 8192
 _IMPORTING_PROCESS = os.getpid()
-_FILES_THAT_TRANSFORMERS_READS = [
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "added_tokens.json",
-    "special_tokens_map.json",
-]
+_TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"]
 _USUAL_NAMES: dict[str, list[str]] = {
     "pad_token": ["<pad>", "[PAD]"],
     "unk_token": ["<unk>", "[UNK]"],
@@ -137,20 +132,17 @@ class Tokenizer:
             first, last = (self._reference.id_to_token(code) for code in (self.bos_id, self.eos_id))
             config |= {"cls_token": first, "sep_token": last}
         inputs = ["input_ids", *(["token_type_ids"] if self.marks_second_text else []), "attention_mask"]
-        write_json(
-            folder / "tokenizer_config.json",
-            {
-                **config,
-                # The generic class uses tokenizer.json as it is; the others rebuild parts of it.
-                "tokenizer_class": "PreTrainedTokenizerFast",
-                "model_input_names": inputs,
-                "model_max_length": max_length or stored.max_length or int(1e30),
-                "truncation_side": "left" if (keep or stored.keep) == "tail" else "right",
-                "split_special_tokens": not self.control_tokens,
-                "textprep_control_tokens": self.control_tokens,
-                "textprep_markers": self._markers,
-            },
-        )
+        settings = {
+            # The generic class uses tokenizer.json as it is; the others rebuild parts of it.
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": inputs,
+            "model_max_length": max_length or stored.max_length or int(1e30),
+            "truncation_side": "left" if (keep or stored.keep) == "tail" else "right",
+            "split_special_tokens": not self.control_tokens,
+            "textprep_control_tokens": self.control_tokens,
+            "textprep_markers": self._markers,
+        }
+        write_json(folder / "tokenizer_config.json", config | settings)
         with atomic_path(folder / "tokenizer.json") as draft:
             draft.write_text(self._definition, encoding="utf-8")
 
@@ -189,7 +181,7 @@ class Tokenizer:
 
         settings = folder / "tokenizer_config.json"
         is_ours = settings.is_file() and "textprep_control_tokens" in read_object(settings)
-        if not is_ours and any((folder / name).exists() for name in _FILES_THAT_TRANSFORMERS_READS):
+        if not is_ours and any((folder / name).exists() for name in _TOKENIZER_FILES):
             raise TextprepError(f"{folder} holds another program's tokenizer files. Save to a new folder.")
         if not ((folder / "config.json").exists() and any((folder / n).exists() for n in VOCABULARY_FILES)):
             return self

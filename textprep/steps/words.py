@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -23,10 +23,9 @@ _GAP, _LETTER, _SINGLE = range(3)
 
 
 def split_words(texts: pa.LargeStringArray, tokenizer: WordTokenizer) -> Ragged:
-    if isinstance(tokenizer, re.Pattern):
-        return replace(_find_all(texts, tokenizer), plain=False)
-    if callable(tokenizer):
-        return replace(_split_with_function(texts, tokenizer), plain=False)
+    if isinstance(tokenizer, re.Pattern) or callable(tokenizer):
+        rows = _apply(texts, tokenizer) if callable(tokenizer) else _find_all(texts, tokenizer)
+        return replace(Ragged.of(pa.array(rows, pa.large_list(pa.large_string())), "tokenize"), plain=False)
     if tokenizer == "whitespace":
         return _split(texts)
     if tokenizer == "basic_english":
@@ -69,7 +68,7 @@ def _split(texts: pa.LargeStringArray, *, singles: str = "") -> Ragged:
     return text.tokens_at(np.flatnonzero(kept & edges[:-1]), np.flatnonzero(kept & edges[1:]) + 1)
 
 
-def _find_all(texts: pa.LargeStringArray, pattern: re.Pattern[str]) -> Ragged:
+def _find_all(texts: pa.LargeStringArray, pattern: re.Pattern[str]) -> list[Any]:
     """Each row's whole matches, apart from empty ones."""
     if not isinstance(pattern.pattern, str):
         raise TextprepError(f"The pattern {pattern.pattern!r} is for bytes. Compile it from a str.")
@@ -77,11 +76,10 @@ def _find_all(texts: pa.LargeStringArray, pattern: re.Pattern[str]) -> Ragged:
     find = (
         (lambda text: [match[0] for match in pattern.finditer(text)]) if pattern.groups else pattern.findall
     )
-    rows = [None if text is None else tuple(filter(None, find(text))) for text in texts.to_pylist()]
-    return Ragged.of(pa.array(rows, pa.large_list(pa.large_string())), "tokenize")
+    return [None if text is None else tuple(filter(None, find(text))) for text in texts.to_pylist()]
 
 
-def _split_with_function(texts: pa.LargeStringArray, function: Callable[[str], Iterable[str]]) -> Ragged:
+def _apply(texts: pa.LargeStringArray, function: Callable[[str], Iterable[str]]) -> list[Any]:
     rows: list[list[str] | None] = []
     for row, text in enumerate(texts.to_pylist(), 1):
         try:
@@ -89,7 +87,7 @@ def _split_with_function(texts: pa.LargeStringArray, function: Callable[[str], I
         except Exception as error:
             error.add_note(f"While tokenizing row {row}: {text[:80]!r}")
             raise
-    return Ragged.of(pa.array(rows, pa.large_list(pa.large_string())), "tokenize")
+    return rows
 
 
 def _as_tokens(result: object) -> list[str]:

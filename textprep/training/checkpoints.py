@@ -55,7 +55,7 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """A folder of `step-N` folders, each whole in itself."""
+    """A folder of `step-N` folders, each of which is enough to resume from."""
 
     def __init__(self, owner: OwnedFolder, folder: Path, *, keep: int) -> None:
         self._owner, self._folder, self._keep = owner, folder, keep

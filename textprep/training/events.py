@@ -47,7 +47,7 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def signals_as_requests(request: StopRequest) -> Iterator[None]:
-    """Let the step in hand finish on Ctrl-C or SIGTERM. A second Ctrl-C does not wait."""
+    """Let the current step finish on Ctrl-C or SIGTERM. A second Ctrl-C does not wait."""
 
     def handle(number: int, _frame: object) -> None:
         if request.signal_number == number == signal.SIGINT:

@@ -109,7 +109,7 @@ class Loop:
             self._evaluate()
         self._check_weights()
         self.stepper.model.load_state_dict(self._best_weights, strict=False)
-        self._tick()
+        self._update_seconds()
         return reason
 
     def _steps(self) -> Iterator[tuple[list[MicroBatch], int, Cursor]]:
@@ -146,30 +146,26 @@ class Loop:
         return settings.learning_rate * factor
 
     def _reason_to_stop(self) -> str | None:
-        self._tick()
+        self._update_seconds()
         if self.progress.step >= self.plan.total_steps:
             return "completed"
         if reason := self.progress.reason_to_stop(self.settings):
             return reason
+        request = self.request
         # Ranks differ in their signals and clocks, and must all stop at one step.
-        requests = {
-            "signal": bool(self.request.signal_number),
-            "callback": self.request.by_callback,
-            "time_limit": self.progress.step
-            and self.progress.seconds >= (self.settings.time_limit or math.inf),
-        }
+        is_late = self.progress.step and self.progress.seconds >= (self.settings.time_limit or math.inf)
+        requests = {"signal": request.signal_number, "callback": request.by_callback, "time_limit": is_late}
         votes = self.ranks.sum(*requests.values())
         return next((reason for reason, count in zip(requests, votes, strict=True) if count), None)
 
     def _log(self) -> None:
-        progress = self.progress
+        progress, cursor = self.progress, self.progress.cursor
         self._collect_loss()
         if not progress.unlogged_rows:
             return
-        self._tick()
+        self._update_seconds()
         values = {
-            "epoch": progress.cursor.epoch
-            + progress.cursor.step / self.plan.epoch_steps[progress.cursor.epoch],
+            "epoch": cursor.epoch + cursor.step / self.plan.epoch_steps[cursor.epoch],
             "rows": progress.rows,
             "loss": progress.unlogged_loss / progress.unlogged_rows,
             "learning_rate": self._rate(),
@@ -201,7 +197,7 @@ class Loop:
 
     def _save(self) -> None:
         self._check_weights()
-        self._tick()
+        self._update_seconds()
         progress = self.progress
         state = State(self.plan.identity, progress, self.stepper.scaler.state_dict(), self.hardware.precision)
         outcomes = self.best_outcomes._asdict() if self.best_outcomes else {}
@@ -221,7 +217,7 @@ class Loop:
         self.progress.unlogged_loss += loss
 
     def _check_weights(self) -> None:
-        """A diverged model must never be scored, or push a sound checkpoint out."""
+        """A diverged model must never be scored, or displace a good checkpoint."""
         self._collect_loss()
         if not self.stepper.weights_are_finite():
             raise self._diverged("The weights are")
@@ -234,7 +230,7 @@ class Loop:
             f"or tighten --clip-norm{advice}."
         )
 
-    def _tick(self) -> None:
+    def _update_seconds(self) -> None:
         now = time.monotonic()
         self.progress.seconds += now - self._clock
         self._clock = now

@@ -39,11 +39,10 @@ class ProgressDisplay:
             self._bar.update()
         elif event.kind == "log":
             status = f"loss {event.values['loss']:.4f}, {event.values['rows_per_second']:,.0f} rows/s"
+            is_due = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
             if not self._bar.disable:
                 self._bar.set_postfix_str(status, refresh=False)
-            elif (
-                event.step == event.total_steps or time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
-            ):
+            elif is_due or event.step == event.total_steps:
                 logger.info("Step %d/%d: %s", event.step, event.total_steps, status)
                 self._last_line = time.monotonic()
         elif event.kind == "evaluation":
@@ -91,11 +90,10 @@ class TensorBoardLog:
             )
             self._owner.adopt(self._folder.glob(f"*{suffix}"))
         elif event.kind in ("log", "evaluation"):
+            split = "train" if event.kind == "log" else "dev"
             for name, value in event.values.items():
                 if isinstance(value, float):
-                    self._writer.add_scalar(
-                        f"{'train' if event.kind == 'log' else 'dev'}/{name}", value, event.step
-                    )
+                    self._writer.add_scalar(f"{split}/{name}", value, event.step)
 
     def close(self) -> None:
         if self._writer is not None:

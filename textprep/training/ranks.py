@@ -1,4 +1,4 @@
-"""The processes that torchrun started, and the little that they tell each other beside gradients."""
+"""The processes that torchrun started, and what they exchange apart from gradients."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -75,7 +75,7 @@ def local_rank() -> int:
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[Ranks]:
-    """Join the other ranks, if there are any. A process group that the caller made is left standing."""
+    """Join the other ranks, if there are any. A process group that the caller made is not destroyed."""
     callers = dist.is_available() and dist.is_initialized()
     if not callers and (int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ):
         yield Ranks()
@@ -83,7 +83,7 @@ def joined(device: torch.device) -> Iterator[Ranks]:
     if not callers:
         on_cuda = device.type == "cuda"
         dist.init_process_group("nccl" if on_cuda else "gloo", device_id=device if on_cuda else None)
-    # The others wait on this while rank 0 predicts a test file. A death is still noticed at once.
+    # The others wait on this while rank 0 predicts a test file. A crashed rank is still noticed at once.
     host_group = dist.new_group(backend="gloo", timeout=timedelta(days=1))
     yield Ranks(dist.get_rank(), dist.get_world_size(), host_group)
     # Not after an error: taking the group down could then wait on a rank that has died.

@@ -102,9 +102,8 @@ class Stepper:
         return total
 
     def weights_are_finite(self) -> bool:
-        return bool(
-            torch.stack([weight.detach().sum() for weight in self._trained.values()]).isfinite().all()
-        )
+        sums = torch.stack([weight.detach().sum() for weight in self._trained.values()])
+        return bool(sums.isfinite().all())
 
     def optimizer_tensors(self) -> dict[str, Tensor]:
         return {
