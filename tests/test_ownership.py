@@ -220,6 +220,18 @@ def test_the_drafts_of_killed_writers_go_and_others_stay(
     assert {path.name for path in tmp_path.iterdir()} == {name, *planted}
 
 
+def test_a_writer_that_is_just_starting_is_not_taken_for_a_killed_one(tmp_path, monkeypatch):
+    def then_another_writer_cleans_up(*arguments, **options):
+        mkdir(*arguments, **options)
+        storage.remove_stale_drafts(tmp_path)
+        assert Path(arguments[0]).is_dir()
+
+    mkdir = os.mkdir
+    monkeypatch.setattr(os, "mkdir", then_another_writer_cleans_up)
+    tp.Vocab(["a"]).save(tmp_path / "vocab.json")
+    assert [path.name for path in tmp_path.iterdir()] == ["vocab.json"]
+
+
 def test_standard_output_that_is_cut_short_is_an_error(finished_run, tmp_path):
     rows = tiny.write_csv(tmp_path / "rows.csv", tiny.reviews(400))
     script = 'ulimit -f 8; "$0" -m textprep predict "$1" "$2" > "$3"'

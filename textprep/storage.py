@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import sys
-import tempfile
+import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,6 +18,7 @@ StrPath = str | os.PathLike[str]
 T = TypeVar("T")
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # From Linux's fcntl.h and fs.h.
+_REPLACED = ".textprep-replaced"
 
 
 def is_table(value: Any) -> bool:
@@ -33,8 +34,7 @@ def atomic_path(target: StrPath, *, replace_folder: bool = False) -> Iterator[Pa
     """
     target = Path(os.path.realpath(Path(target).expanduser()))
     with scratch_beside(target) as scratch:
-        draft, replaced = scratch / "new" / target.name, scratch / "old" / target.name
-        draft.parent.mkdir()
+        draft, replaced = scratch / target.name, scratch / _REPLACED / target.name
         yield draft
         for path in [*draft.rglob("*"), draft]:
             _flush(path)
@@ -57,15 +57,16 @@ def scratch_beside(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".textprep-{zlib.crc32(os.fsencode(target.name)):08x}-"
     remove_stale_drafts(target.parent, prefix)
-    scratch = Path(tempfile.mkdtemp(".partial", prefix, target.parent))
-    lock = FileLock(scratch / "lock")
+    scratch = target.parent / f"{prefix}{uuid.uuid4().hex}.partial"
+    # Locked before it exists, or another writer could take it for a stale one.
+    lock = FileLock(scratch.with_suffix(".lock"))
     try:
         with suppress(OSError, NotImplementedError):  # Some network file systems have no locks.
             lock.acquire()
+        scratch.mkdir(0o700)
         yield scratch
     finally:
-        lock.release()
-        _discard(scratch)
+        _discard(scratch, lock)
 
 
 def remove_stale_drafts(folder: Path, prefix: str = ".textprep-") -> None:
@@ -75,8 +76,7 @@ def remove_stale_drafts(folder: Path, prefix: str = ".textprep-") -> None:
     for scratch in folder.glob(f"{prefix}*.partial"):
         with suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError.
             if scratch.is_dir():
-                FileLock(scratch / "lock", blocking=False).acquire().lock.release()
-                _discard(scratch)
+                _discard(scratch, FileLock(scratch.with_suffix(".lock"), blocking=False).acquire().lock)
 
 
 def check_not_an_input(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -147,10 +147,13 @@ def _exchange(first: Path, second: Path) -> bool:
     return swap is not None and not swap(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
 
 
-def _discard(scratch: Path) -> None:
-    for replaced in scratch.glob("old/*"):
+def _discard(scratch: Path, lock: Any) -> None:
+    for replaced in scratch.glob(f"{_REPLACED}/*"):
         if not (scratch.parent / replaced.name).exists():
             replaced.rename(scratch.parent / replaced.name)
+    lock.release()
+    with suppress(OSError):
+        Path(lock.lock_file).unlink()
     shutil.rmtree(scratch, ignore_errors=True)
 
 
