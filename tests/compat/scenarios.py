@@ -4,8 +4,11 @@ Each scenario takes the package and a folder of files, and yields its answers. T
 """
 
 import inspect
+import io
 import pickle
 import shutil
+import tarfile
+import zipfile
 from collections import OrderedDict
 from operator import attrgetter
 
@@ -14,6 +17,7 @@ import torch
 FILES_BY_MODEL = {
     "openai-community/gpt2": {"vocab.json": "encoder.json", "merges.txt": "vocab.bpe"},
     "google-bert/bert-base-uncased": {"vocab.txt": "bert.txt"},
+    "FacebookAI/xlm-roberta-base": {"sentencepiece.bpe.model": "xlmr.model"},
 }
 TEXTS = [
     "",
@@ -32,14 +36,60 @@ NOT_ROWS = ["12", (1, 2), [1.5], [[1], ["a"]], None]
 NAMES = {
     "vocab": "Vocab vocab build_vocab_from_iterator Vectors Vectors.get_vecs_by_tokens Vocab.forward "
     "Vocab.set_default_index Vocab.get_default_index Vocab.insert_token Vocab.append_token "
-    "Vocab.lookup_token Vocab.lookup_tokens Vocab.lookup_indices Vocab.get_stoi Vocab.get_itos",
+    "Vocab.lookup_token Vocab.lookup_tokens Vocab.lookup_indices Vocab.get_stoi Vocab.get_itos "
+    "GloVe FastText",
     "data": "get_tokenizer to_map_style_dataset utils.get_tokenizer utils.ngrams_iterator "
-    "functional.to_map_style_dataset",
+    "functional.to_map_style_dataset bleu_score metrics.bleu_score",
+    "models": "RobertaClassificationHead ROBERTA_BASE_ENCODER.get_model XLMR_LARGE_ENCODER.transform",
     "functional": "to_tensor truncate add_token str_to_int",
     "transforms": "Sequential GPT2BPETokenizer BERTTokenizer VocabTransform Truncate AddToken ToTensor "
-    "PadTransform LabelToIndex StrToIntTransform GPT2BPETokenizer.add_special_tokens GPT2BPETokenizer.decode",
+    "PadTransform LabelToIndex StrToIntTransform GPT2BPETokenizer.add_special_tokens GPT2BPETokenizer.decode "
+    "SentencePieceTokenizer",
+}
+SST2_FILES = {
+    "SST-2/train.tsv": 'sentence\tlabel\nso dull \t0\n a 7" flop , café \t0\nNA \t1\n',
+    "SST-2/dev.tsv": "sentence\tlabel\r\n007 \t1\r\n",
+    "SST-2/test.tsv": "index\tsentence\n0\tno label here . \n",
+}
+AG_NEWS_FILES = {
+    "train.csv": '"3","Tea, again","Prices ""rose""\\\\on Monday."\n"1"," Café","Two\nlines "\n',
+    "test.csv": '"4","A title",""\n',
+}
+IMDB_FILES = {
+    "aclImdb/README": "Not a review.",
+    "aclImdb/test/neg/0_2.txt": "Weak.",
+    "aclImdb/test/pos/0_9.txt": "Warm.",
+    "aclImdb/train/urls_neg.txt": "Not a review.",
+    "aclImdb/train/neg/1_1.txt": "Dull\x85 and<br />\tcold. ",
+    "aclImdb/train/neg/0_3.txt": "Tired café.",
+    "aclImdb/train/pos/0_8.txt": '"Superb"',
+    "aclImdb/train/unsup/0_0.txt": "No label.",
 }
 SCENARIOS = {}
+
+
+def zipped(files):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+def tarred(files):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w:gz") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return content.getvalue()
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_files(folder, find_file):
@@ -50,6 +100,11 @@ def write_files(folder, find_file):
     vectors = b"tea 1 2 0.5\nTea 3 4 -1\ntea 5 6 0\n\xff 0 0 1\ncaf\xc3\xa9 7 8 25e-2\n"
     (folder / "glove.txt").write_bytes(vectors)
     (folder / "fasttext.vec").write_bytes(b"5 3\n" + vectors.replace(b"\n", b" \n"))
+    shutil.copy(folder / "fasttext.vec", folder / "wiki.simple.vec")
+    write(folder, {"glove.6B.zip": zipped({"glove.6B.50d.txt": vectors, "glove.6B.100d.txt": "tea 9 9 9\n"})})
+    write(folder / "datasets/SST2", {"SST-2.zip": zipped(SST2_FILES)})
+    write(folder / "datasets/AG_NEWS", AG_NEWS_FILES)
+    write(folder / "datasets/IMDB", {"aclImdb_v1.tar.gz": tarred(IMDB_FILES)})
 
 
 def answers(name, package, folder):
@@ -60,7 +115,7 @@ def plain(value):
     if isinstance(value, torch.Tensor):
         return {"tensor": value.tolist(), "dtype": str(value.dtype), "shape": list(value.shape)}
     if isinstance(value, dict):
-        return dict(sorted(value.items()))
+        return {key: plain(item) for key, item in sorted(value.items())}
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
@@ -68,7 +123,9 @@ def attempt(function, *arguments, **options):
     try:
         return function(*arguments, **options)
     except Exception as error:
-        return {"raises": type(error).__name__}
+        return {
+            "raises": next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "builtins")
+        }
 
 
 def scenario(function):
@@ -240,6 +297,87 @@ def bert(tt, folder):
         yield make(path, lower, strip, return_tokens=True)("café Café cafe")
     keeping = make(path, return_tokens=True, never_split=["[CLS]", "a.b", "Tea"])
     yield keeping(["[CLS] x[CLS]y [cls] [CLS].", "a.b xa.b", "Tea tea"])
+
+
+@scenario
+def named_vectors(tt, folder):
+    v, cache = tt.vocab, str(folder)
+    for found in [
+        v.GloVe("6B", 50, cache=cache),
+        v.GloVe(name="6B", dim="100", cache=cache),
+        v.FastText("simple", cache=cache, max_vectors=2),
+    ]:
+        yield found.itos, found.dim, found["tea"], isinstance(found, v.Vectors)
+    yield attempt(v.GloVe, "7B", cache=cache), attempt(v.GloVe, "6B", 7, cache=cache)
+    yield {name: url.partition(":")[2] for name, url in v.GloVe.url.items()}, v.FastText.url_base
+
+
+@scenario
+def sentencepiece(tt, folder):
+    make = tt.transforms.SentencePieceTokenizer
+    pieces = pickle.loads(pickle.dumps(make(str(folder / "xlmr.model"))))
+    yield from pieces(TEXTS)
+    yield pieces("one text \U0001fae8"), pieces([]), attempt(pieces, [["a"]])
+    yield attempt(make, str(folder / "labels.txt"))
+
+
+@scenario
+def bleu(tt, folder):
+    def score(*arguments):
+        return round(tt.data.metrics.bleu_score(*arguments), 5)
+
+    candidates = [text.split() for text in ["the tea is hot and the tea is green", "no milk", ""]]
+    references = [
+        [text.split() for text in texts]
+        for texts in [
+            ["the tea is hot and green", "so the tea is green and it is very hot"],
+            ["no", "a b c"],
+            ["x"],
+        ]
+    ]
+    for rows in [slice(None), slice(1), slice(1, 2), slice(2, 3), slice(0)]:
+        for options in [(), (1, [1.0]), (2, [0.3, 0.7])]:
+            yield score(candidates[rows], references[rows], *options)
+    yield score([["a", "b"]], [[["a", "b", "c", "d"]]], 2, [0.5, 0.5]), score(["abcde"], [["abcdf"]])
+    yield (
+        attempt(score, candidates, references, 2),
+        attempt(score, candidates, []),
+        attempt(score, [[]], [[]]),
+    )
+
+
+@scenario
+def data_sets(tt, folder):
+    for make in [tt.datasets.SST2, tt.datasets.AG_NEWS, tt.datasets.IMDB]:
+        pipes = make(str(folder))
+        yield type(pipes).__name__, [list(pipe) for pipe in pipes]
+        train = make(root=str(folder), split="train")
+        yield isinstance(train, torch.utils.data.IterDataPipe), list(train) == list(train)
+        yield type(next(iter(train))).__name__, len(make(str(folder), split=("test",)))
+        yield attempt(make, str(folder), split="valid")
+        yield list(torch.utils.data.DataLoader(train, batch_size=2))
+
+
+@scenario
+def rows2columnar(tt, folder):
+    def batches(split="train"):
+        return tt.datasets.SST2(str(folder), split=split).batch(2)
+
+    yield list(batches().rows2columnar(["text", "label"]))
+    yield list(batches("test").rows2columnar(column_names=["text", "label"]))
+    for names in [None, ["b"]]:
+        dicts = batches().map(lambda rows: [{"a": text, "b": label} for text, label in rows])
+        yield list(dicts.rows2columnar(names))
+
+
+@scenario
+def classification_head(tt, folder):
+    for options in [{}, {"inner_dim": 2, "activation": torch.nn.Tanh}]:
+        head = tt.models.RobertaClassificationHead(3, 4, **options).eval()
+        for weight in head.state_dict().values():
+            weight.copy_(torch.arange(weight.numel()).view_as(weight) % 5 - 2)
+        yield {name: weight.shape for name, weight in head.state_dict().items()}
+        yield (1000 * head(torch.arange(24.0).view(2, 3, 4) / 8)).round()
 
 
 @scenario

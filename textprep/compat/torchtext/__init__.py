@@ -4,9 +4,20 @@ These take Python lists, often one sentence at a time, so small jobs are done in
 Arrow would cost more than the work. For whole columns, use textprep's own steps.
 """
 
-from textprep.compat.torchtext import data, functional, transforms, vocab
+from textprep.compat.torchtext import data, datasets, functional, models, transforms, vocab
+from textprep.compat.torchtext._absent import explain_absent, register_absent_modules
 
-__all__ = ["data", "disable_torchtext_deprecation_warning", "functional", "transforms", "vocab"]
+__all__ = [
+    "data",
+    "datasets",
+    "disable_torchtext_deprecation_warning",
+    "functional",
+    "models",
+    "transforms",
+    "vocab",
+]
+__getattr__ = explain_absent(__name__)
+register_absent_modules()
 
 
 def disable_torchtext_deprecation_warning() -> None:

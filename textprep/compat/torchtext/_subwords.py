@@ -1,4 +1,4 @@
-"""torchtext's two subword tokenizers, over textprep's."""
+"""torchtext's subword tokenizers."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,16 +7,18 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 import tokenizers
-import torch
 
+from textprep.compat.torchtext._absent import EagerModule
+from textprep.compat.torchtext._files import FileError, local_file
 from textprep.compat.torchtext._rows import each_text
+from textprep.errors import import_extra
 from textprep.steps.encoding import decode
 from textprep.steps.loading import load_tokenizer
 from textprep.steps.tokenizer import Tokenizer
 from textprep.steps.vocab import Vocab
 
 
-class _Subwords(torch.nn.Module):
+class Subwords(EagerModule):
     """Text to tokens, or to their ids as strings."""
 
     def __init__(self, tokenizer: Tokenizer, return_tokens: bool) -> None:
@@ -55,14 +57,16 @@ class _Subwords(torch.nn.Module):
             self._exempt_pattern = re.compile(f"{before}({either}){after}")
 
 
-class GPT2BPETokenizer(_Subwords):
+class GPT2BPETokenizer(Subwords):
     SPECIAL_TOKENS_ATTRIBUTES: ClassVar = [
         *(f"{role}_token" for role in ["bos", "eos", "unk", "sep", "pad", "cls", "mask"]),
         "additional_special_tokens",
     ]
 
     def __init__(self, encoder_json_path: str, vocab_bpe_path: str, return_tokens: bool = False) -> None:
-        super().__init__(load_tokenizer(encoder_json_path, vocab_bpe_path), return_tokens)
+        super().__init__(
+            load_tokenizer(local_file(encoder_json_path), local_file(vocab_bpe_path)), return_tokens
+        )
 
     def add_special_tokens(self, special_tokens_dict: Mapping[str, str | Sequence[str]]) -> int:
         """Keep these tokens whole, dropping a space on each side. Returns how many needed a new id."""
@@ -89,7 +93,7 @@ class GPT2BPETokenizer(_Subwords):
         return " ".join(parts)
 
 
-class BERTTokenizer(_Subwords):
+class BERTTokenizer(Subwords):
     def __init__(
         self,
         vocab_path: str,
@@ -98,7 +102,7 @@ class BERTTokenizer(_Subwords):
         return_tokens: bool = False,
         never_split: list[str] | None = None,
     ) -> None:
-        ids = {token: code for code, token in enumerate(Vocab.load(vocab_path))}
+        ids = {token: code for code, token in enumerate(Vocab.load(local_file(vocab_path)))}
         bert = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token="[UNK]"))
         # torchtext strips accents on these terms, even where strip_accents is False.
         strips = do_lower_case or strip_accents is not None
@@ -107,3 +111,21 @@ class BERTTokenizer(_Subwords):
         super().__init__(Tokenizer(bert.to_str(), {}, False, "tokenizers"), return_tokens)
         self._exempt = {word: [piece.id for piece in bert.model.tokenize(word)] for word in never_split or []}
         self._find_exempt(before=r"(?<!\S)", after=r"(?!\S)")
+
+
+class SentencePieceTokenizer(EagerModule):
+    """Text to the pieces of a SentencePiece model."""
+
+    def __init__(self, sp_model_path: str) -> None:
+        super().__init__()
+        library = import_extra("sentencepiece", extra="sentencepiece", purpose="SentencePieceTokenizer")
+        path = local_file(sp_model_path)
+        try:
+            self.sp_model = library.SentencePieceProcessor(model_file=str(path))
+        except (OSError, RuntimeError) as error:
+            raise FileError(
+                f"Cannot read {path} ({error!s:.200}). Give a SentencePiece .model file."
+            ) from error
+
+    def forward(self, input: Any) -> Any:
+        return each_text(lambda texts: list(map(self.sp_model.encode_as_pieces, texts)), input)

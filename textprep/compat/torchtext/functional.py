@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from textprep.compat.torchtext._absent import refuse_torchscript
 from textprep.compat.torchtext._rows import each_row, is_row
 from textprep.steps.lists import pad
 
@@ -31,3 +32,7 @@ def add_token(input: Any, token_id: Any, begin: bool = True) -> Any:
 
 def str_to_int(input: Any) -> Any:
     return each_row(lambda row: list(map(int, row)), input, str)
+
+
+for _function in (to_tensor, truncate, add_token, str_to_int):
+    vars(_function)["__prepare_scriptable__"] = refuse_torchscript

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 from textprep.compat.torchtext import functional
+from textprep.compat.torchtext._absent import EagerModule, explain_absent
 from textprep.compat.torchtext._rows import each_row, each_text
-from textprep.compat.torchtext._subwords import BERTTokenizer, GPT2BPETokenizer
+from textprep.compat.torchtext._subwords import BERTTokenizer, GPT2BPETokenizer, SentencePieceTokenizer
 from textprep.compat.torchtext.vocab import Vocab
 from textprep.steps.vocab import read_text
 
@@ -16,19 +17,21 @@ __all__ = [
     "GPT2BPETokenizer",
     "LabelToIndex",
     "PadTransform",
+    "SentencePieceTokenizer",
     "Sequential",
     "StrToIntTransform",
     "ToTensor",
     "Truncate",
     "VocabTransform",
 ]
+__getattr__ = explain_absent(__name__)
 
 
 class Sequential(torch.nn.Sequential):
     """Transforms, applied in order."""
 
 
-class VocabTransform(torch.nn.Module):
+class VocabTransform(EagerModule):
     def __init__(self, vocab: Vocab) -> None:
         super().__init__()
         if not isinstance(vocab, Vocab):
@@ -39,7 +42,7 @@ class VocabTransform(torch.nn.Module):
         return each_row(self.vocab.lookup_indices, input, str)
 
 
-class Truncate(torch.nn.Module):
+class Truncate(EagerModule):
     def __init__(self, max_seq_len: int) -> None:
         super().__init__()
         self.max_seq_len = max_seq_len
@@ -48,7 +51,7 @@ class Truncate(torch.nn.Module):
         return functional.truncate(input, self.max_seq_len)
 
 
-class AddToken(torch.nn.Module):
+class AddToken(EagerModule):
     def __init__(self, token: int | str, begin: bool = True) -> None:
         super().__init__()
         self.token = token
@@ -58,7 +61,7 @@ class AddToken(torch.nn.Module):
         return functional.add_token(input, self.token, self.begin)
 
 
-class StrToIntTransform(torch.nn.Module):
+class StrToIntTransform(EagerModule):
     def __init__(self) -> None:
         super().__init__()
 
@@ -66,7 +69,7 @@ class StrToIntTransform(torch.nn.Module):
         return functional.str_to_int(input)
 
 
-class ToTensor(torch.nn.Module):
+class ToTensor(EagerModule):
     def __init__(self, padding_value: int | None = None, dtype: torch.dtype = torch.int64) -> None:
         super().__init__()
         self.padding_value = padding_value
@@ -76,7 +79,7 @@ class ToTensor(torch.nn.Module):
         return functional.to_tensor(input, self.padding_value, self.dtype)
 
 
-class PadTransform(torch.nn.Module):
+class PadTransform(EagerModule):
     """Pad a tensor's last dimension to `max_length`. A longer one is left as it is."""
 
     def __init__(self, max_length: int, pad_value: int) -> None:
@@ -88,7 +91,7 @@ class PadTransform(torch.nn.Module):
         return torch.nn.functional.pad(x, (0, max(self.max_length - x.size(-1), 0)), value=self.pad_value)
 
 
-class LabelToIndex(torch.nn.Module):
+class LabelToIndex(EagerModule):
     """Labels to their places in `label_names`, or in a file of one label a line."""
 
     def __init__(

@@ -1,20 +1,29 @@
 """torchtext.vocab"""
 
+import shutil
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
+from textprep.compat.torchtext._absent import EagerModule, explain_absent
+from textprep.compat.torchtext._files import FileError, file_name, reading
+from textprep.sst2.download import download
 from textprep.steps.vectors import read_vector_lines
-from textprep.storage import StrPath
+from textprep.storage import StrPath, atomic_path
 
-__all__ = ["Vectors", "Vocab", "build_vocab_from_iterator", "vocab"]
+__all__ = ["FastText", "GloVe", "Vectors", "Vocab", "build_vocab_from_iterator", "vocab"]
+__getattr__ = explain_absent(__name__)
+
+_MAX_DOWNLOAD_BYTES = 16 * 2**30  # fastText's English file is about 7 GB.
 
 
-class Vocab(torch.nn.Module):
+class Vocab(EagerModule):
     """Numbered tokens. Unlike textprep's Vocab it can grow, and its default is an index, not a token."""
 
     def __init__(self, vocab: Iterable[str]) -> None:
@@ -45,7 +54,7 @@ class Vocab(torch.nn.Module):
         return index
 
     def set_default_index(self, index: int | None) -> None:
-        self._default_index = index
+        self._default_index = None if index is None else int(index)
 
     def get_default_index(self) -> int | None:
         return self._default_index
@@ -55,7 +64,7 @@ class Vocab(torch.nn.Module):
         if token in self:
             raise RuntimeError(f"Token {token} already exists in the Vocab with index: {self[token]}")
         self._check_index(index, limit=len(self) + 1)
-        self._tokens.insert(index, token)
+        self._tokens.insert(index, str(token))  # torch.load refuses NumPy's strings and numbers.
         self._ids.update((moved, place) for place, moved in enumerate(self._tokens[index:], index))
 
     def append_token(self, token: str) -> None:
@@ -82,6 +91,9 @@ class Vocab(torch.nn.Module):
     def _check_index(self, index: int, *, limit: int) -> None:
         if not 0 <= index < limit:
             raise RuntimeError(f"Specified index {index} is out of bounds for vocab of size {len(self)}")
+
+
+torch.serialization.add_safe_globals([Vocab])  # Its state is plain data, and loading it runs no code.
 
 
 def vocab(
@@ -115,7 +127,7 @@ def build_vocab_from_iterator(
 
 
 class Vectors:
-    """Word vectors from the text file `name`, here or in the folder `cache`. `url` is never fetched."""
+    """Word vectors from the text file `name`, here or in `cache`. A missing one comes from `url`."""
 
     def __init__(
         self,
@@ -127,6 +139,9 @@ class Vectors:
     ) -> None:
         path = Path(name).expanduser()
         path = path if path.is_file() else Path(cache or ".vector_cache", path).expanduser()
+        if url and not path.is_file():
+            with reading(path.name, f"Put the text file from {url} in {path.parent}."):
+                _fetch_vectors(url, path)
         lines = islice(read_vector_lines(path), max_vectors or None) if path.is_file() else ()
         self.itos: list[str] = []
         rows = []
@@ -137,7 +152,7 @@ class Vectors:
                 continue
             rows.append(line.vector())
         if not rows:
-            raise RuntimeError(
+            raise FileError(
                 f"no vectors found at {path}. Put the text file{f' from {url}' * bool(url)} there."
             )
         self.stoi = {token: index for index, token in enumerate(self.itos)}
@@ -161,6 +176,43 @@ class Vectors:
         if lower_case_backup:
             tokens = [token if token in self else token.lower() for token in tokens]
         return torch.stack([self[token] for token in tokens])
+
+
+class GloVe(Vectors):
+    """Stanford's vectors. The other arguments are those of `Vectors`."""
+
+    url: ClassVar = {
+        name: f"https://nlp.stanford.edu/data/glove.{name}{width}.zip"
+        for name, width in [("42B", ".300d"), ("840B", ".300d"), ("twitter.27B", ""), ("6B", "")]
+    }
+
+    def __init__(self, name: str = "840B", dim: int | str = 300, **kwargs: Any) -> None:
+        if name not in self.url:
+            raise KeyError(f"GloVe's names are {list(self.url)}, got {name!r:.80}.")
+        super().__init__(f"glove.{name}.{dim}d.txt", url=self.url[name], **kwargs)
+
+
+class FastText(Vectors):
+    """fastText's vectors from one language's Wikipedia. The other arguments are those of `Vectors`."""
+
+    url_base = "https://dl.fbaipublicfiles.com/fasttext/vectors-wiki/wiki.{}.vec"
+
+    def __init__(self, language: str = "en", **kwargs: Any) -> None:
+        url = self.url_base.format(language)
+        super().__init__(file_name(url), url=url, **kwargs)
+
+
+def _fetch_vectors(url: str, path: Path) -> None:
+    """`url` is the file, or a zip that holds it. The zip is kept, since it may hold other widths."""
+    fetched = path.with_name(file_name(url))
+    if not fetched.is_file():
+        download(url, fetched, max_bytes=_MAX_DOWNLOAD_BYTES)
+    if fetched.suffix == ".zip":
+        with zipfile.ZipFile(fetched) as archive:
+            if path.name not in archive.namelist():
+                raise ValueError(f"{fetched} holds only {archive.namelist()}")
+            with atomic_path(path) as draft, archive.open(path.name) as source, draft.open("wb") as target:
+                shutil.copyfileobj(source, target)
 
 
 def _checked(token: str) -> str:

@@ -5,7 +5,10 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
+from textprep.compat.torchtext._absent import explain_absent
+
 __all__ = ["to_map_style_dataset"]
+__getattr__ = explain_absent(__name__)
 
 
 def to_map_style_dataset(iter_data: Iterable[Any]) -> Dataset[Any]:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from textprep.compat.torchtext._absent import explain_absent
 from textprep.steps.words import basic_english
 
 __all__ = ["get_tokenizer", "ngrams_iterator"]
+__getattr__ = explain_absent(__name__)
 
 
 def get_tokenizer(tokenizer: str | Callable[[str], Any] | None, language: str = "en") -> Callable[[str], Any]:

@@ -1,0 +1,99 @@
+"""What torchtext had and this package lacks. Each error names the replacement."""
+
+import dis
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import NoReturn
+
+import torch
+
+from textprep.errors import TextprepError
+
+_PACKAGE = "textprep.compat.torchtext"
+_T5 = " ".join(
+    f"{size}{part}"
+    for size in [f"T5_{size}" for size in ("SMALL", "BASE", "LARGE", "3B", "11B")]
+    + [f"FLAN_T5_{size}" for size in ("BASE", "LARGE", "XL", "XXL")]
+    for part in ("", "_ENCODER", "_GENERATION")
+)
+_FIELDS = "Use a preprocess function on columns, and tp.plan_batches or batch_frames for the batches."
+_PROTOTYPES = "Use the names in transforms and vocab, or steps such as tp.tokenize and tp.lookup."
+_WHOLE_MODULES = {
+    "nn nn.modules": "Use torch.nn.MultiheadAttention or torch.nn.functional.scaled_dot_product_attention.",
+    "utils": "Use torch.hub.download_url_to_file, shutil.unpack_archive and tp.read_frames.",
+    "legacy legacy.data legacy.datasets legacy.vocab": _FIELDS,
+    "prototype prototype.transforms prototype.models prototype.generate": _PROTOTYPES,
+    "experimental experimental.transforms experimental.datasets experimental.vectors": _PROTOTYPES,
+    "data.datasets_utils": "Use tp.read_frames or pipes.FrameSource on your files.",
+    "models.t5": "Use transformers' T5ForConditionalGeneration.",
+    "models.roberta models.roberta.bundler models.roberta.model": f"Use the names in {_PACKAGE}.models.",
+    "vocab.vocab vocab.vocab_factory vocab.vectors": f"Use the names in {_PACKAGE}.vocab.",
+}
+_NAMES = {
+    "CLIPTokenizer CharBPETokenizer bytes_to_unicode get_pairs": (
+        "Use tp.load_tokenizer with the model's tokenizer.json."
+    ),
+    "RegexTokenizer custom_replace filter_wikipedia_xml": "Use tp.replace, then tp.tokenize.",
+    "simple_space_split": 'Use tp.tokenize(column, "whitespace").',
+    "numericalize_tokens_from_iterator": "Use transforms.VocabTransform or tp.lookup.",
+    "MaskTransform": "Use transformers' DataCollatorForLanguageModeling.",
+    "generate_sp_model": "Use sentencepiece.SentencePieceTrainer.train.",
+    "load_sp_model sentencepiece_tokenizer sentencepiece_numericalizer": (
+        "Use transforms.SentencePieceTokenizer, or sentencepiece.SentencePieceProcessor for ids."
+    ),
+    "interleave_keys RandomShuffler": "Use tp.plan_batches, which sorts by length and shuffles.",
+    "is_tokenizer_serializable dtype_to_attr get_torch_version": "Use pickle and torch's own functions.",
+    "Field LabelField RawField NestedField Example Dataset TabularDataset Batch Iterator BucketIterator "
+    "BPTTIterator Pipeline": _FIELDS,
+    "CharNGram pretrained_aliases": "Use vocab.GloVe, vocab.FastText, or vocab.Vectors with a text file.",
+    "AmazonReviewFull AmazonReviewPolarity CC100 CNNDM CoLA CoNLL2000Chunking DBpedia EnWik9 IWSLT2016 "
+    "IWSLT2017 MNLI MRPC Multi30k PennTreebank QNLI QQP RTE SQuAD1 SQuAD2 STSB SogouNews UDPOS WNLI "
+    "WikiText103 WikiText2 YahooAnswers YelpReviewFull YelpReviewPolarity DATASETS URLS MD5 NUM_LINES": (
+        "Use Hugging Face's datasets.load_dataset, or tp.read_frames on the data set's files. "
+        "SST2, AG_NEWS and IMDB are here."
+    ),
+    "RobertaBundle RobertaEncoderConf RobertaModel build_model": (
+        "Use a bundle's get_model, or tp.load_encoder with a model's folder or hub name."
+    ),
+    f"T5Bundle T5Conf T5Model T5Transform {_T5}": "Use transformers' T5ForConditionalGeneration.",
+}
+
+
+def explain_absent(owner: str, advice: str | None = None) -> Callable[[str], NoReturn]:
+    """A module's `__getattr__`. `advice` serves the names that have none of their own."""
+
+    def refuse(name: str) -> NoReturn:
+        known = (text for names, text in (_NAMES | _WHOLE_MODULES).items() if name in names.split())
+        fix = next(known, advice)
+        if fix is None:
+            raise AttributeError(f"{owner} has no attribute {name!r}")
+        # `from ... import` drops the message of an AttributeError, and `hasattr` allows no other error.
+        caller = sys._getframe(1)
+        is_import = dis.opname[caller.f_code.co_code[caller.f_lasti]] == "IMPORT_FROM"
+        raise (ImportError if is_import else AttributeError)(f"{owner} has no {name}. {fix}")
+
+    return refuse
+
+
+def register_absent_modules() -> None:
+    """An import from one of them then fails with advice, and not with "No module named"."""
+    for names, advice in _WHOLE_MODULES.items():
+        for name in names.split():
+            module = sys.modules[f"{_PACKAGE}.{name}"] = ModuleType(f"{_PACKAGE}.{name}")
+            vars(module)["__getattr__"] = explain_absent(module.__name__, advice)
+
+
+def refuse_torchscript(*_: object) -> NoReturn:
+    raise _TorchScriptError(
+        f"{_PACKAGE} has no TorchScript. Call transforms and vocabularies as they are, and save them with "
+        "pickle or torch.save. For a model, save its state_dict, or use textprep train and textprep export."
+    )
+
+
+class _TorchScriptError(TextprepError, RuntimeError):
+    """torch.jit's own failures are RuntimeErrors."""
+
+
+class EagerModule(torch.nn.Module):
+    __prepare_scriptable__ = refuse_torchscript  # torch.jit.script calls this on each submodule.

@@ -1,0 +1,51 @@
+"""Files that are the user's own, or are downloaded once."""
+
+import csv
+import hashlib
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from textprep.errors import TextprepError
+from textprep.sst2.download import cache_folder, download
+from textprep.storage import StrPath
+
+
+class FileError(RuntimeError, TextprepError):
+    """torchtext raises RuntimeError for a missing or damaged file."""
+
+
+@contextmanager
+def reading(what: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        csv.Error,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise FileError(f"Cannot read {what}: {str(error).rstrip('.'):.400}. {advice}") from error
+
+
+def local_file(path_or_url: StrPath) -> Path:
+    name = os.fspath(path_or_url)
+    if not name.startswith(("http://", "https://")):
+        return Path(name).expanduser()
+    # A folder for each URL, since many end in the same name, such as vocab.txt.
+    path = cache_folder() / "torchtext" / hashlib.sha256(name.encode()).hexdigest()[:16] / file_name(name)
+    with reading(path.name, "Give the path of a copy instead."):
+        if not path.is_file():
+            download(name, path)
+    return path
+
+
+def file_name(url: str) -> str:
+    return Path(url.partition("?")[0]).name
