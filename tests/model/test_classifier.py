@@ -122,6 +122,14 @@ def test_freezing_spares_the_upper_layers(tiny_model):
         model.freeze(3)
 
 
+def test_a_config_may_cut_bert_down_to_its_lower_layers(tmp_path):
+    folder = tiny.save_other_encoder(tmp_path / "bert", "bert", num_hidden_layers=2)
+    transformers.AutoConfig.from_pretrained(folder, num_hidden_layers=1).save_pretrained(folder)
+    ids, mask = map(torch.from_numpy, tp.pad([[0, 5, 2]], 0))
+    expected = transformers.AutoModel.from_pretrained(folder)(ids, mask).last_hidden_state[:, 0]
+    torch.testing.assert_close(tp.load_encoder(folder, pooling="first")(ids, mask), expected)
+
+
 def test_loading_is_strict(tiny_model, tmp_path):
     path = shutil.copytree(tiny_model, tmp_path / "model") / "model.safetensors"
     weights = load_file(tiny_model / "model.safetensors")

@@ -49,7 +49,7 @@ class Blocks(ABC):
 class MemoryBlocks(Blocks):
     def __init__(self, table: pa.Table, block_rows: int) -> None:
         self._table, self._block_rows = with_plain_types(table), block_rows
-        self.count, self.size = -(-len(table) // block_rows), table.nbytes
+        self.count, self.size = -(-len(table) // block_rows), self._table.nbytes
 
     def read(self, blocks: Sequence[int]) -> pa.Table:
         return pa.concat_tables(self._table.slice(n * self._block_rows, self._block_rows) for n in blocks)

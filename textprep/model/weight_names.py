@@ -52,14 +52,15 @@ def to_hugging_face(weights: Mapping[str, Tensor], family: str) -> dict[str, Ten
 
 
 def from_hugging_face(theirs: Mapping[str, Tensor], wanted: Iterable[str], family: str) -> dict[str, Tensor]:
-    """Our `wanted` weights, in fp32, given `plain_names`. Anything missing or unexplained is an error."""
+    """Our `wanted` weights, in fp32, given `plain_names`. A missing one is an error."""
     left, ours = dict(theirs), {}
     for name in wanted:
         try:
             ours[name] = torch.cat([left.pop(their_name) for their_name in their_names(name, family)]).float()
         except KeyError as error:
             raise TextprepError(f"it lacks the weight {error}") from None
-    if unknown := list(filter(_OF_ENCODER.match, left)):
+    # As in transformers, a config may cut one of BERT's family down to its lower layers.
+    if family == "roberta" and (unknown := list(filter(_OF_ENCODER.match, left))):
         raise TextprepError(f"it holds weights that its config.json does not explain, such as {unknown[0]!r}")
     return ours
 
