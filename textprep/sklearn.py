@@ -17,7 +17,7 @@ from textprep.config.loading import load_settings
 from textprep.conversion import as_table, is_table
 from textprep.errors import TextprepError, import_extra
 from textprep.hub import ModelFiles
-from textprep.inference.loaded_model import LoadedModel
+from textprep.inference.predictor import Predictor
 from textprep.steps.columns import as_strings
 
 import_extra("sklearn", extra="sklearn", purpose="textprep.sklearn")
@@ -64,7 +64,7 @@ class _TextEstimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """The model travels as its files, and is loaded again on first use."""
-        return super().__getstate__() | {"_loaded": None}
+        return super().__getstate__() | {"_predictor": None}
 
     def _train(self, X: Any, labels: pa.Array, task: str, **changes: Any) -> None:
         texts = dict(zip(("text", "pair"), _text_columns(X), strict=False))
@@ -77,20 +77,20 @@ class _TextEstimator(BaseEstimator):
                 pa.table({**texts, "label": labels}), out=run, task=task, save_steps=0, **settings
             )
             self.files_ = {path.name: path.read_bytes() for path in Path(run, "model").iterdir()}
-        self._loaded: LoadedModel | None = None
+        self._predictor: Predictor | None = None
 
-    def _model(self) -> LoadedModel:
+    def _model(self) -> Predictor:
         check_is_fitted(self)
-        if self._loaded is None:
+        if self._predictor is None:
             options = {name: getattr(self, name) for name in topics.DeviceSettings.model_fields}
             with tempfile.TemporaryDirectory(prefix="textprep-") as folder:
                 for name, content in self.files_.items():
                     Path(folder, name).write_bytes(content)
                 device = load_settings(topics.DeviceSettings, **options)
-                self._loaded = LoadedModel.load(
+                self._predictor = Predictor.load(
                     ModelFiles.resolve(folder), device, text_steps=self.text_steps
                 )
-        return self._loaded
+        return self._predictor
 
     def _logits(self, X: Any) -> np.ndarray:
         """Every row needs an answer, so a missing text is an empty one."""

@@ -7,7 +7,7 @@ import textprep as tp
 from tests import tiny
 from textprep.config.settings import DeviceSettings
 from textprep.hub import ModelFiles
-from textprep.inference.loaded_model import LoadedModel
+from textprep.inference.predictor import Predictor
 from textprep.steps.ragged import Ragged
 
 BATCHES = [[[0, 5, 2], [0, 6, 7, 8, 2]], [[0, 9, 2]]] * 10
@@ -16,7 +16,7 @@ BATCHES = [[[0, 5, 2], [0, 6, 7, 8, 2]], [[0, 9, 2]]] * 10
 @pytest.mark.parametrize("kind", ["roberta", "electra"])
 def test_a_back_end_gives_transformers_logits_and_embeddings(train, tmp_path, kind):
     train(model=tiny.save_other_encoder(tmp_path / kind, kind), max_steps=2)
-    backend = LoadedModel.load(ModelFiles.resolve(tmp_path / "run"), DeviceSettings()).backend
+    backend = Predictor.load(ModelFiles.resolve(tmp_path / "run"), DeviceSettings()).backend
     theirs = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "run" / "model")
     outputs = backend.run((Ragged.of(rows, "test") for rows in BATCHES), embeddings=True)
     for rows, (logits, embeddings) in zip(BATCHES, outputs, strict=True):

@@ -9,8 +9,8 @@ import pyarrow as pa
 from textprep.batching.padding import padded_inputs
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
-from textprep.inference.loaded_model import load_weights
 from textprep.inference.model_folder import ONNX_FILE, ModelSpec, onnx_file
+from textprep.inference.predictor import load_weights
 from textprep.model.onnx_export import write_onnx
 from textprep.notices import notices
 from textprep.steps.ragged import Ragged

@@ -16,7 +16,7 @@ from textprep.errors import TextprepError
 from textprep.frames.writing import check_output_path, write_frames
 from textprep.hub import ModelFiles
 from textprep.inference import model_folder
-from textprep.inference.loaded_model import LoadedModel, Preprocess
+from textprep.inference.predictor import Predictor, Preprocess
 from textprep.notices import without_notices
 from textprep.storage import StrPath, check_not_an_input
 
@@ -28,25 +28,25 @@ _SET_WHEN_LOADING = ("device", "precision", "tf32", "text_steps")
 class Model:
     """A trained model to keep. Any number of threads may use it at once."""
 
-    def __init__(self, loaded: LoadedModel, files: ModelFiles) -> None:
-        self._loaded, self._files = loaded, files
+    def __init__(self, predictor: Predictor, files: ModelFiles) -> None:
+        self._predictor, self._files = predictor, files
 
     def __repr__(self) -> str:
-        return f"<Model {self._files}: {self._loaded.spec.task.describe()}, on {self._loaded.backend}>"
+        return f"<Model {self._files}: {self._predictor.spec.task.describe()}, on {self._predictor.backend}>"
 
     @property
     def labels(self) -> list[str]:
         """The names, in the order of the probabilities."""
-        return list(self._loaded.spec.task.labels)
+        return list(self._predictor.spec.task.labels)
 
     def probabilities(self, texts: Any) -> np.ndarray:
         """[rows, labels], for a list of texts or pairs, or a table. A blank text gets NaNs."""
         if isinstance(texts, str):
             raise TextprepError("Expected a list of texts. To classify one text, pass [text].")
-        loaded = self._loaded
+        predictor = self._predictor
         with without_notices():
-            source = open_data(texts, _DEFAULTS, want_label="no", like=loaded.spec.columns)
-            return np.concatenate(list(loaded.probabilities(source)))
+            source = open_data(texts, _DEFAULTS, want_label="no", like=predictor.spec.columns)
+            return np.concatenate(list(predictor.probabilities(source)))
 
     def predict(self, data: Any, out: StrPath | None = None, **settings: Any) -> Any:
         """What `textprep.predict` gives, with the same options."""
@@ -54,14 +54,14 @@ class Model:
             return self._predict(data, out, settings)
 
     def _predict(self, data: Any, out: StrPath | None, settings: dict[str, Any]) -> Any:
-        loaded, options = self._with(PredictSettings, settings)
+        predictor, options = self._with(PredictSettings, settings)
         inputs = input_files(data)
         if out is not None:
             check_output_path(out)
             inputs += [self._files.folder / name for name in model_folder.FILES] if self._files.folder else []
             check_not_an_input([Path(out).expanduser()], inputs)
-        source = open_data(data, options, want_label="no", like=loaded.spec.columns)
-        frames = loaded.predict(source, top_k=options.top_k)
+        source = open_data(data, options, want_label="no", like=predictor.spec.columns)
+        frames = predictor.predict(source, top_k=options.top_k)
         if out is None:
             return pa.Table.from_batches(list(frames))
         rows = write_frames(frames, out)
@@ -70,23 +70,25 @@ class Model:
         return rows
 
     def _evaluate(self, data: Any, settings: dict[str, Any]) -> dict[str, Any]:
-        loaded, options = self._with(EvaluateSettings, settings)
-        return loaded.evaluate(open_data(data, options, want_label="required", like=loaded.spec.columns))
+        predictor, options = self._with(EvaluateSettings, settings)
+        return predictor.evaluate(
+            open_data(data, options, want_label="required", like=predictor.spec.columns)
+        )
 
-    def _with(self, schema: Any, settings: dict[str, Any]) -> tuple[LoadedModel, Any]:
+    def _with(self, schema: Any, settings: dict[str, Any]) -> tuple[Predictor, Any]:
         """The model as one call's settings want it."""
         if fixed := [name for name in _SET_WHEN_LOADING if settings.pop(name, None) is not None]:
             raise TextprepError(f"This model is loaded already. Give {fixed[0]} to load_model.")
         preprocess: Preprocess | None = settings.pop("preprocess", None)
-        options, loaded = load_settings(schema, **settings), self._loaded
-        task = loaded.spec.task
+        options, predictor = load_settings(schema, **settings), self._predictor
+        task = predictor.spec.task
         if options.task not in (None, task.kind):
             raise TextprepError(f"This model was trained for {task.kind}. Leave out --task.")
         if options.label_separator or options.decimal:
             task = replace(task, separator=options.label_separator or task.separator, decimal=options.decimal)
-        spec, batch_size = replace(loaded.spec, task=task), options.eval_batch_size or loaded.batch_size
+        spec, batch_size = replace(predictor.spec, task=task), options.eval_batch_size or predictor.batch_size
         return replace(
-            loaded, spec=spec, batch_size=batch_size, preprocess=preprocess or loaded.preprocess
+            predictor, spec=spec, batch_size=batch_size, preprocess=preprocess or predictor.preprocess
         ), options
 
 
@@ -99,7 +101,7 @@ def open_model(model: "StrPath | Model", schema: Any, settings: dict[str, Any]) 
     for name in _SET_WHEN_LOADING:
         settings.pop(name, None)
     files = ModelFiles.resolve(model)
-    return Model(LoadedModel.load(files, options, text_steps=text_steps, preprocess=preprocess), files)
+    return Model(Predictor.load(files, options, text_steps=text_steps, preprocess=preprocess), files)
 
 
 _DEFAULTS = PredictSettings.model_construct()

@@ -14,8 +14,8 @@ from textprep.errors import TextprepError
 from textprep.frames.blocks import store
 from textprep.frames.writing import write_frames
 from textprep.inference.backend import batching_options
-from textprep.inference.loaded_model import LoadedModel
 from textprep.inference.model_folder import ModelSpec
+from textprep.inference.predictor import Predictor
 from textprep.inference.scorer import Scorer
 from textprep.pipes import BatchFrames, FrameSource, ToTensors
 from textprep.runs.context import RunContext
@@ -72,7 +72,7 @@ def tester(dataset: Dataset, settings: TrainSettings, context: RunContext) -> Te
     if not source.columns.labels:
         logger.info("%s lacks the label column, so it will be predicted but not scored.", source.name)
 
-    def test(model: LoadedModel) -> dict[str, Any]:
+    def test(model: Predictor) -> dict[str, Any]:
         scorer = Scorer(model.spec.task, source) if source.columns.labels else None
         with folder.writing(folder.predictions) as draft:
             count = write_frames(model.predict(replace(source, frames=rows.frames()), scorer), draft)

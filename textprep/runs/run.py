@@ -18,8 +18,8 @@ from textprep.config.loading import save_settings
 from textprep.config.settings import FitSettings
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
-from textprep.inference.loaded_model import LoadedModel
 from textprep.inference.model_folder import WEIGHTS_FILE, ModelSpec
+from textprep.inference.predictor import Predictor
 from textprep.inference.torch_backend import TorchBackend
 from textprep.model.classifier import Classifier
 from textprep.pipes.batch import batcher_of, seek
@@ -43,7 +43,7 @@ from textprep.training.stepper import Stepper
 logger = logging.getLogger(__name__)
 
 METRICS_VERSION = 1
-Tester = Callable[[LoadedModel], dict[str, Any]]
+Tester = Callable[[Predictor], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -224,7 +224,7 @@ def _finish(data: TrainingData, loop: Loop, context: RunContext, metrics: dict[s
     _save_model(model, data.spec, folder)
     if data.test is not None:
         backend = TorchBackend(model, context.hardware)
-        metrics["test"] = data.test(LoadedModel(data.spec, backend, loop.settings.eval_batch_size))
+        metrics["test"] = data.test(Predictor(data.spec, backend, loop.settings.eval_batch_size))
     write_report(folder, data.spec, data.dev, loop, metrics)
     folder.write_json(folder.metrics, metrics)
     for split in ("dev", "test"):

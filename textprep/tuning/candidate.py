@@ -23,8 +23,8 @@ import torch
 from textprep.config.settings import TrainSettings
 from textprep.data.dataset import Dataset
 from textprep.errors import TextprepError
-from textprep.inference.loaded_model import LoadedModel
 from textprep.inference.model_folder import ModelSpec
+from textprep.inference.predictor import Predictor
 from textprep.inference.torch_backend import TorchBackend
 from textprep.model.heap import limit_kernel_caches
 from textprep.runs.context import RunContext, open_run
@@ -46,13 +46,13 @@ class Candidate:
     model: torch.nn.Module
     labels: Sequence[str]
     scores: dict[str, float]  # Before training there are none.
-    _loaded: LoadedModel = field(repr=False)
+    _predictor: Predictor = field(repr=False)
 
     def outputs(self, texts: Sequence[str], pairs: Sequence[str] | None = None) -> torch.Tensor:
         """For each text, a logit for each label."""
         columns = [texts] if pairs is None else [texts, pairs]
-        ids = self._loaded.spec.preprocessor([pa.array(column, pa.large_string()) for column in columns])
-        return torch.from_numpy(self._loaded.logits(ids))
+        ids = self._predictor.spec.preprocessor([pa.array(column, pa.large_string()) for column in columns])
+        return torch.from_numpy(self._predictor.logits(ids))
 
 
 Hook = Callable[[Candidate], object]
@@ -142,8 +142,10 @@ class _Reporter:
         assignment, dataset = self._assignment, self._assignment.dataset
         spec = ModelSpec(dataset.task, dataset.preprocessor, dataset.columns)
         backend = TorchBackend(model, self._context.hardware)
-        loaded = LoadedModel(spec, backend, assignment.settings.eval_batch_size)
-        candidate = Candidate(assignment.number, assignment.params, model, spec.task.labels, scores, loaded)
+        predictor = Predictor(spec, backend, assignment.settings.eval_batch_size)
+        candidate = Candidate(
+            assignment.number, assignment.params, model, spec.task.labels, scores, predictor
+        )
         result = hook(candidate)
         sys.stdout.flush()  # This process is killed when its work is done.
         for name, value in result.items() if isinstance(result, Mapping) else ():

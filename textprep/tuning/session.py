@@ -10,7 +10,7 @@ from textprep.config import loading
 from textprep.config.settings import SearchSettings
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
-from textprep.inference.loaded_model import LoadedModel
+from textprep.inference.predictor import Predictor
 from textprep.model.devices import Hardware, usable_gpus
 from textprep.runs.context import RunContext
 from textprep.runs.from_dataset import tester
@@ -94,7 +94,7 @@ def _finish(
             test = tester(plan.dataset(saved.params), settings, context)
         if test is not None:
             files = ModelFiles.resolve(folder.model)
-            metrics["test"] = test(LoadedModel.load(files, settings, text_steps=settings.text_steps))
+            metrics["test"] = test(Predictor.load(files, settings, text_steps=settings.text_steps))
             write_report(folder, plan, trials, metrics["test"])
         logger.info("The model is in %s, and the report is %s.", folder.model, folder.report)
     summary = {"score": goal.score, "direction": goal.direction, "trials": count_statuses(trials)}

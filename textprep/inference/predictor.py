@@ -36,7 +36,7 @@ _MOST_LOGITS = 2**22  # At one time, so that memory stays flat with thousands of
 
 
 @dataclass(frozen=True)
-class LoadedModel:
+class Predictor:
     spec: ModelSpec
     backend: Backend
     batch_size: int | None = None
