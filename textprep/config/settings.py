@@ -1,28 +1,23 @@
 """Every setting, by topic. A topic's docstring is its heading in `--help`."""
 
-import json
 import os
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from collections.abc import Mapping
+from typing import Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     ValidationInfo,
-    WrapValidator,
     field_validator,
     model_validator,
 )
 
-from textprep.config.text_steps import as_text_steps
-from textprep.storage import is_table
+from textprep.config.values import Paths, TextSteps, Weights
 
 DEFAULT_MODEL = "FacebookAI/roberta-base"
 DEFAULT_MAX_LENGTH = 256
 DEFAULT_TRIALS = 20
-TABLE = "<table>"
 
 TaskKind = Literal["classification", "multi-label", "regression"]
 Metric = Literal["accuracy", "macro_f1", "micro_f1", "matthews", "pearson", "spearman", "rmse", "loss"]
@@ -30,48 +25,6 @@ Metric = Literal["accuracy", "macro_f1", "micro_f1", "matthews", "pearson", "spe
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
-
-
-class GivenTable(str):
-    """Stands among paths for a table in memory. What is stored or pickled is only the word."""
-
-    table: Any
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return str, (TABLE,)
-
-
-def as_paths(value: Any) -> Any:
-    """A list of path names, or of one `GivenTable`."""
-    if is_table(value):
-        given = GivenTable(TABLE)
-        given.table = value
-        return [given]
-    paths = value if isinstance(value, list | tuple) else [value]
-    return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
-
-
-def _checked_paths(value: Any, check: Callable[[Any], Any]) -> Any:
-    paths = as_paths(value)
-    checked = check(paths)
-    return paths if isinstance(paths[0], GivenTable) else checked
-
-
-def _as_weights(value: Any) -> Any:
-    if not isinstance(value, str) or value == "balanced":
-        return value
-    if value.lstrip().startswith("{"):
-        return json.loads(value)
-    if not all("=" in entry for entry in value.split(",")):
-        raise ValueError("give 'balanced', or weights such as spam=3,ham=1")
-    return dict(entry.rsplit("=", 1) for entry in value.split(","))
-
-
-Paths = Annotated[list[str], Field(min_length=1), WrapValidator(_checked_paths)]
-TextSteps = Annotated[list[Any], BeforeValidator(as_text_steps)]
-Weights = Annotated[
-    Literal["balanced"] | dict[str, Annotated[float, Field(gt=0)]], BeforeValidator(_as_weights)
-]
 
 
 class Settings(BaseModel):

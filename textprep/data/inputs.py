@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.config.settings import TABLE, FileSettings, as_paths
+from textprep.config.settings import FileSettings
+from textprep.config.values import TABLE, as_paths
 from textprep.conversion import as_table, is_table
 from textprep.errors import TextprepError, listed
 from textprep.frames.blocks import FRAME_ROWS

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from textprep.config.settings import TextSteps
 from textprep.config.text_steps import describe_steps
+from textprep.config.values import TextSteps
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
 from textprep.frames.columns import Columns

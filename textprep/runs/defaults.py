@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from textprep.config.settings import TABLE, TrainSettings
+from textprep.config.settings import TrainSettings
+from textprep.config.values import TABLE
 from textprep.data.dataset import Dataset
 from textprep.errors import TextprepError
 from textprep.hub import model_folder

@@ -67,12 +67,8 @@ class RunFolder(OwnedFolder):
             raise TextprepError(f"{self.path} is a model's folder. Choose another --out.")
         inputs, has_test = [], False
         if isinstance(settings, DataSettings):
-            inputs = [
-                file
-                for data in (settings.train, settings.dev, settings.test)
-                if data
-                for file in files_among(data)
-            ]
+            splits = filter(None, (settings.train, settings.dev, settings.test))
+            inputs = [file for split in splits for file in files_among(split)]
             has_test = settings.test is not None
         check_not_an_input(self.recorded_files(), inputs)
         # In a folder that is new to us, these would pass for the run's own even if it never wrote to them.

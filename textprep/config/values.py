@@ -1,0 +1,55 @@
+"""The types of the settings that can be given in several forms."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, WrapValidator
+
+from textprep.config.text_steps import as_text_steps
+from textprep.storage import is_table
+
+TABLE = "<table>"
+
+
+class GivenTable(str):
+    """Stands among paths for a table in memory. What is stored or pickled is only the word."""
+
+    table: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (TABLE,)
+
+
+def as_paths(value: Any) -> Any:
+    """A list of path names, or of one `GivenTable`."""
+    if is_table(value):
+        given = GivenTable(TABLE)
+        given.table = value
+        return [given]
+    paths = value if isinstance(value, list | tuple) else [value]
+    return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
+
+
+def _checked_paths(value: Any, check: Callable[[Any], Any]) -> Any:
+    paths = as_paths(value)
+    checked = check(paths)
+    return paths if isinstance(paths[0], GivenTable) else checked
+
+
+def _as_weights(value: Any) -> Any:
+    if not isinstance(value, str) or value == "balanced":
+        return value
+    if value.lstrip().startswith("{"):
+        return json.loads(value)
+    if not all("=" in entry for entry in value.split(",")):
+        raise ValueError("give 'balanced', or weights such as spam=3,ham=1")
+    return dict(entry.rsplit("=", 1) for entry in value.split(","))
+
+
+Paths = Annotated[list[str], Field(min_length=1), WrapValidator(_checked_paths)]
+TextSteps = Annotated[list[Any], BeforeValidator(as_text_steps)]
+Weights = Annotated[
+    Literal["balanced"] | dict[str, Annotated[float, Field(gt=0)]], BeforeValidator(_as_weights)
+]
