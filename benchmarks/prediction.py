@@ -26,9 +26,14 @@ def pipeline(model: Path, device: str = "cpu", precision: str = "fp32") -> Class
     return lambda texts: [row["label"] for row in loaded(texts, batch_size=32)]
 
 
-def ours(model: Path, device: str = "cpu", precision: str = "fp32") -> Classify:
+def kept(model: Path, device: str, precision: str) -> Classify:
     loaded = tp.load_model(model, device=device, precision=precision)
     return lambda texts: loaded.predict(texts)["prediction"].to_pylist()
+
+
+def ours(model: Path) -> Classify:
+    """Each call loads the model, which the pipeline does only once."""
+    return lambda texts: tp.predict(model, texts, device="cpu", quiet=True)["prediction"].to_pylist()
 
 
 def main() -> None:

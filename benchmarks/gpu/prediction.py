@@ -18,7 +18,7 @@ def run(request: Request) -> None:
     training.save_model(folder, sizes, data.train["text"].to_pylist())
     texts = data.dev["text"].to_pylist()
     request.journal.write("textprep", error=UNFINISHED)
-    for name, load in {"textprep": prediction.ours, prediction.BASELINE: prediction.pipeline}.items():
+    for name, load in {"textprep": prediction.kept, prediction.BASELINE: prediction.pipeline}.items():
         with request.journal.row(name):
             classify = load(folder, request.device, training.default_precision(request.device))
             assert len(classify(texts)) == len(texts)  # Also the warm-up.
