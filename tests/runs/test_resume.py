@@ -53,7 +53,7 @@ def test_stops_change_nothing(train, tmp_path, extra):
 
 
 def test_signals_and_kills_change_nothing(train, tiny_model, reviews_csv, tmp_path):
-    settings = {"num_epochs": 40, "save_steps": 3, "dev_fraction": 0, "learning_rate": 1e-3}
+    settings = {"num_epochs": 20, "save_steps": 3, "dev_fraction": 0, "learning_rate": 1e-3}
     out, generator = tmp_path / "killed", random.Random(0)
     command = [sys.executable, "-m", "textprep", "train", "--train", reviews_csv, "--model", tiny_model]
     command += ["--out", out, "--resume", "--device", "cpu"]

@@ -21,7 +21,7 @@ from textprep.frames.origin import without_origin
 from textprep.frames.writing import check_output_path, write_frames
 from textprep.notices import notices
 from textprep.steps.columns import assign
-from textprep.storage import StrPath, check_not_an_input
+from textprep.storage import StrPath, check_not_an_input, is_table
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +36,10 @@ def prepare(path: Any, out: StrPath, *, ray: bool | str = False, **settings: Any
     if Path(out).suffix != ".parquet":
         raise TextprepError(f"prepare writes Parquet: end the name {out} with .parquet.")
     check_output_path(out)
-    check_not_an_input([Path(out).expanduser()], files_among(path))
-    if ray and not files_among(path):
+    if ray and is_table(path):
         raise TextprepError("Ray's workers read files. Save the table as Parquet, or leave out ray.")
     files = shared_files(path) if ray else []
+    check_not_an_input([Path(out).expanduser()], files_among(path))
     source = open_input(path, options, want_label="no")
     preprocessor = Preprocessor.from_settings(options)
     preparation = Preparation.of(preprocessor, source.columns, options.model)
