@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +14,9 @@ from typing import TypeVar
 T = TypeVar("T")
 Figures = dict[str, float]
 EndTurn = Callable[[Figures], None]
+
+OURS = "textprep"
+PEER_HEADER = ["Work", "textprep, ms", "Peer", "Peer, ms", "Speed-up"]
 
 
 def in_own_process(work: Callable[[], T]) -> T:
@@ -34,6 +38,23 @@ def interleave(contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> 
         name: {figure: statistics.median(run[name][figure] for run in runs) for figure in figures}
         for name, figures in runs[0].items()
     }
+
+
+def compare(work: str, contenders: Mapping[str, Callable[[], object]], rounds: int) -> list[list[str]]:
+    """A row under PEER_HEADER for each contender other than OURS."""
+    results = interleave({name: partial(timed, run) for name, run in contenders.items()}, rounds)
+    ours = results[OURS]["seconds"]
+    return [
+        [
+            work,
+            f"{ours * 1000:,.1f}",
+            name,
+            f"{result['seconds'] * 1000:,.1f}",
+            f"{result['seconds'] / ours:.2f}×",
+        ]
+        for name, result in results.items()
+        if name != OURS
+    ]
 
 
 def take_turns(contenders: Mapping[str, Callable[[EndTurn], None]]) -> dict[str, list[Figures]]:

@@ -4,7 +4,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,17 +18,12 @@ import torch
 import transformers
 
 import textprep as tp
-from benchmarks.harness import interleave, print_table, timed
+from benchmarks.harness import OURS, PEER_HEADER, compare, print_table
+from benchmarks.tokenizing import as_documents, by_steps, read_column
 from textprep import pipes
 from textprep.hub import ModelFiles
 
 MODEL, MAX_LENGTH, BATCH_SIZE = "FacebookAI/roberta-base", 256, 32
-OURS = "textprep"
-
-
-def by_steps(column: pa.Array, tokenizer: tp.Tokenizer, max_length: int = MAX_LENGTH) -> pa.Array:
-    ids = tp.lookup(tp.truncate(tp.tokenize(column, tokenizer), max_length - 2), tokenizer.vocab)
-    return tp.add_tokens(ids, begin=[tokenizer.bos_id], end=[tokenizer.eos_id])
 
 
 def reference(max_length: int) -> tokenizers.Tokenizer:
@@ -44,22 +39,6 @@ def mapped(dataset: datasets.Dataset, tokenizer: Any) -> datasets.Dataset:
     return dataset.map(encode, batched=True, input_columns="sentence", remove_columns="sentence", **options)
 
 
-def compare(work: str, contenders: Mapping[str, Callable[[], Any]], rounds: int) -> list[list[str]]:
-    results = interleave({name: partial(timed, run) for name, run in contenders.items()}, rounds)
-    ours = results[OURS]["seconds"]
-    return [
-        [
-            work,
-            f"{ours * 1000:,.1f}",
-            name,
-            f"{result['seconds'] * 1000:,.1f}",
-            f"{result['seconds'] / ours:.2f}×",
-        ]
-        for name, result in results.items()
-        if name != OURS
-    ]
-
-
 def whole_column(column: pa.Array, rounds: int) -> list[list[str]]:
     ours, theirs, texts = tp.load_tokenizer(MODEL), reference(MAX_LENGTH), column.to_pylist()
     wrapped = transformers.AutoTokenizer.from_pretrained(MODEL)
@@ -68,7 +47,7 @@ def whole_column(column: pa.Array, rounds: int) -> list[list[str]]:
     strings = awkward.to_packed(awkward.Array(texts))  # gigatoken's fastest input for a batch.
     fused = partial(engine.encode_batch_padded, strings, 1, MAX_LENGTH, truncate=True, prefix=[0], suffix=[2])
     contenders = {
-        OURS: partial(by_steps, column, ours),
+        OURS: partial(by_steps, column, ours, MAX_LENGTH),
         "`datasets.map`": partial(mapped, dataset, wrapped),
         "`tokenizers`": lambda: [encoding.ids for encoding in theirs.encode_batch_fast(texts)],
         "gigatoken's fused call": fused,
@@ -82,24 +61,23 @@ def whole_column(column: pa.Array, rounds: int) -> list[list[str]]:
         (tp.load_tokenizer(MODEL), transformers.AutoTokenizer.from_pretrained(MODEL)) for _ in range(rounds)
     ]
     for tokenizer, _ in fresh:
-        by_steps(pa.array([""]), tokenizer)
+        by_steps(pa.array([""]), tokenizer, MAX_LENGTH)
     fresh_ours, fresh_theirs = map(list, zip(*fresh, strict=True))
     cold = {
-        OURS: lambda: by_steps(column, fresh_ours.pop()),
+        OURS: lambda: by_steps(column, fresh_ours.pop(), MAX_LENGTH),
         "`datasets.map`": lambda: mapped(dataset, fresh_theirs.pop()),
     }
     return compare("The column, warm", contenders, rounds) + compare("The column, cold", cold, rounds)
 
 
 def other_sizes(column: pa.Array, rounds: int) -> list[list[str]]:
-    texts, ours = column.to_pylist(), tp.load_tokenizer(MODEL)
-    documents = pa.array([" ".join(texts[start : start + 200]) for start in range(0, len(texts), 200)])
+    ours, documents = tp.load_tokenizer(MODEL), as_documents(column)
     table = []
     for work, frames in [
         (f"{len(documents)} long documents, uncut", [documents]),
         *(
             (f"200 frames of {rows}", [column.slice(n * rows, rows) for n in range(200)])
-            for rows in (256, 16, 1)
+            for rows in (256, 16)
         ),
     ]:
         theirs, lists = reference(10**6), [frame.to_pylist() for frame in frames]
@@ -120,7 +98,7 @@ def file_to_batches(path: Path, rounds: int) -> list[list[str]]:
 
     def preprocess(frame: pa.RecordBatch) -> pa.RecordBatch:
         return tp.assign(
-            frame, input_ids=by_steps(frame["sentence"], ours), label=frame["label"].cast("int64")
+            frame, input_ids=by_steps(frame["sentence"], ours, MAX_LENGTH), label=frame["label"].cast("int64")
         )
 
     def graph() -> list[Any]:
@@ -174,10 +152,10 @@ def main() -> None:
     args = parser.parse_args()
     datasets.disable_progress_bars()
     path = args.sst2 / "train.tsv"
-    column = pa.concat_arrays([frame["sentence"] for frame in tp.read_frames(path)]).cast(pa.large_string())
+    column = read_column([path], "sentence")
     table = whole_column(column, args.rounds) + other_sizes(column, args.rounds)
     table += file_to_batches(path, args.rounds) + start_up(args.rounds)
-    print_table(["Work", "textprep, ms", "Peer", "Peer, ms", "Speed-up"], table)
+    print_table(PEER_HEADER, table)
 
 
 if __name__ == "__main__":

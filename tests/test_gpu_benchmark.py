@@ -15,7 +15,7 @@ from benchmarks.harness import prepare_together
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
-ABSENT = ["datasets", "gigatoken", "hypothesis", "optuna", "python_calamine", "xdist"]
+ABSENT = ["datasets", "gigatoken", "hypothesis", "optuna", "python_calamine", "tokie", "xdist"]
 
 
 @pytest.fixture

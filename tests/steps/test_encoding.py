@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import textprep as tp
 from tests.tiny import find_file
-from textprep.steps import fast_bpe
+from textprep.steps import engines, fast_bpe, threads
 
 ROBERTA, XLMR, BERT = (
     "FacebookAI/roberta-base",
@@ -90,7 +90,8 @@ def test_joined_rows_equal_tokenizers(rows, place):
 
 @pytest.mark.parametrize("extra", [[], ["\v", "\v's"]])
 def test_no_edge_of_a_row_merges_with_its_neighbour(monkeypatch, extra):
-    monkeypatch.setattr(fast_bpe, "_BYTES_PER_CALL", 2**14)
+    monkeypatch.setattr(threads, "_BYTES_PER_THREAD", 2**12)
+    monkeypatch.setattr(fast_bpe.FastBpe, "part_bytes", 2**13)
     edges = ["", " ", "  ", "\n", "\r\n", "\xa0", "\u3000", "'", "'s", "s", "é", "1", "!", "\x00", *extra]
     rows = ["".join(parts) for parts in product(edges, repeat=3)]
     assert tp.encode(rows, ours(ROBERTA)).to_pylist() == reference_ids(ROBERTA, rows)
@@ -244,7 +245,7 @@ def test_workers_give_the_same_ids(monkeypatch, method, parallelism):
 
 def test_threads_share_a_tokenizer_while_its_cache_is_renewed(monkeypatch):
     rows = [f"row number {number}" for number in range(3000)]
-    monkeypatch.setattr(fast_bpe, "_BYTES_PER_ENGINE", 200_000)
+    monkeypatch.setattr(engines, "_SECONDS_PER_ENGINE", 0.004)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: tp.encode(rows, ours(ROBERTA)).to_pylist(), range(8)))
     assert results == [reference_ids(ROBERTA, rows)] * 8

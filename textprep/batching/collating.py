@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
 
 from textprep.errors import TextprepError
 from textprep.steps.ragged import Ragged
@@ -15,10 +16,31 @@ PadId = int | Mapping[str, int]
 _STANDARD_PADDING = {"token_type_ids": 0, "special_tokens_mask": 1, "labels": -100, "label": -100}
 
 
+class _Padder:
+    """Pads rows of a list column. Each is copied whole from a sliding window, and its excess overwritten."""
+
+    def __init__(self, column: Ragged, value: int) -> None:
+        self.lengths, self._starts, self._codes = column.lengths, column.offsets, column.codes
+        self._value, self._width = np.int64(value), -1
+
+    def __call__(self, rows: np.ndarray, width: int, spare: int) -> tuple[np.ndarray, np.ndarray]:
+        """The ids and their mask, at least `width` wide, with `spare` empty rows."""
+        lengths, starts = _with_zeros(self.lengths[rows], spare), _with_zeros(self._starts[rows], spare)
+        width = max([width, *lengths.tolist()])
+        if width > self._width:
+            self._widen(max(width, int(self.lengths.max(initial=0))))
+        mask = self._masks[lengths, :width]
+        return np.where(mask, self._windows[starts, :width].astype(np.int64), self._value), mask
+
+    def _widen(self, width: int) -> None:
+        self._width = width
+        self._windows = sliding_window_view(np.append(self._codes, np.zeros(width, self._codes.dtype)), width)
+        self._masks = sliding_window_view(np.arange(2 * width) < width, width)[::-1]  # Row n has n Trues.
+
+
 class _Lists(NamedTuple):
-    ids: Ragged
-    padding: int
-    mask: Ragged | None  # The frame's own mask for this column, such as a tokenizer's.
+    ids: _Padder
+    mask: _Padder | None  # The frame's own mask for this column, such as a tokenizer's.
 
 
 class Collator:
@@ -38,7 +60,9 @@ class Collator:
             elif _holds_ids(kind):
                 ids = Ragged.of(column, "to_tensors", "ids")
                 _check_fits_int64(name, ids.codes)
-                self._columns[name] = _Lists(ids, _padding(name, pad_id, frame), _own_mask(name, ids, frame))
+                self._columns[name] = _Lists(
+                    _Padder(ids, _padding(name, pad_id, frame)), _own_mask(name, ids, frame)
+                )
             elif columns:
                 self._columns[name] = column
 
@@ -51,9 +75,8 @@ class Collator:
                 batch[name] = _with_zeros(column[rows], spare)
             elif isinstance(column, _Lists):
                 width = widths[name] if name in widths else self._matching_width(column, rows, widths)
-                batch[name], mask = _padded(column.ids, column.padding, rows, width, spare)
-                own = column.mask
-                batch[_mask_name(name)] = mask if own is None else _padded(own, 0, rows, width, spare)[0]
+                batch[name], mask = column.ids(rows, width, spare)
+                batch[_mask_name(name)] = mask if column.mask is None else column.mask(rows, width, spare)[0]
             else:
                 batch[name] = column.take(rows).to_pylist()
         if pad_rows is not None:
@@ -69,17 +92,6 @@ class Collator:
         return 0
 
 
-def _padded(
-    column: Ragged, value: int, rows: np.ndarray, width: int, spare: int
-) -> tuple[np.ndarray, np.ndarray]:
-    lengths, starts = _with_zeros(column.lengths[rows], spare), _with_zeros(column.offsets[rows], spare)
-    positions = np.arange(lengths.max(initial=width))
-    mask = positions < lengths[:, None]
-    ids = np.full(mask.shape, value, np.int64)
-    ids[mask] = column.codes[(starts[:, None] + positions)[mask]]
-    return ids, mask
-
-
 def _with_zeros(array: np.ndarray, rows: int) -> np.ndarray:
     return np.concatenate([array, np.zeros((rows, *array.shape[1:]), array.dtype)]) if rows else array
 
@@ -88,7 +100,7 @@ def _mask_name(name: str) -> str:
     return "attention_mask" if name == "input_ids" else f"{name}_mask"
 
 
-def _own_mask(name: str, ids: Ragged, frame: pa.RecordBatch) -> Ragged | None:
+def _own_mask(name: str, ids: Ragged, frame: pa.RecordBatch) -> _Padder | None:
     mask_name = _mask_name(name)
     if mask_name not in frame.schema.names:
         return None
@@ -96,7 +108,7 @@ def _own_mask(name: str, ids: Ragged, frame: pa.RecordBatch) -> Ragged | None:
     if hasattr(column, "value_lengths") and _is_number(column.type.value_type):
         mask = Ragged.of(column.cast(pa.large_list(pa.int64()), safe=False), "to_tensors", "ids")
         if np.array_equal(mask.lengths, ids.lengths):
-            return mask
+            return _Padder(mask, 0)
     raise TextprepError(
         f"Column {mask_name!r} needs a 0 or 1 for each id in {name!r}. Drop it, and to_tensors makes one."
     )

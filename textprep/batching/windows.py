@@ -68,8 +68,7 @@ class Stamp(NamedTuple):
         return cls(Cursor(*cursor), *rest)
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """One step's batches, not yet copied out of their window."""
 
     window: pa.RecordBatch
@@ -86,12 +85,9 @@ class Step:
 
     def stamp(self, rank: int) -> Stamp:
         pad_rows, widths = self.plan.shapes[self.batches[rank]]
-        return Stamp(
-            self.cursor,
-            step_rows=sum(len(self.plan[number]) for number in self.batches),
-            pad_rows=pad_rows if self.batching.options.static else None,
-            widths=dict(zip(self.batching.columns, widths, strict=True)),
-        )
+        step_rows = sum(map(len, self.plan[self.batches.start : self.batches.stop]))
+        named_widths = dict(zip(self.batching.columns, widths, strict=True))
+        return Stamp(self.cursor, step_rows, pad_rows if self.batching.options.static else None, named_widths)
 
     def batch(self, rank: int) -> pa.RecordBatch:
         metadata = {**(self.window.schema.metadata or {}), _METADATA_KEY: json.dumps(self.stamp(rank))}

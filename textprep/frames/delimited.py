@@ -87,7 +87,9 @@ def _parse_block(
 ) -> pa.RecordBatch:
     width = len(names)
     if (frame := _parse_regular_block(block, dialect, names)) is not None:
-        return with_origin(frame, file, _row_offsets(block, len(frame)) + first_line)
+        return with_origin(
+            frame, file, _row_offsets(block, len(frame), stream.line - first_line) + first_line
+        )
     rows, lines = [], []
     for line, row in _parse_rows(block, first_line, stream, dialect, file):
         if len(row) < width or (len(row) > width and not is_blank(row[width:])):
@@ -100,13 +102,13 @@ def _parse_block(
     return text_frame(rows, names, file, lines)
 
 
-def _row_offsets(block: str, rows: int) -> np.ndarray:
+def _row_offsets(block: str, rows: int, line_ends: int) -> np.ndarray:
     """Which of a block's lines are its rows: all of them, or else those that are not empty."""
-    if rows == count_line_ends(block) + (not block.endswith(("\r", "\n"))):
+    if rows == line_ends + (not block.endswith(("\r", "\n"))):
         return np.arange(rows)
     data = block.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n") + b"\n"
-    line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-    return np.flatnonzero(np.diff(line_ends, prepend=-1) > 1)
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    return np.flatnonzero(np.diff(ends, prepend=-1) > 1)
 
 
 def _parse_regular_block(block: str, dialect: Dialect, names: list[str]) -> pa.RecordBatch | None:

@@ -22,6 +22,16 @@ def text_frame(
     return with_origin(pa.record_batch(columns, names=names), file, numbers, unit)
 
 
+def _empty_or_repeated(frame: pa.RecordBatch, header: Header) -> pa.BooleanArray:
+    empty, repeated = pa.scalar(True), pa.scalar(bool(header.line))
+    for name in sorted(header.names, key=lambda name: frame[name].nbytes):  # The smallest often settles it.
+        cells = pc.utf8_trim(frame[name], " \t\ufeff")
+        empty, repeated = pc.and_(empty, pc.equal(cells, "")), pc.and_(repeated, pc.equal(cells, name))
+        if not (either := pc.or_(empty, repeated)).true_count:
+            break
+    return either
+
+
 def skip_empty_rows(frames: Iterator[pa.RecordBatch], header: Header) -> Iterator[pa.RecordBatch]:
     """Skip rows whose every cell is empty, and the repeated headers of files that were joined."""
     if len(names := header.names) == 1:  # Here an empty row is an empty text.
@@ -29,11 +39,7 @@ def skip_empty_rows(frames: Iterator[pa.RecordBatch], header: Header) -> Iterato
         return
     count, first_skipped, last_row = 0, "", None
     for frame in frames:
-        empty, repeated = pa.scalar(True), pa.scalar(bool(header.line))
-        for name in names:
-            cells = pc.utf8_trim(frame[name], " \t\ufeff")
-            empty, repeated = pc.and_(empty, pc.equal(cells, "")), pc.and_(repeated, pc.equal(cells, name))
-        skipped = pc.or_(empty, repeated)
+        skipped = _empty_or_repeated(frame, header)
         if skipped.true_count:
             count += skipped.true_count
             first_skipped = first_skipped or place(frame.filter(skipped), 0)

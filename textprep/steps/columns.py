@@ -1,15 +1,26 @@
 """What the steps read and write: columns of strings, and new columns in any kind of frame."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from textprep.conversion import Column, as_array, is_from, is_string
 from textprep.errors import ColumnTypeError, TextprepError
 
+_FEW_ROWS = 256  # Up to here, Python converts a list of texts sooner than Arrow does.
+
 
 def as_strings(column: Column, step: str) -> pa.LargeStringArray:
+    if isinstance(column, pa.LargeStringArray):
+        return column
+    if isinstance(column, list) and len(column) <= _FEW_ROWS and all(type(cell) is str for cell in column):
+        with suppress(UnicodeEncodeError):  # `as_array` names the row.
+            cells = [cell.encode() for cell in column]
+            return _strings_at(np.array([0, *accumulate(map(len, cells))]), pa.py_buffer(b"".join(cells)))
     array = as_array(column)
     if not is_string(array.type):
         # A column with no text at all has whatever type its library guessed: pandas fills it with NaN.
@@ -22,8 +33,16 @@ def as_strings(column: Column, step: str) -> pa.LargeStringArray:
 
 
 def large_strings(array: pa.Array) -> pa.LargeStringArray:
-    # Even a cast that changes nothing has a cost that small frames feel.
+    # A cast has a fixed cost that small frames feel, even if it changes nothing.
+    if isinstance(array, pa.StringArray) and len(array) and not array.null_count:
+        _, offsets, data = array.buffers()
+        return _strings_at(np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset), data)
     return array if isinstance(array, pa.LargeStringArray) else array.cast(pa.large_string())
+
+
+def _strings_at(offsets: np.ndarray, data: pa.Buffer | None) -> pa.LargeStringArray:
+    buffers = [None, pa.py_buffer(offsets.astype(np.int64, copy=False)), data or pa.py_buffer(b"")]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
 def assign(frame: Any, /, **columns: Column) -> Any:

@@ -1,7 +1,7 @@
 """Steps between text and tokens."""
 
 from dataclasses import replace
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from textprep.errors import TextprepError
 from textprep.steps.columns import Column, as_strings
 from textprep.steps.lists import check_choice, check_count
-from textprep.steps.ragged import Keep, Ragged, row_of
+from textprep.steps.ragged import KEEP, Keep, Ragged, row_of
 from textprep.steps.tokenizer import Tokenizer
 from textprep.steps.words import WordTokenizer, split_words
 
@@ -42,26 +42,28 @@ def encode(
     """
     _check_tokenizer(tokenizer, "encode")
     keep = tokenizer.keep if keep is None else keep
-    check_choice("keep", keep, get_args(Keep))
+    check_choice("keep", keep, KEEP)
     template = tokenizer.template(pair=pair is not None)
     limit = tokenizer.max_length if max_length == "model" else max_length
     if limit is not None:
         check_count("max_length, which counts the special tokens,", limit, minimum=len(template))
     room = 2**62 if limit is None else limit - len(template)
 
-    rows = tokenizer.split(as_strings(column, "encode"))
+    texts = as_strings(column, "encode")
     if pair is None:
-        rows = rows.shorten(room, keep)
+        rows = tokenizer.split(
+            texts, lambda part: part.shorten(room, keep).wrap(template.begin, template.end)
+        )
     else:
-        second = tokenizer.split(as_strings(pair, "encode's pair"))
+        rows, second = tokenizer.split(texts), tokenizer.split(as_strings(pair, "encode's pair"))
         if len(second.lengths) != len(rows.lengths):
             raise TextprepError(f"The column has {len(rows.lengths)} rows, its pair {len(second.lengths)}.")
         # Each text gets half the room (the longer gets the odd token), and whatever the other leaves.
         half = (room + (rows.lengths > second.lengths)) // 2
         rows = rows.shorten(np.maximum(half, room - second.lengths), keep)
         second = second.shorten(room - rows.lengths, keep)
-        rows = rows.wrap([], template.between).followed_by(second)
-    return replace(rows.wrap(template.begin, template.end), dictionary=None).to_arrow()
+        rows = rows.wrap([], template.between).followed_by(second).wrap(template.begin, template.end)
+    return Ragged(rows.codes, rows.lengths, rows.nulls).to_arrow()
 
 
 def decode(column: Column, tokenizer: Tokenizer, *, skip_special: bool = True) -> pa.LargeStringArray:

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from textprep.errors import ColumnTypeError, TextprepError
 from textprep.steps.columns import Column
-from textprep.steps.ragged import Keep, Ragged
+from textprep.steps.ragged import KEEP, Keep, Ragged
 
 Tokens = Sequence[int] | Sequence[str] | int | str
+_INTEGERS = (int, np.integer)  # `numbers.Integral` is slow to test.
 
 
 class Padded(NamedTuple):
@@ -23,7 +23,7 @@ class Padded(NamedTuple):
 def truncate(column: Column, length: int, *, keep: Keep = "head") -> pa.LargeListArray:
     """Cut each row to at most `length` tokens, keeping its head, its tail or both ends."""
     check_count("length", length, minimum=0)
-    check_choice("keep", keep, get_args(Keep))
+    check_choice("keep", keep, KEEP)
     return Ragged.of(column, "truncate").shorten(length, keep).to_arrow()
 
 
@@ -31,7 +31,7 @@ def add_tokens(column: Column, *, begin: Tokens = (), end: Tokens = ()) -> pa.La
     """Put tokens before and after each row: strings around tokens, integers around ids."""
     first, last = _as_list(begin), _as_list(end)
     added = first + last
-    if all(isinstance(token, Integral) for token in added):
+    if all(isinstance(token, _INTEGERS) for token in added):
         rows = Ragged.of(column, "add_tokens with integers", "ids" if added else "either")
     elif all(isinstance(token, str) for token in added):
         rows, added = _with_codes_for(Ragged.of(column, "add_tokens with strings", "tokens"), added)
@@ -54,7 +54,7 @@ def pad(
     """
     check_count("multiple", multiple, minimum=1)
     check_choice("side", side, ("right", "left"))
-    if not isinstance(value, Integral):
+    if not isinstance(value, _INTEGERS):
         raise TextprepError(f"pad expects an integer to pad with, such as tokenizer.pad_id, got {value!r}.")
     rows = Ragged.of(column, "pad", "ids")
     width = int(rows.lengths.max(initial=0))
@@ -72,7 +72,7 @@ def pad(
 
 
 def check_count(name: str, value: object, *, minimum: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+    if isinstance(value, bool) or not isinstance(value, _INTEGERS) or int(value) < minimum:
         raise TextprepError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
 
 
@@ -82,7 +82,9 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
 
 
 def _as_list(tokens: Any) -> list[Any]:
-    return [tokens] if isinstance(tokens, str | Integral | None) else list(tokens)
+    if isinstance(tokens, list):
+        return tokens
+    return [tokens] if tokens is None or isinstance(tokens, (str, *_INTEGERS)) else list(tokens)
 
 
 def _with_codes_for(rows: Ragged, tokens: list[str]) -> tuple[Ragged, list[int]]:

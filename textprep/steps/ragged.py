@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from functools import cache
+from itertools import chain
+from typing import Literal, Self, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +13,18 @@ from textprep.errors import ColumnTypeError, TextprepError
 from textprep.steps.columns import Column, as_array, is_string, large_strings
 
 Keep = Literal["head", "tail", "both"]
+KEEP = get_args(Keep)
 
 _EXPECTED = {
     "tokens": "lists of string tokens, as tokenize gives",
     "ids": "lists of integer ids, as lookup and encode give",
     "either": "lists of tokens or ids, as tokenize and lookup give",
 }
+_ID_LISTS = pa.large_list(pa.int32())
+_TOKEN_LISTS = pa.large_list(pa.dictionary(pa.int32(), pa.large_string()))
 
 
-@dataclass(frozen=True)
+@dataclass  # Never changed, but not `frozen`, which makes creating one three times as slow.
 class Ragged:
     """Rows of integer codes, end to end. With a `dictionary` the codes are places in it, else ids."""
 
@@ -32,6 +37,20 @@ class Ragged:
     @classmethod
     def of(cls, column: Column, step: str, holding: Literal["tokens", "ids", "either"] = "either") -> Self:
         array = as_array(column)
+        has_tokens = holding != "ids" and array.type.equals(_TOKEN_LISTS)
+        is_from_step = has_tokens or (holding != "tokens" and array.type.equals(_ID_LISTS))
+        if is_from_step and len(array) and not array.null_count and not (values := array.values).null_count:
+            # Read from the buffers: on a few rows, each call to Arrow costs more than the work.
+            _, offset_buffer, _, code_buffer = array.buffers()
+            offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, 8 * array.offset)
+            first, last = offsets.item(0), offsets.item(-1)
+            if first < last:
+                codes = np.frombuffer(code_buffer, np.int32, last - first, 4 * (values.offset + first))
+                return cls(codes, offsets[1:] - offsets[:-1], None, values.dictionary if has_tokens else None)
+        return cls._of_any(array, step, holding)
+
+    @classmethod
+    def _of_any(cls, array: pa.Array, step: str, holding: str) -> Self:
         if pa.types.is_null(array.type):
             array = array.cast(pa.large_list(pa.null()))
 
@@ -40,7 +59,8 @@ class Ragged:
 
         if not hasattr(array, "value_lengths"):
             raise wrong_type()
-        (values, lengths), nulls = _values_and_lengths(array), null_rows(array)
+        values, nulls = array.flatten(), null_rows(array)  # Unlike `.values`, it skips null rows.
+        lengths = array.value_lengths().fill_null(0).to_numpy().astype(np.int64, copy=False)
         if pa.types.is_null(values.type):
             values = values.cast(pa.large_string() if holding == "tokens" else pa.int32())
         if values.null_count:
@@ -57,8 +77,30 @@ class Ragged:
         codes = values.indices.to_numpy().astype(np.int32, copy=False)
         return cls(codes, lengths, nulls, large_strings(values.dictionary), plain)
 
+    @classmethod
+    def of_lists(cls, rows: list[list[int]]) -> Self:
+        lengths = [len(row) for row in rows]
+        return cls(
+            np.fromiter(chain.from_iterable(rows), np.int32, sum(lengths)), np.array(lengths, np.int64)
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """The rows of all the parts, which share one dictionary."""
+        if len(parts) == 1:
+            return parts[0]
+        nulls = None
+        if any(part.nulls is not None for part in parts):
+            nulls = np.concatenate(
+                [np.zeros(len(p.lengths), bool) if p.nulls is None else p.nulls for p in parts]
+            )
+        codes, lengths = np.concatenate([p.codes for p in parts]), np.concatenate([p.lengths for p in parts])
+        return replace(parts[0], codes=codes, lengths=lengths, nulls=nulls)
+
     @property
     def offsets(self) -> np.ndarray:
+        if len(self.lengths) == 1:
+            return np.array([0, len(self.codes)], np.int64)
         if "_offsets" not in vars(self):  # Not cached_property, whose lock a forked child may never get.
             offsets = np.zeros(len(self.lengths) + 1, np.int64)
             self.lengths.cumsum(out=offsets[1:])
@@ -66,16 +108,19 @@ class Ragged:
         return vars(self)["_offsets"]
 
     def to_arrow(self) -> pa.LargeListArray:
-        values = _as_arrow(self.codes)
-        if self.dictionary is not None and self.plain:
-            values = self.dictionary.take(values)
-        elif self.dictionary is not None:
-            values = pa.DictionaryArray.from_arrays(values, self.dictionary, safe=False)
+        kind, list_kind = _arrow_types(self.codes.dtype, self.dictionary is not None)
+        codes = [None, pa.py_buffer(np.ascontiguousarray(self.codes))]
+        if self.dictionary is None:
+            values = pa.Array.from_buffers(kind, len(self.codes), codes)
+        else:
+            values = pa.DictionaryArray.from_buffers(
+                kind, len(self.codes), codes, large_strings(self.dictionary)
+            )
+        if self.plain and self.dictionary is not None:
+            values, list_kind = values.dictionary_decode(), pa.large_list(pa.large_string())
         valid = None if self.nulls is None else pa.array(~self.nulls).buffers()[1]
         buffers = [valid, pa.py_buffer(self.offsets)]
-        return pa.Array.from_buffers(
-            pa.large_list(values.type), len(self.lengths), buffers, children=[values]
-        )
+        return pa.Array.from_buffers(list_kind, len(self.lengths), buffers, children=[values])
 
     def compacted(self) -> Self:
         """Without the unused tokens of a large dictionary, which a slice shares with its whole column."""
@@ -89,8 +134,18 @@ class Ragged:
         merged = tokens.dictionary_encode()
         return replace(self, codes=merged.indices.to_numpy()[self.codes], dictionary=merged.dictionary)
 
+    def take(self, rows: np.ndarray) -> "Ragged":
+        """These rows of a column of ids."""
+        return Ragged.of(self.to_arrow().take(rows), "take", "ids")
+
+    def grouped(self, bounds: np.ndarray) -> Self:
+        """The rows between each two bounds, which hold no null, as one row."""
+        return replace(self, lengths=np.diff(self.offsets[bounds]))
+
     def shorten(self, limit: int | np.ndarray, keep: Keep) -> Self:
         """Cut each row to `limit` codes, which may differ by row."""
+        if isinstance(limit, int) and len(self.codes) <= limit:
+            return self
         lengths = np.minimum(self.lengths, limit)
         cut = self.lengths - lengths
         if not cut.any():
@@ -102,11 +157,17 @@ class Ragged:
 
     def wrap(self, begin: Sequence[int], end: Sequence[int]) -> Self:
         """Put codes before and after each row that is not null."""
-        added = len(begin) + len(end)
+        added, dtype = len(begin) + len(end), widest(self.codes.dtype, [*begin, *end])
+        if len(self.lengths) == 1 and self.nulls is None:
+            codes = np.empty(len(self.codes) + added, dtype)
+            codes[len(begin) : len(codes) - len(end)] = self.codes
+            for place, code in [*enumerate(begin), *enumerate(end, -len(end))]:
+                codes[place] = code
+            return type(self)(codes, np.array([len(codes)]), None, self.dictionary, self.plain)
         lengths = self.lengths + (added if self.nulls is None else added * ~self.nulls)
         stops = lengths.cumsum()
         starts = stops - lengths
-        codes = np.empty(lengths.sum(), widest(self.codes.dtype, [*begin, *end]))
+        codes = np.empty(lengths.sum(), dtype)
         original = np.ones(len(codes), bool)
         if self.nulls is not None:
             starts, stops = starts[~self.nulls], stops[~self.nulls]
@@ -132,18 +193,12 @@ class Ragged:
         return replace(joined.shorten(joined.lengths * ~nulls, "head"), nulls=nulls)
 
 
-def _values_and_lengths(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    # What one step hands the next is read directly: on a few rows, Arrow's kernels cost more than the work.
-    if isinstance(lists, pa.LargeListArray) and len(lists) and not lists.null_count:
-        offsets = lists.offsets.to_numpy()
-        return lists.values.slice(offsets[0], offsets[-1] - offsets[0]), offsets[1:] - offsets[:-1]
-    # Unlike `.values`, `flatten` honours slices and skips null rows.
-    return lists.flatten(), lists.value_lengths().fill_null(0).to_numpy().astype(np.int64, copy=False)
-
-
-def _as_arrow(codes: np.ndarray) -> pa.Array:
-    buffer = pa.py_buffer(np.ascontiguousarray(codes))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(codes.dtype), len(codes), [None, buffer])
+@cache
+def _arrow_types(dtype: np.dtype, has_dictionary: bool) -> tuple[pa.DataType, pa.DataType]:
+    """Of the values, and of their lists."""
+    kind = pa.from_numpy_dtype(dtype)
+    kind = pa.dictionary(kind, pa.large_string()) if has_dictionary else kind
+    return kind, pa.large_list(kind)
 
 
 def null_rows(array: pa.Array) -> np.ndarray | None:
@@ -157,5 +212,10 @@ def row_of(position: int, lengths: np.ndarray) -> int:
 
 def widest(dtype: np.dtype, values: Sequence[int]) -> np.dtype:
     """`dtype`, or int64 if one of the values does not fit it."""
-    limits = np.iinfo(dtype)
-    return dtype if all(limits.min <= value <= limits.max for value in values) else np.dtype(np.int64)
+    lowest, highest = _limits(dtype)
+    return dtype if not values or lowest <= min(values) <= max(values) <= highest else np.dtype(np.int64)
+
+
+@cache
+def _limits(dtype: np.dtype) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max

@@ -4,6 +4,7 @@ Its tokenizer classes take only the vocabulary from that file, and build the res
 """
 
 import logging
+from collections.abc import Iterable
 from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, pre_tokenizers, processors
@@ -99,9 +100,14 @@ def keep_control_pieces_out(tokenizer: Tokenizer) -> None:
     current = tokenizer.pre_tokenizer
     if current and all(len(current.pre_tokenize_str(f"a{control}")) > 1 for control in controls):
         return
-    escaped = ["".join(f"\\x{{{ord(character):x}}}" for character in control) for control in controls]
-    first = pre_tokenizers.Split(Regex(f"(?={'|'.join(escaped)})."), "isolated")
+    first = pre_tokenizers.Split(Regex(start_of_any(controls)), "isolated")
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([current, first]) if current else first
+
+
+def start_of_any(tokens: Iterable[str]) -> str:
+    """A pattern for the first character of any of these."""
+    escaped = ["".join(f"\\x{{{ord(character):x}}}" for character in token) for token in tokens]
+    return f"(?={'|'.join(escaped)})."
 
 
 def _usable_class(stored: Tokenizer, config: dict[str, Any]) -> str:

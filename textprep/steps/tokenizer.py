@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import multiprocessing
-import os
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -14,16 +13,19 @@ import tokenizers
 
 from textprep.errors import TextprepError
 from textprep.hub import VOCABULARY_FILES, read_object
-from textprep.steps import fast_bpe, rules
+from textprep.steps import rules
+from textprep.steps.engines import is_installed
+from textprep.steps.fast_bpe import FastBpe
+from textprep.steps.fast_words import FastWords
 from textprep.steps.ragged import Keep, Ragged, null_rows
+from textprep.steps.threads import in_worker, map_parts
 from textprep.steps.vocab import Vocab
 from textprep.storage import StrPath, atomic_path, write_json
 
-Backend = Literal["auto", "gigatoken", "tokenizers"]
+Backend = Literal["auto", "gigatoken", "tokie", "tokenizers"]
 
 # `tokenizers` builds a large object for each row, so it gets a long column in parts.
 _ROWS_PER_CALL = 8192
-_IMPORTING_PROCESS = os.getpid()
 _TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"]
 _USUAL_NAMES: dict[str, list[str]] = {
     "pad_token": ["<pad>", "[PAD]"],
@@ -74,18 +76,18 @@ class Tokenizer:
         # Not cached_property: before Python 3.12 it takes a lock, which a forked child may never get.
         self._vocab: Vocab | None = None
         self._fingerprint = ""
-
-        if backend == "gigatoken" and not fast_bpe.is_installed():
-            raise TextprepError("gigatoken is not installed. Install it, or leave `backend` at 'auto'.")
-        wants_fast = backend != "tokenizers" and not control_tokens and fast_bpe.is_installed()
-        parsed = json.loads(self._definition) if wants_fast else None
-        self._fast = fast_bpe.FastBpe(parsed) if parsed and fast_bpe.supports(parsed) else None
-        if backend == "gigatoken" and self._fast is None:
-            raise TextprepError("gigatoken runs only plain byte-level BPE. Leave `backend` at 'auto'.")
+        self._fast = None if backend == "tokenizers" else self._fast_route(definition)
+        library = self._fast.library if self._fast else ""
+        self._backend = library if library and is_installed(library) else "tokenizers"
+        if backend not in ("auto", self._backend):
+            if not is_installed(backend):
+                raise TextprepError(f"{backend} is not installed. Install it, or leave `backend` at 'auto'.")
+            runs = {route.library: route.runs for route in (FastBpe, FastWords)}[backend]
+            raise TextprepError(f"{backend} runs only {runs}. Leave `backend` at 'auto'.")
 
     @property
     def backend(self) -> str:
-        return "gigatoken" if self._fast else "tokenizers"
+        return self._backend
 
     @property
     def vocab(self) -> Vocab:
@@ -154,18 +156,27 @@ class Tokenizer:
     def template(self, *, pair: bool) -> Template:
         return self._pair if pair else self._single
 
-    def split(self, texts: pa.LargeStringArray) -> Ragged:
-        """Each text's tokens, as ids into this tokenizer's vocabulary."""
-        nulls = null_rows(texts)
-        texts = texts if nulls is None else texts.fill_null("")
-        exact = self._encode_with_reference
-        rows = self._fast.encode(texts, exact) if self._fast else exact(texts)
-        return replace(rows, nulls=nulls, dictionary=self.vocab.tokens)
+    def split(self, texts: pa.LargeStringArray, then: Callable[[Ragged], Ragged] | None = None) -> Ragged:
+        """Each text's tokens, as ids into this tokenizer's vocabulary.
+
+        `then` is further work on any run of rows, to be shared among the same threads.
+        """
+
+        def split_part(part: pa.LargeStringArray) -> Ragged:
+            nulls = null_rows(part)
+            part = part if nulls is None else part.fill_null("")
+            exact = self._encode_with_reference
+            ids = self._fast.encode(part, exact) if self._fast else exact(part)
+            rows = Ragged(ids.codes, ids.lengths, nulls, tokens)
+            return then(rows) if then else rows
+
+        tokens = self.vocab.tokens
+        return map_parts(split_part, texts, self._fast.part_bytes) if self._fast else split_part(texts)
 
     def join(self, rows: list[list[int]], *, skip_special: bool) -> list[str]:
         if skip_special and self._marker_ids:
             rows = [[code for code in row if code not in self._marker_ids] for row in rows]
-        if _in_worker():
+        if in_worker():
             return [self._reference.decode(row, skip_special_tokens=skip_special) for row in rows]
         return self._reference.decode_batch(rows, skip_special_tokens=skip_special)
 
@@ -174,6 +185,16 @@ class Tokenizer:
 
     def __repr__(self) -> str:
         return f"Tokenizer({len(self.vocab):,} tokens, on {self.backend})"
+
+    def _fast_route(self, stored: str) -> FastBpe | FastWords | None:
+        """Neither finds added tokens in a text."""
+        added = self._reference.get_added_tokens_decoder().values()
+        if self.control_tokens or not all(token.special for token in added):
+            return None
+        definition = json.loads(self._definition)
+        if FastBpe.supports(definition) and is_installed(FastBpe.library):
+            return FastBpe(definition)
+        return FastWords(definition, stored, self._reference) if FastWords.supports(definition) else None
 
     def _check_target(self, folder: Path) -> "Tokenizer":
         """The tokenizer whose limits `folder` keeps. Refuses a folder that saving would break."""
@@ -191,19 +212,18 @@ class Tokenizer:
         return present
 
     def _encode_with_reference(self, texts: pa.Array) -> Ragged:
-        kind = pa.large_list(pa.int32())
         parts = []
-        for start in range(0, len(texts), _ROWS_PER_CALL):
+        for start in range(0, len(texts) or 1, _ROWS_PER_CALL):
             part = texts.slice(start, _ROWS_PER_CALL).to_pylist()
             try:
-                if len(part) == 1 or _in_worker():  # Waking its threads takes longer than one text does.
+                if len(part) == 1 or in_worker():  # Waking its threads takes longer than one text does.
                     encodings = [self._reference.encode(text, add_special_tokens=False) for text in part]
                 else:
                     encodings = self._reference.encode_batch_fast(part, add_special_tokens=False)
             except Exception as error:  # `tokenizers` raises the bare class, as for a missing [UNK].
                 raise TextprepError(f"This tokenizer failed: {error}. Fix its files.") from error
-            parts.append(pa.array([encoding.ids for encoding in encodings], kind))
-        return Ragged.of(pa.chunked_array(parts, kind), "tokenize")
+            parts.append(Ragged.of_lists([encoding.ids for encoding in encodings]))
+        return Ragged.concatenate(parts)
 
     def _find_template(self, texts: int) -> Template:
         """Post-process placeholder texts, which works for every kind of post-processor."""
@@ -230,8 +250,3 @@ class Tokenizer:
 @lru_cache(maxsize=4)  # A cluster's worker gets the same tokenizer with every task.
 def _unpickle(definition: str, config: str, control_tokens: bool, backend: Backend) -> Tokenizer:
     return Tokenizer(definition, json.loads(config), control_tokens, backend)
-
-
-def _in_worker() -> bool:
-    """A forked child has no thread pool, yet with TOKENIZERS_PARALLELISM=true batch calls wait on it."""
-    return os.getpid() != _IMPORTING_PROCESS or multiprocessing.parent_process() is not None

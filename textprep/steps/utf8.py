@@ -10,6 +10,17 @@ import pyarrow as pa
 from textprep.steps.ragged import Ragged, null_rows
 
 
+def byte_offsets(texts: pa.LargeStringArray) -> np.ndarray:
+    """Where each row starts in the column's buffer, and where the last one ends."""
+    return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
+
+
+def byte_size(texts: pa.LargeStringArray) -> int:
+    """Like `nbytes`, at a fraction of its fixed cost."""
+    offsets = byte_offsets(texts) if len(texts) else None
+    return 0 if offsets is None else offsets.item(-1) - offsets.item(0)
+
+
 @dataclass(frozen=True)
 class Utf8:
     data: np.ndarray
@@ -22,8 +33,7 @@ class Utf8:
             return cls(np.empty(0, np.uint8), np.zeros(1, np.int64))
         nulls = null_rows(texts)
         texts = texts if nulls is None else texts.fill_null("")  # A null row may hide bytes.
-        _, offset_buffer, data = texts.buffers()
-        offsets = np.frombuffer(offset_buffer, np.int64, len(texts) + 1, 8 * texts.offset)
+        offsets, data = byte_offsets(texts), texts.buffers()[2]
         return cls(
             np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0], nulls
         )

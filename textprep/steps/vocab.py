@@ -167,4 +167,5 @@ def _same(first: pa.Array, second: pa.Array) -> bool:
 
 
 def _place(array: pa.Array) -> list[int | None]:
-    return [array.offset, *(buffer.address if buffer else None for buffer in array.buffers())]
+    _, offsets, data = array.buffers()
+    return [array.offset, offsets and offsets.address, data and data.address]

@@ -1,0 +1,85 @@
+"""What the fast tokenizer libraries have in common: loading them, feeding them, and sparing them rows."""
+
+import importlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from textprep.steps.ragged import Ragged
+
+T = TypeVar("T")
+Encode = Callable[[pa.LargeStringArray], Ragged]  # For a column that holds no nulls.
+
+# The libraries cache every word they meet, and new words are what takes their time.
+# So starting afresh after this much work keeps memory flat, and is rare on ordinary text.
+_SECONDS_PER_ENGINE = 2.0
+
+
+def is_installed(library: str) -> bool:
+    try:
+        importlib.import_module(library)
+    except ImportError:
+        return False
+    return True
+
+
+class Engine:
+    """A library's tokenizer, loaded when first used. Threads and forked children may share it."""
+
+    def __init__(self, load: Callable[[], Any]) -> None:
+        self._load, self._loaded = load, None
+        self._seconds = 0.0
+        self._lock, self._pid = threading.Lock(), os.getpid()
+
+    def run(self, function: Callable[[Any], T], *, exclusive: bool = False) -> T:
+        """Call `function` with the tokenizer. Be `exclusive` if the library takes a lock of its own."""
+        if self._pid != os.getpid():
+            if self._lock.locked():  # Forked while another thread held the locks.
+                self._lock, self._loaded = threading.Lock(), None
+            self._pid = os.getpid()
+        with self._lock:
+            if self._loaded is None or self._seconds > _SECONDS_PER_ENGINE:
+                self._loaded = None  # Free the old cache first.
+                self._loaded, self._seconds = self._load(), 0.0
+            loaded = self._loaded
+            if exclusive:
+                return self._timed(function, loaded)
+        return self._timed(function, loaded)
+
+    def _timed(self, function: Callable[[Any], T], loaded: Any) -> T:
+        start = time.perf_counter()
+        result = function(loaded)
+        self._seconds += time.perf_counter() - start
+        return result
+
+
+def joined(texts: pa.LargeStringArray, separator: str) -> pa.LargeStringScalar:
+    """The libraries are several times as fast on one long text as on many short ones."""
+    as_one_row = pa.LargeListArray.from_arrays([0, len(texts)], texts)
+    return pc.binary_join(as_one_row, pa.scalar(separator, texts.type))[0]
+
+
+def separated(ids: np.ndarray, separator: list[int]) -> Ragged:
+    """The rows of a joined text's ids. The separator's first id marks it: check the number of rows."""
+    is_text = ids != separator[0]
+    cuts = np.flatnonzero(~is_text)
+    for place in range(1, len(separator)):
+        is_text.put(cuts + place, False, mode="clip")
+    bounds = np.concatenate([[-len(separator)], cuts, [len(ids)]])
+    return Ragged(ids[is_text].view(np.int32), bounds[1:] - bounds[:-1] - len(separator))
+
+
+def encode_either(texts: pa.LargeStringArray, is_unsafe: np.ndarray, fast: Encode, exact: Encode) -> Ragged:
+    """`exact` encodes the rows that `fast` may get wrong."""
+    if is_unsafe.all():
+        return exact(texts)
+    if not is_unsafe.any():
+        return fast(texts)
+    both = Ragged.concatenate([fast(texts.filter(~is_unsafe)), exact(texts.filter(is_unsafe))])
+    return both.take(np.argsort(np.argsort(is_unsafe, kind="stable")))

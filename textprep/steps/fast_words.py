@@ -1,0 +1,154 @@
+"""WordPiece and Unigram, one distinct word at a time, on tokie. No other module imports that library.
+
+These models encode each word alone, so a column's distinct words are all that need encoding. tokie takes the
+words whose every character it treats as `tokenizers` does, and `tokenizers` the rest, or all without tokie.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tokenizers
+
+from textprep.steps import rules
+from textprep.steps.engines import Encode, Engine, encode_either, is_installed, joined, separated
+from textprep.steps.ragged import Ragged
+from textprep.steps.utf8 import Utf8, byte_size
+
+_FEW_BYTES = 2**9  # Up to here, finding the distinct words costs more than it saves.
+_LONGEST_WORD = 2**12  # In characters. On a far longer one, tokie would start threads.
+_SEPARATOR = "\x00"  # An added token of tokie's, and so never safe in a word.
+_METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
+_UNTESTED, _SAFE, _UNSAFE = range(3)
+
+
+class FastWords:
+    library = "tokie"
+    runs = "BERT's WordPiece and XLM-R's Unigram"
+    part_bytes = 2**22  # The larger a part, the more of its words are repeats.
+
+    @staticmethod
+    def supports(definition: dict[str, Any]) -> bool:
+        """Whether a tokenizer.json has BERT's rules or XLM-R's, under which a space always ends a word."""
+        model, splitter = definition["model"], definition["pre_tokenizer"] or {}
+        normalizer = definition["normalizer"] or {}
+        kinds = [part.get("type") for part in normalizer.get("normalizers", [normalizer])]
+        if model["type"] == "WordPiece":
+            is_bert = kinds == ["BertNormalizer"] and splitter.get("type") == "BertPreTokenizer"
+            return is_bert and model["continuing_subword_prefix"] == "##"
+        splitters = splitter.get("pretokenizers", [])
+        pattern = {"Regex": rules.start_of_any(token["content"] for token in definition["added_tokens"])}
+        return (
+            model["type"] == "Unigram"
+            and kinds == ["Precompiled"]
+            and splitters[:2] == [{"type": "WhitespaceSplit"}, _METASPACE]
+            and all(part.get("pattern") == pattern for part in splitters[2:])
+        )
+
+    def __init__(self, definition: dict[str, Any], stored: str, reference: tokenizers.Tokenizer) -> None:
+        """`stored` is the JSON from which `reference` took its model."""
+        self._stored, self._reference = stored, reference
+        self._rules = {part: definition[part] for part in ("normalizer", "pre_tokenizer")}
+        self._prefix = definition["model"].get("continuing_subword_prefix", "")
+        self._reserved = {_SEPARATOR}
+        if not self._prefix:  # Unigram, whose rules break up the control tokens.
+            self._reserved |= {"▁", *(token["content"][0] for token in definition["added_tokens"])}
+        self._separator_id = len(definition["model"]["vocab"])
+        self._engine = Engine(self._load) if is_installed(self.library) else None
+        self._verdicts = np.full(0x110000, _UNTESTED, np.int8)  # By code point.
+        # Loading tokie takes time in step with the vocabulary, which a few texts would never repay.
+        self._bytes_until_loading = self._separator_id // 4
+
+    def encode(self, texts: pa.LargeStringArray, exact: Encode) -> Ragged:
+        if byte_size(texts) <= _FEW_BYTES:
+            return exact(texts)
+        text = Utf8.of(texts)
+        is_bound = np.append(text.data == ord(" "), True)  # A word keeps the space before it.
+        is_bound[text.offsets] = True
+        bounds = np.flatnonzero(is_bound)
+        words = Utf8(text.data, bounds).to_arrow().dictionary_encode()
+        ids = self._encode_words(words.dictionary, exact).take(words.indices.to_numpy())
+        return ids.grouped(np.searchsorted(bounds, text.offsets))
+
+    def _encode_words(self, words: pa.LargeStringArray, exact: Encode) -> Ragged:
+        self._bytes_until_loading -= byte_size(words)
+        if self._engine is None or self._bytes_until_loading > 0:
+            return exact(words)
+        try:
+            return encode_either(words, self._find_unsafe(words, exact), self._encode_with_tokie, exact)
+        except _UnusableError:
+            self._bytes_until_loading = 2**62
+            return exact(words)
+
+    def _encode_with_tokie(self, words: pa.LargeStringArray) -> Ragged:
+        assert self._engine is not None
+        text = joined(words, _SEPARATOR).as_py()  # Given several texts, tokie would use every core.
+        ids, _ = self._engine.run(lambda tokie: tokie.encode_batch_flat([text], add_special_tokens=False))
+        rows = separated(ids, [self._separator_id])
+        if self._prefix:
+            return rows
+        # Of a blank word, tokie's Unigram makes a lone "▁", and `tokenizers` nothing.
+        single = np.flatnonzero(rows.lengths == 1)
+        lengths = rows.lengths.copy()
+        lengths[single] = rows.codes[rows.offsets[single]] != self._reference.token_to_id("▁")
+        return rows.shorten(lengths, "head")
+
+    def _find_unsafe(self, words: pa.LargeStringArray, exact: Encode) -> np.ndarray:
+        points = np.frombuffer(Utf8.of(words).data.tobytes().decode().encode("utf-32-le"), "<u4")
+        untested = np.unique(points[self._verdicts[points] == _UNTESTED])
+        if len(untested):
+            self._verdicts[untested] = self._test_characters(list(map(chr, untested.tolist())), exact)
+        lengths = pc.utf8_length(words).to_numpy()
+        verdicts = np.maximum.reduceat(self._verdicts[points], lengths.cumsum() - lengths)
+        return (verdicts != _SAFE) | (lengths > _LONGEST_WORD)
+
+    def _test_characters(self, characters: list[str], exact: Encode) -> np.ndarray:
+        """Whether the libraries agree on each: they differ in their Unicode tables and their white space."""
+        probes = pa.array([f"{c} a{c}a a{c} {c}{c}1 .{c}" for c in characters], pa.large_string())
+        is_safe = np.array([self._is_spelled(probe) for probe in probes.to_pylist()])
+        if len(probes := probes.filter(is_safe)):
+            ours, theirs = (run(probes).to_arrow().to_pylist() for run in (self._encode_with_tokie, exact))
+            is_safe[is_safe] = [first == second for first, second in zip(ours, theirs, strict=True)]
+        return np.where(is_safe, _SAFE, _UNSAFE)
+
+    def _is_spelled(self, text: str) -> bool:
+        """Whether each character is a token of its own. Where one is unknown, tokie may drop a word's end."""
+        reference = self._reference
+        normalized = reference.normalizer.normalize_str(text)
+        return self._reserved.isdisjoint(text + normalized) and all(
+            reference.model.token_to_id(self._prefix + character if place else character) is not None
+            for word, _ in reference.pre_tokenizer.pre_tokenize_str(normalized)
+            for place, character in enumerate(word)
+        )
+
+    def _load(self) -> Any:
+        import tokie
+
+        # Not the reference's own JSON: parsing moves a score's last bit, and that bit breaks Unigram's ties.
+        model = json.loads(self._stored)["model"]
+        if self._prefix:
+            model |= json.loads(self._reference.model.__getstate__())  # The config may have changed it.
+            is_regular = sorted(model["vocab"].values()) == list(range(self._separator_id))
+        else:
+            model["type"] = "Unigram"
+            is_regular = len({token for token, _ in model["vocab"] if "▁" not in token[1:]}) == len(
+                model["vocab"]
+            )
+        if not is_regular:
+            raise _UnusableError
+        added = [{"id": self._separator_id, "content": _SEPARATOR, "special": True, "normalized": False}]
+        try:
+            with tempfile.TemporaryDirectory() as folder:  # tokie reads only files.
+                path = Path(folder, "tokenizer.json")
+                path.write_text(json.dumps({**self._rules, "model": model, "added_tokens": added}))
+                return tokie.Tokenizer.from_json(str(path))
+        except (OSError, tokie.TokieError) as error:
+            raise _UnusableError from error
+
+
+class _UnusableError(Exception):
+    """tokie cannot load this vocabulary, or might misread it."""

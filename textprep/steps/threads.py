@@ -1,0 +1,54 @@
+"""A large column in parts, on as many threads as pyarrow is set to use."""
+
+import multiprocessing
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.steps.ragged import Ragged
+from textprep.steps.utf8 import byte_offsets, byte_size
+
+_IMPORTING_PROCESS = os.getpid()
+_BYTES_PER_THREAD = 2**18  # Less text does not repay waking a thread.
+_MOST_THREADS = 8  # Beyond this they wait for the GIL, and each has a cache of words.
+# Its threads start when first needed. They are kept because tokie's cache of words belongs to the thread.
+_HELPERS = ThreadPoolExecutor(_MOST_THREADS - 1, "textprep")
+
+
+def in_worker() -> bool:
+    """Workers share the cores among them, and a forked one would wait for ever on a library's thread pool."""
+    return os.getpid() != _IMPORTING_PROCESS or multiprocessing.parent_process() is not None
+
+
+def thread_count() -> int:
+    return 1 if in_worker() else min(pa.cpu_count(), _MOST_THREADS)
+
+
+def map_parts(function: Callable[[pa.Array], Ragged], texts: pa.LargeStringArray, part_bytes: int) -> Ragged:
+    """`function(texts)`, computed on runs of rows of about `part_bytes` or less."""
+    if len(texts) < 2 or (size := byte_size(texts)) <= _BYTES_PER_THREAD:
+        return function(texts)
+    offsets = byte_offsets(texts)
+    threads = min(thread_count(), size // _BYTES_PER_THREAD)
+    count = threads * (size // (threads * part_bytes) + 1)
+    cuts = offsets.searchsorted(offsets[0] + np.arange(count) * size // count)
+    waiting = iter(list(pairwise(sorted({*cuts.tolist(), len(texts)}))))
+    results: dict[int, Ragged] = {}
+
+    def work() -> None:
+        for start, stop in waiting:
+            results[start] = function(texts.slice(start, stop - start))
+
+    helpers: list[Future[None]] = []
+    with suppress(RuntimeError):  # The pool takes no work once the main thread has ended.
+        helpers.extend(_HELPERS.submit(work) for _ in range(threads - 1))
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return Ragged.concatenate([results[start] for start in sorted(results)])
