@@ -223,6 +223,8 @@ def text_columns(rows: pa.RecordBatch) -> list[pa.Array]:
 
 
 def blank_rows(texts: list[pa.Array]) -> np.ndarray:
+    if len(texts[0]) == 1:  # Arrow's kernels would take a tenth of a small model's time.
+        return np.array([any(not text or text.isspace() for column in texts for text in column.to_pylist())])
     blank = (pc.or_(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True) for text in texts)
     return np.logical_or.reduce([column.to_numpy(zero_copy_only=False) for column in blank])
 

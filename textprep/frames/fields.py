@@ -83,6 +83,8 @@ def _joined(first: pa.Array, second: pa.Array) -> pa.Array:
 
 def _as_text(frame: pa.RecordBatch, name: str) -> pa.Array:
     column = column_at(frame, name)
+    if isinstance(column, pa.LargeStringArray):
+        return column
     try:
         if pa.types.is_floating(column.type):  # pandas fills an empty column with NaN.
             column = pc.if_else(pc.is_nan(column), None, column)

@@ -30,6 +30,7 @@ class Model:
 
     def __init__(self, predictor: Predictor, files: ModelFiles) -> None:
         self._predictor, self._files = predictor, files
+        self._as_loaded = self._with(PredictSettings, {})  # Validating settings is slow beside one text.
 
     def __repr__(self) -> str:
         return f"<Model {self._files}: {self._predictor.spec.task.describe()}, on {self._predictor.backend}>"
@@ -54,7 +55,7 @@ class Model:
             return self._predict(data, out, settings)
 
     def _predict(self, data: Any, out: StrPath | None, settings: dict[str, Any]) -> Any:
-        predictor, options = self._with(PredictSettings, settings)
+        predictor, options = self._with(PredictSettings, settings) if settings else self._as_loaded
         inputs = input_files(data)
         if out is not None:
             check_output_path(out)
