@@ -246,8 +246,10 @@ def test_workers_give_the_same_ids(monkeypatch, method, parallelism):
 def test_threads_share_a_tokenizer_while_its_cache_is_renewed(monkeypatch):
     rows = [f"row number {number}" for number in range(3000)]
     monkeypatch.setattr(engines, "_SECONDS_PER_ENGINE", 0.004)
+    monkeypatch.setattr(engines, "_LOADS_PER_ENGINE", 0)
+    tokenizer = tp.load_tokenizer(ROBERTA)
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: tp.encode(rows, ours(ROBERTA)).to_pylist(), range(8)))
+        results = list(pool.map(lambda _: tp.encode(rows, tokenizer).to_pylist(), range(8)))
     assert results == [reference_ids(ROBERTA, rows)] * 8
 
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.lib.stride_tricks import sliding_window_view
 
 from textprep.errors import TextprepError
 from textprep.steps.ragged import Ragged
@@ -16,80 +15,78 @@ PadId = int | Mapping[str, int]
 _STANDARD_PADDING = {"token_type_ids": 0, "special_tokens_mask": 1, "labels": -100, "label": -100}
 
 
-class _Padder:
-    """Pads rows of a list column. Each is copied whole from a sliding window, and its excess overwritten."""
-
-    def __init__(self, column: Ragged, value: int) -> None:
-        self.lengths, self._starts, self._codes = column.lengths, column.offsets, column.codes
-        self._value, self._width = np.int64(value), -1
-
-    def __call__(self, rows: np.ndarray, width: int, spare: int) -> tuple[np.ndarray, np.ndarray]:
-        """The ids and their mask, at least `width` wide, with `spare` empty rows."""
-        lengths, starts = _with_zeros(self.lengths[rows], spare), _with_zeros(self._starts[rows], spare)
-        width = max([width, *lengths.tolist()])
-        if width > self._width:
-            self._widen(max(width, int(self.lengths.max(initial=0))))
-        mask = self._masks[lengths, :width]
-        return np.where(mask, self._windows[starts, :width].astype(np.int64), self._value), mask
-
-    def _widen(self, width: int) -> None:
-        self._width = width
-        self._windows = sliding_window_view(np.append(self._codes, np.zeros(width, self._codes.dtype)), width)
-        self._masks = sliding_window_view(np.arange(2 * width) < width, width)[::-1]  # Row n has n Trues.
-
-
 class _Lists(NamedTuple):
-    ids: _Padder
-    mask: _Padder | None  # The frame's own mask for this column, such as a tokenizer's.
+    ids: Ragged
+    padding: int
+    mask: Ragged | None  # The frame's own mask for this column, such as a tokenizer's.
 
 
 class Collator:
-    """Reads a frame's columns once. Each batch of its rows then costs only a few NumPy calls."""
+    """Reads a frame's columns once, in `order`. Each run of its rows then costs only a few NumPy calls."""
 
-    def __init__(self, frame: pa.RecordBatch, pad_id: PadId, columns: Sequence[str] | None) -> None:
-        self.frame = frame
+    def __init__(
+        self,
+        frame: pa.RecordBatch,
+        pad_id: PadId,
+        columns: Sequence[str] | None,
+        order: np.ndarray | None = None,
+    ) -> None:
         self._columns: dict[str, Any] = {}
         names = columns or frame.schema.names
         if missing := [name for name in names if name not in frame.schema.names]:
             raise TextprepError(f"There is no column {missing[0]!r}. The columns are {frame.schema.names}.")
         masks = {_mask_name(name) for name in names if _holds_ids(frame[name].type)}
+
+        def ordered(column: Any) -> Any:
+            return column if order is None or column is None else column.take(order)
+
         for name in (name for name in names if name not in masks):
             column, kind = frame[name], frame[name].type
             if _is_number(kind) or (pa.types.is_fixed_size_list(kind) and _is_number(kind.value_type)):
-                self._columns[name] = _numbers(name, column)
+                self._columns[name] = _numbers(name, ordered(column))
             elif _holds_ids(kind):
                 ids = Ragged.of(column, "to_tensors", "ids")
                 _check_fits_int64(name, ids.codes)
-                self._columns[name] = _Lists(
-                    _Padder(ids, _padding(name, pad_id, frame)), _own_mask(name, ids, frame)
-                )
+                padding, mask = _padding(name, pad_id, frame), _own_mask(name, ids, frame)
+                self._columns[name] = _Lists(ordered(ids), padding, ordered(mask))
             elif columns:
-                self._columns[name] = column
+                self._columns[name] = ordered(column)
 
-    def collate(self, rows: np.ndarray, widths: Mapping[str, int], pad_rows: int | None) -> dict[str, Any]:
+    def collate(self, rows: slice, widths: Mapping[str, int], pad_rows: int | None) -> dict[str, Any]:
         """Lists are padded to at least `widths`. With `pad_rows`, empty rows follow the real ones."""
         batch: dict[str, Any] = {}
-        spare = 0 if pad_rows is None else pad_rows - len(rows)
+        count = rows.stop - rows.start
+        spare = 0 if pad_rows is None else pad_rows - count
         for name, column in self._columns.items():
             if isinstance(column, np.ndarray):
-                batch[name] = _with_zeros(column[rows], spare)
+                batch[name] = _with_zeros(column[rows].copy(), spare)  # A view would keep all rows.
             elif isinstance(column, _Lists):
                 width = widths[name] if name in widths else self._matching_width(column, rows, widths)
-                batch[name], mask = column.ids(rows, width, spare)
-                batch[_mask_name(name)] = mask if column.mask is None else column.mask(rows, width, spare)[0]
+                batch[name], mask = _padded(column.ids, column.padding, rows, width, spare)
+                own = column.mask
+                batch[_mask_name(name)] = mask if own is None else _padded(own, 0, rows, width, spare)[0]
             else:
-                batch[name] = column.take(rows).to_pylist()
+                batch[name] = column[rows].to_pylist()
         if pad_rows is not None:
-            batch["row_mask"] = np.arange(pad_rows) < len(rows)
+            batch["row_mask"] = np.arange(pad_rows) < count
         return batch
 
-    def _matching_width(self, column: _Lists, rows: np.ndarray, widths: Mapping[str, int]) -> int:
+    def _matching_width(self, column: _Lists, rows: slice, widths: Mapping[str, int]) -> int:
         """A column with a value for each token of a planned column is padded as wide as that one."""
         for name, width in widths.items():
             other = self._columns.get(name)
             if isinstance(other, _Lists) and (other.ids.lengths[rows] == column.ids.lengths[rows]).all():
                 return width
         return 0
+
+
+def _padded(column: Ragged, value: int, rows: slice, width: int, spare: int) -> tuple[np.ndarray, np.ndarray]:
+    lengths, offsets = _with_zeros(column.lengths[rows], spare), column.offsets
+    mask = np.arange(max([width, *lengths.tolist()])) < lengths[:, None]
+    ids = np.empty(mask.shape, np.int64)
+    ids.fill(value)
+    ids[mask] = column.codes[offsets[rows.start] : offsets[rows.stop]]
+    return ids, mask
 
 
 def _with_zeros(array: np.ndarray, rows: int) -> np.ndarray:
@@ -100,7 +97,7 @@ def _mask_name(name: str) -> str:
     return "attention_mask" if name == "input_ids" else f"{name}_mask"
 
 
-def _own_mask(name: str, ids: Ragged, frame: pa.RecordBatch) -> _Padder | None:
+def _own_mask(name: str, ids: Ragged, frame: pa.RecordBatch) -> Ragged | None:
     mask_name = _mask_name(name)
     if mask_name not in frame.schema.names:
         return None
@@ -108,7 +105,7 @@ def _own_mask(name: str, ids: Ragged, frame: pa.RecordBatch) -> _Padder | None:
     if hasattr(column, "value_lengths") and _is_number(column.type.value_type):
         mask = Ragged.of(column.cast(pa.large_list(pa.int64()), safe=False), "to_tensors", "ids")
         if np.array_equal(mask.lengths, ids.lengths):
-            return _Padder(mask, 0)
+            return mask
     raise TextprepError(
         f"Column {mask_name!r} needs a 0 or 1 for each id in {name!r}. Drop it, and to_tensors makes one."
     )

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence, Sized
+from itertools import accumulate
 from typing import Any, Self, cast
 
 import numpy as np
@@ -57,13 +58,10 @@ class ToTensors(IterDataPipe):
         self.source, self.pad_id, self.columns = source, pad_id, columns
 
     def __iter__(self) -> Iterator[Batch]:
-        collator = None
-        for frame, rows, stamp in self.selections():
-            if collator is None or collator.frame is not frame:
-                collator = Collator(frame, self.pad_id, self.columns)
+        for collator, rows, stamp in self._runs():
             arrays = collator.collate(rows, stamp.widths if stamp else {}, stamp and stamp.pad_rows)
             batch = Batch({k: v if isinstance(v, list) else torch.from_numpy(v) for k, v in arrays.items()})
-            batch.cursor, batch.step_rows = (stamp.cursor, stamp.step_rows) if stamp else (None, len(rows))
+            batch.cursor, batch.step_rows = (stamp.cursor, stamp.step_rows) if stamp else (None, rows.stop)
             yield batch
 
     def __len__(self) -> int:
@@ -86,3 +84,17 @@ class ToTensors(IterDataPipe):
                 (step.window, step.rows(source.rank), step.stamp(source.rank)) for step in source.own_steps()
             )
         return ((frame, np.arange(len(frame)), Stamp.of(frame)) for frame in checked_frames(source))
+
+    def _runs(self) -> Iterator[tuple[Collator, slice, Stamp | None]]:
+        """Like `selections`, but a window is put in its plan's order, so that each batch is a run of rows."""
+        source, plan = self.source, None
+        if type(source) is not BatchFrames:
+            for frame in checked_frames(source):
+                yield Collator(frame, self.pad_id, self.columns), slice(0, len(frame)), Stamp.of(frame)
+            return
+        for step in source.own_steps():
+            if step.plan is not plan:
+                plan, edges = step.plan, [0, *accumulate(map(len, step.plan))]
+                collator = Collator(step.window, self.pad_id, self.columns, np.concatenate(plan))
+            number = step.batches[source.rank]
+            yield collator, slice(edges[number], edges[number + 1]), step.stamp(source.rank)

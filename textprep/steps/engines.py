@@ -19,6 +19,7 @@ Encode = Callable[[pa.LargeStringArray], Ragged]  # For a column that holds no n
 # The libraries cache every word they meet, and new words are what takes their time.
 # So starting afresh after this much work keeps memory flat, and is rare on ordinary text.
 _SECONDS_PER_ENGINE = 2.0
+_LOADS_PER_ENGINE = 4  # One that is slow to load works at least this many times as long.
 
 
 def is_installed(library: str) -> bool:
@@ -34,7 +35,7 @@ class Engine:
 
     def __init__(self, load: Callable[[], Any]) -> None:
         self._load, self._loaded = load, None
-        self._seconds = 0.0
+        self._seconds_left = 0.0
         self._lock, self._pid = threading.Lock(), os.getpid()
 
     def run(self, function: Callable[[Any], T], *, exclusive: bool = False) -> T:
@@ -44,9 +45,12 @@ class Engine:
                 self._lock, self._loaded = threading.Lock(), None
             self._pid = os.getpid()
         with self._lock:
-            if self._loaded is None or self._seconds > _SECONDS_PER_ENGINE:
-                self._loaded = None  # Free the old cache first.
-                self._loaded, self._seconds = self._load(), 0.0
+            if self._loaded is None or self._seconds_left < 0:
+                self._loaded, start = None, time.perf_counter()  # Free the old cache first.
+                self._loaded = self._load()
+                self._seconds_left = max(
+                    _SECONDS_PER_ENGINE, _LOADS_PER_ENGINE * (time.perf_counter() - start)
+                )
             loaded = self._loaded
             if exclusive:
                 return self._timed(function, loaded)
@@ -55,7 +59,7 @@ class Engine:
     def _timed(self, function: Callable[[Any], T], loaded: Any) -> T:
         start = time.perf_counter()
         result = function(loaded)
-        self._seconds += time.perf_counter() - start
+        self._seconds_left -= time.perf_counter() - start
         return result
 
 

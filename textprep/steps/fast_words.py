@@ -135,9 +135,8 @@ class FastWords:
             is_regular = sorted(model["vocab"].values()) == list(range(self._separator_id))
         else:
             model["type"] = "Unigram"
-            is_regular = len({token for token, _ in model["vocab"] if "▁" not in token[1:]}) == len(
-                model["vocab"]
-            )
+            distinct = {token for token, _ in model["vocab"] if "▁" not in token[1:]}  # And within one word.
+            is_regular = len(distinct) == self._separator_id
         if not is_regular:
             raise _UnusableError
         added = [{"id": self._separator_id, "content": _SEPARATOR, "special": True, "normalized": False}]

@@ -134,9 +134,16 @@ class Ragged:
         merged = tokens.dictionary_encode()
         return replace(self, codes=merged.indices.to_numpy()[self.codes], dictionary=merged.dictionary)
 
-    def take(self, rows: np.ndarray) -> "Ragged":
-        """These rows of a column of ids."""
-        return Ragged.of(self.to_arrow().take(rows), "take", "ids")
+    def take(self, rows: np.ndarray) -> Self:
+        # As byte strings, which Arrow gathers twice as fast as lists.
+        buffers = [
+            None,
+            *map(pa.py_buffer, [self.offsets * self.codes.itemsize, np.ascontiguousarray(self.codes)]),
+        ]
+        taken = pa.Array.from_buffers(pa.large_binary(), len(self.lengths), buffers).take(rows)
+        lengths, nulls = self.lengths.take(rows), None if self.nulls is None else self.nulls[rows]
+        codes = np.frombuffer(taken.buffers()[2] or b"", self.codes.dtype, lengths.sum())
+        return replace(self, codes=codes, lengths=lengths, nulls=nulls)
 
     def grouped(self, bounds: np.ndarray) -> Self:
         """The rows between each two bounds, which hold no null, as one row."""
