@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import textprep as tp
+from textprep.steps.ragged import Ragged
 
 id_rows = st.lists(st.none() | st.lists(st.integers(0, 9), max_size=7), max_size=6)
 
@@ -95,3 +96,11 @@ def test_assign_adds_and_replaces_in_a_copy(make):
 def test_mistakes_are_named(call, message):
     with pytest.raises(tp.TextprepError, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8])
+def test_rows_are_taken_as_arrow_takes_them(dtype):
+    column = pa.array([[9], [1, 2], None, [], [3]], pa.large_list(pa.from_numpy_dtype(dtype)))[1:]
+    for rows in ([3, 0, 1, 0, 2], [2], []):
+        rows = np.array(rows, np.int64)
+        assert Ragged.of(column, "a test").take(rows).to_arrow() == column.take(rows)

@@ -60,7 +60,9 @@ class ToTensors(IterDataPipe):
     def __iter__(self) -> Iterator[Batch]:
         for collator, rows, stamp in self._runs():
             arrays = collator.collate(rows, stamp.widths if stamp else {}, stamp and stamp.pad_rows)
-            batch = Batch({k: v if isinstance(v, list) else torch.from_numpy(v) for k, v in arrays.items()})
+            batch = Batch()
+            for name, array in arrays.items():
+                batch[name] = array if isinstance(array, list) else torch.from_numpy(array)
             batch.cursor, batch.step_rows = (stamp.cursor, stamp.step_rows) if stamp else (None, rows.stop)
             yield batch
 
