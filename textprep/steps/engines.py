@@ -1,4 +1,4 @@
-"""What the fast tokenizer libraries have in common: loading them, feeding them, and sparing them rows."""
+"""What the fast tokenizer libraries have in common: loading them, joining rows, and the fallback."""
 
 import importlib
 import os
@@ -48,9 +48,8 @@ class Engine:
             if self._loaded is None or self._seconds_left < 0:
                 self._loaded, start = None, time.perf_counter()  # Free the old cache first.
                 self._loaded = self._load()
-                self._seconds_left = max(
-                    _SECONDS_PER_ENGINE, _LOADS_PER_ENGINE * (time.perf_counter() - start)
-                )
+                load_seconds = time.perf_counter() - start
+                self._seconds_left = max(_SECONDS_PER_ENGINE, _LOADS_PER_ENGINE * load_seconds)
             loaded = self._loaded
             if exclusive:
                 return self._timed(function, loaded)

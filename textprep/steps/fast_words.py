@@ -39,7 +39,8 @@ class FastWords:
         kinds = [part.get("type") for part in normalizer.get("normalizers", [normalizer])]
         if model["type"] == "WordPiece":
             is_bert = kinds == ["BertNormalizer"] and splitter.get("type") == "BertPreTokenizer"
-            return is_bert and model["continuing_subword_prefix"] == "##"
+            settings = model["continuing_subword_prefix"], model["max_input_chars_per_word"]
+            return is_bert and settings == ("##", 100) and model["unk_token"] in model["vocab"]
         splitters = splitter.get("pretokenizers", [])
         pattern = {"Regex": rules.start_of_any(token["content"] for token in definition["added_tokens"])}
         return (
@@ -135,8 +136,9 @@ class FastWords:
             is_regular = sorted(model["vocab"].values()) == list(range(self._separator_id))
         else:
             model["type"] = "Unigram"
-            distinct = {token for token, _ in model["vocab"] if "▁" not in token[1:]}  # And within one word.
-            is_regular = len(distinct) == self._separator_id
+            # tokie has its own rules for tokens that span words, occur twice, or stand for a byte.
+            plain = {token for token, _ in model["vocab"] if "▁" not in token[1:] and token[:3] != "<0x"}
+            is_regular = len(plain) == self._separator_id
         if not is_regular:
             raise _UnusableError
         added = [{"id": self._separator_id, "content": _SEPARATOR, "special": True, "normalized": False}]
