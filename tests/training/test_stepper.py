@@ -19,6 +19,7 @@ from textprep.training.losses import row_losses
 from textprep.training.ranks import Ranks
 from textprep.training.schedules import rate_factor
 from textprep.training.stepper import Stepper
+from textprep.training.used_rows import UsedRowsAdamW
 
 LOSSES = row_losses(Classification(("no", "yes")))
 IDS = [[0, 5, 2], [0, 6, 7, 8, 2], [0, 2], [0, 9, 2], [0, 9, 9, 2]]
@@ -40,8 +41,8 @@ def test_accumulation_is_weighted_by_rows(tiny_model):
     gradients = []
     for accumulation, sizes in [(4, [2, 2, 1]), (1, [5])]:
         trainer = stepper(tiny_model, losses, accumulation_steps=accumulation, clip_norm=0)
-        trainer.optimizer.register_step_pre_hook(
-            lambda *_, m=trainer.model: gradients.append([w.grad.clone() for w in m.parameters()])
+        trainer.optimizer.adamw.register_step_pre_hook(
+            lambda *_, m=trainer.model: gradients.append([w.grad.to_dense().clone() for w in m.parameters()])
         )
         parts = trainer.split(replace(FIVE_ROWS, targets=np.float32([1.0, 1, 1, 1, 11])))
         assert [len(part.targets) for part in parts] == sizes
@@ -53,8 +54,8 @@ def test_accumulation_is_weighted_by_rows(tiny_model):
 def test_soft_targets_and_row_weights(tiny_model):
     def gradients(batch):
         trainer, found = stepper(tiny_model, accumulation_steps=2, clip_norm=0), []
-        trainer.optimizer.register_step_pre_hook(
-            lambda *_: found.extend(w.grad.clone() for w in trainer.model.parameters())
+        trainer.optimizer.adamw.register_step_pre_hook(
+            lambda *_: found.extend(w.grad.to_dense().clone() for w in trainer.model.parameters())
         )
         trainer.step(trainer.split(batch), step_rows=5, rate=1e-3, seed=0)
         return found
@@ -89,7 +90,7 @@ def test_a_step_never_reads_from_the_device(tiny_model):
     trainer = stepper(tiny_model, device="meta", accumulation_steps=2)
     [parts] = Hardware(torch.device("meta"), "fp32").deliver([trainer.split(FIVE_ROWS)])
     trainer.step(parts, step_rows=5, rate=1e-3, seed=0)
-    assert len(trainer.optimizer.state) == len(list(trainer.model.parameters()))
+    assert len(trainer.optimizer.adamw.state) == len(list(trainer.model.parameters()))
     with pytest.raises(RuntimeError, match="meta"):
         trainer.take_loss()
 
@@ -147,3 +148,30 @@ def test_between_steps_the_model_is_an_ordinary_one(tiny_model):
     trainer.model.zero_grad()
     words.requires_grad_(False)
     assert not step_moves_the_words()
+
+
+@pytest.mark.parametrize("width", [24, 5])
+def test_adamw_on_the_used_rows_is_torchs_on_all_and_resumes_bit_for_bit(width):
+    generator = torch.Generator().manual_seed(width)
+    start, settings = torch.randn(60, width, generator=generator), FitSettings(out="unused", weight_decay=0.3)
+    dense, whole, resumed = (
+        torch.nn.Embedding.from_pretrained(start.clone(), freeze=False) for _ in range(3)
+    )
+    theirs = torch.optim.AdamW(dense.parameters(), 0.1, betas=(0.9, 0.98), eps=1e-6, weight_decay=0.3)
+    ours = {table: UsedRowsAdamW(table, settings) for table in (whole, resumed)}
+    for step in range(8):
+        ids, aim = torch.randint(50, [6], generator=generator), torch.randn(6, width, generator=generator)
+        (dense(ids) * aim).sum().backward()
+        theirs.step()
+        theirs.zero_grad()
+        for table, optimizer in ours.items():
+            with (
+                optimizer.sparse_gradient()
+            ):  # Every third step has a dense gradient, as a shared table does.
+                ((table(ids) if step % 3 else table.weight[ids]) * aim).sum().backward()
+            optimizer.step(0.1)
+        state, ours[resumed] = ours[resumed].state(), UsedRowsAdamW(resumed, settings)
+        ours[resumed].restore(state)
+    assert torch.equal(whole.weight, resumed.weight)
+    torch.testing.assert_close(whole.weight, dense.weight)
+    torch.testing.assert_close(ours[whole].state(), theirs.state[dense.weight])

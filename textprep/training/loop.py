@@ -73,7 +73,7 @@ class Loop:
 
         self.progress, renamed = checkpoint.state.progress, self.stepper.model.from_checkpoint
         self.stepper.model.load_state_dict(renamed(load("weights")))
-        self.stepper.restore(renamed(load("optimizer")), checkpoint.state.loss_scaler)
+        self.stepper.optimizer.restore(renamed(load("optimizer")), checkpoint.state.loss_scaler)
         self._best_weights = host_copy(renamed(load("best_weights")))
         stored = {name: tensor.clone().numpy() for name, tensor in load("best_outputs").items()}
         if (logits := stored.get("outputs")) is not None:  # Version 1.
@@ -182,8 +182,8 @@ class Loop:
             "seconds": progress.seconds,
             "rows_per_second": progress.rows / max(progress.seconds, 1e-9),
         }
-        if self.stepper.scaler.is_enabled():
-            values["loss_scale"] = self.stepper.scaler.get_scale()
+        if self.stepper.optimizer.scaler.is_enabled():
+            values["loss_scale"] = self.stepper.optimizer.scaler.get_scale()
         progress.unlogged_loss, progress.unlogged_rows = 0.0, 0
         self._record("log", values)
 
@@ -209,12 +209,14 @@ class Loop:
         self._check_weights()
         self._update_seconds()
         progress = self.progress
-        state = State(self.plan.identity, progress, self.stepper.scaler.state_dict(), self.hardware.precision)
+        state = State(
+            self.plan.identity, progress, self.stepper.optimizer.scaler.state_dict(), self.hardware.precision
+        )
         outputs = self.best.outcomes._asdict() | self.best._asdict() if self.best else {}
         outputs.pop("outcomes", None)
         groups = {
             "weights": self.stepper.model.state_dict(),
-            "optimizer": self.stepper.optimizer_tensors(),
+            "optimizer": self.stepper.optimizer.state(),
             "best_weights": {} if progress.best_step == progress.step else self._best_weights,
             "best_outputs": {name: torch.from_numpy(values) for name, values in outputs.items()},
         }

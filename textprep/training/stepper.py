@@ -1,8 +1,6 @@
 """One update of the weights. Nothing in it makes the host wait for the device."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -19,6 +17,7 @@ from textprep.model.pooling import mean_by_row
 from textprep.steps.ragged import Ragged
 from textprep.training.batch import Batch
 from textprep.training.losses import RowLosses
+from textprep.training.optimizer import Optimizer
 from textprep.training.ranks import Ranks
 
 
@@ -41,29 +40,13 @@ class Stepper:
     ) -> None:
         self.model, self._losses, self._settings = model.to(hardware.device).train(), losses, settings
         self._hardware, self._ranks, self._windows = hardware, ranks, windows
-        self._trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self.optimizer = torch.optim.AdamW(
-            _parameter_groups(model, settings),
-            betas=(settings.adam_beta1, settings.adam_beta2),
-            eps=settings.adam_epsilon,
-            fused=hardware.device.type != "meta",
-        )
-        self.scaler = torch.amp.GradScaler(
-            hardware.device.type,
-            init_scale=settings.loss_scale,
-            growth_factor=settings.loss_scale_growth,
-            backoff_factor=settings.loss_scale_backoff,
-            growth_interval=settings.loss_scale_interval,
-            enabled=hardware.precision == "fp16",
-        )
+        self.optimizer = Optimizer(model, settings, hardware, is_alone=ranks.count == 1)
         exact = torch.float32 if hardware.device.type == "mps" else torch.float64  # MPS has no doubles.
         self._loss_sum = torch.zeros((), dtype=exact, device=hardware.device)
         self._runner: nn.Module = model
         self._buckets_rebuilt = ranks.count == 1
         if ranks.count > 1:
             self._runner = DistributedDataParallel(model, find_unused_parameters=model.may_skip_weights)
-        plain_cpu = hardware.device.type == "cpu" and ranks.count == 1 and not model.static_width
-        self._table_gradients = _ReusedEmbeddingGradients(model).attached if plain_cpu else nullcontext
 
     def split(self, batch: Batch) -> list[MicroBatch]:
         """This rank's part of a step, packed on the host, in the pieces that gradients accumulate over."""
@@ -93,19 +76,11 @@ class Stepper:
             # A dummy backward pass, so that DDP rebuilds its buckets before step 1. That changes the order
             # of the sums, which would make the first step after a resume differ from an unbroken run's.
             self._backward(micro_batches[:1], step_rows)
-            self.optimizer.zero_grad()
+            self.model.zero_grad()
             self._buckets_rebuilt = True
         self._hardware.seed(seed)
-        with self._table_gradients():
+        with self.optimizer.stepping(rate):
             self._loss_sum += self._backward(micro_batches, step_rows)
-        if self._settings.clip_norm:
-            self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self._trained.values(), self._settings.clip_norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["rate_factor"]
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad()
 
     def take_loss(self) -> float:
         """The sum of this rank's row losses since the last call. This waits for the device."""
@@ -114,22 +89,8 @@ class Stepper:
         return total
 
     def weights_are_finite(self) -> bool:
-        sums = torch.stack([weight.detach().sum() for weight in self._trained.values()])
+        sums = torch.stack([weight.detach().sum() for weight in self.optimizer.weights.values()])
         return bool(sums.isfinite().all())
-
-    def optimizer_tensors(self) -> dict[str, Tensor]:
-        return {
-            f"{name}:{key}": value
-            for name, weight in self._trained.items()
-            for key, value in self.optimizer.state.get(weight, {}).items()
-        }
-
-    def restore(self, optimizer_tensors: dict[str, Tensor], scaler_state: dict[str, Any]) -> None:
-        for label, value in optimizer_tensors.items():
-            name, key = label.rsplit(":", 1)
-            self.optimizer.state[self._trained[name]][key] = value.to(self._hardware.device, copy=True)
-        if scaler_state:
-            self.scaler.load_state_dict(scaler_state)
 
     def _backward(self, micro_batches: list[MicroBatch], step_rows: int) -> Tensor:
         if self.model.static_width:
@@ -145,43 +106,6 @@ class Stepper:
                 losses = self._losses(logits[: len(targets)].float(), targets)
                 loss = (losses if weights is None else losses * weights).sum()
                 # DDP takes the mean over ranks, where we want the sum.
-                self.scaler.scale(loss * (self._ranks.count / step_rows)).backward()
+                self.optimizer.scaler.scale(loss * (self._ranks.count / step_rows)).backward()
             total += loss.detach()
         return total
-
-
-def _parameter_groups(model: Classifier, settings: FitSettings) -> list[dict[str, Any]]:
-    """Biases and norms get no weight decay, and the last layer may have a rate of its own."""
-    head_rate, rate = settings.head_learning_rate, settings.learning_rate
-    factors = dict.fromkeys(model.output_layer.parameters(), head_rate / rate) if head_rate and rate else {}
-    groups = defaultdict(list)
-    for weight in filter(lambda weight: weight.requires_grad, model.parameters()):
-        groups[factors.get(weight, 1.0), settings.weight_decay * (weight.ndim > 1)].append(weight)
-    return [
-        {"params": weights, "rate_factor": factor, "weight_decay": decay}
-        for (factor, decay), weights in groups.items()
-    ]
-
-
-class _ReusedEmbeddingGradients:
-    """Lets each embedding table add the few rows of a step to a gradient that is kept for all steps.
-
-    The sums are the same, and no step allocates a table's worth of new memory.
-    """
-
-    def __init__(self, model: nn.Module) -> None:
-        self._tables = [part for part in model.modules() if isinstance(part, nn.Embedding)]
-        self._gradients: dict[Tensor, Tensor] = {}
-
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        trained = [table for table in self._tables if table.weight.requires_grad and not table.sparse]
-        for table in trained:
-            if table.weight not in self._gradients:
-                self._gradients[table.weight] = torch.empty_like(table.weight)
-            table.sparse, table.weight.grad = True, self._gradients[table.weight].zero_()
-        try:
-            yield
-        finally:
-            for table in trained:
-                table.sparse = False
