@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from textprep.batching.plan import plan_batches
     from textprep.commands.audit import audit
     from textprep.commands.compare import compare
+    from textprep.commands.distill import distill
     from textprep.commands.evaluate import evaluate
     from textprep.commands.export import export
     from textprep.commands.fit import fit
@@ -45,6 +46,7 @@ __all__ = [
     "build_vocab",
     "compare",
     "decode",
+    "distill",
     "encode",
     "encode_labels",
     "evaluate",
@@ -76,6 +78,7 @@ __all__ = [
 _COMMANDS = [
     "audit",
     "compare",
+    "distill",
     "evaluate",
     "export",
     "fit",

@@ -3,7 +3,6 @@
 import datetime
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -40,8 +39,6 @@ def test_groups_stay_whole_and_follow_the_seed(load, caplog):
     dev = dev_rows(dataset)
     assert len(dev) == 40 == np.isin(users, users[dev]).sum()
     assert dev == dev_rows(load(table(user=users))) != dev_rows(load(table(user=users), seed=1))
-    frame = next(dataset.train.frames())
-    assert frame["group"].type == pa.uint64() and len(frame["group"].unique()) == 90
     assert dataset.columns.labels == ("kind",) and "WARNING" not in caplog.text
 
 
@@ -97,7 +94,6 @@ DAYS = [datetime.datetime(2023, 12, 1) + datetime.timedelta(days=n * 7 % 40 // 2
 def test_the_newest_rows_are_held_out(load, form):
     dataset = load(table(day=[form(day) for day in DAYS]), dev_fraction=0.11)
     assert dev_rows(dataset) == [n for n, day in enumerate(DAYS) if day >= sorted(DAYS)[-4]]
-    assert next(dataset.train.frames())["time"].type == pa.float64()
 
 
 @pytest.mark.parametrize(

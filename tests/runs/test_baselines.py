@@ -51,7 +51,7 @@ def test_the_probe_is_scikit_learns_logistic_regression_and_never_sees_a_row_tha
     features = (generator.normal(size=(90, 8)) + np.eye(3, 8)[targets] + 1).astype(np.float32)
     features /= np.linalg.norm(features, axis=1, keepdims=True)
     folds = linear.deal_folds(task, targets, generator.permutation(90))
-    ours = task.probabilities(linear.fit_probe(task, features, targets, folds).out_of_fold)
+    ours = task.probabilities(linear.cross_validate_probe(task, features, targets, folds)[1])
     for fold in range(linear.FOLDS):
         theirs = LogisticRegression(C=10, tol=1e-8).fit(features[folds != fold], targets[folds != fold])
         assert ours[folds == fold] == pytest.approx(theirs.predict_proba(features[folds == fold]), abs=5e-3)

@@ -6,9 +6,10 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from textprep.config.loading import flag
-from textprep.config.settings import Settings
+from textprep.config.settings import DATA_SETTINGS, Settings
 
-_PLACEHOLDERS = {"out": "FOLDER", "model": "MODEL", "train": "FILE", "dev": "FILE", "test": "FILE"}
+_PLACEHOLDERS = {"out": "FOLDER", "model": "MODEL", **dict.fromkeys(DATA_SETTINGS, "FILE")}
+_POSITIONAL = "teacher"
 
 
 def add_flags(parser: argparse.ArgumentParser, schema: type[Settings]) -> None:
@@ -21,11 +22,18 @@ def add_flags(parser: argparse.ArgumentParser, schema: type[Settings]) -> None:
             field = schema.model_fields[name]
             shown = not field.is_required() and field.default is not None and field.default is not False
             text = f"{field.description}{f' Default: {field.default}.' if shown else ''}".replace("%", "%%")
-            group.add_argument(flag(name), default=argparse.SUPPRESS, help=text, **_shape(name, field))
+            group.add_argument(
+                name if name == _POSITIONAL else flag(name),
+                default=argparse.SUPPRESS,
+                help=text,
+                **_shape(name, field),
+            )
 
 
 def _shape(name: str, field: FieldInfo) -> dict[str, Any]:
     kinds = (field.annotation, *get_args(field.annotation))
+    if name == _POSITIONAL:  # Optional, since --config or --resume may supply it.
+        return {"nargs": "?", "metavar": name.upper()}
     if bool in kinds:
         return {"action": argparse.BooleanOptionalAction}
     if _PLACEHOLDERS.get(name) == "FILE":

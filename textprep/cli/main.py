@@ -18,6 +18,7 @@ from textprep.cli.scores_text import comparison_text, scores_table
 from textprep.config.loading import flag, suggestion
 from textprep.config.settings import (
     AuditSettings,
+    DistillSettings,
     EvaluateSettings,
     PredictSettings,
     PrepareSettings,
@@ -90,7 +91,10 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, type[Settings]]]:
     search = command(
         "search", SearchSettings, "--train FILE --out FOLDER", "Train many candidates, and keep the best."
     )
-    for sub in (train, search):
+    distill = command(
+        "distill", DistillSettings, "TEACHER --texts FILE --out RUN", "Teach a small, fast student."
+    )
+    for sub in (train, search, distill):
         sub.add_argument("--config", metavar="FILE", help="Settings in YAML or JSON. Flags override them.")
 
     evaluate = command("evaluate", EvaluateSettings, "MODEL FILE", "Score a model on a labelled file.")
@@ -123,7 +127,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, type[Settings]]]:
         metavar="ADDRESS",
         help="Work on Ray: local, or this cluster.",
     )
-    for sub in (train, search, evaluate, compare, inspect):
+    for sub in (train, search, distill, evaluate, compare, inspect):
         sub.add_argument("--json", action="store_true", help="Print the result as JSON.")
 
     audit = command(

@@ -100,7 +100,7 @@ def _out_of_fold(
     # Only now, so that a mistake in the file is answered without waiting for torch.
     from textprep.model.devices import Hardware
     from textprep.runs.probe import sentence_encoder
-    from textprep.training.linear import deal_folds, fit_probe
+    from textprep.training.linear import cross_validate_probe, deal_folds
 
     keys = text_keys(texts)
     if len(np.unique(keys)) < _FEWEST_TEXTS:
@@ -121,6 +121,6 @@ def _out_of_fold(
         encoder = sentence_encoder(files, ModelSpec(task, preprocessor, None), options, hardware)
     rows = task, encoder.embeddings(ids), targets, deal_folds(task, targets, keys)
     # Wrong labels mislead the judge too, so a second one learns without the worst suspects.
-    losses = task.outcomes(fit_probe(*rows).out_of_fold, targets).losses
+    losses = task.outcomes(cross_validate_probe(*rows)[1], targets).losses
     trusted = losses <= np.quantile(losses, 1 - _SET_ASIDE, method="higher")
-    return fit_probe(*rows, trusted=trusted).out_of_fold
+    return cross_validate_probe(*rows, trusted=trusted)[1]

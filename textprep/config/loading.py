@@ -113,7 +113,7 @@ def _explain(problem: Mapping[str, Any], schema: type[Settings]) -> str:
         return f"There is no setting {name!r:.60}.{suggestion(name, schema.model_fields)}"
     description = schema.model_fields[name].description
     if problem["type"] == "missing":
-        return f"{flag(name)} is required. {description}"
+        return f"{'A teacher' if name == 'teacher' else flag(name)} is required. {description}"
     if problem["type"] == "string_pattern_mismatch":
         reason = f"give {str(description).removesuffix('.')}"
     return f"{name} ({flag(name)}) cannot be {_describe(problem['input'])}: {reason[0].lower()}{reason[1:]}."

@@ -1,15 +1,16 @@
-"""The settings of `train` and `search`, which a folder that is resumed can supply."""
+"""The settings of `train`, `distill` and `search`, which a folder that is resumed can supply."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from textprep.config.loading import Config, S, load_settings, read_config_file
+from textprep.config.settings import DATA_SETTINGS
 
 
 def settings_for_run(
     schema: type[S],
-    train: Any,
+    data: Any,
     config: Config,
     keywords: Mapping[str, Any],
     *,
@@ -17,11 +18,12 @@ def settings_for_run(
     read_stored: Callable[[Path], Config] = Path,
 ) -> S:
     """Keywords over `config`. With `--out FOLDER --resume` and no data, both over the folder's own."""
-    if isinstance(train, Mapping) and config is None and not _holds_columns(train, schema):
-        train, config = None, train
-    given = {**read_config_file(config), **keywords, **({} if train is None else {"train": train})}
+    if isinstance(data, Mapping) and config is None and not _holds_columns(data, schema):
+        data, config = None, data
+    name = next(name for name in DATA_SETTINGS if name in schema.model_fields)
+    given = {**read_config_file(config), **keywords, **({} if data is None else {name: data})}
     stored = Path(str(given.get("out")), stored_in).expanduser() if given.get("resume") else None
-    use_stored = stored is not None and "train" not in given and stored.is_file()
+    use_stored = stored is not None and name not in given and stored.is_file()
     return load_settings(schema, read_stored(stored) if stored and use_stored else None, **given)
 
 

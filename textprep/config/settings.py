@@ -21,7 +21,9 @@ DEFAULT_LEARNING_RATE = 3e-5
 DEFAULT_MAX_LENGTH = 256
 MOST_WINDOWS = 16
 DEFAULT_TRIALS = 20
+DATA_SETTINGS = ("train", "texts", "dev", "test")
 
+Method = Literal["fine-tune", "few-shot", "auto"]
 TaskKind = Literal["classification", "multi-label", "regression"]
 Metric = Literal[
     "accuracy", "macro_f1", "micro_f1", "average_precision", "matthews", "pearson", "spearman", "rmse", "loss"
@@ -119,7 +121,7 @@ class EncodingSettings(Settings):
 class RecipeSettings(Settings):
     """Training"""
 
-    method: Literal["fine-tune", "few-shot", "auto"] = setting(
+    method: Method = setting(
         "fine-tune",
         "few-shot trains a sentence encoder, all-MiniLM-L6-v2 unless --model is given. "
         "auto chooses the method and the model from the data.",
@@ -236,13 +238,17 @@ class FitSettings(
         return found
 
 
-class TrainSettings(DataSettings, FitSettings, ColumnSettings, FileSettings):
-    """Fine-tune a model on a labelled file."""
+class FileRunSettings(FitSettings, ColumnSettings, FileSettings):
+    """A run that reads its own data."""
+
+    def inputs(self) -> list[list[str]]:
+        return [paths for name in DATA_SETTINGS if (paths := getattr(self, name, None))]
 
     @model_validator(mode="after")
     def _outputs_are_not_data(self) -> Self:
-        inputs = [*self.train, *(self.dev or []), *(self.test or [])]
-        if os.path.realpath(self.out) in map(os.path.realpath, inputs):
+        if os.path.realpath(self.out) in (
+            os.path.realpath(path) for paths in self.inputs() for path in paths
+        ):
             raise ValueError(
                 f"{self.out} is read as data, so it cannot hold the run too. Choose another --out"
             )
@@ -250,9 +256,38 @@ class TrainSettings(DataSettings, FitSettings, ColumnSettings, FileSettings):
 
     @model_validator(mode="after")
     def _stopping_has_a_score(self) -> Self:
-        if self.dev is None and not self.dev_fraction and (self.patience or self.target_score is not None):
+        has_dev = any(getattr(self, name) for name in ("dev", "dev_fraction"))
+        if not has_dev and (self.patience or self.target_score is not None):
             raise ValueError("--patience and --target-score need rows to score. Give --dev or --dev-fraction")
         return self
+
+
+class TrainSettings(DataSettings, FileRunSettings):
+    """Fine-tune a model on a labelled file."""
+
+
+class TeachingSettings(Settings):
+    """Teacher and texts"""
+
+    teacher: str = setting(..., "A run's folder, a model's folder, or a hub name.", min_length=1)
+    texts: Paths = setting(..., "Texts, with or without labels: files, globs, folders, or -.")
+    dev: Paths | None = setting(None, "Rows to evaluate on. Without it, some of --texts is held out.")
+    dev_fraction: float = setting(0.1, "The share held out, up to 50,000 rows. 0 holds none out.", ge=0, lt=1)
+    augment: int | None = setting(
+        None, "Altered copies of each text, which the teacher judges too. Default: 0 to 8, by size.", ge=0
+    )
+    label_weight: float = setting(
+        0.5, "A label's share of its row's target. 0 ignores the labels of --texts.", ge=0, le=1
+    )
+
+
+class DistillSettings(TeachingSettings, FileRunSettings):
+    """Teach a small student from a trained model."""
+
+    model: str = setting(SENTENCE_MODEL, "The student: a name on the hub, or a folder.", min_length=1)
+    method: Method = setting(
+        "auto", "few-shot gives the student mean pooling. auto does for 16 labels or more."
+    )
 
 
 class TuningSettings(Settings):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -37,10 +37,7 @@ Settle = Callable[[Task, Blocks], Mapping[str, Any]]
 
 @dataclass
 class Dataset:
-    """Rows of `input_ids` and `label`. Dev rows keep their text and origin too, for the report.
-
-    With --group-column they have `group`, a uint64 hash, and with --time-column `time`, a float64.
-    """
+    """Rows of `input_ids` and `label`. Dev rows keep their text and origin too, for the report."""
 
     files: ModelFiles
     task: Task
@@ -49,7 +46,7 @@ class Dataset:
     train: Blocks
     dev: Blocks | None
     lengths: LengthCounts  # Of the training rows.
-    settled: Mapping[str, Any]  # The settings that `settle` chose.
+    settled: Mapping[str, Any] = field(default_factory=dict)  # The settings that `settle` chose.
 
 
 def load_dataset(
@@ -107,7 +104,7 @@ def load_dataset(
 
     def training_rows() -> Iterator[pa.RecordBatch]:
         for frame in part(held_out=False):
-            frame = encoded(frame, task).select(["input_ids", "label", *split_by])
+            frame = encoded(frame, task).select(["input_ids", "label"])
             lengths.add(frame["input_ids"])
             yield frame
 
@@ -134,7 +131,10 @@ def load_dataset(
     elif splits and not dev.count:
         logger.warning("There are too few rows to hold any out, so the model will not be evaluated.")
     elif split_by:
-        logger.info("No dev rows are held out, so there is no dev split by %s.", " and ".join(split_by))
+        logger.warning(
+            f"No dev rows are held out, so nothing is split by {' and '.join(split_by)}, and a "
+            "cross-validated score may flatter. For a fair one, give --dev-fraction above 0."
+        )
 
     train = store(training_rows(), folder=scratch)
     if splits and split_by:

@@ -141,6 +141,13 @@ class ModelSpec:
             )
 
 
+def weight_files(files: ModelFiles) -> list[Path]:
+    """Those of a model that has been loaded, and so downloaded."""
+    config = files.find("config.json")
+    assert config
+    return sorted(config.parent.glob(f"{ONNX_FILE}*" if onnx_file(files) else "*.safetensors"))
+
+
 def onnx_file(files: ModelFiles) -> Path | None:
     """The graph, if these files are an export."""
     if (

@@ -26,6 +26,7 @@ class Verdict(NamedTuple):
     scores: Mapping[str, Any]
     baselines: Mapping[str, Any]  # As in metrics.json, for this split.
     rivals: dict[str, float]
+    is_agreement: bool  # The scores are against a teacher's answers.
 
 
 def scored_splits(metrics: Mapping[str, Any]) -> list[str]:
@@ -36,4 +37,5 @@ def verdict(metrics: Mapping[str, Any], metric: str) -> Verdict:
     split = next(iter(scored_splits(metrics)), None)
     baselines = metrics.get("baselines", {}).get(split or "cross_validation", {})
     rivals = {name: baselines[key][metric] for key, name in _BASELINES.items() if key in baselines}
-    return Verdict(split, metric, metrics[split] if split else {}, baselines, rivals)
+    is_agreement = metrics.get("distillation", {}).get("dev_targets") == "teacher"
+    return Verdict(split, metric, metrics[split] if split else {}, baselines, rivals, is_agreement)

@@ -54,7 +54,10 @@ def advice(
             f"{unknown:.0%} of the tokens are unknown to {settings.model}, so it cannot read the text well. "
             "Use --method auto, or a multilingual --model."
         )
-    share = _last_loss(history) / (train.trivial_outcomes().losses.mean() or np.inf)
+    # Above 0 where the targets are probabilities.
+    least = task.outcomes(task.logits_for(task.as_matrix(train.targets)), train.targets).losses.mean()
+    trivial = train.trivial_outcomes().losses.mean()
+    share = (_last_loss(history) - least) / (trivial - least) if trivial > least + 1e-4 else 0
     if share > _UNDERFITTED and not settings.class_weights:  # Those put the training loss on another scale.
         yield f"The model is underfitted: its training loss is {share:.0%} of the trivial answer's. {longer}"
     evaluations = sum(entry["kind"] == "evaluation" for entry in history)

@@ -62,7 +62,7 @@ def _logits(train: Sample, used: np.ndarray, texts: list[str]) -> dict[str, np.n
     targets, width = train.targets[used], _MOST_WEIGHTS // len(task.labels)
     known, new = tf_idf(list(compress(train.texts, used)), texts, width)
     return {
-        "trivial": np.tile(task.logits_for(task.as_matrix(targets).mean(axis=0)), (len(texts), 1)),
+        "trivial": np.tile(task.trivial_logits(targets), (len(texts), 1)),
         "ngrams": sparse_logits(task, known, targets, new),
     }
 

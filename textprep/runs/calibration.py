@@ -14,12 +14,18 @@ _MOST_QUANTILES = 199
 _COLDEST, _HOTTEST = 0.1, 10.0
 
 
-def calibrate(loop: Loop, spec: ModelSpec) -> tuple[ModelSpec, Outcomes]:
+def calibrate(loop: Loop, spec: ModelSpec, *, has_labels: bool) -> tuple[ModelSpec, Outcomes]:
     """Returns the dev outcomes of the model as it will be saved. The temperature is folded into its head."""
     assert loop.best and loop.plan.evaluate
     task, model, (outcomes, logits, rows) = loop.plan.task, loop.stepper.model, loop.best
     # At a given threshold, a temperature would change the answers that the best step was chosen by.
-    if task.has_classes and len(outcomes.targets) >= _FEWEST_ROWS and not loop.settings.threshold:
+    # Fitted to a teacher's answers, it would make the student surer than the teacher is.
+    if (
+        task.has_classes
+        and has_labels
+        and len(outcomes.targets) >= _FEWEST_ROWS
+        and not loop.settings.threshold
+    ):
         temperature = fit_temperature(task, logits, outcomes.targets[rows])
         model.rescale_outputs(1 / temperature, 0)
         logits = logits / temperature
@@ -41,7 +47,7 @@ def fit_temperature(task: Task, logits: np.ndarray, targets: np.ndarray) -> floa
 
     Without that doubt, dev rows that are all right would drive every probability to 0 or 1.
     """
-    doubt = task.logits_for(task.as_matrix(targets).mean(axis=0, keepdims=True))
+    doubt = task.trivial_logits(targets)[None]
     soft = (len(targets) * task.as_matrix(targets) + task.probabilities(doubt)) / (len(targets) + 1)
     low, high = _COLDEST, _HOTTEST
     for _ in range(16):  # The loss is convex in 1 / temperature, and this sum is its slope.

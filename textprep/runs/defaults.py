@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from textprep.config.loading import validate
-from textprep.config.settings import DEFAULT_LEARNING_RATE, FitSettings, TrainSettings
+from textprep.config.settings import DATA_SETTINGS, DEFAULT_LEARNING_RATE, FitSettings
 from textprep.config.values import TABLE
 from textprep.data.dataset import Dataset
 from textprep.errors import TextprepError
@@ -28,6 +28,7 @@ _SETTLED = [
     ("method",),
     ("model",),
     ("dev_fraction",),
+    ("augment",),
     ("learning_rate", "head_learning_rate"),
     ("batch_size", "max_tokens"),
     ("num_epochs", "max_steps"),
@@ -74,13 +75,9 @@ def _is_small(files: ModelFiles) -> bool:
     return files.config.get("hidden_size", math.inf) <= _SMALL_WIDTH
 
 
-def with_defaults(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
-    rows, columns = dataset.lengths.rows, dataset.columns
-    batch_size, num_epochs, mean_length = (
-        settings.batch_size,
-        settings.num_epochs,
-        dataset.lengths.tokens / rows,
-    )
+def with_defaults(settings: S, dataset: Dataset) -> S:
+    rows, batch_size, num_epochs = dataset.lengths.rows, settings.batch_size, settings.num_epochs
+    mean_length = dataset.lengths.tokens / rows
     if batch_size is None and settings.max_tokens is None:
         batch_size = 16 if rows < _FEW_ROWS or mean_length > _LONG_ROW else 32
     if num_epochs is None and settings.max_steps is None:
@@ -90,26 +87,17 @@ def with_defaults(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
         if is_mean_pooled(settings, dataset.files):  # Its head is fitted already.
             wanted_steps, fewest = 0, _FEW_SHOT_EPOCHS if rows < _FEW_SHOT_ROWS else fewest
         num_epochs = min(20, max(fewest, math.ceil(wanted_steps * step_rows / rows)))
-    has_comma = any("," in name for name in columns.labels)
-    found = {
-        "batch_size": batch_size,
-        "num_epochs": num_epochs,
-        "task": dataset.task.kind,
-        "text_column": columns.text,
-        "pair_column": columns.pair,
-        "label_column": settings.label_column if has_comma else ",".join(columns.labels),
-    }
+    found = {"batch_size": batch_size, "num_epochs": num_epochs}
     return settings.model_copy(update=with_absolute_paths(dict(settings)) | found)
 
 
-def check_suits_data(settings: TrainSettings, dataset: Dataset) -> None:
-    task, longest = dataset.task, dataset.lengths.longest
+def check_suits_data(settings: FitSettings, files: ModelFiles, task: Task, longest: int) -> None:
     task.choose_metric(settings.metric)
     if settings.threshold:
         task.with_threshold(settings.threshold)
     if settings.class_weights:
         task.class_weights(settings.class_weights, np.ones(len(task.labels)), 1)
-    if settings.freeze_layers > (layers := dataset.files.config.get("num_hidden_layers", math.inf)):
+    if settings.freeze_layers > (layers := files.config.get("num_hidden_layers", math.inf)):
         raise TextprepError(f"Cannot freeze {settings.freeze_layers} layers: {settings.model} has {layers}.")
     if settings.max_tokens and settings.max_tokens < longest:
         raise TextprepError(
@@ -121,9 +109,10 @@ def check_suits_data(settings: TrainSettings, dataset: Dataset) -> None:
 def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
     """So that stored settings hold from any working folder."""
     values = dict(settings)
-    for split in ("train", "dev", "test"):
+    for split in DATA_SETTINGS:
         if paths := values.get(split):
             values[split] = [p if p in ("-", TABLE) else str(Path(p).expanduser().absolute()) for p in paths]
-    if "model" in values and (folder := model_folder(values["model"])):
-        values["model"] = str(folder.resolve())
+    for name in values.keys() & {"model", "teacher"}:
+        if folder := model_folder(values[name]):
+            values[name] = str(folder.resolve())
     return values

@@ -3,13 +3,13 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from textprep.config.loading import read_config_file
-from textprep.config.settings import DataSettings, RunSettings
+from textprep.config.settings import FileRunSettings, RunSettings
 from textprep.data.inputs import files_among
 from textprep.errors import TextprepError
 from textprep.inference import model_folder
@@ -50,6 +50,7 @@ class RunFolder(OwnedFolder):
         self.log = self.path / "log.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
+        self.teacher = self.path / "teacher"  # Its logits.
         self.search = self.path / "search.json"
 
     def check_can_train(self, settings: RunSettings) -> None:
@@ -72,11 +73,9 @@ class RunFolder(OwnedFolder):
         """Refuse, before any work, if the run would have to replace an input or someone else's file."""
         if (self.path / "model.safetensors").exists():
             raise TextprepError(f"{self.path} is a model's folder. Choose another --out.")
-        inputs, has_test = [], False
-        if isinstance(settings, DataSettings):
-            splits = filter(None, (settings.train, settings.dev, settings.test))
-            inputs = [file for split in splits for file in files_among(split)]
-            has_test = settings.test is not None
+        splits = settings.inputs() if isinstance(settings, FileRunSettings) else []
+        inputs = [file for split in splits for file in files_among(split)]
+        has_test = getattr(settings, "test", None) is not None
         check_not_an_input(self.recorded_files(), inputs)
         # In a folder that is new to us, these would pass for the run's own even if it never wrote to them.
         is_new = not self.record.files
@@ -101,14 +100,15 @@ class RunFolder(OwnedFolder):
     def resumes_version_1(self, settings: RunSettings) -> bool:
         return settings.resume and self.record.began_in_version == 1
 
-    def begin(self, *, afresh: bool) -> None:
+    def begin(self, *, afresh: bool, keep: Set[Path] = frozenset()) -> None:
         """Delete an earlier run's results. Its model stays until a new one replaces it."""
         self.remove(self.metrics)
         stale = {self.report, self.predictions}
         if afresh:
             self.record.began_in_version = FORMAT_VERSION
             stale = {self.path / Path(name).parts[0] for name in self.record.files}
-            stale -= {self.model, self.settings}
+            stale -= {self.model, self.settings, self.teacher}
+            stale |= set(self.own_files(self.teacher)) - keep
         for path in sorted(stale):
             self.remove(path)
 

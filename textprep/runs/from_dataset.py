@@ -7,11 +7,11 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe
 
-from textprep.config.settings import TrainSettings
+from textprep.config.settings import FitSettings, TrainSettings
 from textprep.data.dataset import Dataset
 from textprep.data.inputs import open_companion
 from textprep.errors import TextprepError
-from textprep.frames.blocks import store
+from textprep.frames.blocks import Blocks, store
 from textprep.frames.writing import write_frames
 from textprep.inference.backend import batching_options
 from textprep.inference.model_folder import ModelSpec
@@ -32,9 +32,22 @@ logger = logging.getLogger(__name__)
 def train_on(
     dataset: Dataset, settings: TrainSettings, context: RunContext, callbacks: Sequence[Callback] = ()
 ) -> dict[str, Any]:
-    check_suits_data(settings, dataset)
-    settings = with_defaults(settings, dataset)
+    check_suits_data(settings, dataset.files, dataset.task, dataset.lengths.longest)
+    columns, has_comma = dataset.columns, any("," in name for name in dataset.columns.labels)
+    found = {
+        "task": dataset.task.kind,
+        "text_column": columns.text,
+        "pair_column": columns.pair,
+        "label_column": settings.label_column if has_comma else ",".join(columns.labels),
+    }
+    settings = with_defaults(settings, dataset).model_copy(update=found)
     rows, names = with_label_names(dataset) if settings.method == "few-shot" else (dataset.train, None)
+    data = training_data(dataset, rows, settings, context)
+    data = replace(data, test=tester(dataset, settings, context), label_names=names)
+    return run(data, settings, context, callbacks)
+
+
+def training_data(dataset: Dataset, rows: Blocks, settings: FitSettings, context: RunContext) -> TrainingData:
     batches = BatchFrames(
         FrameSource(rows),
         settings.batch_size,
@@ -43,18 +56,15 @@ def train_on(
         shuffle=True,
         seed=settings.seed,
     )
-    data = TrainingData(
+    return TrainingData(
         dataset.files,
         ModelSpec(dataset.task, dataset.preprocessor, dataset.columns),
         ToTensors(batches, dataset.preprocessor.pad_id),
         dev_graph(dataset, settings, context),
-        tester(dataset, settings, context),
-        names,
     )
-    return run(data, settings, context, callbacks)
 
 
-def dev_graph(dataset: Dataset, settings: TrainSettings, context: RunContext) -> IterDataPipe | None:
+def dev_graph(dataset: Dataset, settings: FitSettings, context: RunContext) -> IterDataPipe | None:
     if dataset.dev is None:
         return None
     options = batching_options(

@@ -14,12 +14,11 @@ from textprep.inference.predictor import Predictor
 from textprep.inference.torch_backend import TorchBackend
 from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware
-from textprep.model.head import SentenceHead
 from textprep.model.loading import load_classifier
 from textprep.model.padded import TransformersClassifier
 from textprep.runs.defaults import head_to_keep, is_mean_pooled
 from textprep.runs.graphs import GraphStats
-from textprep.runs.probe import probe
+from textprep.runs.probe import Probe
 from textprep.runs.sample import Sample
 from textprep.tasks import Outcomes, task_of_config
 
@@ -62,8 +61,9 @@ def initial_model(
         model.rescale_outputs(1 / task.spread, -task.center / task.spread)
     elif mean_pooled:
         backend = TorchBackend(model.to(hardware.device), hardware)
-        head, frozen = probe(Predictor(spec, backend, settings.eval_batch_size), sample, label_names)
-        model.output_layer.load_state_dict({"weight": head.weight / SentenceHead.LENGTH, "bias": head.bias})
+        probe = Probe(Predictor(spec, backend, settings.eval_batch_size), sample, label_names)
+        model.output_layer.load_state_dict(probe.output_layer())
+        frozen = probe.outcomes
     elif (bias := task.initial_bias(train.totals, train.rows)) is not None:
         model.output_layer.bias.data = torch.from_numpy(bias)
     if mean_pooled:  # Few rows would move only their own words, away from those words' neighbours.

@@ -16,7 +16,7 @@ from textprep.hub import ModelFiles
 from textprep.inference.model_folder import ModelSpec
 from textprep.runs.context import RunContext
 from textprep.runs.label_names import FEW_ROWS_A_LABEL
-from textprep.runs.probe import probe, sentence_encoder
+from textprep.runs.probe import Probe, sentence_encoder
 from textprep.runs.sample import Sample
 from textprep.tasks import Task
 from textprep.tasks.cells import targets_as_numpy
@@ -24,7 +24,7 @@ from textprep.tasks.cells import targets_as_numpy
 logger = logging.getLogger(__name__)
 
 _USEFUL_DEV_ROWS = 500  # An accuracy on these is still uncertain by three points either way.
-_MANY_LABELS, _SAMPLE_ROWS = 16, 2000
+MANY_LABELS, _SAMPLE_ROWS = 16, 2000
 _WANT_DEV = ("dev", "group_column", "time_column", "patience", "target_score")
 _GOOD_PROBE = 0.75  # Of the way from the trivial answer to a perfect score.
 
@@ -65,7 +65,7 @@ def _choose(
         method, why = "few-shot", f"{count:,} rows are too few to train a new head on"
     elif "pair" in rows.schema.names:
         method, why = "fine-tune", "a sentence embedding does not show how a pair's texts relate"
-    elif labels >= _MANY_LABELS:
+    elif labels >= MANY_LABELS:
         method, why = "few-shot", f"a sentence encoder tells {labels} labels apart at a fraction of the cost"
     else:
         score, trivial = _probe(models["few-shot"], settings, task, rows, context)
@@ -88,9 +88,8 @@ def _probe(
     targets = targets_as_numpy(task.targets(rows["label"], partial(place, rows)))
     task = task.standardised(task.totals(targets), len(targets))
     sample = Sample(task, preprocessor.tokenizer, preprocessor([rows["text"]]), targets)
-    _, frozen = probe(
-        sentence_encoder(files, ModelSpec(task, preprocessor, None), settings, context.hardware), sample
-    )
+    encoder = sentence_encoder(files, ModelSpec(task, preprocessor, None), settings, context.hardware)
+    frozen = Probe(encoder, sample).outcomes
     return [task.score(outcomes)[task.metrics[0]] for outcomes in (frozen, sample.trivial_outcomes())]
 
 

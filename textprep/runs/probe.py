@@ -10,26 +10,38 @@ from textprep.inference.predictor import Predictor
 from textprep.inference.torch_backend import TorchBackend
 from textprep.locks import torch_state
 from textprep.model.devices import Hardware
+from textprep.model.head import SentenceHead
 from textprep.model.loading import load_classifier
 from textprep.runs.sample import Sample
-from textprep.tasks import Outcomes
-from textprep.training.linear import Probe, fit_probe
+from textprep.tasks.classification import Classification
+from textprep.training.linear import cross_validate_probe, fit_probe
 
 _MOST_TOKENS = 60_000
+_VERY_FEW_ROWS_A_CLASS, _SOFT_PENALTY = 20, 0.1
 
 
-def probe(predictor: Predictor, sample: Sample, label_names: Sample | None = None) -> tuple[Probe, Outcomes]:
-    """With its cross-validated outcomes."""
-    task, rows = sample.task, sample.first(tokens=_MOST_TOKENS, rows_a_label=20)
-    parts = [rows, label_names] if label_names else [rows]
-    embeddings = np.concatenate([predictor.embeddings(part.ids) for part in parts])
-    folds = np.pad(rows.folds, (0, len(embeddings) - len(rows)), constant_values=-1)
-    targets = np.concatenate([part.targets for part in parts])
-    fitted = fit_probe(task, embeddings, targets, folds)
-    if task.has_classes and not (seen := torch.tensor(task.totals(targets) > 0)).all():
-        # The fit has ruled these labels out so firmly that training could not bring them back.
-        fitted.weight[~seen], fitted.bias[~seen] = 0, fitted.bias[seen].min() if seen.any() else 0
-    return fitted, task.tuned(task.outcomes(fitted.out_of_fold, rows.targets))[1]
+class Probe:
+    """`outcomes` are cross-validated."""
+
+    def __init__(self, predictor: Predictor, sample: Sample, label_names: Sample | None = None) -> None:
+        task, rows = sample.task, sample.first(tokens=_MOST_TOKENS, rows_a_label=20)
+        parts = [rows, label_names] if label_names else [rows]
+        self._task, self._targets = task, np.concatenate([part.targets for part in parts])
+        self._embeddings = np.concatenate([predictor.embeddings(part.ids) for part in parts])
+        folds = np.pad(rows.folds, (0, len(self._targets) - len(rows)), constant_values=-1)
+        self._penalty, logits = cross_validate_probe(task, self._embeddings, self._targets, folds)
+        self.outcomes = task.tuned(task.outcomes(logits, rows.targets))[1]
+        if isinstance(task, Classification) and len(sample) < _VERY_FEW_ROWS_A_CLASS * len(task.labels):
+            # A head that is sure of every row already would leave the encoder nothing to learn.
+            self._penalty = max(self._penalty, _SOFT_PENALTY)
+
+    def output_layer(self) -> dict[str, torch.Tensor]:
+        """The state of a `SentenceHead`'s, fitted on all the rows."""
+        weight, bias = fit_probe(self._task, self._embeddings, self._targets, self._penalty)
+        if self._task.has_classes and not (seen := torch.tensor(self._task.totals(self._targets) > 0)).all():
+            # The fit has ruled these labels out so firmly that training could not bring them back.
+            weight[~seen], bias[~seen] = 0, bias[seen].min() if seen.any() else 0
+        return {"weight": weight / SentenceHead.LENGTH, "bias": bias}
 
 
 def sentence_encoder(

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from safetensors import SafetensorError
 
@@ -31,6 +32,16 @@ METRICS_VERSION = 1
 Tester = Callable[[Predictor], tuple[dict[str, Any], Scored | None]]
 
 
+class Teaching(Protocol):
+    """What a student's run needs of its teacher."""
+
+    stored: set[Path]  # Its files in the run's folder.
+    has_dev_labels: bool  # Else the dev targets are its answers.
+
+    def __call__(self, student: Predictor, folder: Path, dev: Outcomes | None) -> dict[str, Any]:
+        """What the student has lost and gained."""
+
+
 class SaveError(TextprepError):
     """The training went well, but its model could not be written."""
 
@@ -45,6 +56,7 @@ class Trained:
     spec: ModelSpec
     sample: Sample
     frozen: Outcomes | None  # few-shot: of the head that the run started from, cross-validated.
+    teacher: Teaching | None
     splits: dict[str, Scored] = field(default_factory=dict)
 
 
@@ -67,9 +79,9 @@ def finish(
 ) -> dict[str, Any]:
     loop, spec, splits, folder = trained.loop, trained.spec, trained.splits, context.folder
     _save_model(loop.stepper.model, spec, folder)
+    model = Predictor(spec, TorchBackend(loop.stepper.model, context.hardware), loop.settings.eval_batch_size)
     if test is not None:
-        backend = TorchBackend(loop.stepper.model, context.hardware)
-        metrics["test"], scored = test(Predictor(spec, backend, loop.settings.eval_batch_size))
+        metrics["test"], scored = test(model)
         splits |= {"test": scored} if scored else {}
     metrics["baselines"] = score_baselines(trained.sample, splits, spec.preprocessor)
     if "dev" not in splits and (trained.frozen or not splits) and trained.sample.folds.any():
@@ -81,6 +93,8 @@ def finish(
             metrics["cross_validation"] = {"of": "frozen embeddings", "folds": FOLDS, **scores}
     _log_scores(metrics, comparison_metric(spec.task, loop.settings))
     dev = splits["dev"].outcomes if "dev" in splits else None
+    if trained.teacher:
+        metrics["distillation"] = trained.teacher(model, folder.model, dev)
     for warning in advice(metrics, loop.settings, trained.sample, dev, loop.progress.history):
         logger.warning(warning)
     write_report(context, spec, loop, metrics, splits)

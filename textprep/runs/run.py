@@ -1,4 +1,4 @@
-"""One run, from its graphs to its finished folder. `train`, `fit` and `search` all end here."""
+"""One run, from its graphs to its finished folder. `train`, `fit`, `distill` and `search` all end here."""
 
 import copy
 import logging
@@ -26,7 +26,7 @@ from textprep.runs.folder import RunFolder
 from textprep.runs.graphs import GraphStats, batches_of, scan
 from textprep.runs.identity import check_same_run, identity_of
 from textprep.runs.initial_model import compiled, initial_model
-from textprep.runs.results import METRICS_VERSION, Tester, Trained, finish, training_metrics
+from textprep.runs.results import METRICS_VERSION, Teaching, Tester, Trained, finish, training_metrics
 from textprep.runs.sample import Sample
 from textprep.runs.scored import Scored
 from textprep.storage import as_record, read_json
@@ -50,6 +50,7 @@ class TrainingData:
     dev: IterDataPipe | None
     test: Tester | None = None
     label_names: Sample | None = None  # Those that `train` holds as rows.
+    teacher: Teaching | None = None
 
 
 @dataclass
@@ -96,7 +97,7 @@ def run(
             loop.resume(checkpoint)
         elif settings.resume:
             logger.warning("There is no checkpoint to resume from yet, so training starts afresh.")
-        ranks.on_main(partial(_begin, folder, settings))
+        ranks.on_main(partial(_begin, folder, settings, data.teacher))
         where = f"{hardware}, with {ranks.count} ranks" if ranks.count > 1 else hardware
         logger.info(
             f"Training {data.files} on {train.rows:,} rows for {plan.total_steps:,} steps, on {where}."
@@ -108,9 +109,10 @@ def run(
             lambda: start is not None and start.resolve() == folder.model.resolve()
         )
         stopped = loop.run(save_at_end=data.test is not None or replaces_start)
-        trained = Trained(loop, data.spec, sample, frozen)
+        trained = Trained(loop, data.spec, sample, frozen, data.teacher)
         if data.dev is not None:
-            trained.spec, outcomes = calibrate(loop, data.spec)
+            has_labels = not data.teacher or data.teacher.has_dev_labels
+            trained.spec, outcomes = calibrate(loop, data.spec, has_labels=has_labels)
             trained.splits["dev"] = Scored(outcomes, partial(frames_of, data.dev))
         elif frozen:
             trained.spec = replace(data.spec, task=data.spec.task.tuned(frozen)[0])
@@ -203,7 +205,7 @@ def _losses(task: Task, settings: FitSettings, train: GraphStats, device: torch.
     return row_losses(task, torch.tensor(weights, dtype=torch.float32, device=device))
 
 
-def _begin(folder: RunFolder, settings: FitSettings) -> None:
-    folder.begin(afresh=not settings.resume)
+def _begin(folder: RunFolder, settings: FitSettings, teacher: Teaching | None) -> None:
+    folder.begin(afresh=not settings.resume, keep=teacher.stored if teacher else set())
     folder.claim(folder.settings, folder.log)
     save_settings(settings, folder.settings)

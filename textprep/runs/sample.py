@@ -44,9 +44,8 @@ class Sample:
         )
 
     def trivial_outcomes(self) -> Outcomes:
-        """Of giving every row the mean of the targets."""
-        logits = self.task.logits_for(self.task.as_matrix(self.targets).mean(axis=0))
-        return self.task.tuned(self.task.outcomes(np.tile(logits, (len(self), 1)), self.targets))[1]
+        logits = np.tile(self.task.trivial_logits(self.targets), (len(self), 1))
+        return self.task.tuned(self.task.outcomes(logits, self.targets))[1]
 
     @cached_property
     def texts(self) -> list[str]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -102,6 +102,16 @@ class Task(ABC):
             )
         return number
 
+    def as_spelled(self, kind: str | None, separator: str | None, decimal: str | None) -> Self:
+        """A trained model's task, for a file that comes with --task, --label-separator or --decimal."""
+        if kind not in (None, self.kind):
+            raise TextprepError(f"This model was trained for {self.kind}. Leave out --task.")
+        return (
+            replace(self, separator=separator or self.separator, decimal=decimal)
+            if separator or decimal
+            else self
+        )
+
     # Targets
 
     @abstractmethod
@@ -181,6 +191,24 @@ class Task(ABC):
     @abstractmethod
     def logits_for(self, estimates: np.ndarray) -> np.ndarray:
         """The logits of a model that estimates these values of `as_matrix`."""
+
+    def soft_targets(self, logits: np.ndarray) -> np.ndarray:
+        """Those that a model with these logits fits perfectly."""
+        return self.probabilities(logits)
+
+    def answers_as_targets(self, logits: np.ndarray) -> np.ndarray:
+        return self.outcomes(logits, self.soft_targets(logits)).predicted
+
+    def _holds_probabilities(self, column: pa.Array) -> bool:
+        """One for each label."""
+        if not (pa.types.is_fixed_size_list(column.type) and column.type.list_size == len(self.labels)):
+            return False
+        numbers = column.flatten().to_numpy(zero_copy_only=False)  # A null comes as NaN or None.
+        return numbers.dtype.kind in "biuf" and bool(((numbers >= 0) & (numbers <= 1)).all())
+
+    def trivial_logits(self, targets: np.ndarray) -> np.ndarray:
+        """[labels]: those of a model that gives every row the mean of these targets."""
+        return self.logits_for(self.as_matrix(targets).sum(axis=0) / max(len(targets), 1))
 
     def sureness(self, logits: np.ndarray) -> np.ndarray:
         """A number for each row, higher where the answer can be trusted more."""

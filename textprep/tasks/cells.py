@@ -53,6 +53,11 @@ def targets_as_numpy(targets: pa.Array) -> np.ndarray:
     return values.reshape(-1, targets.type.list_size) if is_matrix else values
 
 
+def targets_as_column(targets: np.ndarray) -> pa.Array:
+    values = pa.array(targets.ravel())
+    return values if targets.ndim == 1 else pa.FixedSizeListArray.from_arrays(values, targets.shape[1])
+
+
 def label_key(label: str) -> str:
     """Equal for spellings of one label: in another case, with spaces around it, or as 1.0 for 1."""
     label = _FORMULA_GUARD.sub("", unicodedata.normalize("NFC", label).strip())

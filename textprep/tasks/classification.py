@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from textprep.errors import TextprepError
 from textprep.tasks.base import Outcomes, Task
+from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.intervals import f1_effects, matthews_effects, mean_effects
 from textprep.tasks.metrics import calibration_error, classification_metrics
 from textprep.tasks.mistakes import Confusion, Reliability, confusion, reliability
@@ -25,14 +26,25 @@ class Classification(Task):
 
     def check_targets(self, column: pa.Array) -> None:
         classes = len(self.labels)
+        if self._holds_probabilities(column) and pa.types.is_floating(column.type.value_type):
+            if np.allclose(targets_as_numpy(column).sum(axis=1), 1, atol=1e-3):
+                return
+            raise TextprepError("must hold probabilities that add up to 1")
         if not (pa.types.is_integer(column.type) and np.isin(column.to_numpy(), range(classes)).all()):
             raise TextprepError(f"must hold class numbers from 0 to {classes - 1}, as encode_labels gives")
 
     def totals(self, targets: np.ndarray) -> np.ndarray:
+        if targets.ndim > 1:
+            return targets.sum(axis=0, dtype=np.float64)
         return np.bincount(targets, minlength=len(self.labels))
 
+    def fingerprints(self, targets: np.ndarray) -> np.ndarray:
+        return targets.argmax(axis=1) if targets.ndim > 1 else targets
+
     def as_matrix(self, targets: np.ndarray) -> np.ndarray:
-        return super().as_matrix(targets[:, None] == np.arange(len(self.labels)))
+        return super().as_matrix(
+            targets if targets.ndim > 1 else targets[:, None] == np.arange(len(self.labels))
+        )
 
     def logits_for(self, estimates: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(estimates, 1e-6))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from textprep.errors import TextprepError
 from textprep.tasks.base import Outcomes, Task
-from textprep.tasks.cells import split_labels
+from textprep.tasks.cells import split_labels, targets_as_column
 from textprep.tasks.intervals import average_precision_effects, f1_effects, mean_effects
 from textprep.tasks.metrics import average_precision, best_threshold, multi_label_metrics
 from textprep.tasks.mistakes import Reliability, reliability
@@ -28,14 +28,11 @@ class MultiLabel(Task):
         flags = np.zeros((len(chosen), len(self.labels)), bool)
         for row, labels in enumerate(chosen):
             flags[row, labels] = True
-        return pa.FixedSizeListArray.from_arrays(pa.array(flags[codes].ravel()), len(self.labels))
+        return targets_as_column(flags[codes])
 
     def check_targets(self, column: pa.Array) -> None:
-        if pa.types.is_fixed_size_list(column.type) and column.type.list_size == len(self.labels):
-            numbers = column.flatten().to_numpy(zero_copy_only=False)  # A null comes as NaN or None.
-            if numbers.dtype.kind in "biuf" and ((numbers >= 0) & (numbers <= 1)).all():
-                return
-        raise TextprepError(f"must hold fixed-size lists of {len(self.labels)} zeros and ones")
+        if not self._holds_probabilities(column):
+            raise TextprepError(f"must hold fixed-size lists of {len(self.labels)} zeros and ones")
 
     def totals(self, targets: np.ndarray) -> np.ndarray:
         return targets.sum(axis=0, dtype=np.float64)
@@ -51,7 +48,7 @@ class MultiLabel(Task):
         return np.where(np.bincount(strata)[strata] > 1, strata, len(cells) + 1 + rarest[codes])
 
     def fingerprints(self, targets: np.ndarray) -> np.ndarray:
-        rows, labels = targets.nonzero()  # A sum of random numbers stands for a set of labels.
+        rows, labels = (targets > 0.5).nonzero()  # A sum of random numbers stands for a set of labels.
         numbers = np.random.default_rng(0).integers(2**44, size=len(self.labels))
         return np.bincount(rows, numbers[labels], len(targets))
 
@@ -59,9 +56,7 @@ class MultiLabel(Task):
         return np.maximum(rows - totals, 1) / np.maximum(totals, 1)
 
     def each_label(self) -> pa.Array:
-        return pa.FixedSizeListArray.from_arrays(
-            np.eye(len(self.labels), dtype=bool).ravel(), len(self.labels)
-        )
+        return targets_as_column(np.eye(len(self.labels), dtype=bool))
 
     def initial_bias(self, totals: np.ndarray, rows: int) -> np.ndarray:
         """Else the first hundreds of steps go to learning that most labels are rare."""

@@ -91,6 +91,9 @@ class Regression(Task):
     def logits_for(self, estimates: np.ndarray) -> np.ndarray:
         return estimates
 
+    def soft_targets(self, logits: np.ndarray) -> np.ndarray:
+        return self._prediction(logits)
+
     def _prediction(self, logits: np.ndarray) -> np.ndarray:
         return logits[:, 0] * self.spread + self.center
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,14 +16,6 @@ from textprep.training.losses import row_losses
 FOLDS = 5
 _PENALTIES = (1.0, 0.1, 0.01)  # scikit-learn's C of 1, 10 and 100.
 Product = Callable[[Tensor], Tensor]  # A matrix of features times the argument.
-
-
-class Probe(NamedTuple):
-    """A linear layer on embeddings of unit length."""
-
-    weight: Tensor
-    bias: Tensor
-    out_of_fold: np.ndarray  # Each row's logits, from a layer that did not see the row.
 
 
 def deal_folds(task: Task, targets: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -40,27 +32,31 @@ def out_of_fold(folds: np.ndarray, predict: Callable[[np.ndarray], np.ndarray]) 
 
 
 def fit_probe(
-    task: Task, embeddings: np.ndarray, targets: np.ndarray, folds: np.ndarray, trusted: Any = True
-) -> Probe:
-    """Logistic regression, or for scores ridge regression. It learns from the `trusted` rows, and scores all.
-
-    Rows of fold -1 are never held out.
-    """
+    task: Task, embeddings: np.ndarray, targets: np.ndarray, penalty: float
+) -> tuple[Tensor, Tensor]:
+    """The weight and bias of logistic regression, or for scores ridge regression, on unit-length rows."""
     features = F.normalize(torch.from_numpy(embeddings))
+    weight, bias = _fit_layer(task, features.matmul, features.T.matmul, targets, penalty, steps=60)
+    return weight.T, bias
 
-    def fit(penalty: float, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        used = features[rows := rows & trusted]
-        return _fit_layer(task, used.matmul, used.T.matmul, targets[rows], penalty, steps=60)
+
+def cross_validate_probe(
+    task: Task, embeddings: np.ndarray, targets: np.ndarray, folds: np.ndarray, trusted: Any = True
+) -> tuple[float, np.ndarray]:
+    """The best penalty, and each row's logits from a probe that did not see the row.
+
+    Only `trusted` rows are learnt from. Rows of fold -1 are never held out.
+    """
 
     def predict(penalty: float, held_out: np.ndarray) -> np.ndarray:
-        weight, bias = fit(penalty, ~held_out)
-        return (features[held_out] @ weight + bias).numpy()
+        used = ~held_out & trusted
+        layer = fit_probe(task, embeddings[used], targets[used], penalty)
+        return F.linear(F.normalize(torch.from_numpy(embeddings[held_out])), *layer).numpy()
 
     # The first fold is enough to choose the penalty by.
     first = folds == 0
     penalty = min(_PENALTIES, key=lambda one: task.outcomes(predict(one, first), targets[first]).losses.sum())
-    weight, bias = fit(penalty, np.ones(len(folds), bool))
-    return Probe(weight.T, bias, out_of_fold(folds, partial(predict, penalty)))
+    return penalty, out_of_fold(folds, partial(predict, penalty))
 
 
 def sparse_logits(task: Task, train: Sparse, targets: np.ndarray, others: Sparse) -> np.ndarray:
@@ -87,7 +83,7 @@ def _fit_layer(
     rows, losses, truth = max(len(targets), 1), row_losses(task), torch.tensor(targets)
     # All rows share a direction, which would slow the search. So it runs on centred features.
     center = times_transposed(torch.ones(len(targets), 1)) / rows
-    bias = torch.tensor(task.logits_for(task.as_matrix(targets).sum(axis=0) / rows), dtype=torch.float32)
+    bias = torch.tensor(task.trivial_logits(targets), dtype=torch.float32)
     weight = torch.zeros(len(center), len(bias))
     optimizer = torch.optim.LBFGS(
         [weight, bias], max_iter=steps, history_size=5, line_search_fn="strong_wolfe"

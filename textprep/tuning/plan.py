@@ -59,7 +59,7 @@ class SearchPlan:
             dataset = self.dataset(params)
             if dataset.dev is None:
                 raise TextprepError("A search needs rows to score. Give --dev, or raise --dev-fraction.")
-            check_suits_data(self.candidate(params), dataset)
+            check_suits_data(self.candidate(params), dataset.files, dataset.task, dataset.lengths.longest)
             preprocessing = repr([params.get(name) for name in PREPROCESSING])
             digests[preprocessing] = digests.get(preprocessing) or _digest(dataset)
         return hashlib.sha256("".join(sorted(digests.values())).encode()).hexdigest()

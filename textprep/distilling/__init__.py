@@ -1,0 +1,1 @@
+"""What `distill` adds to a run: the teacher, and the student's rows."""
