@@ -1,4 +1,7 @@
-"""Prediction on a CPU beside transformers' pipeline: rows a second, and accuracy on SST-2's dev rows."""
+"""Prediction on a CPU beside transformers' pipeline: rows a second, and accuracy on SST-2's dev rows.
+
+Every model is loaded before the clock starts.
+"""
 
 import argparse
 import tempfile
@@ -26,20 +29,18 @@ def pipeline(model: Path, device: str = "cpu", precision: str = "fp32") -> Class
     return lambda texts: [row["label"] for row in loaded(texts, batch_size=32)]
 
 
-def kept(model: Path, device: str, precision: str) -> Classify:
+def kept(model: Path, device: str = "cpu", precision: str = "fp32") -> Classify:
     loaded = tp.load_model(model, device=device, precision=precision)
     return lambda texts: loaded.predict(texts)["prediction"].to_pylist()
-
-
-def ours(model: Path) -> Classify:
-    """Each call loads the model, which the pipeline does only once."""
-    return lambda texts: tp.predict(model, texts, device="cpu", quiet=True)["prediction"].to_pylist()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a model folder from examples/sst2.py")
     parser.add_argument("sst2", type=Path, help="GLUE's SST-2 folder")
+    parser.add_argument(
+        "--students", type=Path, nargs="+", default=[], help="runs of distill from that model"
+    )
     parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
     dev = load_sst2(args.sst2).dev
@@ -50,12 +51,11 @@ def main() -> None:
         answers[name] = contenders[name](texts)
 
     with tempfile.TemporaryDirectory() as folder:
-        tp.export(args.model, Path(folder, "int8"), int8=True)
-        contenders = {
-            BASELINE: pipeline(args.model),
-            "textprep, fp32": ours(args.model),
-            "textprep, ONNX int8": ours(Path(folder, "int8")),
-        }
+        contenders = {BASELINE: pipeline(args.model)}
+        for number, model in enumerate([args.model, *args.students]):
+            name, export = model.name if number else "textprep", Path(folder, str(number))
+            tp.export(model, export, int8=True)
+            contenders |= {f"{name}, fp32": kept(model), f"{name}, int8": kept(export)}
         results = interleave({name: partial(timed, partial(run, name)) for name in contenders}, args.rounds)
     assert answers["textprep, fp32"] == answers[BASELINE]
     table = []

@@ -1,5 +1,6 @@
-"""A CPU's time from SST-2's files to a dev accuracy: the quick recipe, beside Trainer with its defaults.
+"""A CPU's time from SST-2's files to a dev accuracy: the quick recipe, beside a usual recipe in Trainer.
 
+Trainer trains all layers for an epoch in batches of 32, at 2e-5 after the 6% of warm-up of RoBERTa's paper.
 The clock covers reading, tokenizing, loading the model and training. Each contender is scored after every
 1,600 rows, with the clock stopped, and ends once it gets there. They take turns from one score to the next.
 Where the quick recipe ends short, it starts afresh with twice the steps, and the clock runs on.
@@ -15,13 +16,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import textprep as tp
 from benchmarks.harness import EndTurn, print_table, take_turns
 from examples.sst2 import MAX_LENGTH, QUICK, graph
 from textprep.sst2 import LABELS, load_sst2
 
-MODEL, ROWS_BETWEEN_SCORES, SEEDS = "FacebookAI/roberta-base", 1600, (0, 1, 2)
-BASELINE = "Trainer, defaults"
+MODEL, ROWS_BETWEEN_SCORES = "FacebookAI/roberta-base", 1600
+USUAL = {
+    "per_device_train_batch_size": 32,
+    "learning_rate": 2e-5,
+    "warmup_steps": 0.06,
+    "num_train_epochs": 1,
+}
 
 
 class Clock:
@@ -41,7 +49,7 @@ class Clock:
 
 def ours(args: argparse.Namespace, end_turn: EndTurn, *, seed: int) -> None:
     fit = tp.fit  # This imports training, which is off the clock, as Trainer's imports are.
-    clock, recipe = Clock(f"Seed {seed}", end_turn), dict(QUICK)
+    clock, recipe = Clock(f"textprep, seed {seed}", end_turn), dict(QUICK)
     batch_size, steps, rows = recipe.pop("batch_size"), recipe.pop("max_steps"), 0
 
     def watch(event: Any) -> None:
@@ -77,7 +85,7 @@ def ours(args: argparse.Namespace, end_turn: EndTurn, *, seed: int) -> None:
         steps *= 2
 
 
-def trainer(args: argparse.Namespace, end_turn: EndTurn) -> None:
+def trainer(args: argparse.Namespace, end_turn: EndTurn, *, seed: int) -> None:
     import datasets
     from transformers import (
         AutoModelForSequenceClassification,
@@ -89,7 +97,7 @@ def trainer(args: argparse.Namespace, end_turn: EndTurn) -> None:
         set_seed,
     )
 
-    clock = Clock("Trainer", end_turn)
+    clock = Clock(f"Trainer, seed {seed}", end_turn)
 
     class Watch(TrainerCallback):
         def on_step_end(self, arguments: Any, state: Any, control: Any, **_: Any) -> None:
@@ -113,14 +121,17 @@ def trainer(args: argparse.Namespace, end_turn: EndTurn) -> None:
     data, tokenizer = load_sst2(args.sst2), AutoTokenizer.from_pretrained(MODEL)
     with tempfile.TemporaryDirectory() as out:
         arguments = TrainingArguments(
-            out, use_cpu=True, save_strategy="no", report_to="none", disable_tqdm=True
+            out, **USUAL, seed=seed, use_cpu=True, save_strategy="no", report_to="none", disable_tqdm=True
         )
         set_seed(arguments.seed)
         run = Trainer(
             AutoModelForSequenceClassification.from_pretrained(MODEL),
             arguments,
             train_dataset=tokenized(data.train),
-            eval_dataset=tokenized(data.dev),
+            # By length, which only shortens the wait: the clock is stopped.
+            eval_dataset=tokenized(
+                data.dev.take(np.argsort([len(text) for text in data.dev["text"].to_pylist()]))
+            ),
             processing_class=tokenizer,
             compute_metrics=accuracy_of,
             callbacks=[Watch()],
@@ -136,9 +147,13 @@ def main() -> None:
     parser.add_argument(
         "--limit", type=float, default=math.inf, help="seconds after which a contender gives up"
     )
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args = parser.parse_args()
-    seeded = {f"textprep, seed {seed}": partial(ours, args, seed=seed) for seed in SEEDS}
-    scores = take_turns({BASELINE: partial(trainer, args), **seeded})
+    sides = {
+        side: {f"{side}, seed {seed}": partial(run, args, seed=seed) for seed in args.seeds}
+        for side, run in [("Trainer", trainer), ("textprep", ours)]
+    }
+    scores = take_turns(sides["Trainer"] | sides["textprep"])
     last = {name: own[-1] for name, own in scores.items()}
     arrived = {name: score["accuracy"] >= args.accuracy for name, score in last.items()}
     print_table(
@@ -154,9 +169,12 @@ def main() -> None:
             for name, own in scores.items()
         ],
     )
-    median = statistics.median(last[name]["seconds"] if arrived[name] else math.inf for name in seeded)
-    bound = "" if arrived[BASELINE] else "over "
-    print(f"\nMedian: {median:.0f} s, {bound}{last[BASELINE]['seconds'] / median:.1f}× sooner.")
+    theirs, own = (
+        statistics.median(last[name]["seconds"] if arrived[name] else math.inf for name in runs)
+        for runs in sides.values()
+    )
+    if math.isfinite(theirs + own):  # A side that never got there has no time to compare.
+        print(f"\nMedians: {own:.0f} s against {theirs:.0f} s, {theirs / own:.1f}× sooner.")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ PAGES_THAT_TRAIN = {
     "README.md",
     "training.md",
     "data.md",
+    "distilling.md",
     "encoder.md",
     "pipes.md",
     "search.md",

@@ -1,5 +1,6 @@
 """The files of a model, from a local folder or from one commit on the Hugging Face hub."""
 
+import copy
 import os
 import re
 from contextlib import suppress
@@ -70,6 +71,11 @@ class ModelFiles:
     @property
     def is_mean_pooled(self) -> bool:
         return self.config.get("architectures") == [_MEAN_POOLED]
+
+    def with_config(self, entries: dict[str, Any]) -> "ModelFiles":
+        changed = copy.copy(self)
+        changed._config = self.config | entries
+        return changed
 
     def __str__(self) -> str:
         return self.name

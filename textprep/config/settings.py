@@ -273,6 +273,7 @@ class TeachingSettings(Settings):
     texts: Paths = setting(..., "Texts, with or without labels: files, globs, folders, or -.")
     dev: Paths | None = setting(None, "Rows to evaluate on. Without it, some of --texts is held out.")
     dev_fraction: float = setting(0.1, "The share held out, up to 50,000 rows. 0 holds none out.", ge=0, lt=1)
+    layers: int | None = setting(None, "Keep only this many of the student's lowest layers.", ge=1)
     augment: int | None = setting(
         None, "Altered copies of each text, which the teacher judges too. Default: 0 to 8, by size.", ge=0
     )

@@ -21,6 +21,7 @@ from textprep.errors import TextprepError
 from textprep.frames.blocks import store
 from textprep.frames.origin import place
 from textprep.hub import ModelFiles
+from textprep.model.loading import lowest_layers
 from textprep.runs.context import RunContext
 from textprep.runs.defaults import check_suits_data, with_defaults
 from textprep.runs.from_dataset import training_data
@@ -45,6 +46,7 @@ def student_run(settings: DistillSettings, context: RunContext) -> tuple[Trainin
     sample = next(texts.train.frames(seed=[0])).slice(0, _SAMPLE_ROWS)
     settings = settings.model_copy(update=_choices(settings, teacher, texts, sample))
     files = ModelFiles.resolve(settings.model)
+    files = lowest_layers(files, settings.layers) if settings.layers else files
     preprocessor = Preprocessor.from_settings(settings, files)
 
     # The teacher is slow, so every fault that can show without it must show first.

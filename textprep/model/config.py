@@ -75,7 +75,7 @@ class EncoderConfig:
         config = as_record(cls, defaults | entries, what=path)
         # No weight's shape shows the number of heads, so a wrong one would go unnoticed.
         if "num_attention_heads" not in entries or config.hidden_size % config.num_attention_heads:
-            heads, width = map(config._entry_name, ["num_attention_heads", "hidden_size"])
+            heads, width = map(config.entry_name, ["num_attention_heads", "hidden_size"])
             raise TextprepError(f"{path} needs a {heads} that divides its {width}. Restore it.")
         if config.family == "roberta" and config.pad_token_id is None:
             raise TextprepError(f"{path} needs a pad_token_id, from which positions count. Restore it.")
@@ -84,7 +84,7 @@ class EncoderConfig:
     def to_entries(self, class_suffix: str) -> dict[str, Any]:
         fixed = _DISTILBERT_FIXED if self.family == "distilbert" else {}
         entries = {"architectures": [CLASS_NAMES[self.model_type] + class_suffix], "hidden_act": "gelu"}
-        return {self._entry_name(k): value for k, value in (entries | asdict(self)).items() if k not in fixed}
+        return {self.entry_name(k): value for k, value in (entries | asdict(self)).items() if k not in fixed}
 
     def with_dropout(self, rate: float) -> Self:
         of_head = None if self.classifier_dropout is None else rate
@@ -102,5 +102,5 @@ class EncoderConfig:
         """As in fairseq, RoBERTa's positions count from the pad id plus 1, and a pad token takes none."""
         return self.pad_token_id if self.family == "roberta" else None
 
-    def _entry_name(self, name: str) -> str:
+    def entry_name(self, name: str) -> str:
         return _DISTILBERT_NAMES.get(name, name) if self.family == "distilbert" else name

@@ -73,6 +73,18 @@ def load_classifier(
     return model
 
 
+def lowest_layers(files: ModelFiles, count: int) -> ModelFiles:
+    """The same model without its upper layers."""
+    if not EncoderConfig.covers(files.config):
+        raise TextprepError(
+            f"--layers is for RoBERTa, BERT and their kin, which {files} is not. Leave it out."
+        )
+    config = read_config(files)
+    if count > config.num_hidden_layers:
+        raise TextprepError(f"Cannot keep {count} layers: {files} has {config.num_hidden_layers}.")
+    return files.with_config({config.entry_name("num_hidden_layers"): count})
+
+
 def read_config(files: ModelFiles) -> EncoderConfig:
     return EncoderConfig.from_entries(files.config, files.find("config.json") or Path())
 

@@ -1,7 +1,7 @@
 """The encoder of RoBERTa, BERT and DistilBERT. Hidden states are [tokens, width], with no padding in them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,6 @@ class Layout(NamedTuple):
     keys: Tensor  # [bins, keys in a bin]
     allowed: Tensor  # [bins, 1, queries in a bin, keys in a bin]
     results: Tensor  # [queries]
-    is_padded: bool = False  # The states are in their bins already, so nothing need be gathered.
 
 
 class Embeddings(nn.Module):
@@ -58,24 +57,39 @@ class Layer(nn.Module):
     def forward(self, hidden: Tensor, layout: Layout, only: Tensor | None = None) -> Tensor:
         """The next hidden states: of all tokens, or of the tokens in `only`."""
         if only is None:
-            query, key, value = self._binned(self.qkv(hidden), layout, layout.keys, parts=3)
+            query, key, value = self._binned(self.qkv(hidden), layout.keys, parts=3)
         else:
             sizes = [self.qkv.in_features, 2 * self.qkv.in_features]
             to_query, to_rest = zip(self.qkv.weight.split(sizes), self.qkv.bias.split(sizes), strict=True)
-            key, value = self._binned(linear(hidden, *to_rest), layout, layout.keys, parts=2)
+            key, value = self._binned(linear(hidden, *to_rest), layout.keys, parts=2)
             hidden = hidden.index_select(0, only)
-            [query] = self._binned(linear(hidden, *to_query), layout, layout.queries, parts=1)
+            [query] = self._binned(linear(hidden, *to_query), layout.queries, parts=1)
         dropout = self.attention_dropout if self.training else 0.0
         attended = F.scaled_dot_product_attention(query, key, value, layout.allowed, dropout)
         attended = attended.transpose(1, 2).reshape(-1, hidden.shape[1])
-        attended = attended if layout.is_padded else attended.index_select(0, layout.results)
+        return self._after_attention(hidden, attended.index_select(0, layout.results))
+
+    def forward_padded(self, hidden: Tensor, bias: Tensor, *, first_tokens_only: bool) -> Tensor:
+        """For an exporter, in the few operations that ONNX Runtime is fastest with, and without dropout.
+
+        `bias` is [rows, 1, 1, tokens]. It is added to the attention scores, and hides the padding.
+        """
+        rows, tokens, width = bias.shape[0], bias.shape[3], hidden.shape[1]
+        query, key, value = (
+            self.qkv(hidden).view(rows, tokens, 3 * self.heads, -1).transpose(1, 2).chunk(3, 1)
+        )
+        if first_tokens_only:
+            query, hidden = query[:, :, :1], hidden.view(rows, tokens, width)[:, 0]
+        scores = query @ key.mT * query.shape[-1] ** -0.5 + bias
+        return self._after_attention(hidden, (scores.softmax(-1) @ value).transpose(1, 2).reshape(-1, width))
+
+    def _after_attention(self, hidden: Tensor, attended: Tensor) -> Tensor:
         hidden = self.attention_norm(hidden + self.attention_out_dropout(self.attention_out(attended)))
         return self.output_norm(hidden + self.dropout(self.contract(F.gelu(self.expand(hidden)))))
 
-    def _binned(self, states: Tensor, layout: Layout, index: Tensor, parts: int) -> list[Tensor]:
+    def _binned(self, states: Tensor, index: Tensor, parts: int) -> list[Tensor]:
         """[tokens, parts * width] as `parts` tensors of [bins, heads, slots, head width]."""
-        states = states if layout.is_padded else states.index_select(0, index.flatten())
-        binned = states.view(*index.shape, parts, self.heads, -1)
+        binned = states.index_select(0, index.flatten()).view(*index.shape, parts, self.heads, -1)
         return [part.transpose(1, 2) for part in binned.unbind(2)]
 
 
@@ -111,18 +125,15 @@ class Transformer(nn.Module):
     def forward_padded(
         self, ids: Tensor, mask: Tensor, types: Tensor | None, *, first_tokens_only: bool
     ) -> Tensor:
-        """For an exporter to trace. Each row is a bin of its own."""
-        rows, width = ids.shape
-        slots, first = torch.arange(rows * width).view(rows, width), torch.arange(rows)
-        layout = Layout(slots, slots, mask.bool()[:, None, None, :], slots.flatten(), is_padded=True)
+        """For an exporter to trace: [rows, tokens, width], or [rows, width] for the first tokens."""
         hidden = self.embeddings(ids, self.positions(ids, mask), types).flatten(0, 1)
-        for layer in list(self.layers)[:-1]:
-            hidden = layer(hidden, layout)
-        if not first_tokens_only:
-            return self.layers[-1](hidden, layout).view(rows, width, -1)
-        return self.layers[-1](
-            hidden, layout._replace(queries=first[:, None], results=first), only=slots[:, 0]
-        )
+        bias = (mask[:, None, None, :] == 0).to(hidden.dtype) * torch.finfo(hidden.dtype).min
+        for layer in self.layers:
+            is_last = layer is self.layers[-1]
+            hidden = cast(Layer, layer).forward_padded(
+                hidden, bias, first_tokens_only=first_tokens_only and is_last
+            )
+        return hidden if first_tokens_only else hidden.view(*ids.shape, -1)
 
     def compile_lower_layers(self, **options: Any) -> None:
         self._compiled = torch.compile(Transformer._lower_layers, **options)

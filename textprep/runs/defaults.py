@@ -28,6 +28,7 @@ _SETTLED = [
     ("method",),
     ("model",),
     ("dev_fraction",),
+    ("layers",),
     ("augment",),
     ("learning_rate", "head_learning_rate"),
     ("batch_size", "max_tokens"),
