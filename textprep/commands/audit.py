@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from textprep.config.loading import load_settings
 from textprep.config.settings import SENTENCE_MODEL, AuditSettings
-from textprep.data.dataset import find_task
 from textprep.data.inputs import Input, blank_rows, files_among, open_input, text_columns
+from textprep.data.labelled_rows import find_task
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.data.preprocessor import LengthCounts, Preprocessor
 from textprep.data.splitting import text_keys
