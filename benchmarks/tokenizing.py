@@ -50,16 +50,18 @@ def as_documents(column: pa.Array) -> pa.Array:
 
 def word_models(model: str, columns: dict[str, pa.Array], rounds: int) -> Rows:
     ours, theirs, fast = tp.load_tokenizer(model), reference(model), tokie.Tokenizer.from_json(file_of(model))
-    for name, column in columns.items():
-        texts = column.to_pylist()
+    for number, (name, column) in enumerate(columns.items()):
+        texts, work = column.to_pylist(), f"{model.split('/')[-1]}, {name}"
         contenders = {
             OURS: partial(tp.encode, column, ours, max_length=None),
             "`tokenizers`": partial(theirs, texts),
             "tokie's `encode_batch`": partial(fast.encode_batch, texts),
         }
+        if not number:  # No cache has seen a word yet, and textprep has still to load tokie.
+            yield from compare(f"{work}, the first call", contenders, 1)
         ids, expected, _ = (run() for run in contenders.values())  # tokie's own ids are not always equal.
         assert ids.to_pylist() == expected
-        yield from compare(f"{model.split('/')[-1]}, {name}", contenders, rounds)
+        yield from compare(work, contenders, rounds)
 
 
 def threads(column: pa.Array, rounds: int) -> Rows:

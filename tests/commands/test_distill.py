@@ -5,11 +5,13 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 import transformers
 
 import textprep as tp
 from tests import tiny
 from tests.command_line import run_command
+from textprep import hub
 from textprep.distilling import student, teacher
 
 TEXTS = [text for text, _ in tiny.reviews(150, seed=5)]
@@ -207,6 +209,7 @@ def test_a_student_exports_to_int8_and_an_export_can_teach(distill, tmp_path):
         ({"dev": table([("fine", "neutral")])}, "'neutral' is not one of the model's"),
         ({"task": "regression"}, "trained for classification"),
         ({"metric": "rmse"}, "does not suit"),
+        ({"layers": 2}, "Cannot keep 2 layers"),
         ({"teacher": None}, "A teacher is required"),
     ],
 )
@@ -230,7 +233,36 @@ def test_the_teacher_must_be_trained_and_is_never_replaced(distill, finished_run
     assert tiny.weights_of(tmp_path / "copy") == tiny.weights_of(finished_run)
 
 
-def test_the_default_student_suits_the_texts(distill, finished_run, tmp_path):
-    tp.distill(finished_run, pa.table({"text": TEXTS[:12]}), out=tmp_path, max_steps=1, save_steps=0)
-    stored = json.loads((tmp_path / "settings.json").read_text())
-    assert [stored[name] for name in ("model", "augment")] == ["sentence-transformers/all-MiniLM-L6-v2", 8]
+def test_a_student_keeps_the_lowest_layers(distill, tiny_model, tmp_path):
+    distill(model=tiny_model, layers=1, learning_rate=1e-12, max_steps=1)
+    ours, whole = (
+        transformers.AutoModel.from_pretrained(path) for path in (tmp_path / "student/model", tiny_model)
+    )
+    assert len(ours.encoder.layer) == 1
+    torch.testing.assert_close(ours.encoder.layer[0].state_dict(), whole.encoder.layer[0].state_dict())
+    with pytest.raises(tp.TextprepError, match="layers was 1 and is now 2"):
+        distill(model=tiny_model, layers=2, learning_rate=1e-12, max_steps=1, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "expected"),
+    [
+        ("a lovely film", 2, ["e5-small-v2", "fine-tune", 9]),
+        ("a lovely film", 16, ["all-MiniLM-L6-v2", "few-shot", None]),
+        ("ein wunderbarer Spielfilm", 2, ["paraphrase-multilingual-MiniLM-L12-v2", "fine-tune", None]),
+    ],
+)
+def test_the_default_student_suits_the_texts_and_the_labels(
+    train, tmp_path, monkeypatch, text, labels, expected
+):
+    ten_layers, find = tiny.save_roberta(tmp_path / "ten", num_hidden_layers=10), hub.model_folder
+    monkeypatch.setattr(student, "is_english", lambda texts: "film" in texts[0].split())
+    monkeypatch.setattr(
+        hub, "model_folder", lambda name: ten_layers if name.endswith(expected[0]) else find(name)
+    )
+    train(table([(f"{text} {row}", f"kind {row % labels}") for row in range(32)]), out="teacher", max_steps=1)
+    rows = pa.table({"text": [f"{text} {row}" for row in range(12)]})
+    tp.distill(tmp_path / "teacher", rows, out=tmp_path / "student", max_steps=1)
+    stored = json.loads((tmp_path / "student/settings.json").read_text())
+    assert [stored["model"].split("/")[1], stored["method"], stored["layers"]] == expected
+    assert stored["augment"] == 8

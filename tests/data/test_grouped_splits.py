@@ -131,6 +131,11 @@ def test_a_large_file_is_split_from_a_bounded_sample(load, monkeypatch):
     assert dev_rows(load(table(user=users, day=np.arange(1000)))) == list(range(980, 1000))
 
 
+def test_no_dev_rows_means_no_split_and_says_so(load, caplog):
+    assert load(table(user=np.arange(40) // 4), dev_fraction=0).dev is None
+    assert "nothing is split by group, and a cross-validated score may flatter" in caplog.text
+
+
 def test_a_dev_file_is_checked(load, caplog):
     data, dev = table(user=[1, 1, 2, 2], day=[1, 2, 3, 4]), table(user=[2, 3, 4], day=[3, 4, 5])
     load(data, dev=dev)

@@ -11,7 +11,8 @@ import textprep as tp
 from tests import tiny
 from textprep.config.settings import SENTENCE_MODEL
 from textprep.data.language import is_english
-from textprep.runs import sample
+from textprep.runs import probe, sample
+from textprep.training import linear
 
 TEXTS = ["a lovely film", "the plot is very dull and the cast is tired", "warm"]
 
@@ -123,6 +124,15 @@ def test_a_class_that_the_sample_lacks_is_still_learnt(train, tmp_path, monkeypa
     rows = table([(word, f"c{number}") for number, word in enumerate([*tiny.GOOD, *tiny.BAD])] * 3)
     train(rows, method="few-shot", num_epochs=15)
     assert tp.evaluate(tmp_path / "run", rows)["accuracy"] == 1
+
+
+@pytest.mark.parametrize(("rows", "penalty"), [(38, 0.1), (40, 0.01)])
+def test_very_few_rows_start_from_a_softer_head(train, monkeypatch, rows, penalty):
+    used, real = [], probe.fit_probe
+    monkeypatch.setattr(linear, "_PENALTIES", [0.01])
+    monkeypatch.setattr(probe, "fit_probe", lambda *given: used.append(given[-1]) or real(*given))
+    train(table(tiny.reviews(rows)), method="few-shot", max_steps=1)
+    assert used == [penalty]
 
 
 def test_losing_in_cross_validation_is_told(train, caplog):

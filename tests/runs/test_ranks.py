@@ -87,3 +87,23 @@ def test_an_encoder_with_unused_weights_trains_on_two_ranks(reviews_csv, tmp_pat
     model = tiny.save_other_encoder(tmp_path / "model", "big_bird", attention_type="original_full")
     finish(torchrun({"train": reviews_csv, "model": model, "max_steps": 3, "out": tmp_path / "run"}))
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["train"]["steps"] == 3
+
+
+def test_two_ranks_teach_a_mean_pooled_student_in_windows_as_one_does(
+    finished_run, tiny_model, reviews_csv, tmp_path
+):
+    settings = {
+        "texts": reviews_csv,
+        "model": tiny_model,
+        "method": "few-shot",
+        "keep": "all",
+        "max_length": 6,
+    }
+    settings |= {"augment": 1, "max_steps": 3, "dropout": 0, "teacher": finished_run}
+    (tmp_path / "config.json").write_text(json.dumps(settings, default=str))
+    flags = [f"--config={tmp_path / 'config.json'}", f"--out={tmp_path / 'two'}", "--device=cpu"]
+    process = start(["-m", "textprep", "distill", *flags])
+    alone = tp.distill(out=tmp_path / "alone", device="cpu", **settings)
+    assert "2 ranks" in finish(process)
+    metrics = json.loads((tmp_path / "two/metrics.json").read_text())
+    assert metrics["dev"]["loss"] == pytest.approx(alone["dev"]["loss"], abs=1e-4)

@@ -17,6 +17,7 @@ from textprep.config.values import Paths, TextSteps, Weights
 
 DEFAULT_MODEL = "FacebookAI/roberta-base"
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+STUDENT_MODEL, STUDENT_LAYERS = "intfloat/e5-small-v2", 9
 DEFAULT_LEARNING_RATE = 3e-5
 DEFAULT_MAX_LENGTH = 256
 MOST_WINDOWS = 16
@@ -273,7 +274,9 @@ class TeachingSettings(Settings):
     texts: Paths = setting(..., "Texts, with or without labels: files, globs, folders, or -.")
     dev: Paths | None = setting(None, "Rows to evaluate on. Without it, some of --texts is held out.")
     dev_fraction: float = setting(0.1, "The share held out, up to 50,000 rows. 0 holds none out.", ge=0, lt=1)
-    layers: int | None = setting(None, "Keep only this many of the student's lowest layers.", ge=1)
+    layers: int | None = setting(
+        None, f"The student's lowest layers that are kept. Default: all, or {STUDENT_LAYERS} of ours.", ge=1
+    )
     augment: int | None = setting(
         None, "Altered copies of each text, which the teacher judges too. Default: 0 to 8, by size.", ge=0
     )
@@ -285,7 +288,11 @@ class TeachingSettings(Settings):
 class DistillSettings(TeachingSettings, FileRunSettings):
     """Teach a small student from a trained model."""
 
-    model: str = setting(SENTENCE_MODEL, "The student: a name on the hub, or a folder.", min_length=1)
+    model: str = setting(
+        STUDENT_MODEL,
+        "The student, which is otherwise chosen to suit the texts and the labels.",
+        min_length=1,
+    )
     method: Method = setting(
         "auto", "few-shot gives the student mean pooling. auto does for 16 labels or more."
     )

@@ -32,9 +32,10 @@ class TeacherComparison:
     _costs: dict[str, float]
 
     @classmethod
-    def of(cls, teacher: Teacher, sample: pa.RecordBatch, dev: Outcomes | None, has_dev_labels: bool) -> Self:
+    def of(cls, teacher: Teacher, sample: pa.RecordBatch, dev: list[Outcomes], has_dev_labels: bool) -> Self:
         rows = sample.slice(0, 1 + _TIMED_CHARACTERS * len(sample) // sample["text"].nbytes)
-        return cls(teacher.stored, has_dev_labels, dev, rows, _costs(teacher.predictor, teacher.files, rows))
+        costs = _costs(teacher.predictor, teacher.files, rows)
+        return cls(teacher.stored, has_dev_labels, Outcomes.join(dev) if dev else None, rows, costs)
 
     def __call__(self, student: Predictor, folder: Path, dev: Outcomes | None) -> dict[str, Any]:
         theirs, ours = self._costs, _costs(student, ModelFiles.resolve(folder), self._timed_rows)

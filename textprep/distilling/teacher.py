@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -40,10 +40,10 @@ class Teacher:
         sums = [checksum(path) for path in weight_files(self.files)]
         self._identity = repr([FORMAT_VERSION, sums, self.files.config, self.spec.preprocessor.windows])
 
-    def judge(self, frame: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
-        """The frame's rows in parts, each with its logits."""
+    def judge(self, frames: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+        """The rows in smaller frames, each with its logits."""
         size = min(_ROWS_IN_A_FILE, _MOST_LOGITS // len(self.spec.task.labels))
-        for part in (frame.slice(start, size) for start in range(0, len(frame), size)):
+        for part in (frame.slice(start, size) for frame in frames for start in range(0, len(frame), size)):
             yield part, self._logits(self.spec.preprocessor(text_columns(part)))
 
     def _logits(self, ids: pa.Array) -> np.ndarray:

@@ -34,7 +34,14 @@ class Texts:
     _dev_keys: np.ndarray
     _seed: int
 
-    def altered_copies(self, frame: pa.RecordBatch, generator: np.random.Generator) -> pa.RecordBatch:
+    def with_copies(self, count: int) -> Iterator[pa.RecordBatch]:
+        """The training rows, and then so many altered copies of them."""
+        yield from self.train.frames()
+        for copy in range(count):
+            generator = np.random.default_rng([self._seed, copy])
+            yield from (self._altered(frame, generator) for frame in self.train.frames())
+
+    def _altered(self, frame: pa.RecordBatch, generator: np.random.Generator) -> pa.RecordBatch:
         """Without labels, which may no longer hold. A copy that is unchanged, or a dev text, is dropped."""
         texts = [altered(column, generator) for column in text_columns(frame)]
         is_known = np.isin(text_keys(texts, self._seed), np.append(self._dev_keys, frame["key"].to_numpy()))

@@ -76,11 +76,7 @@ class Model:
             raise TextprepError(f"This model is loaded already. Give {fixed[0]} to load_model.")
         preprocess: Preprocess | None = settings.pop("preprocess", None)
         options, predictor = load_settings(schema, **settings), self._predictor
-        task = predictor.spec.task
-        if options.task not in (None, task.kind):
-            raise TextprepError(f"This model was trained for {task.kind}. Leave out --task.")
-        if options.label_separator or options.decimal:
-            task = replace(task, separator=options.label_separator or task.separator, decimal=options.decimal)
+        task = predictor.spec.task.as_spelled(options.task, options.label_separator, options.decimal)
         if options.threshold:
             task = task.with_threshold(options.threshold)
         options = options.model_copy(update={"task": task.kind})  # For several labels, [] is a label too.
