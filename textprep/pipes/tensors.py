@@ -54,6 +54,8 @@ class ToTensors(IterDataPipe):
     else `NAME_mask`. Other columns are left out, unless `columns` names them: then they come as lists.
     """
 
+    _is_child_datapipe = False  # torch looks this up for each batch, which is slow where it is absent.
+
     def __init__(self, source: IterDataPipe, pad_id: PadId, *, columns: Sequence[str] | None = None) -> None:
         self.source, self.pad_id, self.columns = source, pad_id, columns
 

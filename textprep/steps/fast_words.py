@@ -62,7 +62,7 @@ class FastWords:
         self._engine = Engine(self._load) if is_installed(self.library) else None
         self._verdicts = np.full(0x110000, _UNTESTED, np.int8)  # By code point.
         # Loading tokie takes time in step with the vocabulary, which a few texts would never repay.
-        self._bytes_until_loading = self._separator_id // 4
+        self._bytes_until_loading = self._separator_id
 
     def encode(self, texts: pa.LargeStringArray, exact: Encode) -> Ragged:
         if byte_size(texts) <= _FEW_BYTES:
