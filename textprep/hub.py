@@ -22,6 +22,7 @@ class ModelFiles:
         self.name, self.folder = name, folder
         self._repository, self._commit = repository, commit
         self._config: dict[str, Any] | None = None
+        self.is_cut = False
 
     @classmethod
     def resolve(cls, source: "StrPath | ModelFiles") -> "ModelFiles":
@@ -72,10 +73,11 @@ class ModelFiles:
     def is_mean_pooled(self) -> bool:
         return self.config.get("architectures") == [_MEAN_POOLED]
 
-    def with_config(self, entries: dict[str, Any]) -> "ModelFiles":
-        changed = copy.copy(self)
-        changed._config = self.config | entries
-        return changed
+    def cut(self, entry: str, layers: int) -> "ModelFiles":
+        """Without its upper layers. `entry` is their number's name in config.json."""
+        lower = copy.copy(self)
+        lower._config, lower.is_cut = self.config | {entry: layers}, True
+        return lower
 
     def __str__(self) -> str:
         return self.name

@@ -30,7 +30,7 @@ ALPHABETS = {
 @cache
 def real(name):
     tokenizer = tp.load_tokenizer(name)
-    tp.encode([f"word{number}" for number in range(10_000)], tokenizer)  # Enough for it to load tokie.
+    tp.encode([f"word{number}" for number in range(40_000)], tokenizer)  # Enough for it to load tokie.
     return tokenizer
 
 

@@ -24,7 +24,7 @@ from textprep.model.padded import (
     quiet_transformers,
 )
 from textprep.model.transformer import Transformer
-from textprep.model.weight_names import from_hugging_face, plain_names, their_names
+from textprep.model.weight_names import from_hugging_face, layer_of, plain_names, their_names
 from textprep.storage import as_record, read_json
 
 
@@ -82,7 +82,7 @@ def lowest_layers(files: ModelFiles, count: int) -> ModelFiles:
     config = read_config(files)
     if count > config.num_hidden_layers:
         raise TextprepError(f"Cannot keep {count} layers: {files} has {config.num_hidden_layers}.")
-    return files.with_config({config.entry_name("num_hidden_layers"): count})
+    return files.cut(config.entry_name("num_hidden_layers"), count)
 
 
 def read_config(files: ModelFiles) -> EncoderConfig:
@@ -92,6 +92,8 @@ def read_config(files: ModelFiles) -> EncoderConfig:
 def read_weights(files: ModelFiles, config: EncoderConfig) -> dict[str, Tensor]:
     with _explaining_damage(files):
         weights = {name: weight for path in _weight_files(files) for name, weight in load_file(path).items()}
+    if files.is_cut:
+        weights = {name: one for name, one in weights.items() if layer_of(name) < config.num_hidden_layers}
     return plain_names(weights, config.family)
 
 

@@ -91,6 +91,11 @@ def plain_names(theirs: Mapping[str, Tensor], family: str) -> dict[str, Tensor]:
     }
 
 
+def layer_of(their_name: str) -> int:
+    """0 for a weight outside the layers."""
+    return int(found[1]) if (found := re.search(r"\.layer\.(\d+)\.", their_name)) else 0
+
+
 def their_names(name: str, family: str) -> list[str]:
     """The weights that make up one of ours, when joined."""
     stack, layer = ("transformer", _DISTILBERT_LAYER) if family == "distilbert" else ("encoder", _BERT_LAYER)
