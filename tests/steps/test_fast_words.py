@@ -107,7 +107,7 @@ def test_tokenizers_stands_in_for_tokie(obstacle, monkeypatch, tmp_path):
             tp.load_tokenizer(BERT, backend="tokie")
     tokenizer = tp.load_tokenizer(BERT)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
-    seen = assert_equals_tokenizers([f"the word{number}" for number in range(2000)] * 2, tokenizer)
+    seen = assert_equals_tokenizers([f"the word{number}" for number in range(5000)] * 2, tokenizer)
     assert seen.count(" word7") == 1
 
 
