@@ -1,9 +1,11 @@
 """A CPU's time from SST-2's files to a dev accuracy: the quick recipe, beside a usual recipe in Trainer.
 
 Trainer trains all layers for an epoch in batches of 32, at 2e-5 after the 6% of warm-up of RoBERTa's paper.
+The quick recipe has twice its steps, as it ends near 91.7%. If that too ends short, it starts afresh with
+twice as many, and the clock runs on.
+
 The clock covers reading, tokenizing, loading the model and training. Each contender is scored after every
 1,600 rows, with the clock stopped, and ends once it gets there. They take turns from one score to the next.
-Where the quick recipe ends short, it starts afresh with twice the steps, and the clock runs on.
 """
 
 import argparse
@@ -50,7 +52,7 @@ class Clock:
 def ours(args: argparse.Namespace, end_turn: EndTurn, *, seed: int) -> None:
     fit = tp.fit  # This imports training, which is off the clock, as Trainer's imports are.
     clock, recipe = Clock(f"textprep, seed {seed}", end_turn), dict(QUICK)
-    batch_size, steps, rows = recipe.pop("batch_size"), recipe.pop("max_steps"), 0
+    batch_size, steps, rows = recipe.pop("batch_size"), 2 * recipe.pop("max_steps"), 0
 
     def watch(event: Any) -> None:
         nonlocal rows
@@ -148,10 +150,12 @@ def main() -> None:
         "--limit", type=float, default=math.inf, help="seconds after which a contender gives up"
     )
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--trainer-seeds", type=int, nargs="+", help="if fewer: each takes far longer")
     args = parser.parse_args()
+    plans = [("Trainer", trainer, args.trainer_seeds or args.seeds), ("textprep", ours, args.seeds)]
     sides = {
-        side: {f"{side}, seed {seed}": partial(run, args, seed=seed) for seed in args.seeds}
-        for side, run in [("Trainer", trainer), ("textprep", ours)]
+        side: {f"{side}, seed {seed}": partial(run, args, seed=seed) for seed in seeds}
+        for side, run, seeds in plans
     }
     scores = take_turns(sides["Trainer"] | sides["textprep"])
     last = {name: own[-1] for name, own in scores.items()}
