@@ -8,7 +8,7 @@ import textprep as tp
 from textprep.steps import threads
 from textprep.steps.ragged import Ragged
 
-ROWS = [f"Très bien, row {number}" for number in range(2000)]
+ROWS = [f"Très bien, row {number:020}" for number in range(2000)]  # Enough distinct bytes to load tokie.
 
 
 @pytest.fixture
