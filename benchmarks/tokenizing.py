@@ -19,6 +19,7 @@ ROBERTA, BERT, XLMR = (
     "google-bert/bert-base-uncased",
     "FacebookAI/xlm-roberta-base",
 )
+WARM_UP_CALLS = 12  # By then textprep has loaded tokie, even for XLM-R on one thread.
 Rows = Iterator[list[str]]
 
 
@@ -59,6 +60,8 @@ def word_models(model: str, columns: dict[str, pa.Array], rounds: int) -> Rows:
         }
         if not number:  # No cache has seen a word yet, and textprep has still to load tokie.
             yield from compare(f"{work}, the first call", contenders, 1)
+            for _ in range(WARM_UP_CALLS):
+                contenders[OURS]()
         ids, expected, _ = (run() for run in contenders.values())  # tokie's own ids are not always equal.
         assert ids.to_pylist() == expected
         yield from compare(work, contenders, rounds)

@@ -111,6 +111,13 @@ def test_tokenizers_stands_in_for_tokie(obstacle, monkeypatch, tmp_path):
     assert seen.count(" word7") == 1
 
 
+def test_tokie_loads_only_once_it_would_have_paid(monkeypatch):
+    monkeypatch.undo()
+    tokenizer, rows = tp.load_tokenizer(BERT), [f"the word{number:020}" for number in range(6000)]
+    took_part = [" word" + "7".zfill(20) not in assert_equals_tokenizers(rows, tokenizer) for _ in range(2)]
+    assert took_part == [False, True]
+
+
 def test_other_rules_fall_back(roberta, tmp_path):
     stored = tokenizers.Tokenizer.from_file(str(find_file(BERT, "tokenizer.json")))
     stored.add_tokens(["new york"])

@@ -20,6 +20,8 @@ from textprep.steps.ragged import Ragged
 from textprep.steps.utf8 import Utf8, byte_size
 
 _FEW_BYTES = 2**9  # Up to here, finding the distinct words costs more than it saves.
+# Loading tokie takes about as long as `tokenizers` does on so many bytes for each token of the vocabulary.
+_BYTES_TO_LOAD = 8
 _LONGEST_WORD = 2**12  # In characters. On a far longer one, tokie would start threads.
 _SEPARATOR = "\x00"  # An added token of tokie's, and so never safe in a word.
 _METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
@@ -61,8 +63,7 @@ class FastWords:
         self._separator_id = len(definition["model"]["vocab"])
         self._engine = Engine(self._load) if is_installed(self.library) else None
         self._verdicts = np.full(0x110000, _UNTESTED, np.int8)  # By code point.
-        # Loading tokie takes time in step with the vocabulary, which a few texts would never repay.
-        self._bytes_until_loading = self._separator_id
+        self._bytes_seen = 0
 
     def encode(self, texts: pa.LargeStringArray, exact: Encode) -> Ragged:
         if byte_size(texts) <= _FEW_BYTES:
@@ -76,13 +77,13 @@ class FastWords:
         return ids.grouped(np.searchsorted(bounds, text.offsets))
 
     def _encode_words(self, words: pa.LargeStringArray, exact: Encode) -> Ragged:
-        self._bytes_until_loading -= byte_size(words)
-        if self._engine is None or self._bytes_until_loading > 0:
+        self._bytes_seen += byte_size(words)
+        if self._engine is None or self._bytes_seen < _BYTES_TO_LOAD * self._separator_id:
             return exact(words)
         try:
             return encode_either(words, self._find_unsafe(words, exact), self._encode_with_tokie, exact)
         except _UnusableError:
-            self._bytes_until_loading = 2**62
+            self._bytes_seen = -(2**62)
             return exact(words)
 
     def _encode_with_tokie(self, words: pa.LargeStringArray) -> Ragged:
