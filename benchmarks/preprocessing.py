@@ -4,7 +4,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -101,21 +101,23 @@ def file_to_batches(path: Path, rounds: int) -> list[list[str]]:
             frame, input_ids=by_steps(frame["sentence"], ours, MAX_LENGTH), label=frame["label"].cast("int64")
         )
 
-    def graph() -> list[Any]:
-        batches = pipes.FrameSource(path).map(preprocess).batch_frames(BATCH_SIZE, shuffle=True).to_tensors(1)
-        return list(iter(batches))  # As a loop does. Asking for the length would run the steps once more.
+    def graph() -> Iterator[Any]:
+        rows = pipes.FrameSource(path).map(preprocess)
+        yield from rows.batch_frames(BATCH_SIZE, shuffle=True).to_tensors(1)
 
-    def loader() -> list[Any]:
+    def loader() -> Iterator[Any]:
         with tempfile.TemporaryDirectory() as cache:
             rows = datasets.Dataset.from_csv(str(path), cache_dir=cache, sep="\t", quoting=3, na_filter=False)
             collate = transformers.DataCollatorWithPadding(theirs)
-            return list(
-                torch.utils.data.DataLoader(
-                    mapped(rows, theirs), BATCH_SIZE, shuffle=True, collate_fn=collate
-                )
+            yield from torch.utils.data.DataLoader(
+                mapped(rows, theirs), BATCH_SIZE, shuffle=True, collate_fn=collate
             )
 
-    def rows_of(batches: list[Any], label: str) -> list[tuple[list[int], int]]:
+    def count(batches: Callable[[], Iterator[Any]]) -> int:
+        """Like a training loop, it keeps no batch. Keeping them all would time the garbage collector."""
+        return sum(1 for _ in batches())
+
+    def rows_of(batches: Iterator[Any], label: str) -> list[tuple[list[int], int]]:
         return sorted(
             (ids[mask.bool()].tolist(), int(answer))
             for batch in batches
@@ -127,7 +129,7 @@ def file_to_batches(path: Path, rounds: int) -> list[list[str]]:
     assert rows_of(graph(), "label") == rows_of(loader(), "labels")
     return compare(
         "The file to shuffled batches of 32",
-        {OURS: graph, "`datasets`, collator, DataLoader": loader},
+        {OURS: partial(count, graph), "`datasets`, collator, DataLoader": partial(count, loader)},
         rounds,
     )
 
