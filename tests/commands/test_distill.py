@@ -210,6 +210,7 @@ def test_a_student_exports_to_int8_and_an_export_can_teach(distill, tmp_path):
         ({"task": "regression"}, "trained for classification"),
         ({"metric": "rmse"}, "does not suit"),
         ({"layers": 2}, "Cannot keep 2 layers"),
+        ({"ffn_width": 9000}, "Cannot keep 9000 neurons"),
         ({"teacher": None}, "A teacher is required"),
     ],
 )
@@ -244,18 +245,35 @@ def test_a_student_keeps_the_lowest_layers(distill, tiny_model, tmp_path):
         distill(model=tiny_model, layers=2, learning_rate=1e-12, max_steps=1, resume=True)
 
 
+def test_a_pruned_student_learns(distill, tmp_path):
+    assert distill(ffn_width=8)["distillation"]["agreement"]["accuracy"] > 0.9
+    assert transformers.AutoModel.from_pretrained(tmp_path / "student/model").config.intermediate_size == 8
+
+
+@pytest.mark.parametrize("method", ["fine-tune", "few-shot"])
+def test_a_pruned_student_resumes(distill, tmp_path, method):
+    recipe = {"ffn_width": 8, "method": method, "max_steps": 10}
+    distill(**recipe)
+    distill(out="broken", callbacks=[lambda event: event.step == 5 and event.stop()], **recipe)
+    with pytest.raises(tp.TextprepError, match="ffn_width was 8 and is now 9"):
+        distill(out="broken", resume=True, **recipe | {"ffn_width": 9})
+    distill(out="broken", resume=True, **recipe)
+    assert tiny.weights_of(tmp_path / "broken") == tiny.weights_of(tmp_path / "student")
+
+
 @pytest.mark.parametrize(
     ("text", "labels", "expected"),
     [
-        ("a lovely film", 2, ["e5-small-v2", "fine-tune", 9]),
-        ("a lovely film", 16, ["all-MiniLM-L6-v2", "few-shot", None]),
-        ("ein wunderbarer Spielfilm", 2, ["paraphrase-multilingual-MiniLM-L12-v2", "fine-tune", None]),
+        ("a lovely film", 2, ["e5-small-v2", "fine-tune", 9, 640]),
+        ("a lovely film", 16, ["all-MiniLM-L6-v2", "few-shot", None, None]),
+        ("ein wunderbarer Spielfilm", 2, ["paraphrase-multilingual-MiniLM-L12-v2", "fine-tune", None, None]),
     ],
 )
 def test_the_default_student_suits_the_texts_and_the_labels(
     train, tmp_path, monkeypatch, text, labels, expected
 ):
-    ten_layers, find = tiny.save_roberta(tmp_path / "ten", num_hidden_layers=10), hub.model_folder
+    ten_layers = tiny.save_roberta(tmp_path / "ten", num_hidden_layers=10, intermediate_size=700)
+    find = hub.model_folder
     monkeypatch.setattr(student, "is_english", lambda texts: "film" in texts[0].split())
     monkeypatch.setattr(
         hub, "model_folder", lambda name: ten_layers if name.endswith(expected[0]) else find(name)
@@ -264,5 +282,5 @@ def test_the_default_student_suits_the_texts_and_the_labels(
     rows = pa.table({"text": [f"{text} {row}" for row in range(12)]})
     tp.distill(tmp_path / "teacher", rows, out=tmp_path / "student", max_steps=1)
     stored = json.loads((tmp_path / "student/settings.json").read_text())
-    assert [stored["model"].split("/")[1], stored["method"], stored["layers"]] == expected
+    assert [stored["model"].split("/")[1], *map(stored.get, ["method", "layers", "ffn_width"])] == expected
     assert stored["augment"] == 8

@@ -17,7 +17,7 @@ from textprep.config.values import Paths, TextSteps, Weights
 
 DEFAULT_MODEL = "FacebookAI/roberta-base"
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-STUDENT_MODEL, STUDENT_LAYERS = "intfloat/e5-small-v2", 9
+STUDENT_MODEL, STUDENT_LAYERS, STUDENT_FFN_WIDTH = "intfloat/e5-small-v2", 9, 640
 DEFAULT_LEARNING_RATE = 3e-5
 DEFAULT_MAX_LENGTH = 256
 MOST_WINDOWS = 16
@@ -276,6 +276,11 @@ class TeachingSettings(Settings):
     dev_fraction: float = setting(0.1, "The share held out, up to 50,000 rows. 0 holds none out.", ge=0, lt=1)
     layers: int | None = setting(
         None, f"The student's lowest layers that are kept. Default: all, or {STUDENT_LAYERS} of ours.", ge=1
+    )
+    ffn_width: int | None = setting(
+        None,
+        f"The neurons kept in each feed-forward layer. Default: all, or {STUDENT_FFN_WIDTH} of ours.",
+        ge=1,
     )
     augment: int | None = setting(
         None, "Altered copies of each text, which the teacher judges too. Default: 0 to 8, by size.", ge=0

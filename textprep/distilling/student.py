@@ -6,7 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from textprep.config.settings import SENTENCE_MODEL, STUDENT_LAYERS, STUDENT_MODEL, DistillSettings
+from textprep.config.settings import (
+    SENTENCE_MODEL,
+    STUDENT_FFN_WIDTH,
+    STUDENT_LAYERS,
+    STUDENT_MODEL,
+    DistillSettings,
+)
 from textprep.data.dataset import Dataset
 from textprep.data.inputs import text_columns
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
@@ -17,7 +23,7 @@ from textprep.distilling.teacher import Teacher
 from textprep.distilling.texts import Texts, read_texts
 from textprep.frames.blocks import store
 from textprep.hub import ModelFiles
-from textprep.model.loading import lowest_layers
+from textprep.model.loading import check_ffn_width, lowest_layers
 from textprep.runs.context import RunContext
 from textprep.runs.defaults import check_suits_data, with_defaults
 from textprep.runs.from_dataset import training_data
@@ -40,6 +46,8 @@ def student_run(settings: DistillSettings, context: RunContext) -> tuple[Trainin
     settings = settings.model_copy(update=_choices(settings, teacher, texts, sample))
     files = ModelFiles.resolve(settings.model)
     files = lowest_layers(files, settings.layers) if settings.layers else files
+    if settings.ffn_width:
+        check_ffn_width(files, settings.ffn_width)
     preprocessor = Preprocessor.from_settings(settings, files)
 
     # The teacher is slow, so every fault that can show without it must show first.
@@ -82,8 +90,10 @@ def _choices(
     if is_ours and not is_english(sample["text"].to_pylist()):
         model = MULTILINGUAL_SENTENCE_MODEL
     theirs, limit = teacher.spec.preprocessor, ModelFiles.resolve(model).token_limit
+    is_usual = is_ours and model == STUDENT_MODEL
     defaults = {
-        "layers": STUDENT_LAYERS if is_ours and model == STUDENT_MODEL else None,
+        "layers": STUDENT_LAYERS if is_usual else None,
+        "ffn_width": STUDENT_FFN_WIDTH if is_usual else None,
         "max_length": min(theirs.max_length, limit or theirs.max_length),
         "keep": theirs.keep,
         "augment": min(_MOST_COPIES, _WANTED_TEXTS // texts.count),

@@ -75,14 +75,15 @@ def load_classifier(
 
 def lowest_layers(files: ModelFiles, count: int) -> ModelFiles:
     """The same model without its upper layers."""
-    if not EncoderConfig.covers(files.config):
-        raise TextprepError(
-            f"--layers is for RoBERTa, BERT and their kin, which {files} is not. Leave it out."
-        )
-    config = read_config(files)
+    config = _config_to_shrink(files, "--layers")
     if count > config.num_hidden_layers:
         raise TextprepError(f"Cannot keep {count} layers: {files} has {config.num_hidden_layers}.")
     return files.cut(config.entry_name("num_hidden_layers"), count)
+
+
+def check_ffn_width(files: ModelFiles, width: int) -> None:
+    if width > (whole := _config_to_shrink(files, "--ffn-width").intermediate_size):
+        raise TextprepError(f"Cannot keep {width} neurons in a feed-forward layer: {files} has {whole}.")
 
 
 def read_config(files: ModelFiles) -> EncoderConfig:
@@ -149,6 +150,12 @@ def load_with_transformers(
         if keep_head or (name.startswith(prefix) and "pooler" not in name):
             raise TextprepError(f"Cannot use {folder}: it lacks the weight {name!r}.")
     return model
+
+
+def _config_to_shrink(files: ModelFiles, flag: str) -> EncoderConfig:
+    if not EncoderConfig.covers(files.config):
+        raise TextprepError(f"{flag} is for RoBERTa, BERT and their kin, which {files} is not. Leave it out.")
+    return read_config(files)
 
 
 def _head(config: EncoderConfig, outputs: int, weights: dict[str, Tensor]) -> Head:

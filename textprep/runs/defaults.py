@@ -29,6 +29,7 @@ _SETTLED = [
     ("model",),
     ("dev_fraction",),
     ("layers",),
+    ("ffn_width",),
     ("augment",),
     ("learning_rate", "head_learning_rate"),
     ("batch_size", "max_tokens"),

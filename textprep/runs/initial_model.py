@@ -1,4 +1,4 @@
-"""The model that a run starts from: its head, its frozen layers and its compilation."""
+"""The model that a run starts from: its width, its head, its frozen layers and its compilation."""
 
 import logging
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from textprep.config.settings import FitSettings
+from textprep.config.settings import DistillSettings, FitSettings
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
 from textprep.inference.model_folder import ModelSpec
@@ -15,7 +15,9 @@ from textprep.inference.torch_backend import TorchBackend
 from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware
 from textprep.model.loading import load_classifier
+from textprep.model.packed import PackedClassifier
 from textprep.model.padded import TransformersClassifier
+from textprep.model.pruning import prune_feed_forward
 from textprep.runs.defaults import head_to_keep, is_mean_pooled
 from textprep.runs.graphs import GraphStats
 from textprep.runs.probe import Probe
@@ -26,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 # Every shape is bounded, but there can be more of them than the 8 that torch allows by default.
 _MOST_COMPILATIONS = 256
+_PRUNING_TOKENS = 16_000
 
 
 def initial_model(
@@ -55,13 +58,20 @@ def initial_model(
         separator_id=spec.preprocessor.separator_id,
         mean_pooled=mean_pooled,
     )
+
+    def predictor() -> Predictor:
+        return Predictor(spec, TorchBackend(model.to(hardware.device), hardware), settings.eval_batch_size)
+
+    if isinstance(settings, DistillSettings) and settings.ffn_width:
+        assert isinstance(model, PackedClassifier)
+        rows = sample.first(tokens=_PRUNING_TOKENS, rows_a_label=1).ids
+        prune_feed_forward(model.encoder, settings.ffn_width, lambda: predictor().logits(rows))
     if kept_outputs:
         for weight in model.output_layer.parameters():
             weight.data = weight.data[kept_outputs]
         model.rescale_outputs(1 / task.spread, -task.center / task.spread)
     elif mean_pooled:
-        backend = TorchBackend(model.to(hardware.device), hardware)
-        probe = Probe(Predictor(spec, backend, settings.eval_batch_size), sample, label_names)
+        probe = Probe(predictor(), sample, label_names)
         model.output_layer.load_state_dict(probe.output_layer())
         frozen = probe.outcomes
     elif (bias := task.initial_bias(train.totals, train.rows)) is not None:
