@@ -19,7 +19,7 @@ ROBERTA, BERT, XLMR = (
     "google-bert/bert-base-uncased",
     "FacebookAI/xlm-roberta-base",
 )
-WARM_UP_CALLS = 12  # By then textprep has loaded tokie, even for XLM-R on one thread.
+WARM_UP_CALLS = 6  # By then textprep has loaded tokie, even for XLM-R on one thread.
 Rows = Iterator[list[str]]
 
 

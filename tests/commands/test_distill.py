@@ -30,7 +30,7 @@ def small(tmp_path_factory):
 @pytest.fixture
 def distill(finished_run, small, tmp_path):
     def run(rows=None, teacher=finished_run, out="student", **settings):
-        defaults = {"model": small, "learning_rate": 5e-3, "augment": 0, "quiet": True, "device": "cpu"}
+        defaults = {"model": small, "learning_rate": 5e-3, "quiet": True, "device": "cpu"}
         defaults |= {} if "max_steps" in settings else {"num_epochs": 12}
         rows = pa.table({"text": TEXTS}) if rows is None else rows
         return tp.distill(teacher, rows, out=tmp_path / out, **defaults | settings)
@@ -97,17 +97,10 @@ def test_dev_rows_are_never_among_the_students_texts(distill, taught, caplog):
     generator, words = random.Random(0), ["lovely", "dull", "film"]
     rows = sorted({" ".join(generator.choices(words, k=3)) for _ in range(40)})
     dev = pa.table({"text": [f" {text.upper()}" for text in rows[::2]]})
-    distill(pa.table({"text": rows}), dev=dev, augment=8, max_steps=1)
+    distill(pa.table({"text": rows}), dev=dev, max_steps=1)
     seen = {text for text, _ in taught}
-    assert seen > set(rows[1::2]) and seen.isdisjoint(rows[::2])
+    assert seen == set(rows[1::2])
     assert f"{len(dev)} of the {len(rows)} texts are dev rows too" in caplog.text
-
-
-def test_altered_copies_are_judged_anew_and_lose_their_labels(distill, finished_run, taught):
-    distill(table(tiny.reviews(20)), dev_fraction=0, augment=2, label_weight=1, max_steps=1)
-    copies, targets = zip(*taught[20:], strict=True)
-    assert 20 < len(copies) <= 40
-    assert targets == pytest.approx(tp.load_model(finished_run).probabilities(list(copies)), abs=1e-5)
 
 
 def test_without_labels_the_scores_are_named_as_agreement(distill, taught, tmp_path, caplog):
@@ -149,7 +142,7 @@ def test_any_task(distill, train, tmp_path, task):
 @pytest.mark.parametrize("method", ["auto", "few-shot"])
 def test_it_resumes_bit_for_bit_without_asking_the_teacher_again(distill, tmp_path, teacher_rows, method):
     path = tiny.write_csv(tmp_path / "texts.csv", [[text] for text in TEXTS], header="text")
-    settings = {"num_epochs": 2, "augment": 1, "method": method}
+    settings = {"num_epochs": 2, "method": method}
     distill(path, out="whole", **settings)
     assert distill(path, callbacks=[tiny.stop_at(5)], **settings)["train"]["stopped"] == "callback"
     teacher_rows.clear()
@@ -283,4 +276,3 @@ def test_the_default_student_suits_the_texts_and_the_labels(
     tp.distill(tmp_path / "teacher", rows, out=tmp_path / "student", max_steps=1)
     stored = json.loads((tmp_path / "student/settings.json").read_text())
     assert [stored["model"].split("/")[1], *map(stored.get, ["method", "layers", "ffn_width"])] == expected
-    assert stored["augment"] == 8

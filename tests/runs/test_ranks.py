@@ -99,7 +99,7 @@ def test_two_ranks_teach_a_mean_pooled_student_in_windows_as_one_does(
         "keep": "all",
         "max_length": 6,
     }
-    settings |= {"augment": 1, "max_steps": 3, "dropout": 0, "teacher": finished_run}
+    settings |= {"max_steps": 3, "dropout": 0, "teacher": finished_run}
     (tmp_path / "config.json").write_text(json.dumps(settings, default=str))
     flags = [f"--config={tmp_path / 'config.json'}", f"--out={tmp_path / 'two'}", "--device=cpu"]
     process = start(["-m", "textprep", "distill", *flags])

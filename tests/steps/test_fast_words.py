@@ -113,7 +113,7 @@ def test_tokenizers_stands_in_for_tokie(obstacle, monkeypatch, tmp_path):
 
 def test_tokie_loads_only_once_it_would_have_paid(monkeypatch):
     monkeypatch.undo()
-    tokenizer, rows = tp.load_tokenizer(BERT), [f"the word{number:020}" for number in range(6000)]
+    tokenizer, rows = tp.load_tokenizer(BERT), [f"the word{number:020}" for number in range(3000)]
     took_part = [" word" + "7".zfill(20) not in assert_equals_tokenizers(rows, tokenizer) for _ in range(2)]
     assert took_part == [False, True]
 

@@ -282,9 +282,6 @@ class TeachingSettings(Settings):
         f"The neurons kept in each feed-forward layer. Default: all, or {STUDENT_FFN_WIDTH} of ours.",
         ge=1,
     )
-    augment: int | None = setting(
-        None, "Altered copies of each text, which the teacher judges too. Default: 0 to 8, by size.", ge=0
-    )
     label_weight: float = setting(
         0.5, "A label's share of its row's target. 0 ignores the labels of --texts.", ge=0, le=1
     )

@@ -32,7 +32,6 @@ from textprep.runs.run import TrainingData
 
 logger = logging.getLogger(__name__)
 
-_WANTED_TEXTS, _MOST_COPIES = 20_000, 8
 _SAMPLE_ROWS = 256
 
 
@@ -59,12 +58,10 @@ def student_run(settings: DistillSettings, context: RunContext) -> tuple[Trainin
     check_suits_data(settings, files, task, lengths.longest)
     uses_labels = uses_dev_labels(task, texts.dev, is_held_out=settings.dev is None)
 
-    copies = f", and {settings.augment} altered copies of each" if settings.augment else ""
-    logger.info("%s teaches %s on %s texts%s.", teacher.files, files, f"{texts.count:,}", copies)
+    logger.info("%s teaches %s on %s texts.", teacher.files, files, f"{texts.count:,}")
     rows = StudentRows(teacher, task, preprocessor, LengthCounts.of(preprocessor))
     dev = store(rows.dev(texts.dev.frames(), uses_labels), folder=context.scratch)
-    taught = rows.train(texts.with_copies(settings.augment or 0), settings.label_weight)
-    train = store(taught, folder=context.scratch)
+    train = store(rows.train(texts.train.frames(), settings.label_weight), folder=context.scratch)
 
     task = replace(task, threshold=None) if dev.count else task  # The student tunes its own, if it can.
     columns = teacher.spec.columns or texts.columns
@@ -96,7 +93,6 @@ def _choices(
         "ffn_width": STUDENT_FFN_WIDTH if is_usual else None,
         "max_length": min(theirs.max_length, limit or theirs.max_length),
         "keep": theirs.keep,
-        "augment": min(_MOST_COPIES, _WANTED_TEXTS // texts.count),
     }
     chosen = {"model": model, "method": method, "text_steps": list(theirs.text_steps) or None}
     return chosen | {name: value for name, value in defaults.items() if getattr(settings, name) is None}

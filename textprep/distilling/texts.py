@@ -12,7 +12,6 @@ from textprep.config.settings import DistillSettings
 from textprep.data.inputs import Input, blank_rows, open_companion, open_input, text_columns
 from textprep.data.splitting import KeySample, text_keys
 from textprep.data.tally import Tally
-from textprep.distilling.augmenting import altered
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.columns import Columns
@@ -31,22 +30,6 @@ class Texts:
     train: Blocks
     dev: Blocks
     count: int  # Of `train`.
-    _dev_keys: np.ndarray
-    _seed: int
-
-    def with_copies(self, count: int) -> Iterator[pa.RecordBatch]:
-        """The training rows, and then so many altered copies of them."""
-        yield from self.train.frames()
-        for copy in range(count):
-            generator = np.random.default_rng([self._seed, copy])
-            yield from (self._altered(frame, generator) for frame in self.train.frames())
-
-    def _altered(self, frame: pa.RecordBatch, generator: np.random.Generator) -> pa.RecordBatch:
-        """Without labels, which may no longer hold. A copy that is unchanged, or a dev text, is dropped."""
-        texts = [altered(column, generator) for column in text_columns(frame)]
-        is_known = np.isin(text_keys(texts, self._seed), np.append(self._dev_keys, frame["key"].to_numpy()))
-        named = dict(zip(("text", "pair"), texts, strict=False))
-        return assign(frame, **named, label=pa.nulls(len(frame), pa.large_string())).filter(~is_known)
 
 
 def read_texts(settings: DistillSettings, teacher: Columns | None, scratch: Path | None) -> Texts:
@@ -78,7 +61,7 @@ def read_texts(settings: DistillSettings, teacher: Columns | None, scratch: Path
         )
     if settings.dev is not None and count < before:
         logger.warning(f"{before - count:,} of the {before:,} texts are dev rows too, so they are left out.")
-    return Texts(columns, train, dev, count, dev_keys, settings.seed)
+    return Texts(columns, train, dev, count)
 
 
 def _rows(source: Input, seed: int) -> Iterator[pa.RecordBatch]:

@@ -30,7 +30,6 @@ _SETTLED = [
     ("dev_fraction",),
     ("layers",),
     ("ffn_width",),
-    ("augment",),
     ("learning_rate", "head_learning_rate"),
     ("batch_size", "max_tokens"),
     ("num_epochs", "max_steps"),

@@ -30,9 +30,7 @@ def identity_of(settings: FitSettings, task: Task, stats: Mapping[str, GraphStat
     topics = (EncodingSettings, RecipeSettings, StoppingSettings, SpeedSettings)
     values = {k: v for topic in topics for k, v in settings.topic(topic).items() if k not in _FREE_TO_CHANGE}
     if isinstance(settings, DistillSettings):
-        values |= {
-            name: getattr(settings, name) for name in ("layers", "ffn_width", "augment", "label_weight")
-        }
+        values |= {name: getattr(settings, name) for name in ("layers", "ffn_width", "label_weight")}
     values["text_steps"] = [dict(step) for step in settings.text_steps or []]
     for name in ("batch_size", "max_tokens"):
         # Only the product decides what a step learns from, so a run can trade one for the other.

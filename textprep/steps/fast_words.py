@@ -21,7 +21,7 @@ from textprep.steps.utf8 import Utf8, byte_size
 
 _FEW_BYTES = 2**9  # Up to here, finding the distinct words costs more than it saves.
 # Loading tokie takes about as long as `tokenizers` does on so many bytes for each token of the vocabulary.
-_BYTES_TO_LOAD = 8
+_BYTES_TO_LOAD = 4
 _LONGEST_WORD = 2**12  # In characters. On a far longer one, tokie would start threads.
 _SEPARATOR = "\x00"  # An added token of tokie's, and so never safe in a word.
 _METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
