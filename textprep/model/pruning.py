@@ -53,7 +53,7 @@ def _prune(layer: Layer, width: int, mean: Tensor, covariance: Tensor) -> None:
     with_output = covariance @ outgoing.T
     kept = _best_predictors(covariance, with_output, width)
     refitted = torch.linalg.solve(covariance[kept][:, kept], with_output[kept]).T
-    contract.bias += (outgoing @ mean - refitted @ mean[kept]).float()
+    contract.bias.add_(outgoing @ mean - refitted @ mean[kept])
     contract.weight = nn.Parameter(refitted.float().contiguous())
     expand.weight, expand.bias = nn.Parameter(expand.weight[kept]), nn.Parameter(expand.bias[kept])
     expand.out_features = contract.in_features = width
