@@ -51,7 +51,10 @@ def test_the_report_opens_with_the_test_rows_verdict(train, test_csv, tmp_path):
     assert not any("intervals" in entry for entry in tiny.log_of(tmp_path / "run", "evaluation"))
 
     report = tmp_path / "again.html"
-    assert tp.evaluate(tmp_path / "run", test_csv, report=report) == metrics["test"]
+    scores = tp.evaluate(tmp_path / "run", test_csv, report=report)
+    # Without the unlabelled row the batches differ, and on some processors so does the rounding.
+    for name in ("rows", "accuracy", "loss", "calibration_error"):
+        assert scores[name] == pytest.approx(metrics["test"][name], rel=1e-4)
     again = page_of(report)
     assert (matrix(again), mistakes(again)) == (matrix(page), mistakes(page))
     assert "test.csv, line 4" in words(again, "mistakes")
