@@ -8,6 +8,7 @@ import threading
 import pytest
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
+from torch.utils._pytree import tree_flatten
 
 import textprep as tp
 from tests import tiny
@@ -52,9 +53,9 @@ def test_the_report_opens_with_the_test_rows_verdict(train, test_csv, tmp_path):
 
     report = tmp_path / "again.html"
     scores = tp.evaluate(tmp_path / "run", test_csv, report=report)
+    (values, layout), (expected, expected_layout) = map(tree_flatten, (scores, metrics["test"]))
     # Without the unlabelled row the batches differ, and on some processors so does the rounding.
-    for name in ("rows", "accuracy", "loss", "calibration_error"):
-        assert scores[name] == pytest.approx(metrics["test"][name], rel=1e-4)
+    assert layout == expected_layout and values == pytest.approx(expected, rel=1e-5)
     again = page_of(report)
     assert (matrix(again), mistakes(again)) == (matrix(page), mistakes(page))
     assert "test.csv, line 4" in words(again, "mistakes")
