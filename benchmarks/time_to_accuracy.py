@@ -44,7 +44,7 @@ class Clock:
         self.seconds, self._last = self.seconds + now - self._last, now
 
     def after_score(self, rows: int, accuracy: float) -> None:
-        print(f"{self._name}: {accuracy:.1%} after {rows:,} rows and {self.seconds:.0f} s", file=sys.stderr)
+        print(f"{self._name}: {accuracy:.2%} after {rows:,} rows and {self.seconds:.0f} s", file=sys.stderr)
         self._end_turn({"seconds": self.seconds, "rows": rows, "accuracy": accuracy})
         self._last = time.perf_counter()
 
@@ -168,7 +168,7 @@ def main() -> None:
                 "yes" if arrived[name] else "no",
                 f"{last[name]['seconds']:,.0f}",
                 f"{last[name]['rows']:,}",
-                ", ".join(f"{100 * score['accuracy']:.1f}" for score in own),
+                ", ".join(f"{100 * score['accuracy']:.2f}" for score in own),
             ]
             for name, own in scores.items()
         ],
