@@ -21,7 +21,9 @@ ABSENT = ["datasets", "gigatoken", "hypothesis", "optuna", "python_calamine", "t
 @pytest.fixture
 def benchmark_run(tmp_path):
     def run(*flags, absent=ABSENT):
-        (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({absent}))")
+        startup = (ROOT / "tests/startup/sitecustomize.py").read_text()
+        hiding = f"import sys\nsys.modules.update(dict.fromkeys({absent}))"
+        (tmp_path / "sitecustomize.py").write_text(startup + hiding)
         # A CPU's compiler would take minutes. The static shapes still run.
         environment = os.environ | {"PYTHONPATH": str(tmp_path), "TORCHDYNAMO_DISABLE": "1"}
         command = ["-m", "benchmarks.gpu", "--device=cpu", "--cases=32-short", f"--out={tmp_path}", *flags]
