@@ -1,4 +1,4 @@
-"""scripts/test has every Python run this first: collecting among torch's objects costs each seconds."""
+"""scripts/test has every Python run this first: garbage collection is slow once torch is imported."""
 
 import atexit
 import gc
