@@ -2,7 +2,8 @@
 
     PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/released/interface.py > FILE
 
-`interface.json` was written by commit a713553. Never write it again: give a new release a new file.
+`interface.json` describes commit a713553, and `interface-070b144.json` that commit. Never write either again:
+give a new release a new file.
 """
 
 import importlib
@@ -18,7 +19,9 @@ from types import FunctionType
 import textprep as tp
 
 MODULES = ["textprep", "textprep.pipes", "textprep.testing", "textprep.sst2", "textprep.compat.torchtext"]
+MODULES += ["textprep.sklearn"]
 COMMANDS = ["train", "search", "evaluate", "predict", "prepare", "inspect", "export"]
+COMMANDS += ["distill", "compare", "audit"]
 REQUIRED = "required"
 # Defaults that gave a wrong result. None follows the tokenizer's truncation_side, which "head" ignored.
 CORRECTED = [("keep", "'head'", "None")]
@@ -61,6 +64,8 @@ def _examples():
         "a graph": graph,
         "a batch": next(iter(graph)),
         "a resumable graph": pipes.Resumable(graph),
+        "a loaded model": tp.load_model(Path(__file__).parent / "samples/finished"),
+        "a loaded encoder": tp.load_encoder(Path(__file__).parent / "samples/base-roberta"),
     }
 
 
@@ -167,13 +172,17 @@ def _released_flags(command):
 
 
 def _released_settings():
-    """Each function's keywords and their defaults, read from where a713553 kept them."""
+    """Each function's keywords and their defaults, read from where 070b144 kept them."""
     schemas = importlib.import_module("textprep.config.settings")
     by_function = {
         "train": schemas.TrainSettings,
         "fit": schemas.FitSettings,
-        "search": importlib.import_module("textprep.config.search").SearchSettings,
-        **dict.fromkeys(["predict", "evaluate"], schemas.PredictSettings),
+        "search": schemas.SearchSettings,
+        "distill": schemas.DistillSettings,
+        "predict": schemas.PredictSettings,
+        "audit": schemas.AuditSettings,
+        "load_model": schemas.DeviceSettings,
+        **dict.fromkeys(["evaluate", "compare"], schemas.EvaluateSettings),
         **dict.fromkeys(["prepare", "inspect"], schemas.PrepareSettings),
     }
     return {

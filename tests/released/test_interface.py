@@ -1,4 +1,4 @@
-"""Programs and scripts written against commit a713553 keep working. Additions are allowed."""
+"""Programs and scripts written against a released commit keep working. Additions are allowed."""
 
 import json
 import shutil
@@ -12,19 +12,26 @@ from tests.command_line import run_command
 from tests.released import interface, make_samples
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "interface.json").read_text(encoding="utf-8"))
+FILES = {"a713553": "interface.json", "070b144": "interface-070b144.json"}
+RELEASES = {commit: json.loads((HERE / name).read_text(encoding="utf-8")) for commit, name in FILES.items()}
+RELEASED = RELEASES["a713553"]
 
 
-def test_every_name_takes_the_calls_that_it_took():
-    assert list(interface.broken_names(RELEASED["names"], interface.describe_names())) == []
+def in_each_release(section):
+    return [(commit, name) for commit, release in RELEASES.items() for name in release[section]]
 
 
-@pytest.mark.parametrize("command", RELEASED["flags"])
-def test_every_command_takes_the_flags_that_it_took(command, capsys, monkeypatch):
+@pytest.mark.parametrize("commit", RELEASES)
+def test_every_name_takes_the_calls_that_it_took(commit):
+    assert list(interface.broken_names(RELEASES[commit]["names"], interface.describe_names())) == []
+
+
+@pytest.mark.parametrize(("commit", "command"), in_each_release("flags"))
+def test_every_command_takes_the_flags_that_it_took(commit, command, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "1000")
     assert run_command(*command.split(), "--help") == 0
     flags = interface.describe_flags(capsys.readouterr().out)
-    assert list(interface.broken_flags(RELEASED["flags"][command], flags)) == []
+    assert list(interface.broken_flags(RELEASES[commit]["flags"][command], flags)) == []
 
 
 @pytest.fixture
@@ -32,15 +39,23 @@ def samples(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(HERE / "samples", tmp_path / "samples"))
 
 
-@pytest.mark.parametrize("function", RELEASED["settings"])
-def test_every_setting_is_still_a_keyword(function, samples):
-    settings = RELEASED["settings"][function]
+@pytest.mark.parametrize(("commit", "function"), in_each_release("settings"))
+def test_every_setting_is_still_a_keyword(commit, function, samples):
+    settings = RELEASES[commit]["settings"][function]
     run = {"model": "base-roberta", "out": "run", "max_steps": 1}
     if function in ("train", "search"):
         one_trial = {"trials": 1} if function == "search" else {}
         assert getattr(tp, function)("reviews.csv", **settings | run | one_trial)["train"]["steps"] == 1
     elif function == "fit":
         assert tp.fit(make_samples.graph(), labels=["good", "bad"], **settings | run)["train"]["steps"] == 1
+    elif function == "distill":
+        assert tp.distill("finished", "reviews.csv", **settings | run)["train"]["steps"] == 1
+    elif function == "compare":
+        assert tp.compare("finished", "model-fit", on="reviews.csv", **settings)["rows"] == 64
+    elif function == "audit":
+        assert len(tp.audit("reviews.csv", **settings | {"model": "base-bert"})) == 64
+    elif function == "load_model":
+        assert tp.load_model("finished", **settings).labels == ["bad", "good"]
     elif function == "predict":
         assert len(tp.predict("finished", "reviews.csv", **settings)) == 64
     elif function == "evaluate":
@@ -51,7 +66,8 @@ def test_every_setting_is_still_a_keyword(function, samples):
         assert tp.inspect("reviews.csv", **settings | {"model": "base-roberta"})["rows"] == 64
 
 
-def test_a_run_has_the_defaults_that_it_had(samples):
+@pytest.mark.parametrize("commit", RELEASES)
+def test_a_run_has_the_defaults_that_it_had(commit, samples):
     """Small encoders have a higher default rate, so this one is as wide as the default model."""
     wide = tiny.save_roberta(Path("wide"), hidden_size=768, num_hidden_layers=1)
     tp.train("reviews.csv", model=wide, out="run", max_steps=1)
@@ -59,7 +75,7 @@ def test_a_run_has_the_defaults_that_it_had(samples):
     # A default of None is filled in from the data, and the rest of these are not saved or were given.
     defaults = {
         name: default
-        for name, default in RELEASED["settings"]["train"].items()
+        for name, default in RELEASES[commit]["settings"]["train"].items()
         if default is not None and name not in ("model", "resume", "overwrite")
     }
     assert {name: used[name] for name in defaults} == defaults

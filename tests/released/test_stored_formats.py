@@ -1,9 +1,6 @@
 """What commit a713553 stored still opens, and gives the answers that it gave."""
 
 import json
-import shutil
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,51 +8,16 @@ import pytest
 import textprep as tp
 from tests.command_line import run_command
 from tests.released import make_samples as made
+from tests.released.checking import assert_matches, assert_predicts, read_json, unpack
 from textprep import pipes
 
 SAMPLES = Path(__file__).parent / "samples"
-
-
-def read_json(path):
-    return json.loads(Path(path).read_text(encoding="utf-8"))
-
-
 ANSWERS = read_json(SAMPLES / "answers.json")
 
 
 @pytest.fixture(autouse=True)
 def in_a_copy_of_the_samples(tmp_path, monkeypatch):
-    folder = shutil.copytree(SAMPLES, tmp_path.resolve() / "samples")
-    monkeypatch.chdir(folder)
-    for path in made.text_files(folder):
-        text = path.read_text(encoding="utf-8").replace(made.PLACEHOLDER, str(folder))
-        path.write_text(text, encoding="utf-8")
-    dump = Path("search/study.sql")
-    with closing(sqlite3.connect("search/study.db")) as store:
-        store.executescript(dump.read_text(encoding="utf-8"))
-    dump.unlink()
-
-
-def assert_matches(found, recorded, where="the answer"):
-    """Numbers may differ as they do between processors, and a mapping may have gained keys."""
-    if isinstance(recorded, dict):
-        for key, value in recorded.items():
-            assert key in found, f"{where} has no {key!r}"
-            assert_matches(found[key], value, f"{where}[{key!r}]")
-    elif isinstance(recorded, list):
-        assert len(found) == len(recorded), where
-        for index, value in enumerate(recorded):
-            assert_matches(found[index], value, f"{where}[{index}]")
-    elif isinstance(recorded, float):
-        assert found == pytest.approx(recorded, rel=1e-4, abs=1e-4), where
-    else:
-        assert found == recorded, where
-
-
-def assert_predicts(model, recorded):
-    found = made.predictions(model)
-    assert list(found) == list(recorded)
-    assert_matches(found, recorded)
+    monkeypatch.chdir(unpack(SAMPLES, tmp_path.resolve() / "samples"))
 
 
 @pytest.mark.parametrize("model", ANSWERS["models"])
