@@ -9,6 +9,17 @@ from textprep.hub import ModelFiles
 SAMPLES = Path(__file__).parent / "released" / "samples"
 GOOD = ["lovely", "great", "warm", "funny", "superb"]
 BAD = ["dull", "awful", "cold", "tired", "weak"]
+# Its window is shorter than the tests' rows, and it has dropout, as the other families do.
+SMALL_MODERNBERT = {
+    "max_position_embeddings": 512,
+    "local_attention": 6,
+    "embedding_dropout": 0.1,
+    "mlp_dropout": 0.2,
+    "classifier_dropout": 0.3,
+    "pad_token_id": 1,
+    **dict.fromkeys(["bos_token_id", "cls_token_id"], 0),
+    **dict.fromkeys(["eos_token_id", "sep_token_id"], 2),
+}
 FILLER = ["the", "film", "plot", "is", "a", "very", "and", "cast"]
 
 
@@ -52,7 +63,7 @@ def save_roberta(folder, **sizes):
 
     small = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
     config = EncoderConfig(**{"vocab_size": tokenizer.get_vocab_size(), **small, **sizes})
-    model = PackedClassifier(Transformer(config), Head(config.hidden_size, 2, dropout=0.1, std=0.02))
+    model = PackedClassifier(Transformer(config), Head(config, 2))
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.to_empty(device="cpu").state_dict().items():
         weight.normal_(1.0 if name.endswith("norm.weight") else 0.0, 0.02, generator=generator)
@@ -83,6 +94,8 @@ def save_random(folder, kind, auto_class="AutoModel", **config):
 
     sizes = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2}
     sizes["hidden_dim" if kind == "distilbert" else "intermediate_size"] = 24
+    if kind == "modernbert":
+        sizes |= SMALL_MODERNBERT
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **sizes | config)
     model = getattr(transformers, auto_class).from_config(config).eval()

@@ -31,7 +31,7 @@ def packed(model, rows, **options):
     return model.pack(Ragged.of(rows, "test"), **options)
 
 
-@pytest.fixture(scope="module", params=["roberta", "xlm-roberta", "bert", "distilbert"])
+@pytest.fixture(scope="module", params=["roberta", "xlm-roberta", "bert", "distilbert", "modernbert"])
 def pair(request, tmp_path_factory):
     """The same random weights in transformers' model and in ours."""
     folder = tmp_path_factory.mktemp("random")
@@ -61,7 +61,7 @@ def test_logits_and_gradients_match_transformers(pair, rows, static):
         torch.nn.functional.cross_entropy(output, torch.arange(len(rows)) % 3).backward()
     torch.testing.assert_close(
         to_hugging_face(
-            {name: weight.grad for name, weight in ours.named_parameters()}, theirs.base_model_prefix
+            {name: weight.grad for name, weight in ours.named_parameters()}, ours.encoder.config.family
         ),
         {name: weight.grad for name, weight in theirs.named_parameters()},
         atol=1e-5,

@@ -12,7 +12,7 @@ from tests import tiny
 from textprep import pipes
 from textprep.model.weight_names import to_hugging_face
 
-FAST = ["roberta", "bert", "distilbert"]
+FAST = ["roberta", "bert", "distilbert", "modernbert"]
 POOLINGS = ["first", "mean", None]
 ROWS = [[5, 6, 7], [8], [9, 10, 11, 12, 13]]
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from textprep.errors import TextprepError
-from textprep.model.pooling import Pooling
 from textprep.steps.ragged import Ragged
 
 
@@ -21,7 +20,8 @@ class Classifier(nn.Module, ABC):
     static_width: int | None = None
     # Whether a forward pass may leave some weights out, which DDP must be told.
     may_skip_weights = False
-    pooling: Pooling = "first"
+    # Whether the head is few-shot's, and not the one that transformers gives this kind of model.
+    has_sentence_head = False
     _frozen_parts = 0
 
     @abstractmethod

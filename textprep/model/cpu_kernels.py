@@ -18,6 +18,10 @@ class Linear(nn.Linear):
     def forward(self, rows: Tensor) -> Tensor:
         return linear(rows, self.weight, self.bias)
 
+    def part(self, rows: Tensor, start: int, stop: int) -> Tensor:
+        """Compute only the outputs from `start` to `stop`."""
+        return linear(rows, self.weight[start:stop], None if self.bias is None else self.bias[start:stop])
+
 
 class Dropout(nn.Dropout):
     """Cuts each 64 random bits into four draws, where torch would spend all of them on one element."""
@@ -32,7 +36,7 @@ class Dropout(nn.Dropout):
         return states * kept.mul_(_DRAWS / (_DRAWS - dropped))
 
 
-def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if (
         _is_eager_on_cpu(rows)
         and rows.ndim == 2
@@ -58,7 +62,7 @@ def onednn_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> T
 
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(rows, weight)
         return onednn_product(rows, weight, bias)
 

@@ -17,10 +17,10 @@ from torch.utils._pytree import tree_map_only
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
 from textprep.locks import torch_state
-from textprep.model.config import EncoderConfig
+from textprep.model.config import EncoderConfig, Pooling
 from textprep.model.loading import assign_weights, load_with_transformers, read_config, read_weights
 from textprep.model.packing import pack
-from textprep.model.pooling import Pooling, masked_mean, pool
+from textprep.model.pooling import masked_mean, pool
 from textprep.model.transformer import Transformer
 from textprep.model.weight_names import to_hugging_face
 from textprep.steps.ragged import Ragged

@@ -3,27 +3,37 @@
 import torch
 from torch import Tensor, nn
 
+from textprep.model.config import EncoderConfig, ModernBertConfig
 from textprep.model.cpu_kernels import Dropout
+from textprep.model.transformer import ACTIVATIONS, layer_norm
 
 
 class Head(nn.Module):
     """The classification head that transformers gives each family."""
 
-    def __init__(
-        self, width: int, outputs: int, *, dropout: float, std: float, family: str = "roberta"
-    ) -> None:
+    def __init__(self, config: EncoderConfig, outputs: int) -> None:
         super().__init__()
-        self.input_dropout, self.dropout = Dropout(dropout if family == "roberta" else 0), Dropout(dropout)
-        self.activation = torch.relu if family == "distilbert" else torch.tanh
-        self.dense = nn.Linear(width, width)
+        width = config.hidden_size
+        self.input_dropout = Dropout(config.dropout.head if config.family == "roberta" else 0)
+        self.dense = nn.Linear(width, width, config.has_biases)
+        self.norm: nn.Module
+        if isinstance(config, ModernBertConfig):
+            self.activation = ACTIVATIONS[config.classifier_activation]
+            self.norm = layer_norm(config)
+        else:
+            self.activation = torch.relu if config.family == "distilbert" else torch.tanh
+            self.norm = nn.Identity()
+        self.dropout = Dropout(config.dropout.head)
         self.out_proj = nn.Linear(width, outputs)
-        for layer in (self.dense, self.out_proj):
-            if not layer.weight.is_meta:  # There, this would import torch's compiler, which takes seconds.
-                nn.init.normal_(layer.weight, std=std)
+        # On the meta device, drawing weights would import torch's compiler, which takes seconds.
+        for layer in () if self.dense.weight.is_meta else (self.dense, self.out_proj):
+            nn.init.normal_(layer.weight, std=config.initializer_range)
+            if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
 
     def forward(self, pooled: Tensor) -> Tensor:
-        return self.out_proj(self.dropout(self.activation(self.dense(self.input_dropout(pooled)))))
+        features = self.activation(self.dense(self.input_dropout(pooled)))
+        return self.out_proj(self.dropout(self.norm(features)))
 
 
 class SentenceHead(nn.Module):

@@ -154,16 +154,18 @@ def load_with_transformers(
 
 def _config_to_shrink(files: ModelFiles, flag: str) -> EncoderConfig:
     if not EncoderConfig.covers(files.config):
-        raise TextprepError(f"{flag} is for RoBERTa, BERT and their kin, which {files} is not. Leave it out.")
+        raise TextprepError(
+            f"{flag} is for RoBERTa, BERT, ModernBERT and their kin, which {files} is not. Leave it out."
+        )
     return read_config(files)
 
 
 def _head(config: EncoderConfig, outputs: int, weights: dict[str, Tensor]) -> Head:
-    rate = config.hidden_dropout_prob if config.classifier_dropout is None else config.classifier_dropout
-    head = Head(config.hidden_size, outputs, dropout=rate, std=config.initializer_range, family=config.family)
-    # BERT's is its pretrained pooler, so outside RoBERTa a new head keeps the dense layer that it finds.
+    """Outside RoBERTa, a new head keeps what is pretrained: BERT's pooler, or ModernBERT's prediction head."""
+    head = Head(config, outputs)
     if config.family != "roberta" and their_names("head.dense.weight", config.family)[0] in weights:
         head.dense.to("meta")
+        head.norm.to("meta")
     return head
 
 

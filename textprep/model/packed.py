@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from textprep.hub import mean_pooled_config
 from textprep.model.classifier import Classifier
+from textprep.model.config import Pooling
 from textprep.model.head import Head, SentenceHead
 from textprep.model.packing import Packed, count_before, pack
 from textprep.model.pooling import masked_mean, pool
@@ -23,8 +24,10 @@ class PackedClassifier(Classifier):
         self, encoder: Transformer, head: Head | SentenceHead, separator_id: int | None = None
     ) -> None:
         super().__init__()
-        self.head, self.encoder = head, encoder
-        self.pooling = "mean" if isinstance(head, SentenceHead) else "first"
+        self.head = head
+        self.encoder = encoder
+        self.has_sentence_head = isinstance(head, SentenceHead)
+        self.pooling: Pooling = "mean" if self.has_sentence_head else encoder.config.pooling
         if encoder.config.family == "bert" and encoder.config.type_vocab_size > 1:
             self.separator_id = separator_id
 
@@ -65,7 +68,7 @@ class PackedClassifier(Classifier):
         weights = to_hugging_face(self.state_dict(), self.encoder.config.family)
         save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
         entries = self.encoder.config.to_entries("ForSequenceClassification")
-        entries = entries | config if self.pooling == "first" else mean_pooled_config(entries, config)
+        entries = mean_pooled_config(entries, config) if self.has_sentence_head else entries | config
         write_json(folder / "config.json", entries)
 
     def from_checkpoint(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

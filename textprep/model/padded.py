@@ -91,7 +91,7 @@ class TransformersClassifier(Classifier):
 class MeanPooledTransformers(TransformersClassifier):
     """`model` is a bare encoder here, under our own pooling and head."""
 
-    pooling = "mean"
+    has_sentence_head = True
 
     def __init__(self, model: Any, head: SentenceHead, *, separator_id: int | None) -> None:
         super().__init__(model, separator_id=separator_id)

@@ -1,14 +1,11 @@
 """From an encoder's tokens to one vector for each row."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
+from textprep.model.config import Pooling
 from textprep.model.packing import Packed
 from textprep.model.transformer import Transformer
-
-Pooling = Literal["first", "mean"]
 
 
 def pool(encoder: Transformer, batch: Packed, pooling: Pooling) -> Tensor:

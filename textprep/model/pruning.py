@@ -29,8 +29,9 @@ class _Moments:
         self._sums += rows.sum(0)
         self._products.addmm_(rows.T, rows)
 
-    def mean_and_covariance(self) -> tuple[Tensor, Tensor]:
-        mean = self._sums.double() / self._count
+    def mean_and_covariance(self, *, centred: bool) -> tuple[Tensor, Tensor]:
+        """A layer with no bias cannot absorb a mean, so its moments are taken about zero."""
+        mean = self._sums.double() / self._count * centred
         return mean, self._products.double() / self._count - mean.outer(mean)
 
 
@@ -43,7 +44,7 @@ def prune_feed_forward(encoder: Transformer, width: int, run_on_texts: Callable[
             hooks.enter_context(layer.contract.register_forward_pre_hook(moments.add))
         run_on_texts()
     for layer, moments in layers.items():
-        _prune(layer.cpu(), width, *moments.mean_and_covariance())
+        _prune(layer.cpu(), width, *moments.mean_and_covariance(centred=encoder.config.has_biases))
     encoder.config = replace(encoder.config, intermediate_size=width)
 
 
@@ -53,10 +54,15 @@ def _prune(layer: Layer, width: int, mean: Tensor, covariance: Tensor) -> None:
     with_output = covariance @ outgoing.T
     kept = _best_predictors(covariance, with_output, width)
     refitted = torch.linalg.solve(covariance[kept][:, kept], with_output[kept]).T
-    contract.bias.add_(outgoing @ mean - refitted @ mean[kept])
     contract.weight = nn.Parameter(refitted.float().contiguous())
-    expand.weight, expand.bias = nn.Parameter(expand.weight[kept]), nn.Parameter(expand.bias[kept])
-    expand.out_features = contract.in_features = width
+    # A gated layer has a second row of weights for each neuron.
+    rows = [*kept, *(contract.in_features + neuron for neuron in kept)] if layer.is_gated else kept
+    expand.weight = nn.Parameter(expand.weight[rows])
+    if contract.bias is not None:
+        contract.bias.add_(outgoing @ mean - refitted @ mean[kept])
+        expand.bias = nn.Parameter(expand.bias[rows])
+    expand.out_features = len(rows)
+    contract.in_features = width
 
 
 def _best_predictors(covariance: Tensor, with_output: Tensor, count: int) -> list[int]:

@@ -47,7 +47,7 @@ def _write_card(folder: RunFolder, spec: ModelSpec, loop: Loop, metrics: dict[st
         metrics=metrics,
         metric=metric,
         text_steps=preprocessor.text_steps,
-        mean_pooled=loop.stepper.model.pooling == "mean",
+        mean_pooled=loop.stepper.model.has_sentence_head,
         max_length=preprocessor.max_length,
         keep=preprocessor.keep,
         has_pairs=bool(spec.columns and spec.columns.pair),

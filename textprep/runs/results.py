@@ -119,7 +119,7 @@ def _save_model(model: Classifier, spec: ModelSpec, folder: RunFolder) -> None:
         with folder.writing(folder.model) as draft:
             draft.mkdir()
             model.save(draft, spec.task.config_entries())
-            spec.save(draft, mean_pooled=model.pooling == "mean")
+            spec.save(draft, mean_pooled=model.has_sentence_head)
             # safetensors makes its file private, unlike the rest of the folder.
             (draft / WEIGHTS_FILE).chmod((draft / "config.json").stat().st_mode)
     except (OSError, SafetensorError) as error:
