@@ -1,8 +1,8 @@
 """Training speed and peak memory beside transformers' Trainer, on a GPU where there is one.
 
-It downloads nothing: the weights are random, of roberta-base's size, and the rows are random ids with lengths
-like SST-2's. Every contender trains all layers on the same rows, in the same precision, with fused AdamW
-and clipping. After a warm-up they take turns of a few steps.
+It downloads nothing: the weights are random, of roberta-base's or ModernBERT-base's size, and the rows are
+random ids with lengths like SST-2's. Every contender trains all layers on the same rows, with fused AdamW and
+clipping, and in the same precision unless its name gives another. After a warm-up they take short turns.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import torch
 import textprep as tp
 from benchmarks.harness import EndTurn, Figures, peak_host_megabytes, print_table, take_turns, timed
 from textprep import pipes
+from textprep.model.devices import has_fast_bf16
 
 BATCH_SIZE = 32
 # Trainer sorts this many batches at a time, given four times as many. Only whole groups are a fair sample.
@@ -94,15 +95,19 @@ def make_rows(count: int, tokens: int | None = None) -> Rows:
     return {"input_ids": ids, "label": random.integers(0, 2, count).tolist()}
 
 
-def save_model(folder: Path, sizes: dict[str, int] = BASE, texts: Iterable[str] = ()) -> None:
-    """A RoBERTa classifier with random weights, and a tokenizer trained on the texts."""
+def save_model(
+    folder: Path, sizes: dict[str, int] = BASE, texts: Iterable[str] = (), *, modernbert: bool = False
+) -> None:
+    """Save a classifier with random weights, and a tokenizer trained on the texts."""
     import transformers
 
     config = transformers.RobertaConfig(
         max_position_embeddings=514, type_vocab_size=1, vocab_size=50265, **sizes
     )
+    if modernbert:
+        config = transformers.ModernBertConfig(classifier_pooling="mean", pad_token_id=1)
     torch.manual_seed(0)
-    transformers.RobertaForSequenceClassification(config).save_pretrained(folder)
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
     bpe, special = tokenizers.ByteLevelBPETokenizer(), ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
     bpe.train_from_iterator(texts, config.vocab_size, special_tokens=special, show_progress=False)
     bpe.post_processor = tokenizers.processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
@@ -117,6 +122,7 @@ def ours(
     shuffle: bool = True,
     compile: bool = False,
     onednn: bool = True,
+    precision: str | None = None,
 ) -> None:
     torch.backends.mkldnn.enabled = onednn
     with tempfile.TemporaryDirectory() as out:
@@ -129,7 +135,7 @@ def ours(
             max_length=256,
             save_steps=0,
             device=setup.device,
-            precision=setup.precision,
+            precision=precision or setup.precision,
             compile=compile,
             quiet=True,
             callbacks=[lambda event: event.kind == "step" and after_step(event.step)],
@@ -169,7 +175,7 @@ def trainer(setup: Setup, rows: Rows, after_step: AfterStep, *, sampling: str) -
         disable_tqdm=True,
     )
     run = transformers.Trainer(
-        transformers.RobertaForSequenceClassification.from_pretrained(setup.folder),
+        transformers.AutoModelForSequenceClassification.from_pretrained(setup.folder),
         arguments,
         data_collator=transformers.DataCollatorWithPadding(tokenizer),
         train_dataset=[dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)],
@@ -235,13 +241,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto")
+    parser.add_argument("--model", choices=["roberta", "modernbert"], default="roberta")
     parser.add_argument("--groups", type=int, help=f"of {GROUP_STEPS} timed steps: 3 on a GPU, 1 on a CPU")
     args = parser.parse_args()
     on_gpu = torch.cuda.is_available() if args.device == "auto" else args.device == "cuda"
     device = "cuda" if on_gpu else "cpu"
     if on_gpu and torch.cuda.device_count() != 1:
         parser.error("Trainer uses every GPU. Show it exactly one, as CUDA_VISIBLE_DEVICES=0 does.")
-    precision = default_precision(device) if args.precision == "auto" else args.precision
+    precision = args.precision
+    if precision == "auto":
+        precision = "bf16" if has_fast_bf16(torch.device(device)) else default_precision(device)
     contenders = {
         BASELINE: partial(trainer, sampling="random"),
         "Trainer, grouped by length": partial(trainer, sampling="group_by_length"),
@@ -251,15 +260,17 @@ def main() -> None:
         contenders["textprep --compile"] = partial(ours, compile=True)
     elif precision == "fp32":
         contenders["textprep, without oneDNN"] = partial(ours, onednn=False)
+    else:
+        contenders["textprep in fp32"] = partial(ours, precision="fp32")
     # A GPU's warm-up is long enough to compile every shape.
     turn_steps, warm_turns, groups = (50, 3, args.groups or 3) if on_gpu else (5, 1, args.groups or 1)
     timed_turns = groups * GROUP_STEPS // turn_steps
     with tempfile.TemporaryDirectory() as folder:
-        save_model(Path(folder))
+        save_model(Path(folder), modernbert=args.model == "modernbert")
         setup = Setup(Path(folder), device, precision, BATCH_SIZE, turn_steps * (warm_turns + timed_turns))
         race = Race(setup, turn_steps, warm_turns, timed_turns)
         jobs = {name: partial(race.run, contender) for name, contender in contenders.items()}
-        if not on_gpu and precision == "fp32":
+        if not on_gpu and precision == "fp32" and args.model == "roberta":
             jobs["products"] = partial(bare_products, race)
         turns = take_turns(jobs)
     print(

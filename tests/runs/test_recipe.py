@@ -17,10 +17,11 @@ def test_mixed_precision_learns(train, precision, dtype):
 
     def watch(event):
         if event.kind == "model":
-            event.model.output_layer.register_forward_hook(lambda _, __, output: seen.add(output.dtype))
+            layer = event.model.output_layer
+            layer.register_forward_hook(lambda _, __, output: seen.add((layer.training, output.dtype)))
 
     assert train(precision=precision, callbacks=[watch])["dev"]["accuracy"] == 1
-    assert seen == {dtype}
+    assert seen == {(True, dtype), (False, torch.float32)}
 
 
 def test_an_overflow_skips_the_step_and_shrinks_the_scale(train, tmp_path):

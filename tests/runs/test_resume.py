@@ -9,12 +9,10 @@ import sys
 import time
 
 import pytest
-import torch
 
 import textprep as tp
 from tests import tiny
 from tests.tiny import steps_in
-from textprep.model.devices import Hardware
 from textprep.tasks import Task
 from textprep.training import checkpoints
 
@@ -225,10 +223,3 @@ def test_no_flipped_bit_in_a_checkpoints_state_goes_unnoticed(train, tmp_path):
         (folder / "state.json").write_bytes(damaged)
         assert checkpoints._read(folder) in (None, whole)
     assert whole.state.progress.step == 2
-
-
-def test_another_automatic_precision_is_announced(train, monkeypatch, caplog):
-    interrupt(train, 2, max_steps=3)
-    monkeypatch.setattr(Hardware, "choose", lambda *_, **__: Hardware(torch.device("cpu"), "bf16"))
-    train(resume=True, max_steps=3)
-    assert "began in fp32, and goes on in bf16" in caplog.text

@@ -196,7 +196,9 @@ class DeviceSettings(Settings):
         "auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:(0|[1-9]\d?))?)$"
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
-        "auto", "auto is bf16 on a GPU that has it, fp16 on another, else fp32."
+        "auto",
+        "auto is bf16 on a GPU that has it, and fp16 on another. On a CPU it is fp32, but training uses "
+        "bf16 where that is faster.",
     )
     tf32: bool = setting(True, "Let a GPU multiply fp32 matrices in TF32.")
     eval_batch_size: int | None = setting(

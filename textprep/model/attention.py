@@ -4,9 +4,9 @@ from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from textprep.model.config import Reach
+from textprep.model.cpu_kernels import attention
 from textprep.model.packing import Packed, Tokens
 
 
@@ -84,7 +84,7 @@ class PackedLayout(NamedTuple):
         parts = []
         for queries, keys, bias in self.groups:
             binned = _binned(query, queries), _binned(key, keys), _binned(value, keys)
-            attended = F.scaled_dot_product_attention(*binned, bias, dropout)
+            attended = attention(*binned, bias, dropout)
             parts.append(attended.transpose(1, 2).reshape(queries.numel(), -1))
         slots = torch.cat(parts) if len(parts) > 1 else parts[0]
         return slots.index_select(0, self.results)

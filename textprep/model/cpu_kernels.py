@@ -1,4 +1,4 @@
-"""Linear layers and dropout that compute what torch's do, by a faster route on a CPU."""
+"""Linear layers, dropout and attention that compute what torch's do, by a faster route on a CPU."""
 
 import math
 from functools import cache
@@ -12,28 +12,59 @@ _DRAWS = 2**16
 # Below this many multiplications, setting up oneDNN costs more than it saves.
 _SMALL_PRODUCT = 2**22
 _FEW_ROWS = 128
+_SHORT_ROW = 256
 
 
 class Linear(nn.Linear):
+    # Autocast would put the weight's bf16 copy into new memory at each step, which is slower than the cast.
+    _bf16_memory: Tensor | None = None
+
     def forward(self, rows: Tensor) -> Tensor:
-        return linear(rows, self.weight, self.bias)
+        return self._product(rows, self.weight, self.bias, slice(None))
 
     def part(self, rows: Tensor, start: int, stop: int) -> Tensor:
         """Compute only the outputs from `start` to `stop`."""
-        return linear(rows, self.weight[start:stop], None if self.bias is None else self.bias[start:stop])
+        outputs = slice(start, stop)
+        return self._product(
+            rows, self.weight[outputs], None if self.bias is None else self.bias[outputs], outputs
+        )
+
+    def _product(self, rows: Tensor, weight: Tensor, bias: Tensor | None, outputs: slice) -> Tensor:
+        if not (self.training and rows.ndim == 2 and weight.dtype == torch.float32 and _is_bf16_on_cpu(rows)):
+            return linear(rows, weight, bias)
+        if self._bf16_memory is None or self._bf16_memory.shape != self.weight.shape:
+            self._bf16_memory = torch.empty_like(self.weight, dtype=torch.bfloat16)
+        return _Bf16Linear.apply(rows.bfloat16(), weight, bias, self._bf16_memory[outputs])
 
 
 class Dropout(nn.Dropout):
-    """Cuts each 64 random bits into four draws, where torch would spend all of them on one element."""
-
     def forward(self, states: Tensor) -> Tensor:
-        dropped = round(self.p * _DRAWS)
-        if not (self.training and 0 < dropped < _DRAWS and _is_eager_on_cpu(states)):
-            return super().forward(states)
-        bits = torch.empty(-(-states.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = bits.view(torch.int16)[: states.numel()].view(states.shape)
-        kept = torch.ge(draws, dropped - _DRAWS // 2, out=torch.empty_like(states))
-        return states * kept.mul_(_DRAWS / (_DRAWS - dropped))
+        if self.training and _is_eager_on_cpu(states):
+            return _dropout(states, self.p)
+        return super().forward(states)
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: float) -> Tensor:
+    """For training in bf16, plain products are several times as fast as torch's kernels for CPUs.
+
+    They keep every score for the backward pass, so long rows still take the fused kernel where it can serve.
+    """
+    is_short = key.shape[-2] <= _SHORT_ROW
+    if not (_is_bf16_on_cpu(query) and (dropout or (query.requires_grad and is_short))):
+        return F.scaled_dot_product_attention(query, key, value, bias, dropout)
+    scores = torch.add(bias, query @ key.mT, alpha=query.shape[-1] ** -0.5)
+    return _dropout(scores.softmax(-1), dropout) @ value
+
+
+def _dropout(states: Tensor, rate: float) -> Tensor:
+    """Cut each 64 random bits into four draws, where torch would spend all of them on one element."""
+    dropped = round(rate * _DRAWS)
+    if not 0 < dropped < _DRAWS:
+        return F.dropout(states, rate)
+    bits = torch.empty(-(-states.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    draws = bits.view(torch.int16)[: states.numel()].view(states.shape)
+    kept = torch.ge(draws, dropped - _DRAWS // 2, out=torch.empty_like(states))
+    return states * kept.mul_(_DRAWS / (_DRAWS - dropped))
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -78,6 +109,29 @@ class _OneDnnLinear(torch.autograd.Function):
         )
 
 
+class _Bf16Linear(torch.autograd.Function):
+    """The weight's gradient comes in bf16. Autograd converts it, unless the weight's `grad_dtype` is bf16."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, memory: Tensor) -> Tensor:
+        context.save_for_backward(rows, weight)
+        context.bf16_weight = memory.copy_(weight)
+        return F.linear(rows, memory, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weight = context.saved_tensors
+        for_rows, for_weight, for_bias, _ = context.needs_input_grad
+        # Second derivatives need a cast that autograd knows of.
+        bf16_weight = weight.bfloat16() if torch.is_grad_enabled() else context.bf16_weight
+        return (
+            gradient @ bf16_weight if for_rows else None,
+            gradient.T @ rows if for_weight else None,
+            gradient.sum(0) if for_bias else None,
+            None,
+        )
+
+
 @cache
 def _most_rows_for_onednn() -> float:
     """torch multiplies with Intel's MKL. On AMD that leaves AVX-512 unused, and is slow for few rows."""
@@ -89,3 +143,8 @@ def _most_rows_for_onednn() -> float:
 
 def _is_eager_on_cpu(states: Tensor) -> bool:
     return states.is_cpu and not torch.compiler.is_compiling()
+
+
+def _is_bf16_on_cpu(states: Tensor) -> bool:
+    is_autocast = _is_eager_on_cpu(states) and torch.is_autocast_enabled("cpu")
+    return is_autocast and torch.get_autocast_dtype("cpu") == torch.bfloat16

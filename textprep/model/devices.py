@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import torch
@@ -22,6 +22,8 @@ T = TypeVar("T")
 _CUDA_ADVICE = (
     f"Check that torch {torch.__version__} is a CUDA build, and that the driver is new enough for it."
 )
+# In a narrower model, products are too small a part of a step for bf16 to repay its casts on a CPU.
+_MIN_BF16_WIDTH = 384
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -48,8 +50,17 @@ class Hardware:
             raise TextprepError("torch finds no MPS device here. Use --device cpu.")
         precision = settings.precision
         if precision == "auto" and device.type == "cuda":
-            precision = "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+            precision = "bf16" if has_fast_bf16(device) else "fp16"
         return cls(device, "fp32" if precision == "auto" else precision, settings.tf32)
+
+    def for_scoring(self) -> Self:
+        """On a CPU a run is scored in fp32, as `evaluate` would score it, whatever it trains in."""
+        return replace(self, precision="fp32") if self.device.type == "cpu" else self
+
+    def fastest_training_precision(self, model_width: int) -> str:
+        if self.device.type == "cuda":
+            return "bf16" if has_fast_bf16(self.device) else "fp16"
+        return "bf16" if has_fast_bf16(self.device) and model_width >= _MIN_BF16_WIDTH else "fp32"
 
     def __str__(self) -> str:
         return f"{self.device} in {self.precision}"
@@ -110,6 +121,16 @@ class Hardware:
                 if isinstance(leaf, Tensor):
                     leaf.record_stream(compute)  # Else the next copy could reuse its memory too soon.
             yield item
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Tell whether the device has instructions for bf16 products. Emulating them is slow."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    flags = torch.cpu.get_capabilities()
+    has_instructions = flags.get("avx512_bf16", False) or flags.get("amx_bf16", False)
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return device.type == "cpu" and bool(has_instructions and has_onednn)
 
 
 def usable_gpus() -> int:

@@ -161,7 +161,7 @@ def _config_to_shrink(files: ModelFiles, flag: str) -> EncoderConfig:
 
 
 def _head(config: EncoderConfig, outputs: int, weights: dict[str, Tensor]) -> Head:
-    """Outside RoBERTa, a new head keeps what is pretrained: BERT's pooler, or ModernBERT's prediction head."""
+    """Outside RoBERTa, a new head keeps its pretrained parts: BERT's pooler, or ModernBERT's own head."""
     head = Head(config, outputs)
     if config.family != "roberta" and their_names("head.dense.weight", config.family)[0] in weights:
         head.dense.to("meta")

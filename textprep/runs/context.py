@@ -25,7 +25,7 @@ _MEMORY_ADVICE = (
 @dataclass(frozen=True)
 class RunContext:
     folder: RunFolder
-    hardware: Hardware
+    hardware: Hardware  # For scoring. Training may use a lower precision on the same device.
     ranks: Ranks
     scratch: Path | None  # For rows that do not fit in memory.
     resumes_version_1: bool = False
@@ -34,7 +34,8 @@ class RunContext:
 @contextmanager
 def open_run(settings: FitSettings) -> Iterator[RunContext]:
     """Runs in other threads wait, since dropout and a new head draw from torch's global generator."""
-    folder, hardware = RunFolder(settings.out), Hardware.choose(settings, local_rank=local_rank())
+    folder = RunFolder(settings.out)
+    hardware = Hardware.choose(settings, local_rank=local_rank()).for_scoring()
     with (
         torch_state(),
         hardware.in_use(advice=_MEMORY_ADVICE),

@@ -1,5 +1,6 @@
 """Fill in the settings that follow from the data, and refuse those that the data rules out."""
 
+import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +14,12 @@ from textprep.config.values import TABLE
 from textprep.data.dataset import Dataset
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles, model_folder
+from textprep.model.devices import Hardware
 from textprep.runs.context import RunContext
 from textprep.tasks import Task, task_of_config
+from textprep.training.checkpoints import Checkpoint
+
+logger = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=FitSettings)
 
@@ -70,6 +75,26 @@ def learning_rates(settings: FitSettings, files: ModelFiles, task: Task) -> dict
     if is_mean_pooled(settings, files) or head_to_keep(settings, files, task):
         return {"learning_rate": 1e-4}
     return {"learning_rate": 1e-4, "head_learning_rate": settings.head_learning_rate or 3e-3}
+
+
+def training_precision(
+    settings: FitSettings, files: ModelFiles, hardware: Hardware, checkpoint: Checkpoint | None
+) -> str:
+    """Under `auto`, a resumed run keeps the precision that it began with."""
+    if settings.precision != "auto":
+        return settings.precision
+    width = next((files.config[name] for name in ("hidden_size", "dim") if name in files.config), 0)
+    fastest = hardware.fastest_training_precision(width)
+    if checkpoint is None:
+        return fastest
+    # Version 1 did not record it, and used what prediction uses.
+    began_in = checkpoint.state.precision or hardware.precision
+    if began_in not in (fastest, "fp32"):
+        logger.warning(
+            f"The run goes on in {began_in}, as it began, which may be slow on this device. "
+            f"To change that, add --precision {fastest}."
+        )
+    return began_in
 
 
 def _is_small(files: ModelFiles) -> bool:

@@ -53,7 +53,10 @@ def changed_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> l
 
 def check_same_run(stored: Identity, current: Identity) -> None:
     # Many settings change the batches too, so the data is blamed only when they are the same.
-    changes = changed_settings({"method": "fine-tune"} | stored.settings, current.settings) or [
+    fixed = {"method": "fine-tune"} | stored.settings
+    if fixed.get("precision") == "auto":  # The choice may not suit the device that the run has moved to.
+        del fixed["precision"]
+    changes = changed_settings(fixed, current.settings) or [
         f"the {name} data has changed"
         for name, digest in stored.data.items()
         if current.data.get(name) != digest

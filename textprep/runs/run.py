@@ -20,7 +20,7 @@ from textprep.inference.model_folder import ModelSpec
 from textprep.pipes.batch import batcher_of, seek
 from textprep.runs.calibration import calibrate
 from textprep.runs.context import RunContext
-from textprep.runs.defaults import learning_rates
+from textprep.runs.defaults import learning_rates, training_precision
 from textprep.runs.evaluation import Evaluator, frames_of
 from textprep.runs.folder import RunFolder
 from textprep.runs.graphs import GraphStats, batches_of, scan
@@ -89,10 +89,13 @@ def run(
             widest = min(train.longest_row, spec.preprocessor.max_length)
             cleanup.enter_context(compiled(model, settings, hardware.device, widest))
         losses = _losses(task, settings, train, hardware.device)
-        stepper = Stepper(model, losses, settings, hardware, ranks, spec.preprocessor.windows)
         checkpoints = Checkpoints(folder, folder.checkpoints, keep=settings.keep_checkpoints)
+        checkpoint = ranks.on_main(checkpoints.latest) if settings.resume else None
+        precision = ranks.on_main(partial(training_precision, settings, data.files, hardware, checkpoint))
+        hardware = replace(hardware, precision=precision)
+        stepper = Stepper(model, losses, settings, hardware, ranks, spec.preprocessor.windows)
         loop = Loop(stepper, plan, settings, hardware, ranks, checkpoints, callbacks, request)
-        if settings.resume and (checkpoint := ranks.on_main(checkpoints.latest)):
+        if checkpoint:
             check_same_run(checkpoint.state.identity, identity)
             loop.resume(checkpoint)
         elif settings.resume:

@@ -86,9 +86,7 @@ class Loop:
             self._keep_weights_as_best()
         logger.warning("Resuming from the checkpoint of step %d.", self.progress.step)
         if (before := checkpoint.state.precision) not in (None, self.hardware.precision):
-            logger.warning(
-                "The run began in %s, and goes on in %s on this device.", before, self.hardware.precision
-            )
+            logger.warning("The run began in %s, and goes on in %s.", before, self.hardware.precision)
 
     def run(self, *, save_at_end: bool = False) -> str:
         """Train, leave the best weights in the model, and return why it ended."""

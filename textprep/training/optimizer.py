@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from textprep.config.settings import FitSettings
 from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware
+from textprep.training.bf16_gradients import Bf16Gradients
 from textprep.training.used_rows import UsedRowsAdamW
 
 
@@ -45,18 +46,23 @@ class Optimizer:
             eps=settings.adam_epsilon,
             fused=hardware.device.type != "meta",
         )
+        is_plain_cpu = hardware.device.type == "cpu" and is_alone and not model.static_width
+        self._bf16 = (
+            Bf16Gradients(model, self.adamw) if is_plain_cpu and hardware.precision == "bf16" else None
+        )
 
     @contextmanager
-    def stepping(self, rate: float) -> Iterator[None]:
-        """Follow the gradients that the block computes."""
-        with self._words.sparse_gradient() if self._words else nullcontext():
-            yield
-        if self._clip_norm:
-            self.scaler.unscale_(self.adamw)
-            self._clip()
+    def stepping(self, rate: float, *, accumulates: bool) -> Iterator[None]:
+        """Follow the gradients that the block computes. Those that it accumulates are summed in fp32."""
         for group in self.adamw.param_groups:
             group["lr"] = rate * group["rate_factor"]
-        self.scaler.step(self.adamw)
+        with self._bf16.allowed() if self._bf16 and not accumulates else nullcontext():
+            with self._words.sparse_gradient() if self._words else nullcontext():
+                yield
+            clip_factor = self._clip() if self._clip_norm else 1.0
+            if self._bf16:
+                self._bf16.step(clip_factor)
+            self.scaler.step(self.adamw)
         self.scaler.update()
         self.adamw.zero_grad()
         if self._words:
@@ -84,17 +90,29 @@ class Optimizer:
         if scaler_state:
             self.scaler.load_state_dict(scaler_state)
 
-    def _clip(self) -> None:
+    def _clip(self) -> float:
+        """Shrink the fp32 gradients, and return the factor that bf16 gradients still need."""
+        self.scaler.unscale_(self.adamw)
         if self._device.type != "cpu":
             nn.utils.clip_grad_norm_(self.weights.values(), self._clip_norm)
-            return
+            return 1.0
         gradients = (weight.grad for weight in self.weights.values() if weight.grad is not None)
-        values = [one.values() if one.is_sparse else one for one in gradients]
-        # A dot product uses every core, and torch's norm only one.
-        norm = math.sqrt(sum(float(one.flatten() @ one.flatten()) for one in values))
-        if norm > self._clip_norm:
-            for one in values:
-                one.mul_(self._clip_norm / (norm + 1e-6))
+        values = [gradient.values() if gradient.is_sparse else gradient for gradient in gradients]
+        norm = math.sqrt(sum(map(_sum_of_squares, values)))
+        if not norm > self._clip_norm:
+            return 1.0
+        factor = self._clip_norm / (norm + 1e-6)
+        for gradient in values:
+            if gradient.dtype != torch.bfloat16:
+                gradient.mul_(factor)
+        return factor
+
+
+def _sum_of_squares(gradient: Tensor) -> float:
+    """torch's norm of a whole tensor uses one core. A dot product uses all, as do the norms of rows."""
+    if gradient.dtype == torch.bfloat16:  # Its dot product is slow.
+        gradient = torch.linalg.vector_norm(gradient, dim=1).float()
+    return float(gradient.flatten() @ gradient.flatten())
 
 
 def _groups(weights: list[nn.Parameter], model: Classifier, settings: FitSettings) -> list[dict[str, Any]]:

@@ -79,7 +79,7 @@ class Stepper:
             self.model.zero_grad()
             self._buckets_rebuilt = True
         self._hardware.seed(seed)
-        with self.optimizer.stepping(rate):
+        with self.optimizer.stepping(rate, accumulates=len(micro_batches) > 1):
             self._loss_sum += self._backward(micro_batches, step_rows)
 
     def take_loss(self) -> float:
