@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 from textprep.errors import TextprepError
-from textprep.frames.columns import Columns, find_columns
+from textprep.frames.columns.choosing import Columns, find_columns
 from textprep.frames.reading import read_frames
 
 CELLS = {

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from textprep.errors import TextprepError
-from textprep.frames import decoding
+from textprep.frames.formats import decoding
 from textprep.frames.options import MAX_CELL_BYTES
 from textprep.frames.origin import LINE_COLUMN
 from textprep.frames.reading import read_frames

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 
 import textprep as tp
-from textprep.frames import decoding, delimited, sources, workbook_size
+from textprep.frames import sources
+from textprep.frames.formats import decoding, delimited, workbook_size
 
 SHEET = "xl/worksheets/sheet1.xml"
 

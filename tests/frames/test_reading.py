@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from textprep.errors import TextprepError
-from textprep.frames import decoding, dialect, reading, records
+from textprep.frames import reading
+from textprep.frames.formats import decoding, dialect, records
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import expand_paths

@@ -11,7 +11,7 @@ from textprep.config.loading import Config, load_settings
 from textprep.config.settings import FitSettings, TaskKind
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
-from textprep.frames.columns import Columns
+from textprep.frames.columns.choosing import Columns
 from textprep.hub import ModelFiles
 from textprep.inference.model_folder import ModelSpec
 from textprep.notices import notices, only_warnings

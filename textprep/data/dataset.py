@@ -18,7 +18,7 @@ from textprep.data.preprocessor import LengthCounts, Preprocessor
 from textprep.data.split_checks import check_overlap, check_split
 from textprep.data.splitting import KeySample
 from textprep.frames.blocks import Blocks, store
-from textprep.frames.columns import Columns
+from textprep.frames.columns.choosing import Columns
 from textprep.frames.origin import place
 from textprep.frames.sources import Paths
 from textprep.hub import ModelFiles

@@ -15,18 +15,18 @@ import pyarrow.compute as pc
 from textprep.config.settings import FileSettings
 from textprep.config.values import TABLE, as_paths
 from textprep.conversion import as_table, is_table
-from textprep.data.tally import Tally
 from textprep.data.votes import preview, with_votes_counted
 from textprep.errors import TextprepError, listed
 from textprep.frames.blocks import FRAME_ROWS
-from textprep.frames.candidates import UNNAMED, Candidates
-from textprep.frames.columns import Columns, find_columns
-from textprep.frames.exports import Export, find_export
-from textprep.frames.fields import column_at, text_at
-from textprep.frames.labelled_lines import format_advice
+from textprep.frames.columns.candidates import UNNAMED, Candidates
+from textprep.frames.columns.choosing import Columns, find_columns
+from textprep.frames.columns.exports import Export, find_export
+from textprep.frames.columns.fields import column_at, text_at
+from textprep.frames.formats.labelled_lines import format_advice
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, with_layout, with_origin, without_origin
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import Paths, expand_paths
+from textprep.frames.tally import Tally
 from textprep.notices import row_logger
 from textprep.steps.columns import as_strings, assign
 from textprep.tasks.cells import label_cells, label_key

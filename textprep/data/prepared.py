@@ -20,8 +20,8 @@ from textprep.config.values import TextSteps
 from textprep.data.inputs import files_among
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
-from textprep.frames.columns import Columns
-from textprep.frames.fields import text_at
+from textprep.frames.columns.choosing import Columns
+from textprep.frames.columns.fields import text_at
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import Paths
 from textprep.storage import as_record

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textprep.data.splitting import text_keys
-from textprep.data.tally import Tally
 from textprep.errors import TextprepError
 from textprep.frames.origin import place
+from textprep.frames.tally import Tally
 from textprep.steps.columns import assign
 
 _NUMBER = re.compile(r"[-+]?\d{1,30}(\.\d+)?([eE][-+]?\d\d?)?")

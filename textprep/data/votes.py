@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from textprep.data.tally import Tally
 from textprep.frames.blocks import store
-from textprep.frames.exports import Export, Vote
+from textprep.frames.columns.exports import Export, Vote
+from textprep.frames.tally import Tally
 from textprep.steps.columns import assign
 
 Frames = Iterator[pa.RecordBatch]

@@ -11,11 +11,11 @@ import pyarrow as pa
 from textprep.config.settings import DistillSettings
 from textprep.data.inputs import Input, blank_rows, open_companion, open_input, text_columns
 from textprep.data.splitting import KeySample, text_keys
-from textprep.data.tally import Tally
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks, store
-from textprep.frames.columns import Columns
+from textprep.frames.columns.choosing import Columns
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN
+from textprep.frames.tally import Tally
 from textprep.steps.columns import assign
 from textprep.tasks.cells import label_cells
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from textprep.conversion import with_plain_types
 from textprep.errors import TextprepError
-from textprep.frames.columnar import check_rows, naming_damage, open_parquet
+from textprep.frames.formats.columnar import check_rows, naming_damage, open_parquet
 from textprep.storage import StrPath
 
 FRAME_ROWS = 16384

@@ -10,16 +10,17 @@ import pyarrow.compute as pc
 
 from textprep.conversion import is_string
 from textprep.errors import TextprepError, listed
-from textprep.frames.columnar import read_columnar
-from textprep.frames.decoding import TextFile, detect_encoding, warn_of_encoding
-from textprep.frames.delimited import read_delimited, read_lines
-from textprep.frames.dialect import looks_like_table
-from textprep.frames.documents import read_documents
-from textprep.frames.labelled_lines import is_fasttext, read_labelled_lines
-from textprep.frames.names import fold
+from textprep.frames.columns.names import fold
+from textprep.frames.formats.columnar import read_columnar
+from textprep.frames.formats.decoding import TextFile, detect_encoding, warn_of_encoding
+from textprep.frames.formats.delimited import read_delimited, read_lines
+from textprep.frames.formats.dialect import looks_like_table
+from textprep.frames.formats.documents import read_documents
+from textprep.frames.formats.labelled_lines import is_fasttext, read_labelled_lines
+from textprep.frames.formats.records import read_json
+from textprep.frames.formats.spreadsheet import read_spreadsheet
 from textprep.frames.options import FRAME_BYTES, LABELLED_LINES, MAX_CELL_BYTES, ReadOptions, too_long
 from textprep.frames.origin import place, with_layout, without_origin
-from textprep.frames.records import read_json
 from textprep.frames.sources import (
     FORMAT_OF_SUFFIX,
     Paths,
@@ -27,7 +28,6 @@ from textprep.frames.sources import (
     expand_paths,
     open_source,
 )
-from textprep.frames.spreadsheet import read_spreadsheet
 
 FORMAT_OF_SIGNATURE = {
     rb"PAR1[\x00-\x1f]": "parquet",

@@ -9,10 +9,10 @@ from typing import Any
 import pyarrow as pa
 
 from textprep.data.inputs import Input, as_input, blank_rows, open_data
-from textprep.data.tally import Tally
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks, store
-from textprep.frames.columns import Columns
+from textprep.frames.columns.choosing import Columns
+from textprep.frames.tally import Tally
 from textprep.inference.backend import Backend, Outputs
 from textprep.inference.predictor import Predictor
 from textprep.steps.ragged import Ragged

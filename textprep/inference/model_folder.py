@@ -14,7 +14,7 @@ from textprep.config.text_steps import describe_steps
 from textprep.config.values import TextSteps
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
-from textprep.frames.columns import Columns
+from textprep.frames.columns.choosing import Columns
 from textprep.hub import ModelFiles
 from textprep.steps.loading import load_tokenizer
 from textprep.storage import as_record, read_json, write_json

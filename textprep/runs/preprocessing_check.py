@@ -11,7 +11,7 @@ from torch.utils.data.datapipes.iter import Mapper
 from textprep.batching.windows import Cursor
 from textprep.data.preprocessor import Preprocessor, unpadded_ids
 from textprep.errors import TextprepError
-from textprep.frames.columns import find_columns
+from textprep.frames.columns.choosing import find_columns
 from textprep.pipes import CacheFrames, FrameSource
 from textprep.pipes.batch import batcher_of
 from textprep.steps.columns import as_strings, is_string

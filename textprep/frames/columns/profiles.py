@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from textprep.conversion import is_string
-from textprep.frames import names
-from textprep.frames.fields import decoded, is_record, leaves
-from textprep.frames.names import count_words, fold, mostly_numbers, name_key, name_words
+from textprep.frames.columns import names
+from textprep.frames.columns.fields import decoded, is_record, leaves
+from textprep.frames.columns.names import count_words, fold, mostly_numbers, name_key, name_words
 
 SAMPLE_ROWS = 1000
 MAX_PATHS = 200  # In one column.

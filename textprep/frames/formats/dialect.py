@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from textprep.errors import TextprepError
-from textprep.frames.decoding import BLOCK_SIZE, TextFile
-from textprep.frames.header import SAMPLE_ROWS, RowKind, Sample, is_blank, locate_header, usual_width
-from textprep.frames.names import mostly_numbers
+from textprep.frames.columns.names import mostly_numbers
+from textprep.frames.formats.decoding import BLOCK_SIZE, TextFile
+from textprep.frames.formats.header import SAMPLE_ROWS, RowKind, Sample, is_blank, locate_header, usual_width
+from textprep.frames.formats.quoting import uses_quoting
 from textprep.frames.options import MAX_COLUMNS, MAX_ROW_CHARACTERS, ReadOptions
-from textprep.frames.quoting import uses_quoting
 
 logger = logging.getLogger(__name__)
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from textprep.errors import TextprepError, listed
-from textprep.frames.header import SAMPLE_ROWS, Sample, find_header, is_blank
-from textprep.frames.names import fold
+from textprep.frames.columns.names import fold
+from textprep.frames.formats.header import SAMPLE_ROWS, Sample, find_header, is_blank
+from textprep.frames.formats.text_rows import skip_empty_rows, text_frame
+from textprep.frames.formats.workbook_size import bounded_workbook
 from textprep.frames.options import ReadOptions
 from textprep.frames.origin import with_layout
 from textprep.frames.sources import Source
-from textprep.frames.text_rows import skip_empty_rows, text_frame
-from textprep.frames.workbook_size import bounded_workbook
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook

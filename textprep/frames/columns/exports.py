@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.frames.fields import decoded, is_record
-from textprep.frames.names import fold, name_key
+from textprep.frames.columns.fields import decoded, is_record
+from textprep.frames.columns.names import fold, name_key
 
 Row = dict[str, Any]
 _SAMPLE_ROWS = 1000

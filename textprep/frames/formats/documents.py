@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from textprep.frames.decoding import TextFile, detect_encoding, warn_of_encoding
+from textprep.frames.formats.decoding import TextFile, detect_encoding, warn_of_encoding
+from textprep.frames.formats.text_rows import text_frame
 from textprep.frames.options import FRAME_BYTES, MAX_CELL_BYTES, ReadOptions
 from textprep.frames.origin import FILE_COLUMN, valid_name, with_layout
 from textprep.frames.sources import Source, class_documents
-from textprep.frames.text_rows import text_frame
 
 UNLABELLED = ("unsup", "unlabeled", "unlabelled")  # IMDb has the first.
 CHUNK_ROWS = 1024

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.frames.header import Header, Rows
+from textprep.frames.formats.header import Header, Rows
 from textprep.frames.origin import Unit, place, with_origin
 
 logger = logging.getLogger(__name__)

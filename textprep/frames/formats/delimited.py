@@ -12,12 +12,18 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from textprep.errors import TextprepError
-from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
-from textprep.frames.dialect import CSV_PARSER, NO_DELIMITER, Dialect, detect_dialect, read_first_lines
-from textprep.frames.header import find_header, is_blank
+from textprep.frames.formats.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
+from textprep.frames.formats.dialect import (
+    CSV_PARSER,
+    NO_DELIMITER,
+    Dialect,
+    detect_dialect,
+    read_first_lines,
+)
+from textprep.frames.formats.header import find_header, is_blank
+from textprep.frames.formats.text_rows import skip_empty_rows, text_frame
 from textprep.frames.options import LINE_OVERHEAD, MAX_ROW_CHARACTERS, ReadOptions, too_long
 from textprep.frames.origin import with_layout, with_origin
-from textprep.frames.text_rows import skip_empty_rows, text_frame
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from enum import IntEnum
 from statistics import median
 
 from textprep.errors import TextprepError
-from textprep.frames.names import (
+from textprep.frames.columns.names import (
     KNOWN_NAMES,
     SURE_TEXT_NAMES,
     count_words,

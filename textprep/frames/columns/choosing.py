@@ -10,11 +10,11 @@ from typing import Literal
 import pyarrow as pa
 
 from textprep.errors import TextprepError, listed
-from textprep.frames import names
-from textprep.frames.candidates import UNNAMED, Candidates, Name
-from textprep.frames.fields import split_fields
-from textprep.frames.names import fold, name_key, name_words
-from textprep.frames.profiles import Profile
+from textprep.frames.columns import names
+from textprep.frames.columns.candidates import UNNAMED, Candidates, Name
+from textprep.frames.columns.fields import split_fields
+from textprep.frames.columns.names import fold, name_key, name_words
+from textprep.frames.columns.profiles import Profile
 from textprep.notices import row_logger
 
 logger = row_logger(__name__)

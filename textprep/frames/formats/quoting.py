@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from textprep.errors import TextprepError
-from textprep.frames.decoding import BLOCK_SIZE, TextFile, count_line_ends, split_lines
+from textprep.frames.formats.decoding import BLOCK_SIZE, TextFile, count_line_ends, split_lines
 from textprep.frames.options import LINE_OVERHEAD, MAX_CELL_BYTES
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from textprep.errors import TextprepError
-from textprep.frames.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
+from textprep.frames.formats.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
 from textprep.frames.options import MAX_COLUMNS, MAX_ROW_CHARACTERS, ReadOptions, too_long
 from textprep.frames.origin import Unit, with_layout, with_origin
 

@@ -7,8 +7,8 @@ from itertools import product
 
 import pyarrow as pa
 
-from textprep.frames.decoding import TextFile
-from textprep.frames.delimited import read_lines
+from textprep.frames.formats.decoding import TextFile
+from textprep.frames.formats.delimited import read_lines
 from textprep.frames.options import ReadOptions
 from textprep.frames.origin import without_origin
 

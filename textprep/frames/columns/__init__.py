@@ -1,0 +1,1 @@
+"""Decides which columns of a table hold the text and the label."""
