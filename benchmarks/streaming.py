@@ -45,12 +45,18 @@ def training_graph(path: Path) -> Callable[[], int]:
     """What `train` does to its data for an epoch: read, split, tokenize, shuffle, batch, make tensors."""
     from textprep import pipes
     from textprep.config.settings import TrainSettings
-    from textprep.data.dataset import load_dataset
+    from textprep.data.labelled import read_labelled
+    from textprep.methods.resolve import resolve
+    from textprep.runs.run import open_run
+    from textprep.splits.split import hold_out
 
     def one_pass() -> int:
-        data = load_dataset(TrainSettings(train=[str(path)], out="unused", model=MODEL), scratch=path.parent)
-        graph = pipes.FrameSource(data.train).batch_frames(32, shuffle=True).to_tensors(1)
-        return sum(len(batch["label"]) for batch in graph) + sum(map(len, data.dev.frames()))
+        given = TrainSettings(train=[str(path)], out=str(path.with_suffix(".run")), model=MODEL, device="cpu")
+        with open_run(given) as run:
+            rows = read_labelled(given, run.rules, run.scratch)
+            split = hold_out(rows, resolve(given, rows, run), run.scratch)
+            graph = pipes.FrameSource(split.train).batch_frames(32, shuffle=True).to_tensors(1)
+            return sum(len(batch["label"]) for batch in graph) + sum(map(len, split.dev.frames()))
 
     return one_pass
 

@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +18,8 @@ from textprep.sst2 import LABELS, load_sst2
 MAX_LENGTH = 256  # fit's default too, unless the model takes fewer tokens.
 # 200 steps on the upper half of the model: a few minutes on a laptop.
 QUICK = {"batch_size": 32, "learning_rate": 1e-4, "freeze_layers": 6, "max_steps": 200, "num_epochs": 5}
+# ModernBERT needs a higher rate than RoBERTa, and loses six points if its lower half is frozen.
+MODERNBERT = {"batch_size": 32, "learning_rate": 8e-5}
 
 
 def preprocess(frame: pa.RecordBatch, tokenizer: tp.Tokenizer) -> pa.RecordBatch:
@@ -79,18 +80,25 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--max-steps", help="a number, or none")
     parser.add_argument("--freeze-layers", type=int, default=0)
     parser.add_argument("--seed", type=int, default=0)
-    if (given := parser.parse_args()).quick:
-        parser.set_defaults(**QUICK)
-        with suppress(OSError, ValueError, KeyError):  # fit says what is wrong with the model.
-            parser.set_defaults(freeze_layers=min(QUICK["freeze_layers"], count_layers(given.model) // 2))
+    given = parser.parse_args()
+    config = read_config(given.model)
+    is_modernbert = config.get("model_type") == "modernbert"
+    if is_modernbert:
+        parser.set_defaults(**MODERNBERT)
+    if given.quick:
+        layers = config.get("n_layers") or config.get("num_hidden_layers", 12)
+        frozen = 0 if is_modernbert else min(QUICK["freeze_layers"], layers // 2)
+        parser.set_defaults(**QUICK | {"freeze_layers": frozen})
     return parser.parse_args()
 
 
-def count_layers(model: str) -> int:
+def read_config(model: str) -> dict:
     folder = Path(model).expanduser()
-    path = folder / "config.json" if folder.exists() else Path(hf_hub_download(model, "config.json"))
-    config = json.loads(path.read_bytes())
-    return config.get("n_layers") or config["num_hidden_layers"]
+    try:
+        path = folder / "config.json" if folder.exists() else Path(hf_hub_download(model, "config.json"))
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):  # fit says what is wrong with the model.
+        return {}
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from textprep.storage import (
     remove_stale_drafts,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD_FILE = ".textprep-run"  # Empty in version 1.
 
 

@@ -12,8 +12,8 @@ import tokenizers
 
 from textprep.conversion import as_array, as_table, is_from, is_string, is_table
 from textprep.errors import TextprepError
-from textprep.steps.loading import byte_level_definition
 from textprep.steps.tokenizer import Tokenizer
+from textprep.steps.tokenizer_files import byte_level_definition
 
 __all__ = ["assert_frames_equal", "check_step", "tiny_tokenizer"]
 

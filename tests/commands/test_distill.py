@@ -41,15 +41,15 @@ def distill(finished_run, small, tmp_path):
 @pytest.fixture
 def taught(monkeypatch, small):
     """What the student is trained on: each text, and its target."""
-    found, real = [], student.training_data
+    found, real = [], student.checked_split
 
-    def spy(dataset, rows, *others):
-        for frame in rows.frames():
-            decoded = tp.decode(frame["input_ids"], dataset.preprocessor.tokenizer).to_pylist()
+    def spy(train_frames, dev, rows, recipe, scratch):
+        for frame in train_frames():
+            decoded = tp.decode(frame["input_ids"], recipe.preprocessor.tokenizer).to_pylist()
             found.extend(zip(decoded, frame["label"].to_pylist(), strict=True))
-        return real(dataset, rows, *others)
+        return real(train_frames, dev, rows, recipe, scratch)
 
-    monkeypatch.setattr(student, "training_data", spy)
+    monkeypatch.setattr(student, "checked_split", spy)
     return found
 
 

@@ -15,11 +15,10 @@ from hypothesis import strategies as st
 
 import textprep as tp
 from tests import tiny
+from tests.splitting import read_and_split
 from textprep.cli.inspect_text import render
 from textprep.cli.main import main
-from textprep.config.settings import TrainSettings
-from textprep.data import duplicates
-from textprep.data.dataset import load_dataset
+from textprep.inspection import duplicates
 
 FAULTY = (
     "id;text;label\n"
@@ -83,10 +82,10 @@ def test_a_faulty_file(inspect):
 
 def test_it_agrees_with_training(inspect, tiny_model):
     summary = inspect(FAULTY)
-    dataset = load_dataset(TrainSettings(train="a.csv", out="run", model=tiny_model, dev_fraction=0))
-    rows = pa.Table.from_batches(dataset.train.frames())
-    assert summary["classes"] == Counter(dataset.task.labels[n] for n in rows["label"].to_pylist())
-    vocab = list(dataset.preprocessor.tokenizer.vocab)
+    recipe, split = read_and_split("a.csv", model=tiny_model, dev_fraction=0)
+    rows = pa.Table.from_batches(split.train.frames())
+    assert summary["classes"] == Counter(recipe.task.labels[n] for n in rows["label"].to_pylist())
+    vocab = list(recipe.preprocessor.tokenizer.vocab)
     assert summary["examples"][0]["tokens"] == [vocab[n] for n in rows["input_ids"][0].as_py()]
 
 

@@ -9,8 +9,9 @@ import pytest
 import textprep as tp
 from tests import tiny
 from textprep.config.settings import TrainSettings
-from textprep.data.dataset import load_dataset
 from textprep.data.inputs import open_input
+from textprep.data.labelled import read_labelled
+from textprep.data.versions import RunRules
 
 MAILS = {
     "subject": ["a warm film", None, " ", "dull plot", ""],
@@ -69,8 +70,8 @@ def test_what_was_trained_on_one_column_keeps_to_it(train, tiny_model, tmp_path)
         "label": rows["label"],
     }
     settings = TrainSettings(train=table, out="run", model=tiny_model)
-    assert load_dataset(settings).columns.text == "title,body"
-    assert load_dataset(settings, as_version_1=True).columns.text == "body"
+    assert read_labelled(settings).columns.text == "title,body"
+    assert read_labelled(settings, RunRules(1)).columns.text == "body"
     train(table, text_column="body", max_steps=1)
     model = tp.load_model(tmp_path / "run/model")
     assert (model.probabilities(table) == model.probabilities(list(table["body"]))).all()

@@ -5,8 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import textprep as tp
-from textprep.config.settings import TrainSettings
-from textprep.data.dataset import load_dataset
+from tests.splitting import read_and_split
 
 FLIPS = 200
 
@@ -20,10 +19,8 @@ def prepared(tiny_model, reviews_csv, tmp_path):
 @pytest.fixture
 def rows_of(tiny_model):
     def load(path, **settings):
-        dataset = load_dataset(
-            TrainSettings(train=path, out="run", model=tiny_model, dev_fraction=0, **settings)
-        )
-        return dataset.task.labels, pa.Table.from_batches(dataset.train.frames()).to_pydict()
+        recipe, split = read_and_split(path, model=tiny_model, dev_fraction=0, **settings)
+        return recipe.task.labels, pa.Table.from_batches(split.train.frames()).to_pydict()
 
     return load
 

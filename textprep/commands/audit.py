@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from textprep.config.loading import load_settings
 from textprep.config.settings import SENTENCE_MODEL, AuditSettings
-from textprep.data.inputs import Input, blank_rows, files_among, open_input, text_columns
-from textprep.data.labelled_rows import find_task
+from textprep.data.inputs import Input, RowFilter, files_among, open_input, text_columns
+from textprep.data.labelled import find_task
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.data.preprocessor import LengthCounts, Preprocessor
-from textprep.data.splitting import text_keys
 from textprep.errors import TextprepError
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, without_origin
 from textprep.frames.writing import check_output_path, write_frames
@@ -22,9 +21,12 @@ from textprep.hub import ModelFiles
 from textprep.inference.model_folder import ModelSpec
 from textprep.inference.predictor import side_by_side
 from textprep.notices import notices, only_warnings
+from textprep.splits.folds import deal_folds
+from textprep.splits.keys import KeyMaker, text_keys
+from textprep.steps.columns import assign
 from textprep.storage import StrPath, check_not_an_input
 from textprep.tasks import Task, task_of_config
-from textprep.tasks.cells import label_cells, targets_as_numpy
+from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.detection import LabelCounts
 
 logger = logging.getLogger(__name__)
@@ -52,8 +54,11 @@ def audit(data: Any, out: StrPath | None = None, **settings: Any) -> Any:
             "If they are fields of one text, join them with --text-column FIRST,SECOND."
         )
     frame = _whole(source)
-    source.frames = iter([frame])
-    [rows], counts = source.labelled(), LabelCounts()
+    usable = RowFilter(source)
+    rows, judged = usable.mark(frame)
+    rows = rows.filter(judged)
+    usable.report()
+    counts = LabelCounts()
     counts.add(rows["label"])
     task = find_task(counts, source, options)
     if len(rows) * len(task.labels) > MOST_LOGITS:
@@ -62,15 +67,13 @@ def audit(data: Any, out: StrPath | None = None, **settings: Any) -> Any:
         )
     targets = targets_as_numpy(task.targets(rows["label"], partial(place, rows)))
     task = task.standardised(task.totals(targets), len(targets))
-    logits = _out_of_fold(task, text_columns(rows), targets, options)
+    logits = _out_of_fold(task, rows, targets, options)
     task, outcomes = task.tuned(task.outcomes(logits, targets))
     metric = task.metrics[0]
     logger.info(
         "The ranking is only as good as its out-of-fold %s: %.3f.", metric, task.score(outcomes)[metric]
     )
 
-    has_label = np.asarray(label_cells(frame, source.columns.labels).is_valid())
-    judged = has_label & ~blank_rows(source.texts(frame))
     places = pa.array(judged.cumsum() - 1, mask=~judged)
     added = {"file": frame[FILE_COLUMN]} if len(frame[FILE_COLUMN].unique()) > 1 else {}
     added |= {
@@ -94,14 +97,13 @@ def _whole(source: Input) -> pa.RecordBatch:
     return pa.concat_batches(frames)
 
 
-def _out_of_fold(
-    task: Task, texts: list[pa.Array], targets: np.ndarray, options: AuditSettings
-) -> np.ndarray:
+def _out_of_fold(task: Task, rows: pa.RecordBatch, targets: np.ndarray, options: AuditSettings) -> np.ndarray:
     # Only now, so that a mistake in the file is answered without waiting for torch.
+    from textprep.methods.probe import sentence_encoder
     from textprep.model.devices import Hardware
-    from textprep.runs.probe import sentence_encoder
-    from textprep.training.linear import cross_validate_probe, deal_folds
+    from textprep.training.linear import cross_validate_probe
 
+    texts = text_columns(rows)
     keys = text_keys(texts)
     if len(np.unique(keys)) < _FEWEST_TEXTS:
         raise TextprepError(f"audit needs {_FEWEST_TEXTS} or more different texts to learn from.")
@@ -113,14 +115,22 @@ def _out_of_fold(
             "%s is a trained classifier. If it has seen these rows, it knows their wrong labels too.", files
         )
     preprocessor = Preprocessor.from_settings(options, files)
-    ids, lengths = preprocessor(texts), LengthCounts.of(preprocessor)
+    ids = preprocessor(texts)
+    lengths = LengthCounts.of(preprocessor)
     lengths.add(ids)
     lengths.report()
+    add_keys = KeyMaker()
+    folds = deal_folds(task, add_keys(assign(rows, input_ids=ids)), targets, scores_all=True)
+    add_keys.report()
+    if not folds:
+        raise TextprepError(
+            "audit judges each row by the others, but here all rows are in one group, have one time, or "
+            "show the model the same text. Check --group-column, --time-column and --max-length."
+        )
     logger.info("Embedding %s rows with %s, on %s.", f"{len(ids):,}", files, hardware)
     with hardware.in_use(advice="Use --device cpu."):
         encoder = sentence_encoder(files, ModelSpec(task, preprocessor, None), options, hardware)
-    rows = task, encoder.embeddings(ids), targets, deal_folds(task, targets, keys)
+    judge = partial(cross_validate_probe, task, encoder.embeddings(ids), targets, folds)
     # Wrong labels mislead the judge too, so a second one learns without the worst suspects.
-    losses = task.outcomes(cross_validate_probe(*rows)[1], targets).losses
-    trusted = losses <= np.quantile(losses, 1 - _SET_ASIDE, method="higher")
-    return cross_validate_probe(*rows, trusted=trusted)[1]
+    losses = task.outcomes(judge()[1], targets).losses
+    return judge(trusted=losses <= np.quantile(losses, 1 - _SET_ASIDE, method="higher"))[1]

@@ -1,19 +1,19 @@
 """`compare`: several models on the same rows."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from textprep.config.settings import EvaluateSettings
-from textprep.data.inputs import Input
+from textprep.data.labelled import StoredInput
 from textprep.errors import TextprepError
-from textprep.frames.blocks import Blocks
 from textprep.inference.aligned import shared_rows, with_labels_of
+from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Predictor
 from textprep.notices import notices, only_warnings, without_notices
-from textprep.runs.scored import Scored
 from textprep.storage import StrPath
 from textprep.tasks.comparison import differences, differing_labels, differing_rows
 from textprep.tasks.metrics import is_minimized
@@ -33,46 +33,50 @@ def compare(*models: StrPath | Model | Sequence[StrPath | Model], on: Any, **set
     ]
     if len(given) < 2:
         raise TextprepError("compare needs two or more models. To score one, use evaluate.")
-    names, predictors = [], list[Predictor]()
-    for model in given:
-        loaded = open_model(model, EvaluateSettings, own := dict(settings))
-        predictor, options = loaded._with(EvaluateSettings, own)
-        names.append(str(loaded._files))
-        task = (predictors[0] if predictors else predictor).spec.task
-        if (aligned := with_labels_of(task, predictor)) is None:
+    loaded = [open_model(model, EvaluateSettings, settings) for model in given]
+    names = [str(model.files) for model in loaded]
+    task = loaded[0].predictor.spec.task
+    predictors = []
+    for model in loaded:
+        aligned = with_labels_of(task, model.predictor)
+        if aligned is None:
             raise TextprepError(
-                f"{names[0]} is for {task.describe()}, and {names[-1]} for {predictor.spec.task.describe()}. "
+                f"{names[0]} is for {task.describe()}, and {model.files} for "
+                f"{model.predictor.spec.task.describe()}. "
                 "Only models of one task and the same labels can be compared. Use evaluate on each."
             )
         predictors.append(aligned)
-    sources, rows = shared_rows(on, options, [predictor.spec.columns for predictor in predictors])
-    if not rows.count or len(rows.read([0])) < 2:
-        raise TextprepError(f"{sources[0].name} needs two or more rows with both a text and a label.")
+    inputs = shared_rows(on, loaded[0].options, [predictor.spec.columns for predictor in predictors])
+    if not inputs[0].blocks.count or len(inputs[0].blocks.read([0])) < 2:
+        raise TextprepError(f"{inputs[0].source.name} needs two or more rows with both a text and a label.")
 
-    entries, scored = list[dict[str, Any]](), list[Scored]()
-    for name, predictor, source in zip(names, predictors, sources, strict=True):
-        own_rows, speed = _timed(predictor, source, rows)
-        scores = task.score_with_intervals(own_rows.outcomes)
-        entries.append({"model": name, "scores": scores, "rows_per_second": speed})
-        scored.append(own_rows)
-    for entry, other in zip(entries[1:], scored[1:], strict=True):
-        entry |= _against_first(predictors[0], scored[0], other, (names[0], entry["model"]))
+    entries: list[dict[str, Any]] = []
+    answers = []
+    for model, predictor, rows in zip(loaded, predictors, inputs, strict=True):
+        deque(model.checked_for_overlap(rows.open()).frames, maxlen=0)  # Apart from the timed pass.
+        own, speed = _timed(predictor, rows)
+        scores = task.score_with_intervals(own.outcomes)
+        entries.append({"model": str(model.files), "scores": scores, "rows_per_second": speed})
+        answers.append(own)
+    for entry, other in zip(entries[1:], answers[1:], strict=True):
+        entry |= _against_first(predictors[0], answers[0], other, (names[0], entry["model"]))
         entry["differing_labels"] = differing_labels(entries[0]["scores"], entry["scores"])
     return {"rows": scores["rows"], "metric": task.metrics[0], "models": entries}
 
 
-def _timed(predictor: Predictor, source: Input, rows: Blocks) -> tuple[Scored, float]:
-    """With its rows a second."""
-
+def _timed(predictor: Predictor, rows: StoredInput) -> tuple[Answers, float]:
+    """Return a model's answers, and its rows a second."""
+    first_rows = next(rows.blocks.frames()).slice(0, _WARM_UP_ROWS)
     with without_notices():  # A model's first call sets up its tokenizer and kernels.
-        predictor.evaluate(replace(source, frames=iter([next(rows.frames()).slice(0, _WARM_UP_ROWS)])))
+        predictor.evaluate(replace(rows.source, frames=iter([first_rows])))
     start = time.perf_counter()
-    outcomes = predictor.evaluate(replace(source, frames=rows.frames()))
-    return Scored.of_input(outcomes, source, rows), len(outcomes.targets) / (time.perf_counter() - start)
+    outcomes = predictor.evaluate(rows.open())
+    speed = len(outcomes.targets) / (time.perf_counter() - start)
+    return Answers.of_input(outcomes, rows, "evaluation"), speed
 
 
 def _against_first(
-    predictor: Predictor, first: Scored, other: Scored, names: tuple[str, str]
+    predictor: Predictor, first: Answers, other: Answers, names: tuple[str, str]
 ) -> dict[str, Any]:
     task, before, after = predictor.spec.task, first.outcomes, other.outcomes
     found, metric = differences(task, before, after), task.metrics[0]

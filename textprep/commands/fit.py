@@ -9,22 +9,27 @@ from torch.utils.data import IterDataPipe
 
 from textprep.config.loading import Config, load_settings
 from textprep.config.settings import FitSettings, TaskKind
-from textprep.data.preprocessor import Preprocessor
+from textprep.data.recipe import Recipe
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
 from textprep.hub import ModelFiles
-from textprep.inference.model_folder import ModelSpec
+from textprep.methods import METHODS
+from textprep.methods.choices import Choices
+from textprep.methods.graphs import checked_frames
+from textprep.methods.resolve import resolve_for_model
 from textprep.notices import notices, only_warnings
 from textprep.pipes.batch import batcher_of
-from textprep.runs.context import open_run
-from textprep.runs.defaults import as_begun
-from textprep.runs.preprocessing_check import ids_differ
-from textprep.runs.run import TrainingData, run
+from textprep.pipes.preprocessing_check import ids_differ
+from textprep.results.finish import finish
+from textprep.runs.run import Run, open_run
+from textprep.splits.split import Split
 from textprep.steps.tokenizer import Tokenizer
-from textprep.tasks import task_class
+from textprep.tasks import Task, task_class
 from textprep.training.events import Callback
 
 logger = logging.getLogger(__name__)
+
+_DEFAULT_EPOCHS = 3
 
 
 @notices()
@@ -45,38 +50,54 @@ def fit(
     Their frames hold `input_ids` and `label`, and `labels` names the model's outputs. `tokenizer`, `pairs`,
     `text_steps`, `max_length` and `keep` say how the ids were made, so that the saved model makes them alike.
     """
-    options = load_settings(FitSettings, config, **settings)
-    only_warnings(options.quiet)
-    if options.batch_size or options.max_tokens:
+    given = load_settings(FitSettings, config, **settings)
+    only_warnings(given.quiet)
+    _check_suits_graphs(given, has_dev=dev is not None)
+    outputs = task_class(task)(tuple(map(str, labels)), numbered=True)
+    outputs.check_labels()
+    columns = Columns("text", "pair" if pairs else None, ("label",))
+    with open_run(given) as run:
+        recipe = _resolve(given, train, dev, outputs, columns, tokenizer, run)
+        train_frames = checked_frames(train, recipe, "train")
+        dev_frames = () if dev is None else checked_frames(dev, recipe, "dev")
+        split = Split.of(train, dev, train_frames, dev_frames, recipe, run.scratch)
+        split.warn_of_overlap(split.dev_keys, "dev", "Remove them from the dev graph.")
+        model = METHODS[recipe.method](recipe, split, run)
+        return run.finished_metrics(model.identity) or finish(model, model.fit(callbacks))
+
+
+def _check_suits_graphs(given: FitSettings, *, has_dev: bool) -> None:
+    if given.batch_size or given.max_tokens:
         raise TextprepError("The graph decides the batches: give batch_size and max_tokens to batch_frames.")
-    if options.method == "auto":
+    if given.method == "auto":
         raise TextprepError(
             'A graph has its ids, so fit cannot choose its model. Use "fine-tune" or "few-shot".'
         )
-    if dev is None and (options.patience or options.target_score is not None):
+    if not has_dev and (given.patience or given.target_score is not None):
         raise TextprepError("patience and target_score need a dev graph to score.")
-    outputs = task_class(task)(tuple(map(str, labels)), numbered=True)
-    outputs.check_labels()
+
+
+def _resolve(
+    given: FitSettings,
+    train: IterDataPipe,
+    dev: IterDataPipe | None,
+    task: Task,
+    columns: Columns,
+    tokenizer: Tokenizer | None,
+    run: Run,
+) -> Recipe:
     batching = batcher_of(train).batching.options
-    resolved = {"batch_size": batching.batch_size, "max_tokens": batching.max_tokens}
-    with open_run(options) as context:
-        options = as_begun(options, context)
-        if options.num_epochs is None and options.max_steps is None:
-            resolved["num_epochs"] = 3
-        files, columns = (
-            ModelFiles.resolve(options.model),
-            Columns("text", "pair" if pairs else None, ("label",)),
-        )
-        spec = ModelSpec(outputs, Preprocessor.from_settings(options, files, tokenizer), columns)
-        if any(
-            ids_differ(graph, spec.preprocessor, pairs=pairs) for graph in (train, dev) if graph is not None
-        ):
-            logger.warning(
-                "The graph's ids differ from those that the saved model would make of the same texts. Give "
-                "fit the graph's text_steps, tokenizer, max_length and keep, or predict with "
-                "preprocess=FUNCTION."
-            )
-            spec = replace(spec, needs_preprocess=True)
-        return run(
-            TrainingData(files, spec, train, dev), options.model_copy(update=resolved), context, callbacks
-        )
+    choices = Choices(given, run.resumed_settings)
+    choices.replace(batch_size=batching.batch_size, max_tokens=batching.max_tokens)
+    if choices.is_open("num_epochs", "max_steps"):
+        choices.offer(num_epochs=_DEFAULT_EPOCHS)
+    start = ModelFiles.resolve(choices.settings.model)
+    recipe = resolve_for_model(choices, start, task, columns, run, tokenizer)
+    graphs = [graph for graph in (train, dev) if graph is not None]
+    if not any(ids_differ(graph, recipe.preprocessor, pairs=bool(columns.pair)) for graph in graphs):
+        return recipe
+    logger.warning(
+        "The graph's ids differ from those that the saved model would make of the same texts. Give fit the "
+        "graph's text_steps, tokenizer, max_length and keep, or predict with preprocess=FUNCTION."
+    )
+    return replace(recipe, needs_preprocess=True)

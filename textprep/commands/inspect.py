@@ -4,8 +4,8 @@ from typing import Any
 
 from textprep.config.loading import load_settings
 from textprep.config.settings import PrepareSettings
-from textprep.data.prepared import with_prepared_defaults
-from textprep.data.summary import summarise
+from textprep.data.prepared import PreparedFiles
+from textprep.inspection.summary import summarise
 from textprep.notices import notices, only_warnings
 
 
@@ -13,4 +13,5 @@ from textprep.notices import notices, only_warnings
 def inspect(path: Any, **settings: Any) -> dict[str, Any]:
     """What was detected, the labels, faulty and repeated rows, and token lengths, as plain JSON values."""
     only_warnings(True)  # The summary says all that the notices would.
-    return summarise(path, with_prepared_defaults(load_settings(PrepareSettings, **settings), path))
+    options = PreparedFiles.among(path).fill_in(load_settings(PrepareSettings, **settings))
+    return summarise(path, options)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from textprep.config.settings import DeviceSettings
-from textprep.inference.model import Model, open_model
+from textprep.inference.model import Model, load
 from textprep.storage import StrPath
 
 
@@ -21,4 +21,6 @@ def load_model(
     `preprocess` is a graph's frame function, which then makes `input_ids` in the model's place.
     The settings are `device`, `precision`, `tf32` and `eval_batch_size`.
     """
-    return open_model(model, DeviceSettings, settings | {"text_steps": text_steps, "preprocess": preprocess})
+    if isinstance(model, Model):
+        return model
+    return load(model, DeviceSettings, settings | {"text_steps": text_steps, "preprocess": preprocess})

@@ -22,4 +22,4 @@ def predict(model: StrPath | Model, data: Any, out: StrPath | None = None, **set
     input_files(data)  # A wrong path is told before the model is loaded.
     if out is not None:
         check_output_path(out)
-    return open_model(model, PredictSettings, settings)._predict(data, out, settings)
+    return open_model(model, PredictSettings, settings).predict(data, out)

@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from textprep.config.loading import load_settings
 from textprep.config.settings import PrepareSettings
-from textprep.data.inputs import Input, Tally, blank_rows, files_among, open_input
+from textprep.data.inputs import Input, blank_rows, files_among, open_input
 from textprep.data.prepared import Preparation, TextDigest
 from textprep.data.preprocessor import Preprocessor
 from textprep.data.ray_cluster import connection, prepare_on_ray, shared_files
 from textprep.errors import TextprepError
 from textprep.frames.blocks import SMALL_ROW_GROUP
 from textprep.frames.origin import without_origin
+from textprep.frames.tally import Tally
 from textprep.frames.writing import check_output_path, write_frames
 from textprep.notices import notices
 from textprep.steps.columns import assign

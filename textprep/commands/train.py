@@ -1,7 +1,6 @@
 """`train`: from a labelled file to a run folder."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from textprep.config.loading import Config
@@ -22,22 +21,21 @@ def train(
     The settings are the flags of `textprep train`, with underscores. They override `config`,
     which is a YAML or JSON file or a mapping.
     """
-    options = settings_for_run(TrainSettings, train, config, settings, stored_in="settings.json")
-    only_warnings(options.quiet)
+    given = settings_for_run(TrainSettings, train, config, settings, stored_in="settings.json")
+    only_warnings(given.quiet)
 
     # Only now, so that a mistake in the settings is answered without waiting for torch.
-    from textprep.data.dataset import load_dataset
-    from textprep.runs.context import open_run
-    from textprep.runs.defaults import as_begun
-    from textprep.runs.from_dataset import train_on
-    from textprep.runs.method import settle_method
+    from textprep.data.labelled import read_labelled
+    from textprep.methods import METHODS
+    from textprep.methods.resolve import resolve
+    from textprep.results.finish import finish
+    from textprep.runs.run import open_run
+    from textprep.splits.split import hold_out
 
-    with open_run(options) as context:
-        options = as_begun(options, context)
-        dataset = load_dataset(
-            options,
-            scratch=context.scratch,
-            as_version_1=context.resumes_version_1,
-            settle=partial(settle_method, options, context),
-        )
-        return train_on(dataset, options.model_copy(update=dataset.settled), context, callbacks)
+    with open_run(given) as run:
+        rows = read_labelled(given, run.rules, run.scratch)
+        recipe = resolve(given, rows, run)
+        split = hold_out(rows, recipe, run.scratch)
+        del rows  # The split has all that is needed, and these may fill a temporary file.
+        model = METHODS[recipe.method](recipe, split, run)
+        return run.finished_metrics(model.identity) or finish(model, model.fit(callbacks))

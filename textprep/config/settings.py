@@ -68,8 +68,15 @@ class DataSettings(Settings):
     dev: Paths | None = setting(None, "Rows to evaluate on. Without it, some of --train is held out.")
     test: Paths | None = setting(None, "Rows to predict at the end, into predictions.csv.")
     dev_fraction: float = setting(0.1, "The share held out, up to 50,000 rows. 0 holds none out.", ge=0, lt=1)
-    group_column: str | None = setting(None, "Keep rows that share its value on one side of the dev split.")
-    time_column: str | None = setting(None, "Hold out the rows that are newest by this column.")
+
+
+class SplitSettings(Settings):
+    """Groups and time"""
+
+    group_column: str | None = setting(
+        None, "Rows that share its value are held out together, or not at all."
+    )
+    time_column: str | None = setting(None, "Rows are held out by this column's time, and not at random.")
 
 
 class ColumnSettings(Settings):
@@ -265,7 +272,7 @@ class FileRunSettings(FitSettings, ColumnSettings, FileSettings):
         return self
 
 
-class TrainSettings(DataSettings, FileRunSettings):
+class TrainSettings(DataSettings, SplitSettings, FileRunSettings):
     """Fine-tune a model on a labelled file."""
 
 
@@ -289,7 +296,7 @@ class TeachingSettings(Settings):
     )
 
 
-class DistillSettings(TeachingSettings, FileRunSettings):
+class DistillSettings(TeachingSettings, SplitSettings, FileRunSettings):
     """Teach a small student from a trained model."""
 
     model: str = setting(
@@ -372,7 +379,7 @@ class PredictSettings(AnswerSettings, EvaluateSettings):
         return self
 
 
-class AuditSettings(EncodingSettings, ColumnSettings, FileSettings, DeviceSettings):
+class AuditSettings(EncodingSettings, SplitSettings, ColumnSettings, FileSettings, DeviceSettings):
     """Rank a file's rows by how likely their label is wrong."""
 
     model: str | None = setting(  # type: ignore[assignment]

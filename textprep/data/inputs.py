@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -15,14 +15,15 @@ import pyarrow.compute as pc
 from textprep.config.settings import FileSettings
 from textprep.config.values import TABLE, as_paths
 from textprep.conversion import as_table, is_table
+from textprep.data.versions import CURRENT_RULES, RunRules
 from textprep.data.votes import preview, with_votes_counted
 from textprep.errors import TextprepError, listed
-from textprep.frames.blocks import FRAME_ROWS
 from textprep.frames.columns.candidates import UNNAMED, Candidates
 from textprep.frames.columns.choosing import Columns, find_columns
 from textprep.frames.columns.exports import Export, find_export
 from textprep.frames.columns.fields import column_at, text_at
 from textprep.frames.formats.labelled_lines import format_advice
+from textprep.frames.options import FRAME_ROWS
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, with_layout, with_origin, without_origin
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import Paths, expand_paths
@@ -34,6 +35,7 @@ from textprep.tasks.label_lists import with_single_labels
 
 logger = row_logger(__name__)
 
+SPLIT_ROLES = ("group", "time")
 WantLabel = Literal["required", "optional", "no"]
 
 
@@ -52,25 +54,51 @@ class Input:
         """The text column and its pair, if any."""
         return [text_at(frame, name) for name in (self.columns.text, self.columns.pair) if name is not None]
 
-    def labelled(self, *, keep_ids: bool = False) -> Iterator[pa.RecordBatch]:
-        """The rows that have a text and a label, as `text`, `pair`, `label` (a cell) and their origin.
+    def rows(self, *, needs_label: bool = True, keep_ids: bool = False) -> Iterator[pa.RecordBatch]:
+        """Give the usable rows, as `RowFilter` does, and then warn of those that were left out."""
+        usable = RowFilter(self, needs_label=needs_label, keep_ids=keep_ids)
+        yield from map(usable, self.frames)
+        usable.report()
 
-        They have `group` and `time` too, as strings, where those columns were named.
+
+@dataclass
+class RowFilter:
+    """Decides which rows are usable: those with a text, and with a label where one is needed."""
+
+    source: Input
+    needs_label: bool = True
+    keep_ids: bool = False
+    no_text: Tally = field(default_factory=Tally)
+    no_label: Tally = field(default_factory=Tally)
+
+    def __call__(self, frame: pa.RecordBatch) -> pa.RecordBatch:
+        rows, is_usable = self.mark(frame)
+        return rows.filter(is_usable)
+
+    def mark(self, frame: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
+        """Return every row under the names that later steps use, and mark the usable ones.
+
+        The columns are the origin, `text`, `label` (a cell, or null), and `pair`, `group` and `time` if any.
         """
-        no_text, no_label = Tally(), Tally()
-        for frame in self.frames:
-            texts, cells = self.texts(frame), label_cells(frame, self.columns.labels)
-            empty, unlabelled = blank_rows(texts), cells.is_null().to_numpy(zero_copy_only=False)
-            no_text.add(frame, empty)
-            no_label.add(frame, unlabelled & ~empty)
-            rows = frame.select([FILE_COLUMN, LINE_COLUMN, *(["input_ids"] if keep_ids else [])])
-            for name, column in [*zip(("text", "pair"), texts, strict=False), ("label", cells)]:
-                rows = rows.append_column(name, column)
-            for role, name in self.split_by.items():
-                rows = rows.append_column(role, text_at(frame, name))
-            yield rows.filter(~(empty | unlabelled))
-        no_text.report("with no text left out")
-        no_label.report("with no label left out")
+        texts = self.source.texts(frame)
+        label_columns = self.source.columns.labels
+        cells = (
+            label_cells(frame, label_columns) if label_columns else pa.nulls(len(frame), pa.large_string())
+        )
+        is_blank = blank_rows(texts)
+        is_unlabelled = np.asarray(cells.is_null()) & bool(label_columns)
+        self.no_text.add(frame, is_blank)
+        self.no_label.add(frame, is_unlabelled & ~is_blank)
+        named = dict(zip(("text", "pair"), texts, strict=False))
+        named |= {role: text_at(frame, column) for role, column in self.source.split_by.items()}
+        kept = [FILE_COLUMN, LINE_COLUMN, *(["input_ids"] if self.keep_ids else [])]
+        rows = assign(frame.select(kept), **named, label=cells)
+        return rows, ~(is_blank | (is_unlabelled & self.needs_label))
+
+    def report(self) -> None:
+        self.no_text.report("with no text left out")
+        if self.needs_label:
+            self.no_label.report("with no label left out")
 
 
 def open_input(
@@ -79,11 +107,11 @@ def open_input(
     *,
     want_label: WantLabel,
     like: Columns | None = None,
-    as_version_1: bool = False,
+    rules: RunRules = CURRENT_RULES,
 ) -> Input:
     """`settings` has the file and column topics. `like` holds the columns that a model was trained on."""
     name, frames = read_input(path, settings)
-    return as_input(name, frames, settings, want_label=want_label, like=like, as_version_1=as_version_1)
+    return as_input(name, frames, settings, want_label=want_label, like=like, rules=rules)
 
 
 def open_data(data: Any, settings: Any, *, want_label: WantLabel, like: Columns | None) -> Input:
@@ -114,11 +142,17 @@ def input_files(data: Any) -> list[Path]:
 
 
 def open_companion(
-    path: Paths, settings: Any, train: Columns, *, want_label: WantLabel, as_version_1: bool = False
+    path: Paths, settings: Any, train: Columns, *, want_label: WantLabel, rules: RunRules = CURRENT_RULES
 ) -> Input:
     """A dev or test file: with the training file's columns where it has them, else with its own."""
     name, frames = read_input(path, settings)
     first = next(frames)
+    for role in SPLIT_ROLES:  # It need not have the columns that steer the split.
+        if (wanted := getattr(settings, f"{role}_column", None)) is not None:
+            try:
+                Candidates(first, is_compound=rules.reads_compound_cells).find(wanted, role)
+            except TextprepError:
+                settings = settings.model_copy(update={f"{role}_column": None})
     named = [column for column in first.schema.names if not UNNAMED.fullmatch(column)]
     # A made-up name such as column_1 says little of another file, so it counts only where detection fails.
     for known in (named, first.schema.names):
@@ -134,7 +168,7 @@ def open_companion(
                 chosen,
                 want_label=want_label,
                 like=train,
-                as_version_1=as_version_1,
+                rules=rules,
             )
     raise TextprepError(
         f"Cannot tell which columns of {name} to use: it has {listed(without_origin(first).schema.names)}. "
@@ -149,22 +183,22 @@ def as_input(
     *,
     want_label: WantLabel,
     like: Columns | None,
-    as_version_1: bool = False,
+    rules: RunRules = CURRENT_RULES,
 ) -> Input:
-    """With `as_version_1`, cells are taken as they are: none is joined, looked into or voted on."""
+    """Find the columns of a stream, and turn an annotation tool's votes into plain labels."""
     first = next(frames)
-    export = None if as_version_1 else find_export(first)
+    export = find_export(first) if rules.reads_compound_cells else None
     wanted = str(settings.label_column or (like and like.labels))
     if export and any(f"{label}." in wanted for label in export.labels):  # A path, such as cats.price.
         export = None
     table = Candidates(
         preview(first, export) if export and want_label != "no" else first,
-        is_compound=not as_version_1,
+        is_compound=rules.reads_compound_cells,
         labels=export.labels if export else (),
         others=export.bookkeeping if export else (),
     )
     try:
-        split_by = _split_columns(table, settings, is_required=like is None)
+        split_by = _split_columns(table, settings)
         table.others |= set(split_by.values())
         columns = find_columns(
             table,
@@ -186,20 +220,16 @@ def as_input(
         name, columns, first.schema, chain([first], frames), export.tool if export else None, split_by
     )
     logger.info("%s: %s%s", name, f"an export of {source.tool}; " if export else "", columns.describe())
-    if len(columns.labels) == 1 and not as_version_1:
+    if len(columns.labels) == 1 and rules.reads_compound_cells:
         source.frames = _with_plain_label(source, export, settings.task)
     elif not set(columns.labels) <= set(first.schema.names):
         source.frames = _with_columns(source.frames, columns.labels)
     return source
 
 
-def _split_columns(table: Candidates, settings: Any, *, is_required: bool) -> dict[str, str]:
-    found = {}
-    for role in ("group", "time"):
-        if (wanted := getattr(settings, f"{role}_column", None)) is not None:
-            with nullcontext() if is_required else suppress(TextprepError):
-                found[role] = table.find(wanted, f"--{role}-column")
-    return found
+def _split_columns(table: Candidates, settings: Any) -> dict[str, str]:
+    wanted = {role: getattr(settings, f"{role}_column", None) for role in SPLIT_ROLES}
+    return {role: table.find(name, f"--{role}-column") for role, name in wanted.items() if name is not None}
 
 
 def _with_plain_label(source: Input, export: Export | None, task: str | None) -> Iterator[pa.RecordBatch]:
@@ -218,7 +248,7 @@ def _with_columns(frames: Iterator[pa.RecordBatch], paths: Sequence[str]) -> Ite
 
 
 def text_columns(rows: pa.RecordBatch) -> list[pa.Array]:
-    """The texts of a frame from `Input.labelled`."""
+    """The texts of a frame from `Input.rows`."""
     return [rows[name] for name in ("text", "pair") if name in rows.schema.names]
 
 

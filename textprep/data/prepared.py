@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -57,20 +57,6 @@ class Preparation:
         """What training takes over from the file, unless it is told otherwise."""
         return {name: value for name, value in asdict(self).items() if name not in ("model", "tokenizer")}
 
-    def check(self, wanted: "Preparation", path: Path) -> None:
-        differences = [
-            f"{name} {value!r} (this run has {wanted.as_settings()[name]!r})"
-            for name, value in self.as_settings().items()
-            if value != wanted.as_settings()[name]
-        ]
-        if self.tokenizer != wanted.tokenizer and self.control_tokens == wanted.control_tokens:
-            differences.append(f"the tokenizer of {self.model} (this run has that of {wanted.model})")
-        if differences:
-            raise TextprepError(
-                f"{path} was prepared with {' and '.join(differences)}. "
-                "Train with the same settings, or prepare it again."
-            )
-
 
 class TextDigest:
     """SHA-256 of a column of texts, or of a pair, however the rows are cut into frames."""
@@ -91,33 +77,65 @@ class TextDigest:
         return hashlib.sha256(b"".join(h.digest() for pair in self._parts for h in pair)).hexdigest().encode()
 
 
-def has_usable_ids(paths: Paths, wanted: Callable[[], Preparation]) -> bool:
-    """Whether all are prepared files whose ids still belong to their texts. Other settings are refused."""
-    found = _preparations(paths)
-    for path, (preparation, _) in found.items():
-        preparation.check(wanted(), path)
-    for path, (preparation, stored_digest) in found.items():
-        if stored_digest is None:  # Version 1 cannot be verified.
-            return False
-        digest, columns = TextDigest(), [preparation.text_column, preparation.pair_column]
-        for frame in read_frames(path):
-            digest.add(text_at(frame, name) for name in columns if name is not None)
-        if digest.value() != stored_digest:
-            logger.warning(
-                "The texts of %s have changed since it was prepared, so they are tokenized again.", path
-            )
-            return False
-    return bool(found)
+@dataclass(frozen=True)
+class PreparedFiles:
+    """Each file's record, and the digest of its texts. It is empty unless every file was prepared."""
 
+    records: dict[Path, tuple[Preparation, bytes | None]] = field(default_factory=dict)
 
-def with_prepared_defaults(settings: S, paths: Paths) -> S:
-    """The settings that prepared files were made with, wherever the user gave none."""
-    defaults = next((preparation.as_settings() for preparation, _ in _preparations(paths).values()), {})
-    return settings.model_copy(update={k: v for k, v in defaults.items() if getattr(settings, k) is None})
+    @classmethod
+    def among(cls, paths: Paths) -> Self:
+        return cls(_preparations(paths))
+
+    def defaults(self) -> dict[str, Any]:
+        """Return the settings that the files were prepared with."""
+        return next((preparation.as_settings() for preparation, _ in self.records.values()), {})
+
+    def fill_in(self, settings: S) -> S:
+        missing = {name: value for name, value in self.defaults().items() if getattr(settings, name) is None}
+        return settings.model_copy(update=missing)
+
+    def has_intact_ids(self) -> bool:
+        """Tell whether the files' ids still belong to their texts."""
+        for path, (preparation, stored_digest) in self.records.items():
+            if stored_digest is None:  # Version 1 cannot be verified.
+                return False
+            digest = TextDigest()
+            columns = [preparation.text_column, preparation.pair_column]
+            for frame in read_frames(path):
+                digest.add(text_at(frame, name) for name in columns if name is not None)
+            if digest.value() != stored_digest:
+                logger.warning(
+                    "The texts of %s have changed since it was prepared, so they are tokenized again.", path
+                )
+                return False
+        return bool(self.records)
+
+    def fits(self, wanted: Preparation, *, any_tokenizer: bool) -> bool:
+        """Tell whether the ids are those that a run would make. Other settings than the files' are refused.
+
+        With `any_tokenizer`, another tokenizer is no fault, since the user did not choose the model.
+        """
+        for path, (ours, _) in self.records.items():
+            differences = [
+                f"{name} {value!r} (this run has {wanted.as_settings()[name]!r})"
+                for name, value in ours.as_settings().items()
+                if value != wanted.as_settings()[name]
+            ]
+            if ours.tokenizer != wanted.tokenizer and ours.control_tokens == wanted.control_tokens:
+                if any_tokenizer:
+                    logger.info("%s was prepared for %s, so its texts are tokenized again.", path, ours.model)
+                    return False
+                differences.append(f"the tokenizer of {ours.model} (this run has that of {wanted.model})")
+            if differences:
+                raise TextprepError(
+                    f"{path} was prepared with {' and '.join(differences)}. "
+                    "Train with the same settings, or prepare it again."
+                )
+        return True
 
 
 def _preparations(paths: Paths) -> dict[Path, tuple[Preparation, bytes | None]]:
-    """Each file's record and the digest of its texts. Empty unless every file has a record."""
     found = {}
     for path in files_among(paths):
         schema = pa.schema([])

@@ -1,9 +1,11 @@
-"""The student's run: from the settings to what the training loop needs."""
+"""The student's side of `distill`: its texts, its defaults, and its rows with the teacher's targets."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from textprep.config.settings import (
@@ -13,86 +15,160 @@ from textprep.config.settings import (
     STUDENT_MODEL,
     DistillSettings,
 )
-from textprep.data.dataset import Dataset
-from textprep.data.inputs import text_columns
+from textprep.data.inputs import open_input
+from textprep.data.labelled import LabelledRows, StoredRows, read_dev
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
-from textprep.data.preprocessor import LengthCounts, Preprocessor
-from textprep.distilling.comparison import TeacherComparison
-from textprep.distilling.targets import StudentRows, labels_of, uses_dev_labels
+from textprep.data.recipe import Recipe
 from textprep.distilling.teacher import Teacher
-from textprep.distilling.texts import Texts, read_texts
-from textprep.frames.blocks import store
+from textprep.errors import TextprepError
+from textprep.frames.blocks import Blocks, store
+from textprep.frames.origin import place
 from textprep.hub import ModelFiles
-from textprep.model.loading import check_ffn_width, lowest_layers
-from textprep.runs.context import RunContext
-from textprep.runs.defaults import check_suits_data, with_defaults
-from textprep.runs.from_dataset import training_data
-from textprep.runs.method import MANY_LABELS
-from textprep.runs.run import TrainingData
+from textprep.methods.auto import MANY_LABELS
+from textprep.methods.choices import Choices
+from textprep.runs.run import Run
+from textprep.splits.history import History
+from textprep.splits.keys import all_keys, has_value, key_columns
+from textprep.splits.overlap import warn_of_overlap
+from textprep.splits.split import Frames, Split, checked_split, divide, starting_history
+from textprep.steps.columns import assign
+from textprep.tasks import Task
+from textprep.tasks.cells import UnknownLabelError, targets_as_column, targets_as_numpy
 
 logger = logging.getLogger(__name__)
 
-_SAMPLE_ROWS = 256
+
+def read_texts(given: DistillSettings, teacher: Teacher, run: Run) -> LabelledRows:
+    """Read texts that may lack labels. The teacher is slow, so faults in the labels are told now."""
+    task = teacher.spec.task.for_file(given.task, given.label_separator, given.decimal)
+    given = given.model_copy(update={"task": task.kind})
+    trained_on = teacher.spec.columns
+    source = open_input(
+        given.texts, given, want_label="optional" if given.label_weight else "no", like=trained_on
+    )
+    blocks = store(source.rows(needs_label=False), folder=run.scratch)
+    if not blocks.count:
+        raise TextprepError(f"{source.name} has no texts.")
+    count = sum(len(_labels_of(task, frame)[0]) for frame in blocks.frames())
+    columns = replace(
+        source.columns, labels=source.columns.labels or (trained_on.labels if trained_on else ())
+    )
+    texts = StoredRows(blocks, columns)
+    # The student tunes a threshold of its own, where it has dev rows.
+    rows = LabelledRows(
+        replace(task, threshold=None), columns, count, texts, split_by=source.split_by, needs_labels=False
+    )
+    return replace(rows, dev=read_dev(given, rows, run.rules, run.scratch), columns=trained_on or columns)
 
 
-def student_run(settings: DistillSettings, context: RunContext) -> tuple[TrainingData, DistillSettings]:
-    """With the settings that were left to us filled in."""
-    teacher = Teacher(settings, context)
-    task = teacher.spec.task.as_spelled(settings.task, settings.label_separator, settings.decimal)
-    settings = settings.model_copy(update={"task": task.kind})
-    texts = read_texts(settings, teacher.spec.columns, context.scratch)
-    sample = next(texts.train.frames(seed=[0])).slice(0, _SAMPLE_ROWS)
-    settings = settings.model_copy(update=_choices(settings, teacher, texts, sample))
-    files = ModelFiles.resolve(settings.model)
-    files = lowest_layers(files, settings.layers) if settings.layers else files
-    if settings.ffn_width:
-        check_ffn_width(files, settings.ffn_width)
-    preprocessor = Preprocessor.from_settings(settings, files)
-
-    # The teacher is slow, so every fault that can show without it must show first.
-    lengths = LengthCounts.of(preprocessor)
-    for frame in texts.train.frames():
-        lengths.add(preprocessor(text_columns(frame)))
-        labels_of(task, frame)
-    lengths.report()
-    check_suits_data(settings, files, task, lengths.longest)
-    uses_labels = uses_dev_labels(task, texts.dev, is_held_out=settings.dev is None)
-
-    logger.info("%s teaches %s on %s texts.", teacher.files, files, f"{texts.count:,}")
-    rows = StudentRows(teacher, task, preprocessor, LengthCounts.of(preprocessor))
-    dev = store(rows.dev(texts.dev.frames(), uses_labels), folder=context.scratch)
-    train = store(rows.train(texts.train.frames(), settings.label_weight), folder=context.scratch)
-
-    task = replace(task, threshold=None) if dev.count else task  # The student tunes its own, if it can.
-    columns = teacher.spec.columns or texts.columns
-    dataset = Dataset(files, task, preprocessor, columns, train, dev if dev.count else None, rows.lengths)
-    settings = with_defaults(settings, dataset)
-    comparison = TeacherComparison.of(teacher, sample, rows.teacher_outcomes, uses_labels)
-    return replace(training_data(dataset, train, settings, context), teacher=comparison), settings
+def choose_student(teacher: Teacher, choices: Choices, rows: LabelledRows, run: Run) -> None:
+    """Offer a student that suits the texts and the labels, and that reads text as its teacher does."""
+    if choices.is_open("model"):
+        model = STUDENT_MODEL
+        if choices.is_open("method") and len(rows.task.labels) >= MANY_LABELS and not rows.columns.pair:
+            choices.offer(method="few-shot")
+            model = SENTENCE_MODEL
+        if not is_english(rows.sample()["text"].to_pylist()):
+            model = MULTILINGUAL_SENTENCE_MODEL
+        choices.offer(model=model)
+        if model == STUDENT_MODEL:
+            choices.offer(layers=STUDENT_LAYERS, ffn_width=STUDENT_FFN_WIDTH)
+    theirs = teacher.spec.preprocessor
+    limit = ModelFiles.resolve(choices.settings.model).token_limit or theirs.max_length
+    choices.offer(method="fine-tune", max_length=min(theirs.max_length, limit), keep=theirs.keep)
+    choices.replace(text_steps=list(theirs.text_steps))
 
 
-def _choices(
-    settings: DistillSettings, teacher: Teacher, texts: Texts, sample: pa.RecordBatch
-) -> dict[str, Any]:
-    """For the settings that were not given."""
-    model, is_ours = settings.model, "model" not in settings.model_fields_set
-    method = "fine-tune" if settings.method == "auto" else settings.method
-    if (
-        is_ours
-        and settings.method == "auto"
-        and len(teacher.spec.task.labels) >= MANY_LABELS
-        and not texts.columns.pair
-    ):
-        model, method = SENTENCE_MODEL, "few-shot"
-    if is_ours and not is_english(sample["text"].to_pylist()):
-        model = MULTILINGUAL_SENTENCE_MODEL
-    theirs, limit = teacher.spec.preprocessor, ModelFiles.resolve(model).token_limit
-    is_usual = is_ours and model == STUDENT_MODEL
-    defaults = {
-        "layers": STUDENT_LAYERS if is_usual else None,
-        "ffn_width": STUDENT_FFN_WIDTH if is_usual else None,
-        "max_length": min(theirs.max_length, limit or theirs.max_length),
-        "keep": theirs.keep,
-    }
-    chosen = {"model": model, "method": method, "text_steps": list(theirs.text_steps) or None}
-    return chosen | {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+def hold_out_and_teach(rows: LabelledRows, recipe: Recipe, teacher: Teacher, run: Run) -> Split:
+    """Split as `train` does, and give every row its target."""
+    task = replace(rows.task, threshold=teacher.spec.task.threshold)
+    teacher_history = History.of(teacher.files) if recipe.rules.follows_starting_model else History()
+    own_history = starting_history(recipe)
+    # Rows that the teacher has not learnt from make the fairer dev rows. Without any, its own must do.
+    for history in dict.fromkeys([History(own_history.paths + teacher_history.paths), own_history]):
+        train_frames, dev_frames = divide(rows, recipe, history, run.scratch)
+        dev = store(dev_frames(), folder=run.scratch)
+        if dev.count:
+            break
+    train = _without_dev_rows(train_frames, dev, rows, recipe, run)
+    has_dev_labels = _uses_dev_labels(task, dev, teacher, is_held_out=rows.dev is None)
+    logger.info(f"{teacher.files} teaches {recipe.start} on {sum(map(len, train.frames())):,} texts.")
+    teacher.time_on(rows.sample())
+    dev = store(_dev_rows(dev.frames(), teacher, task, has_dev_labels), folder=run.scratch)
+    train = store(
+        _taught_rows(train.frames(), teacher, task, recipe.settings.label_weight), folder=run.scratch
+    )
+    teacher.unload()
+    return checked_split(train.frames, dev, rows, recipe, run.scratch)
+
+
+def _without_dev_rows(frames: Frames, dev: Blocks, rows: LabelledRows, recipe: Recipe, run: Run) -> Blocks:
+    """Texts without labels are often gathered widely, so those that --dev has too are simply left out."""
+    if rows.dev is None:
+        return store(frames(), folder=run.scratch)
+    dev_keys = all_keys(dev.frames())
+    tests = [has_value(name, dev_keys[name].to_numpy()) for name in recipe.rules.duplicate_keys]
+    kept = (frame.filter(~np.any([is_dev(frame) for is_dev in tests], axis=0)) for frame in frames())
+    train = store(kept, folder=run.scratch)
+    left_out = rows.count - sum(map(len, train.frames()))
+    if left_out == rows.count:
+        raise TextprepError("Every text of --texts is a dev row too. Give other texts, or leave out --dev.")
+    if left_out:
+        logger.warning(f"{left_out:,} of the {rows.count:,} texts are dev rows too, so they are left out.")
+    return train
+
+
+def _uses_dev_labels(task: Task, dev: Blocks, teacher: Teacher, *, is_held_out: bool) -> bool:
+    """Tell whether the dev rows are scored against their labels, or else against the teacher's answers."""
+    if not dev.count:
+        return False
+    has_label = np.concatenate([_labels_of(task, frame, of_texts=is_held_out)[0] for frame in dev.frames()])
+    if has_label.mean() <= 0.5:
+        logger.warning(
+            "Most dev rows have no label, so the dev scores measure agreement with the teacher, "
+            "not accuracy. For that, give labelled rows as --dev."
+        )
+        return False
+    advice = "Give rows that the teacher has not seen as --dev."
+    if history := History.of(teacher.files):
+        keys = all_keys(dev.frames()).filter(has_label)
+        warn_of_overlap(keys, history.learnt(), name="dev", advice=advice, data="the teacher's training data")
+    elif is_held_out:
+        logger.warning(
+            f"The dev rows come from --texts. If the teacher was trained on them, its score is too "
+            f"high. {advice}"
+        )
+    return True
+
+
+def _taught_rows(
+    frames: Iterable[pa.RecordBatch], teacher: Teacher, task: Task, label_weight: float
+) -> Iterator[pa.RecordBatch]:
+    for frame, logits in teacher.judge(frames):
+        targets = task.soft_targets(logits)
+        has_label, labels = _labels_of(task, frame)
+        wanted = task.as_matrix(labels).reshape(-1, *targets.shape[1:])
+        targets[has_label] += label_weight * (wanted - targets[has_label])
+        yield assign(key_columns(frame, "input_ids"), label=targets_as_column(targets))
+
+
+def _dev_rows(
+    frames: Iterable[pa.RecordBatch], teacher: Teacher, task: Task, has_labels: bool
+) -> Iterator[pa.RecordBatch]:
+    teacher.has_dev_labels = has_labels
+    scored = (frame.filter(frame["label"].is_valid()) for frame in frames) if has_labels else frames
+    for frame, logits in teacher.judge(scored):
+        targets = _labels_of(task, frame)[1] if has_labels else task.answers_as_targets(logits)
+        teacher.dev_outcomes.append(task.outcomes(logits, targets))
+        yield assign(frame, label=targets_as_column(targets))
+
+
+def _labels_of(task: Task, frame: pa.RecordBatch, *, of_texts: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the rows that have a label, and return those rows' targets."""
+    has_label = np.asarray(frame["label"].is_valid())
+    rows = frame.filter(has_label)
+    try:
+        return has_label, targets_as_numpy(task.targets(rows["label"], partial(place, rows)))
+    except UnknownLabelError as error:
+        advice = " To ignore the labels of --texts, add --label-weight 0." if of_texts else ""
+        raise TextprepError(f"{error}{advice}") from None

@@ -16,9 +16,9 @@ import pyarrow as pa
 from textprep.conversion import with_plain_types
 from textprep.errors import TextprepError
 from textprep.frames.formats.columnar import check_rows, naming_damage, open_parquet
+from textprep.frames.options import FRAME_ROWS
 from textprep.storage import StrPath
 
-FRAME_ROWS = 16384
 # A frame is drawn from this many blocks, so it is well mixed even if the file is sorted by label.
 BLOCKS_PER_FRAME = 64
 # Parquet with row groups up to this size is shuffled in place.

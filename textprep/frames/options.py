@@ -24,6 +24,7 @@ MAX_CELL_BYTES = 16 << 20
 # Where a reader stops looking for the end of a row, before it knows the cells.
 MAX_ROW_CHARACTERS = 4 * MAX_CELL_BYTES
 LINE_OVERHEAD = 64  # Added for each line of a row, which bounds the time as well.
+FRAME_ROWS = 16384
 FRAME_BYTES = 16 << 20
 # A compressed file may expand to the larger of these. Real text expands about 4 times, and a workbook 20.
 EXPANSION_BYTES = 256 << 20

@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from textprep.data.inputs import Input, as_input, blank_rows, open_data
+from textprep.data.inputs import Input, RowFilter, as_input, open_data
+from textprep.data.labelled import StoredInput
 from textprep.errors import TextprepError
-from textprep.frames.blocks import Blocks, store
+from textprep.frames.blocks import store
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.tally import Tally
 from textprep.inference.backend import Backend, Outputs
 from textprep.inference.predictor import Predictor
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Task
-from textprep.tasks.cells import UnknownLabelError, label_cells
+from textprep.tasks.cells import UnknownLabelError
 
 
 @dataclass
@@ -40,8 +42,8 @@ def with_labels_of(task: Task, predictor: Predictor) -> Predictor | None:
     return replace(predictor, spec=spec, backend=_Reordered(backend, order, backend.on_cpu))
 
 
-def shared_rows(data: Any, options: Any, trained_on: Sequence[Columns | None]) -> tuple[list[Input], Blocks]:
-    """Each model's view of the data, and the rows that have a label and a text for every one of them."""
+def shared_rows(data: Any, options: Any, trained_on: Sequence[Columns | None]) -> list[StoredInput]:
+    """Return each model's view of the rows that have a label, and a text for every one of the models."""
     like = next(filter(None, trained_on), None)
     source = open_data(data, options, want_label="required", like=like)
     sources = [_as_read_by(own, source, options) if own and own != like else source for own in trained_on]
@@ -49,13 +51,13 @@ def shared_rows(data: Any, options: Any, trained_on: Sequence[Columns | None]) -
     def usable() -> Iterator[pa.RecordBatch]:
         left_out = Tally()
         for frame in source.frames:
-            unusable = blank_rows([text for one in sources for text in one.texts(frame)])
-            unusable |= label_cells(frame, source.columns.labels).is_null().to_numpy(zero_copy_only=False)
-            left_out.add(frame, unusable)
-            yield frame.filter(~unusable)
+            is_usable = np.all([RowFilter(view).mark(frame)[1] for view in sources], axis=0)
+            left_out.add(frame, ~is_usable)
+            yield frame.filter(is_usable)
         left_out.report("with no text or no label left out")
 
-    return sources, store(usable())
+    rows = store(usable())
+    return [StoredInput(view, rows) for view in sources]
 
 
 def _order(wanted: Task, own: Task) -> list[int] | None:

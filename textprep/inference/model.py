@@ -2,22 +2,25 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from textprep.config.loading import load_settings
 from textprep.config.settings import DeviceSettings, PredictSettings
-from textprep.data.inputs import input_files, open_data
+from textprep.data.inputs import Input, input_files, open_data
 from textprep.errors import TextprepError
 from textprep.frames.writing import check_output_path, write_frames
 from textprep.hub import ModelFiles
 from textprep.inference import model_folder
 from textprep.inference.predictor import Predictor, Preprocess
 from textprep.notices import without_notices
+from textprep.splits.history import History
+from textprep.splits.overlap import checked_against
 from textprep.storage import StrPath, check_not_an_input
 
 logger = logging.getLogger(__name__)
@@ -29,8 +32,9 @@ class Model:
     """A trained model to keep. Any number of threads may use it at once."""
 
     def __init__(self, predictor: Predictor, files: ModelFiles) -> None:
-        self._predictor, self._files = predictor, files
-        self._as_loaded = self._with(PredictSettings, {})  # Validating settings is slow beside one text.
+        self._predictor = predictor
+        self._files = files
+        self._as_loaded = _configure(self, PredictSettings, {})  # Validating is slow beside one text.
 
     def __repr__(self) -> str:
         return f"<Model {self._files}: {self._predictor.spec.task.describe()}, on {self._predictor.backend}>"
@@ -52,17 +56,26 @@ class Model:
     def predict(self, data: Any, out: StrPath | None = None, **settings: Any) -> Any:
         """What `textprep.predict` gives, with the same options."""
         with without_notices():
-            return self._predict(data, out, settings)
+            return (_configure(self, PredictSettings, settings) if settings else self._as_loaded).predict(
+                data, out
+            )
 
-    def _predict(self, data: Any, out: StrPath | None, settings: dict[str, Any]) -> Any:
-        predictor, options = self._with(PredictSettings, settings) if settings else self._as_loaded
+
+class Configured(NamedTuple):
+    """A model as one call's settings want it."""
+
+    predictor: Predictor
+    options: Any
+    files: ModelFiles
+
+    def predict(self, data: Any, out: StrPath | None) -> Any:
         inputs = input_files(data)
         if out is not None:
             check_output_path(out)
-            inputs += [self._files.folder / name for name in model_folder.FILES] if self._files.folder else []
+            inputs += [self.files.folder / name for name in model_folder.FILES] if self.files.folder else []
             check_not_an_input([Path(out).expanduser()], inputs)
-        source = open_data(data, options, want_label="no", like=predictor.spec.columns)
-        frames = predictor.predict(source, top_k=options.top_k, abstain=options.abstain)
+        source = open_data(data, self.options, want_label="no", like=self.predictor.spec.columns)
+        frames = self.predictor.predict(source, top_k=self.options.top_k, abstain=self.options.abstain)
         if out is None:
             return pa.Table.from_batches(list(frames))
         rows = write_frames(frames, out)
@@ -70,32 +83,48 @@ class Model:
             logger.info("Wrote %s rows to %s.", f"{rows:,}", out)
         return rows
 
-    def _with(self, schema: Any, settings: dict[str, Any]) -> tuple[Predictor, Any]:
-        """The model as one call's settings want it."""
-        if fixed := [name for name in _SET_WHEN_LOADING if settings.pop(name, None) is not None]:
-            raise TextprepError(f"This model is loaded already. Give {fixed[0]} to load_model.")
-        preprocess: Preprocess | None = settings.pop("preprocess", None)
-        options, predictor = load_settings(schema, **settings), self._predictor
-        task = predictor.spec.task.as_spelled(options.task, options.label_separator, options.decimal)
-        if options.threshold:
-            task = task.with_threshold(options.threshold)
-        options = options.model_copy(update={"task": task.kind})  # For several labels, [] is a label too.
-        spec, batch_size = replace(predictor.spec, task=task), options.eval_batch_size or predictor.batch_size
-        return replace(
-            predictor, spec=spec, batch_size=batch_size, preprocess=preprocess or predictor.preprocess
-        ), options
+    def checked_for_overlap(self, source: Input) -> Input:
+        """Return the same input, which warns at its end of the rows that the model has learnt from."""
+        return checked_against(
+            History.of(self.files), source, self.predictor.spec.preprocessor, str(self.files)
+        )
 
 
-def open_model(model: "StrPath | Model", schema: Any, settings: dict[str, Any]) -> Model:
-    """A model as it is, or else loaded. The settings that loading uses are taken out of `settings`."""
+def load(name: StrPath, schema: Any, settings: Mapping[str, Any]) -> Model:
+    """`settings` are those of `schema`, and perhaps `text_steps` and `preprocess`."""
+    rest = dict(settings)
+    preprocessing = {name: rest.pop(name, None) for name in ("text_steps", "preprocess")}
+    options: DeviceSettings = load_settings(schema, **rest)
+    files = ModelFiles.resolve(name)
+    return Model(Predictor.load(files, options, **preprocessing), files)
+
+
+def open_model(model: "StrPath | Model", schema: Any, settings: Mapping[str, Any]) -> Configured:
+    """Load a model unless it is loaded already, and apply one call's settings to it."""
     if isinstance(model, Model):
-        return model
-    text_steps, preprocess = settings.pop("text_steps", None), settings.pop("preprocess", None)
-    options: DeviceSettings = load_settings(schema, **settings)
-    for name in _SET_WHEN_LOADING:
-        settings.pop(name, None)
-    files = ModelFiles.resolve(model)
-    return Model(Predictor.load(files, options, text_steps=text_steps, preprocess=preprocess), files)
+        return _configure(model, schema, settings)
+    rest = {name: value for name, value in settings.items() if name not in (*_SET_WHEN_LOADING, "preprocess")}
+    return _configure(load(model, schema, settings), schema, rest)
+
+
+def _configure(model: Model, schema: Any, settings: Mapping[str, Any]) -> Configured:
+    rest = dict(settings)
+    if fixed := [name for name in _SET_WHEN_LOADING if rest.pop(name, None) is not None]:
+        raise TextprepError(f"This model is loaded already. Give {fixed[0]} to load_model.")
+    preprocess: Preprocess | None = rest.pop("preprocess", None)
+    options = load_settings(schema, **rest)
+    loaded = model._predictor
+    task = loaded.spec.task.for_file(options.task, options.label_separator, options.decimal)
+    if options.threshold:
+        task = task.with_threshold(options.threshold)
+    predictor = replace(
+        loaded,
+        spec=replace(loaded.spec, task=task),
+        batch_size=options.eval_batch_size or loaded.batch_size,
+        preprocess=preprocess or loaded.preprocess,
+    )
+    # With the task known, an empty list of labels is an answer too.
+    return Configured(predictor, options.model_copy(update={"task": task.kind}), model._files)
 
 
 _DEFAULTS = PredictSettings.model_construct()

@@ -30,7 +30,7 @@ FILES = [RECORD_FILE, WEIGHTS_FILE, "config.json", "tokenizer.json", "tokenizer_
 
 
 @dataclass
-class _Record:
+class Record:
     version: int
     max_length: int
     keep: KeptPart
@@ -64,11 +64,7 @@ class ModelSpec:
             )
         if not task.has_classes and len(task.labels) > 1:
             raise TextprepError(f"{files} predicts {len(task.labels)} scores for each row, and textprep one.")
-        path = files.find(RECORD_FILE)
-        stored = read_json(path) if path else {}
-        record = path and as_record(_Record, stored, what=path, newest=FORMAT_VERSION)
-        if record and record.version > 1 and (lost := {"text_steps", "threshold"} - stored.keys()):
-            raise TextprepError(f"{path} is damaged: it has lost its {min(lost)}. Restore it.")
+        record = read_record(files)
         tokenizer = load_tokenizer(files)
         if len(tokenizer.vocab) > files.config.get("vocab_size", math.inf):
             raise TextprepError(
@@ -139,6 +135,18 @@ class ModelSpec:
                 "Apply them yourself before transformers' pipeline or tokenizer.",
                 describe_steps(steps),
             )
+
+
+def read_record(files: ModelFiles) -> Record | None:
+    """Read textprep.json, which only a model that textprep trained has."""
+    path = files.find(RECORD_FILE)
+    if path is None:
+        return None
+    stored = read_json(path)
+    record = as_record(Record, stored, what=path, newest=FORMAT_VERSION)
+    if record.version > 1 and (lost := {"text_steps", "threshold"} - stored.keys()):
+        raise TextprepError(f"{path} is damaged: it has lost its {min(lost)}. Restore it.")
+    return record
 
 
 def weight_files(files: ModelFiles) -> list[Path]:

@@ -13,11 +13,12 @@ from textprep.batching.plan import plan_batches
 from textprep.config.settings import DeviceSettings
 from textprep.config.text_steps import as_text_steps, describe_steps
 from textprep.conversion import as_table, is_table
-from textprep.data.inputs import Input, Tally, blank_rows
+from textprep.data.inputs import Input, blank_rows
 from textprep.data.preprocessor import LengthCounts, unpadded_ids
 from textprep.data.text_steps import step_functions
 from textprep.errors import TextprepError
 from textprep.frames.origin import without_origin
+from textprep.frames.tally import Tally
 from textprep.hub import ModelFiles
 from textprep.inference.backend import Backend, batching_options, run_in_windows
 from textprep.inference.model_folder import ModelSpec, onnx_file

@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from textprep.data.inputs import Input, Tally
+from textprep.data.inputs import Input
 from textprep.errors import TextprepError
 from textprep.frames.origin import place
+from textprep.frames.tally import Tally
 from textprep.tasks import Outcomes, Task
 from textprep.tasks.cells import label_cells, targets_as_numpy
 

@@ -1,7 +1,7 @@
 """The report on a training run, or on an evaluation."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from markupsafe import Markup
 
@@ -9,13 +9,9 @@ from textprep.report.charts import MOST_DOTS, Series, lines, reliability_diagram
 from textprep.report.page import render
 from textprep.report.verdict import SCORE_NAMES, scored_splits, verdict
 from textprep.tasks import Outcomes, Task
+from textprep.tasks.mistakes import Example
 
 _OWN_SCALE = ("rmse", "loss", "calibration_error")
-
-
-class Example(NamedTuple):
-    texts: tuple[str, ...]
-    place: str | None
 
 
 def render_run(

@@ -1,1 +1,1 @@
-"""A training run: its folder, identity and defaults, around the loop."""
+"""Where a run takes place: its folder, its device and ranks, and what it must keep to be resumed."""

@@ -3,21 +3,26 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from textprep.config.loading import read_config_file
+from textprep.config.loading import read_config_file, save_settings
 from textprep.config.settings import FileRunSettings, RunSettings
 from textprep.data.inputs import files_among
+from textprep.data.versions import CURRENT_RULES, RunRules
 from textprep.errors import TextprepError
+from textprep.hub import ModelFiles
 from textprep.inference import model_folder
 from textprep.ownership import FORMAT_VERSION, RECORD_FILE, OwnedFolder
+from textprep.splits import history
 from textprep.storage import StrPath, check_not_an_input, read_json
 from textprep.training import checkpoints
 
 logger = logging.getLogger(__name__)
+
+METRICS_VERSION = 1
 
 # Patterns that tell our files from another tool's of the same name.
 _REPORT = '<p class="kind">textprep '
@@ -28,6 +33,7 @@ _RUN_FILES = {
     "metrics.json": r'^\{\n  "version": 1,\n  "title"',
     "log.jsonl": r'^(\{"kind": |$)',
     "report.html": _REPORT,
+    history.FILE_NAME: re.escape(history.RECORD),
 }
 _SEARCH_FILES = {
     "search.json": _SEARCH,
@@ -39,10 +45,13 @@ _SEARCH_FILES = {
 
 
 class RunFolder(OwnedFolder):
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: StrPath, *, is_resumed: bool = False) -> None:
         super().__init__(path)
+        self.is_resumed = is_resumed
+        self.logits_in_use: set[Path] = set()  # The files of a teacher's logits that this run needs.
         self.model = self.path / "model"
         self.card = self.model / "README.md"
+        self.row_keys = self.path / history.FILE_NAME
         self.metrics = self.path / "metrics.json"  # Written last: it marks the run as finished.
         self.settings = self.path / "settings.json"
         self.report = self.path / "report.html"
@@ -83,7 +92,7 @@ class RunFolder(OwnedFolder):
         predictions = [self.predictions] if has_test or is_new else []
         if self.model.is_dir() and not any(self.model.iterdir()):
             model = []
-        self.check_free([*model, *predictions, self.metrics, self.report, *others])
+        self.check_free([*model, *predictions, self.row_keys, self.metrics, self.report, *others])
 
     def may_write_card(self) -> bool:
         if is_taken := os.path.lexists(self.card) and self.own_files(self.card) != [self.card]:
@@ -92,35 +101,43 @@ class RunFolder(OwnedFolder):
             )
         return not is_taken
 
+    def holds_model(self, model: ModelFiles) -> bool:
+        return model.folder is not None and model.folder.resolve() == self.model.resolve()
+
     def settings_to_resume(self) -> dict[str, Any]:
-        """Empty where a resumed run would start afresh."""
-        has_run = self.own_files(self.checkpoints) or self.own_files(self.metrics)
+        """Return nothing where the run is not resumed, or would start afresh."""
+        has_run = self.is_resumed and (self.own_files(self.checkpoints) or self.own_files(self.metrics))
         return read_config_file(self.settings) if has_run and self.own_files(self.settings) else {}
 
-    def resumes_version_1(self, settings: RunSettings) -> bool:
-        return settings.resume and self.record.began_in_version == 1
+    def rules(self) -> RunRules:
+        return RunRules(self.record.began_in_version) if self.is_resumed else CURRENT_RULES
 
-    def begin(self, *, afresh: bool, keep: Set[Path] = frozenset()) -> None:
-        """Delete an earlier run's results. Its model stays until a new one replaces it."""
+    def begin_training(self, settings: RunSettings) -> None:
+        self.begin(afresh=not self.is_resumed)
+        self.claim(self.settings, self.log)
+        save_settings(settings, self.settings)
+
+    def begin(self, *, afresh: bool) -> None:
+        """Delete an earlier run's results. Its model and its row keys stay until new ones replace them."""
         self.remove(self.metrics)
         stale = {self.report, self.predictions}
         if afresh:
             self.record.began_in_version = FORMAT_VERSION
             stale = {self.path / Path(name).parts[0] for name in self.record.files}
-            stale -= {self.model, self.settings, self.teacher}
-            stale |= set(self.own_files(self.teacher)) - keep
+            stale -= {self.model, self.row_keys, self.settings, self.teacher}
+            stale |= set(self.own_files(self.teacher)) - self.logits_in_use
         for path in sorted(stale):
             self.remove(path)
 
     def _recognise_files(self, *, has_record: bool) -> None:
         """A checkpoint may have been copied here by itself, as from a backup."""
         states = set(self.checkpoints.glob("step-????????/state.json")) - set(self.recorded_files())
-        versions = {state.parent: match[1] for state in states if (match := _find(_CHECKPOINT, state))}
+        versions = {state.parent: int(match[1]) for state in states if (match := _find(_CHECKPOINT, state))}
         found = [step / name for step in versions for name in checkpoints.FILES]
         if not has_record:
             found += self._files_without_record()
-            if found and set(versions.values()) <= {"1"}:
-                self.record.began_in_version = 1
+            if found and self.row_keys not in found:
+                self.record.began_in_version = min(max(versions.values(), default=1), FORMAT_VERSION)
         self.record.files |= dict.fromkeys(map(self._name, found))
 
     def _files_without_record(self) -> Iterator[Path]:

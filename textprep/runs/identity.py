@@ -1,6 +1,7 @@
 """What must be the same for a run to be resumed."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from textprep.config.settings import (
@@ -11,8 +12,8 @@ from textprep.config.settings import (
     SpeedSettings,
     StoppingSettings,
 )
+from textprep.data.versions import RunRules
 from textprep.errors import TextprepError
-from textprep.runs.graphs import GraphStats
 from textprep.tasks import Task
 from textprep.training.checkpoints import Identity
 
@@ -26,7 +27,18 @@ _FREE_TO_CHANGE = {
 }
 
 
-def identity_of(settings: FitSettings, task: Task, stats: Mapping[str, GraphStats]) -> Identity:
+@dataclass
+class Scan:
+    """What one pass over a graph has found."""
+
+    steps: int = 0
+    rows: int = 0
+    longest_row: int = 0
+    totals: Any = 0  # Of the targets, by `Task.totals`.
+    digest: str = ""
+
+
+def identity_of(settings: FitSettings, task: Task, scans: Mapping[str, Scan]) -> Identity:
     topics = (EncodingSettings, RecipeSettings, StoppingSettings, SpeedSettings)
     values = {k: v for topic in topics for k, v in settings.topic(topic).items() if k not in _FREE_TO_CHANGE}
     if isinstance(settings, DistillSettings):
@@ -38,8 +50,8 @@ def identity_of(settings: FitSettings, task: Task, stats: Mapping[str, GraphStat
         values[f"{name} times accumulation_steps"] = size and size * settings.accumulation_steps
     values |= {"precision": settings.precision, "task": task.kind, "the list of labels": list(task.labels)}
     for name in ("train", "dev"):
-        values[f"the number of rows in the {name} data"] = stats[name].rows if name in stats else 0
-    return Identity(values, {name: graph.digest for name, graph in stats.items()})
+        values[f"the number of rows in the {name} data"] = scans[name].rows if name in scans else 0
+    return Identity(values, {name: scan.digest for name, scan in scans.items()})
 
 
 def changed_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
@@ -51,11 +63,13 @@ def changed_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> l
     ]
 
 
-def check_same_run(stored: Identity, current: Identity) -> None:
-    # Many settings change the batches too, so the data is blamed only when they are the same.
+def check_same_run(stored: Identity, current: Identity, rules: RunRules) -> None:
     fixed = {"method": "fine-tune"} | stored.settings
     if fixed.get("precision") == "auto":  # The choice may not suit the device that the run has moved to.
         del fixed["precision"]
+    if rules.version < 3 and fixed.get("text_steps") == []:  # A prepared file's steps were not listed.
+        del fixed["text_steps"]
+    # Many settings change the batches too, so the data is blamed only when they are the same.
     changes = changed_settings(fixed, current.settings) or [
         f"the {name} data has changed"
         for name, digest in stored.data.items()

@@ -12,13 +12,14 @@ import pyarrow as pa
 import tokenizers
 
 from textprep.errors import TextprepError
-from textprep.hub import VOCABULARY_FILES, read_object
+from textprep.hub import VOCABULARY_FILES, ModelFiles, read_object
 from textprep.steps import rules
 from textprep.steps.engines import is_installed
 from textprep.steps.fast_bpe import FastBpe
 from textprep.steps.fast_words import FastWords
 from textprep.steps.ragged import Keep, Ragged, null_rows
 from textprep.steps.threads import in_worker, map_parts
+from textprep.steps.tokenizer_files import config_of, definition_in, explaining_faults
 from textprep.steps.vocab import Vocab
 from textprep.storage import StrPath, atomic_path, write_json
 
@@ -198,15 +199,17 @@ class Tokenizer:
 
     def _check_target(self, folder: Path) -> "Tokenizer":
         """The tokenizer whose limits `folder` keeps. Refuses a folder that saving would break."""
-        from textprep.steps.loading import load_tokenizer  # It imports this module.
-
         settings = folder / "tokenizer_config.json"
         is_ours = settings.is_file() and "textprep_control_tokens" in read_object(settings)
         if not is_ours and any((folder / name).exists() for name in _TOKENIZER_FILES):
             raise TextprepError(f"{folder} holds another program's tokenizer files. Save to a new folder.")
         if not ((folder / "config.json").exists() and any((folder / n).exists() for n in VOCABULARY_FILES)):
             return self
-        present = load_tokenizer(folder, backend="tokenizers")
+        files = ModelFiles(str(folder), folder)
+        with explaining_faults(folder):
+            config = config_of(files)
+            control_tokens = bool(config.get("textprep_control_tokens"))
+            present = Tokenizer(definition_in(files, config), config, control_tokens, "tokenizers")
         if present.fingerprint != self.fingerprint:
             raise TextprepError(f"{folder} holds a model with another tokenizer. Save to a new folder.")
         return present

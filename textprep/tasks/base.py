@@ -102,8 +102,8 @@ class Task(ABC):
             )
         return number
 
-    def as_spelled(self, kind: str | None, separator: str | None, decimal: str | None) -> Self:
-        """A trained model's task, for a file that comes with --task, --label-separator or --decimal."""
+    def for_file(self, kind: str | None, separator: str | None, decimal: str | None) -> Self:
+        """Adapt a trained model's task to a file that comes with --task, --label-separator or --decimal."""
         if kind not in (None, self.kind):
             raise TextprepError(f"This model was trained for {self.kind}. Leave out --task.")
         return (
@@ -133,6 +133,10 @@ class Task(ABC):
     def fingerprints(self, targets: np.ndarray) -> np.ndarray:
         """A number for each row, equal where the targets are."""
         return targets
+
+    def rows_and_labels(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """List each label that a row has, as the row's number and the label's. A score is no label."""
+        return np.empty(0, np.int64), np.empty(0, np.int64)
 
     def summarise(self, parts: Iterable[np.ndarray]) -> dict[str, Any]:
         """For `inspect`."""
@@ -217,8 +221,8 @@ class Task(ABC):
     def with_threshold(self, threshold: float) -> Self:
         raise TextprepError(f"--threshold is for multi-label tasks, and this is {self.kind}. Leave it out.")
 
-    def as_version_1(self) -> Self:
-        """For a run that began in that version, which tuned no threshold."""
+    def with_plain_threshold(self) -> Self:
+        """Fix the threshold at one half, if this task has one."""
         return self
 
     def tuned(self, outcomes: Outcomes) -> tuple[Self, Outcomes]:

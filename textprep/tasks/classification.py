@@ -41,6 +41,9 @@ class Classification(Task):
     def fingerprints(self, targets: np.ndarray) -> np.ndarray:
         return targets.argmax(axis=1) if targets.ndim > 1 else targets
 
+    def rows_and_labels(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(targets)), self.fingerprints(targets)
+
     def as_matrix(self, targets: np.ndarray) -> np.ndarray:
         return super().as_matrix(
             targets if targets.ndim > 1 else targets[:, None] == np.arange(len(self.labels))

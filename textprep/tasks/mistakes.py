@@ -13,6 +13,13 @@ MOST_MATRIX_CLASSES = 80
 _BINS, _SHARES = 10, 50
 
 
+class Example(NamedTuple):
+    """A row, as a report shows it."""
+
+    texts: tuple[str, ...]
+    place: str | None
+
+
 class Mistake(NamedTuple):
     row: int
     truth: Sequence[str | float]

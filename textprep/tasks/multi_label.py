@@ -52,6 +52,10 @@ class MultiLabel(Task):
         numbers = np.random.default_rng(0).integers(2**44, size=len(self.labels))
         return np.bincount(rows, numbers[labels], len(targets))
 
+    def rows_and_labels(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, labels = (targets > 0.5).nonzero()
+        return rows, labels
+
     def _balanced_weights(self, totals: np.ndarray, rows: int) -> np.ndarray:
         return np.maximum(rows - totals, 1) / np.maximum(totals, 1)
 
@@ -73,7 +77,7 @@ class MultiLabel(Task):
     def with_threshold(self, threshold: float) -> Self:
         return replace(self, threshold=threshold)
 
-    def as_version_1(self) -> Self:
+    def with_plain_threshold(self) -> Self:
         return self.with_threshold(_PLAIN_THRESHOLD)
 
     def tuned(self, outcomes: Outcomes) -> tuple[Self, Outcomes]:

@@ -20,7 +20,7 @@ from textprep.training.progress import Progress
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _STATE = "state.json"
 _GROUPS = ("weights", "optimizer", "best_weights", "best_outputs")
 FILES = [_STATE, *(f"{group}.safetensors" for group in _GROUPS)]

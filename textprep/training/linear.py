@@ -9,26 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from textprep.data.ngrams import Sparse
+from textprep.splits.folds import Folds
 from textprep.tasks import Task
 from textprep.training.losses import row_losses
+from textprep.training.ngrams import Sparse
 
-FOLDS = 5
 _PENALTIES = (1.0, 0.1, 0.01)  # scikit-learn's C of 1, 10 and 100.
 Product = Callable[[Tensor], Tensor]  # A matrix of features times the argument.
-
-
-def deal_folds(task: Task, targets: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Each row's fold. Rows with one key stay together, and each class is spread evenly."""
-    _, first_rows, groups = np.unique(keys, return_index=True, return_inverse=True)
-    turns = task.fingerprints(targets)[first_rows].argsort(kind="stable").argsort()
-    return turns[groups] % FOLDS
-
-
-def out_of_fold(folds: np.ndarray, predict: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """`predict` is told which rows are held out, and gives their logits."""
-    logits = np.concatenate([predict(folds == fold) for fold in np.unique(folds[folds >= 0])])
-    return logits[folds[folds >= 0].argsort(kind="stable").argsort()]
 
 
 def fit_probe(
@@ -41,26 +28,28 @@ def fit_probe(
 
 
 def cross_validate_probe(
-    task: Task, embeddings: np.ndarray, targets: np.ndarray, folds: np.ndarray, trusted: Any = True
+    task: Task, embeddings: np.ndarray, targets: np.ndarray, folds: Folds, trusted: Any = True
 ) -> tuple[float, np.ndarray]:
-    """The best penalty, and each row's logits from a probe that did not see the row.
+    """Return the best penalty, and each scored row's logits from a probe that did not learn from the row.
 
-    Only `trusted` rows are learnt from. Rows of fold -1 are never held out.
+    Only `trusted` rows are learnt from.
     """
 
-    def predict(penalty: float, held_out: np.ndarray) -> np.ndarray:
-        used = ~held_out & trusted
+    def predict(penalty: float, is_learnt: np.ndarray, is_held_out: np.ndarray) -> np.ndarray:
+        used = is_learnt & trusted
         layer = fit_probe(task, embeddings[used], targets[used], penalty)
-        return F.linear(F.normalize(torch.from_numpy(embeddings[held_out])), *layer).numpy()
+        return F.linear(F.normalize(torch.from_numpy(embeddings[is_held_out])), *layer).numpy()
 
-    # The first fold is enough to choose the penalty by.
-    first = folds == 0
-    penalty = min(_PENALTIES, key=lambda one: task.outcomes(predict(one, first), targets[first]).losses.sum())
-    return penalty, out_of_fold(folds, partial(predict, penalty))
+    def loss_on_first_fold(penalty: float) -> float:
+        is_learnt, is_held_out = next(iter(folds))
+        return task.outcomes(predict(penalty, is_learnt, is_held_out), targets[is_held_out]).losses.sum()
+
+    penalty = min(_PENALTIES, key=loss_on_first_fold)
+    return penalty, folds.out_of_fold(partial(predict, penalty))
 
 
 def sparse_logits(task: Task, train: Sparse, targets: np.ndarray, others: Sparse) -> np.ndarray:
-    """Those of `others`, from the same kind of layer on sparse features."""
+    """Fit a linear model on `train`, and return its logits for `others`."""
     order = train.columns.argsort(kind="stable")
     transposed = Sparse(train.columns[order], train.rows[order], train.values[order], train.shape[::-1])
     # Many labels leave each one few rows, whose n-grams must count for more.

@@ -20,18 +20,19 @@ import cloudpickle  # type: ignore[import-untyped]
 import pyarrow as pa
 import torch
 
-from textprep.config.settings import TrainSettings
-from textprep.data.dataset import Dataset
+from textprep.data.recipe import Recipe
 from textprep.errors import TextprepError
 from textprep.inference.model_folder import ModelSpec
 from textprep.inference.predictor import Predictor
 from textprep.inference.torch_backend import TorchBackend
+from textprep.methods import METHODS
+from textprep.methods.evaluation import Evaluator
+from textprep.methods.graphs import dev_graph
 from textprep.model.heap import limit_kernel_caches
 from textprep.notices import notices
-from textprep.runs.context import RunContext, open_run
-from textprep.runs.evaluation import Evaluator
-from textprep.runs.from_dataset import dev_graph, train_on
-from textprep.runs.results import SaveError
+from textprep.results.finish import SaveError, finish
+from textprep.runs.run import Run, open_run
+from textprep.splits.split import Split
 from textprep.training.events import Event
 
 CRASH_FILE = "crash.txt"
@@ -63,8 +64,8 @@ Hook = Callable[[Candidate], object]
 class Assignment:
     number: int
     params: dict[str, Any]
-    settings: TrainSettings
-    dataset: Dataset
+    recipe: Recipe
+    split: Split
     hooks: bytes  # By cloudpickle, which also carries lambdas, closures and a script's own functions.
     jobs: int
 
@@ -87,26 +88,29 @@ def run_candidate(pipe: Connection, environment: dict[str, str]) -> None:
 
 @notices()
 def _train(assignment: Assignment, pipe: Connection) -> None:
-    settings = assignment.settings
+    settings = assignment.recipe.settings
     torch.set_num_threads(max(1, torch.get_num_threads() // assignment.jobs))
-    with open_run(settings) as context, Path(settings.out, CRASH_FILE).open("w") as crash:
+    with open_run(settings) as run, Path(settings.out, CRASH_FILE).open("w") as crash:
         faulthandler.enable(crash)
         try:
-            train_on(assignment.dataset, settings, context, [_Reporter(assignment, context, pipe)])
+            model = METHODS[assignment.recipe.method](assignment.recipe, assignment.split, run)
+            finish(model, model.fit([_Reporter(assignment, run, pipe)]))
         finally:
             faulthandler.disable()
 
 
 class _Reporter:
-    def __init__(self, assignment: Assignment, context: RunContext, pipe: Connection) -> None:
-        self._assignment, self._context, self._pipe = assignment, context, pipe
+    def __init__(self, assignment: Assignment, run: Run, pipe: Connection) -> None:
+        self._assignment = assignment
+        self._run = run
+        self._pipe = pipe
         self._before, self._after = cloudpickle.loads(assignment.hooks)
         self._hook_scores: dict[str, float] = {}
 
     def __call__(self, event: Event) -> None:
         place = {"step": event.step, "total_steps": event.total_steps}
         if event.kind == "model" and self._before:
-            self._run_hook(self._before, event.model.to(self._context.hardware.device), {})
+            self._run_hook(self._before, event.model.to(self._run.hardware.device), {})
         elif event.kind == "start":
             self._pipe.send(("progress", place))
         elif event.kind == "log":
@@ -131,29 +135,30 @@ class _Reporter:
         self._pipe.recv()
 
     def _rescored(self, model: Any, before: dict[str, Any], threshold: float | None) -> dict[str, Any]:
-        dataset, context = self._assignment.dataset, self._context
-        dev = dev_graph(dataset, self._assignment.settings, context)
-        assert dev is not None
-        spec = ModelSpec(replace(dataset.task, threshold=threshold), dataset.preprocessor, None)
-        outcomes = Evaluator(spec, dev, context)(model).outcomes
+        recipe = self._assignment.recipe
+        assert self._assignment.split.dev is not None
+        dev = dev_graph(self._assignment.split.dev, recipe, self._run.hardware)
+        spec = ModelSpec(replace(recipe.task, threshold=threshold), recipe.preprocessor, None)
+        outcomes = Evaluator(spec, dev, self._run)(model).outcomes
         if not math.isfinite(outcomes.losses.sum()):
             raise TextprepError("The dev loss is not finite with the weights that the hook `after` left.")
         # In training a regression's loss is standardised.
         scale = before["loss"] / before["rmse"] ** 2 if before.get("rmse") else 1
-        return dataset.task.score_with_intervals(outcomes._replace(losses=outcomes.losses * scale))
+        return recipe.task.score_with_intervals(outcomes._replace(losses=outcomes.losses * scale))
 
     def _run_hook(self, hook: Hook, model: Any, scores: dict[str, float]) -> None:
-        assignment, dataset = self._assignment, self._assignment.dataset
-        spec = ModelSpec(dataset.task, dataset.preprocessor, dataset.columns)
-        backend = TorchBackend(model, self._context.hardware)
-        predictor = Predictor(spec, backend, assignment.settings.eval_batch_size)
+        assignment = self._assignment
+        recipe = assignment.recipe
+        spec = ModelSpec(recipe.task, recipe.preprocessor, recipe.columns)
+        backend = TorchBackend(model, self._run.hardware)
+        predictor = Predictor(spec, backend, recipe.settings.eval_batch_size)
         candidate = Candidate(
             assignment.number, assignment.params, model, spec.task.labels, scores, predictor
         )
         result = hook(candidate)
         sys.stdout.flush()  # This process is killed when its work is done.
         for name, value in result.items() if isinstance(result, Mapping) else ():
-            if name in dataset.task.metrics:
+            if name in recipe.task.metrics:
                 raise TextprepError(f"A hook returned {name!r}, which is a built-in score. Rename it.")
             if isinstance(value, str) or not math.isfinite(value):
                 raise TextprepError(f"A hook returned {value!r} for {name!r}. A score is a finite number.")

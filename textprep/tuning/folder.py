@@ -10,8 +10,8 @@ from typing import Any
 from textprep.config.settings import RunSettings, SearchSettings
 from textprep.errors import TextprepError
 from textprep.hub import model_folder
+from textprep.methods.choices import with_absolute_paths
 from textprep.ownership import RECORD_FILE, link, link_tree
-from textprep.runs.defaults import with_absolute_paths
 from textprep.runs.folder import RunFolder
 from textprep.storage import StrPath, as_record, read_json, write_json
 from textprep.tuning.plan import SearchPlan
@@ -36,8 +36,8 @@ class _Origin:
 
 
 class SearchFolder(RunFolder):
-    def __init__(self, path: StrPath) -> None:
-        super().__init__(path)
+    def __init__(self, path: StrPath, *, is_resumed: bool = False) -> None:
+        super().__init__(path, is_resumed=is_resumed)
         self.store = self.path / "study.db"
         self.trials = self.path / "trials.json"
         self.best_settings = self.path / "best.json"
@@ -116,6 +116,9 @@ class SearchFolder(RunFolder):
         if run.report.exists():
             with self.writing(self.best_report) as draft:
                 link(run.report, draft)
+        if run.row_keys.exists():  # A trial that an earlier release ran has none.
+            with self.writing(self.row_keys) as draft:
+                link(run.row_keys, draft)
         with self.writing(self.model) as draft:
             link_tree(run.model, draft, without=[] if self.may_write_card() else [run.card])
             write_json(draft / _ORIGIN, origin)

@@ -5,16 +5,20 @@ import json
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from textprep.config.settings import DEFAULT_TRIALS, SearchSettings, TrainSettings
-from textprep.data.dataset import Dataset, load_dataset
+from textprep.data.labelled import LabelledRows, read_labelled
+from textprep.data.recipe import Recipe
 from textprep.errors import TextprepError
-from textprep.runs.context import RunContext
-from textprep.runs.defaults import check_suits_data, with_absolute_paths
+from textprep.frames.blocks import Blocks
+from textprep.methods.choices import with_absolute_paths
+from textprep.methods.resolve import resolve
+from textprep.runs.run import Run
+from textprep.splits.split import Split, hold_out
 from textprep.tasks import Task
 from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.metrics import is_minimized
@@ -23,29 +27,40 @@ from textprep.tuning.trial import Direction, Goal
 
 logger = logging.getLogger(__name__)
 
-_DATASETS_KEPT = 8
+_SPLITS_KEPT = 8
+
+
+class Data(NamedTuple):
+    rows: LabelledRows
+    split: Split
 
 
 class SearchPlan:
-    def __init__(
-        self, settings: SearchSettings, space: Space, *, has_hooks: bool, context: RunContext
-    ) -> None:
-        self.settings, self.space = settings, space
-        self.title = settings.title or context.folder.path.resolve().name
-        self._load = lru_cache(_DATASETS_KEPT)(partial(_load, settings, context))
+    def __init__(self, settings: SearchSettings, space: Space, *, has_hooks: bool, run: Run) -> None:
+        self.settings = settings
+        self.space = space
+        self.title = settings.title or run.folder.path.resolve().name
+        self._run = run
+        self._load = lru_cache(_SPLITS_KEPT)(partial(_load, settings, run))
         varied = [name for name in PREPROCESSING if name in space]
         paths = [*settings.train, *(settings.dev or [])]
         if varied and any(path == "-" or Path(path).is_fifo() for path in paths):
             raise TextprepError(f"Searching over {varied[0]} reads the data again. Give a file, not a pipe.")
         self.first_params = {name: dimension.extremes()[0] for name, dimension in space.items()}
-        task = self.dataset(self.first_params).task
+        task = self.data(self.first_params).rows.task
         self.goal = _goal(settings, space, task, has_hooks=has_hooks)
         self.total = _total(settings, space)
         self.identity = self._identity(task)
 
-    def dataset(self, params: Mapping[str, Any]) -> Dataset:
-        """Read and tokenized once for each preprocessing. The search's own seed decides the dev rows."""
+    def data(self, params: Mapping[str, Any]) -> Data:
+        """Read and split the rows, once for each preprocessing. The search's seed decides the dev rows."""
         return self._load(json.dumps({name: params[name] for name in PREPROCESSING if name in params}))
+
+    def recipe(self, params: Mapping[str, Any], **changes: Any) -> Recipe:
+        rows, split = self.data(params)
+        recipe = _resolve(self.candidate(params, **changes), rows, self._run)
+        recipe.check_fits_a_batch(split.lengths.longest)
+        return recipe
 
     def candidate(self, params: Mapping[str, Any], **changes: Any) -> TrainSettings:
         return candidate_settings(self.settings, **{"metric": self.goal.metric, **params, **changes})
@@ -56,12 +71,12 @@ class SearchPlan:
         # Every choice and both ends of every range, one setting at a time.
         for change in ({name: value} for name, one in self.space.items() for value in one.extremes()):
             params = self.first_params | change
-            dataset = self.dataset(params)
-            if dataset.dev is None:
+            split = self.data(params).split
+            if split.dev is None:
                 raise TextprepError("A search needs rows to score. Give --dev, or raise --dev-fraction.")
-            check_suits_data(self.candidate(params), dataset.files, dataset.task, dataset.lengths.longest)
+            self.recipe(params)  # It refuses settings that clash.
             preprocessing = repr([params.get(name) for name in PREPROCESSING])
-            digests[preprocessing] = digests.get(preprocessing) or _digest(dataset)
+            digests[preprocessing] = digests.get(preprocessing) or _digest(split)
         return hashlib.sha256("".join(sorted(digests.values())).encode()).hexdigest()
 
     def _identity(self, task: Task) -> dict[str, Any]:
@@ -80,10 +95,15 @@ class SearchPlan:
         return {"settings": values, "seed": self.settings.seed, "data": digest}
 
 
-def _load(settings: SearchSettings, context: RunContext, preprocessing: str) -> Dataset:
-    varied = candidate_settings(settings, **json.loads(preprocessing))
-    dataset = load_dataset(varied, scratch=context.scratch, as_version_1=context.resumes_version_1)
-    return replace(dataset, task=dataset.task.as_version_1()) if context.resumes_version_1 else dataset
+def _load(settings: SearchSettings, run: Run, preprocessing: str) -> Data:
+    given = candidate_settings(settings, **json.loads(preprocessing), test=None)
+    rows = read_labelled(given, run.rules, run.scratch)
+    return Data(rows, hold_out(rows, _resolve(given, rows, run), run.scratch))
+
+
+def _resolve(given: TrainSettings, rows: LabelledRows, run: Run) -> Recipe:
+    """Candidates are ranked on dev rows, so --dev-fraction counts as given, even for few-shot."""
+    return resolve(given.model_copy(update={"dev_fraction": given.dev_fraction}), rows, run)
 
 
 def _goal(settings: SearchSettings, space: Space, task: Task, *, has_hooks: bool) -> Goal:
@@ -112,9 +132,10 @@ def _total(settings: SearchSettings, space: Space) -> float:
     return min(points, settings.trials or points)
 
 
-def _digest(dataset: Dataset) -> str:
+def _digest(split: Split) -> str:
     digest = hashlib.sha256()
-    for rows in filter(None, (dataset.train, dataset.dev)):
+    for rows in (split.train, split.dev):
+        assert isinstance(rows, Blocks)
         for frame in rows.frames():
             ids, targets = frame["input_ids"], targets_as_numpy(frame["label"])
             for values in (ids.value_lengths().to_numpy(), ids.flatten().to_numpy(), targets):

@@ -50,7 +50,7 @@ def pack_hooks(before: Hook | None, after: Hook | None) -> bytes:
 class CandidateProcess:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment  # Its rows may be in a temporary file, which lasts as long as they do.
-        context = _context(assignment.settings.device)
+        context = _context(assignment.recipe.settings.device)
         self.pipe, theirs = context.Pipe()
         self._process = context.Process(target=run_candidate, args=(theirs, dict(os.environ)))
         with theirs, _STARTING, _main_hidden():
@@ -75,7 +75,7 @@ class CandidateProcess:
             if alive:
                 return None
         self._process.join(_GRACE_SECONDS)
-        crash = Path(self._assignment.settings.out, CRASH_FILE)
+        crash = Path(self._assignment.recipe.settings.out, CRASH_FILE)
         trace = crash.read_text(errors="replace") if crash.is_file() else ""
         return "error", {"reason": _cause_of_death(self._process.exitcode), "traceback": trace or None}
 

@@ -74,12 +74,12 @@ class Scheduler:
         self._notify("created", trial)
         out = self.folder.trial_folder(trial).path.absolute()
         try:
-            settings = self.plan.candidate(trial.params, out=out, title=title, device=trial.device, **_FIXED)
-            dataset = self.plan.dataset(trial.params)
+            recipe = self.plan.recipe(trial.params, out=out, title=title, device=trial.device, **_FIXED)
+            split = self.plan.data(trial.params).split
         except TextprepError as error:  # Values that are each valid can still clash.
             self._end(attempt, "failed", reason=str(error))
             return
-        assignment = Assignment(trial.number, trial.params, settings, dataset, self.hooks, len(self.devices))
+        assignment = Assignment(trial.number, trial.params, recipe, split, self.hooks, len(self.devices))
         attempt.process = CandidateProcess(assignment)
         attempt.process.begin()
         trial.status, attempt.started = "running", time.monotonic()

@@ -8,13 +8,16 @@ from typing import Any
 
 from textprep.config import loading
 from textprep.config.settings import SearchSettings
+from textprep.data.labelled import StoredInput, read_test
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
 from textprep.inference.predictor import Predictor
 from textprep.model.devices import Hardware, usable_gpus
-from textprep.runs.context import RunContext
-from textprep.runs.from_dataset import tester
-from textprep.runs.results import METRICS_VERSION, SaveError, Tester
+from textprep.results.finish import SaveError
+from textprep.results.testing import predict_test_rows
+from textprep.runs.folder import METRICS_VERSION
+from textprep.runs.run import Run
+from textprep.splits.split import warn_of_test_overlap
 from textprep.storage import scratch_beside
 from textprep.training.ranks import Ranks
 from textprep.tuning.candidate import Hook
@@ -41,15 +44,15 @@ def run_search(
     before: Hook | None,
     after: Hook | None,
 ) -> dict[str, Any]:
-    folder, hooks = SearchFolder(settings.out), pack_hooks(before, after)
-    hardware = Hardware.choose(settings)
+    folder = SearchFolder(settings.out, is_resumed=settings.resume)
+    hooks = pack_hooks(before, after)
+    hardware = Hardware.choose(settings).for_scoring()
     devices = assign_devices(settings.device, jobs=settings.jobs, gpus=usable_gpus())
     with folder.locked(), scratch_beside(folder.path / "rows") as scratch:
         folder.check_nothing_is_lost(settings)
-        context = RunContext(folder, hardware, Ranks(), scratch, folder.resumes_version_1(settings))
-        plan = SearchPlan(settings, space, has_hooks=bool(before or after), context=context)
-        # This reads the test file now, so that a fault in it shows before the search.
-        test = tester(plan.dataset(plan.first_params), plan.candidate(plan.first_params), context)
+        run = Run(folder, hardware, Ranks(), scratch, folder.rules())
+        plan = SearchPlan(settings, space, has_hooks=bool(before or after), run=run)
+        test = _read_test(plan, plan.first_params, run)
         folder.check_holds_no_starting_point(plan)
         worker = folder.worker(resume=settings.resume)
         if not settings.storage:
@@ -70,11 +73,19 @@ def run_search(
                 _write_results(folder, plan, study.trials())
                 raise KeyboardInterrupt("The search was stopped. Continue it with --resume.") from None
             trials = study.trials()
-        return _finish(folder, plan, trials, test, context)
+        return _finish(folder, plan, trials, test, run)
+
+
+def _read_test(plan: SearchPlan, params: dict[str, Any], run: Run) -> StoredInput | None:
+    rows, split = plan.data(params)
+    test = read_test(plan.candidate(params), rows, run.scratch)
+    if test:
+        warn_of_test_overlap(test, split, plan.recipe(params))
+    return test
 
 
 def _finish(
-    folder: SearchFolder, plan: SearchPlan, trials: list[Trial], test: Tester | None, context: RunContext
+    folder: SearchFolder, plan: SearchPlan, trials: list[Trial], test: StoredInput | None, run: Run
 ) -> dict[str, Any]:
     _write_results(folder, plan, trials)
     goal, best = plan.goal, plan.goal.best(trials)
@@ -88,13 +99,16 @@ def _finish(
             logger.warning("%s %s %s", missing, best.reason or f"It ran in {best.place}.", _remedy(folder))
     if saved is None:
         folder.remove(folder.model)  # That of the run which --overwrite discarded.
+        folder.remove(folder.row_keys)
     else:
-        settings = plan.candidate(saved.params)
         if {"text_column", "pair_column"} & plan.space.keys():
-            test = tester(plan.dataset(saved.params), settings, context)
+            test = _read_test(plan, saved.params, run)
         if test is not None:
-            files = ModelFiles.resolve(folder.model)
-            metrics["test"], _ = test(Predictor.load(files, settings, text_steps=settings.text_steps))
+            settings = plan.recipe(saved.params).settings.model_copy(
+                update={"precision": run.hardware.precision}
+            )
+            model = Predictor.load(ModelFiles.resolve(folder.model), settings, text_steps=settings.text_steps)
+            metrics["test"], _ = predict_test_rows(model, test, folder)
             write_report(folder, plan, trials, metrics["test"])
         logger.info("The model is in %s, and the report is %s.", folder.model, folder.report)
     summary = {"score": goal.score, "direction": goal.direction, "trials": count_statuses(trials)}

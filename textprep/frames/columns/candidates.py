@@ -7,11 +7,10 @@ from collections.abc import Collection, Sequence
 import pyarrow as pa
 
 from textprep.errors import TextprepError, listed
-from textprep.frames.blocks import FRAME_ROWS
 from textprep.frames.columns.fields import split_fields
 from textprep.frames.columns.names import fold, name_key
 from textprep.frames.columns.profiles import Profile, profile_column
-from textprep.frames.options import FRAME_BYTES
+from textprep.frames.options import FRAME_BYTES, FRAME_ROWS
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN
 
 IGNORED_COLUMNS = (FILE_COLUMN, LINE_COLUMN, "input_ids")

@@ -67,14 +67,18 @@ def find_columns(
     if want_pair is None and (pair is not None or text is not None):
         want_pair = pair is not None
 
+    added = names.added_by_textprep(table.names)
     if hints is not None:
         text = text or _hinted_text(table, hints.text, "--text-column")
         if want_pair is not False and hints.pair is not None:
             pair = pair or _hinted_text(table, hints.pair, "--pair-column")
-        found = [table.match(name, is_text=False) for name in hints.labels]
+        # If the model's labels were in a column such as `prediction`, `predict` has renamed that.
+        hinted = [f"input_{name}" if f"input_{name}" in added else name for name in hints.labels]
+        found = [table.match(name, is_text=False) for name in hinted]
         if not labels and all(found):
             labels = tuple(map(table.claim, filter(None, found)))
 
+    table.others |= added
     table.set_aside()
     text, pair = _find_texts(table, text, pair, want_pair, joins=hints is None or "," in hints.text)
     if want_label == "no":

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 # Names are in the form that `name_key` gives.
 SURE_TEXT_NAMES = {"text", "sentence"}
@@ -39,6 +39,9 @@ PAIR_NAMES = (
 ID_NAMES = ("id", "idx", "index", "uid", "uuid", "guid", "key", "row", "unnamed:0", "indexlevel0")
 KNOWN_NAMES = {*TEXT_NAMES, *LABEL_NAMES, *ID_NAMES, *(name for pair in PAIR_NAMES for name in pair)} - {"y"}
 
+_ALWAYS_ADDED = ("prediction", "top_labels", "top_probabilities", "suspicion")
+_ADDED_BESIDE = re.compile(r"probability_.*|confidence|unsure|suggestion|line|file", re.DOTALL)
+
 NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -55,6 +58,14 @@ def name_key(name: str) -> str:
 def name_words(name: str) -> list[str]:
     """`reviewText` and `review_text` are both `review`, `text`."""
     return re.findall(r"[^\W_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def added_by_textprep(names: Collection[str]) -> set[str]:
+    """Find the columns that `predict` or `audit` has added to a file. They hold a model's opinions."""
+    found = {name for name in names if name.removeprefix("input_") in _ALWAYS_ADDED}
+    if found:  # Alone, these names may well be the user's own.
+        found |= {name for name in names if _ADDED_BESIDE.fullmatch(name.removeprefix("input_"))}
+    return found
 
 
 def is_number(cell: str) -> bool:

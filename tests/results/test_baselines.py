@@ -1,0 +1,121 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from tests import tiny
+from textprep.splits import sample
+from textprep.splits.folds import FOLDS, deal_folds
+from textprep.splits.history import History
+from textprep.tasks import Classification, Regression
+from textprep.training import linear
+from textprep.training.ngrams import tf_idf
+
+TEXTS = [text for text, _ in tiny.reviews(80)] + ["Straße  und CAFÉ", "中文 的 句子", "a", ""]
+
+
+def as_scipy(matrix):
+    return sparse.csr_array((matrix.values, (matrix.rows, matrix.columns)), matrix.shape)
+
+
+def test_the_ngrams_are_scikit_learns():
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    train, others = TEXTS[20:-1], TEXTS[:20]
+    theirs, ours = vectorizer.fit_transform(train), [as_scipy(part) for part in tf_idf(train, others, 10**6)]
+    assert (ours[1] @ ours[0].T).toarray() == pytest.approx(
+        (vectorizer.transform(others) @ theirs.T).toarray(), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("most_columns", [50, 10**6])
+def test_the_sparse_model_is_scikit_learns(most_columns):
+    targets = np.random.default_rng(0).random(60, np.float32)
+    train, others = tf_idf(TEXTS[:60], TEXTS[60:], most_columns)
+    assert 30 < train.shape[1] <= most_columns
+    expected = Ridge(alpha=0.5).fit(as_scipy(train).toarray(), targets).predict(as_scipy(others).toarray())
+    ours = linear.sparse_logits(Regression(("score",)), train, targets, others)
+    assert ours[:, 0] == pytest.approx(expected, abs=2e-3)
+
+
+def test_texts_with_no_ngrams_get_the_trivial_answer():
+    task, (train, others) = Classification(("a", "b")), tf_idf(["x", "y", "z"], ["x"], 0)
+    logits = linear.sparse_logits(task, train, np.array([0, 1, 1]), others)
+    assert task.probabilities(logits)[0] == pytest.approx([1 / 3, 2 / 3], abs=1e-3)
+
+
+def test_the_probe_is_scikit_learns_logistic_regression_and_never_sees_a_row_that_it_scores(monkeypatch):
+    monkeypatch.setattr(linear, "_PENALTIES", [0.1])
+    generator, task = np.random.default_rng(0), Classification(("a", "b", "c"))
+    targets = generator.integers(3, size=90)
+    features = (generator.normal(size=(90, 8)) + np.eye(3, 8)[targets] + 1).astype(np.float32)
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
+    folds = deal_folds(task, pa.record_batch({"input_key": generator.permutation(90)}), targets)
+    ours = task.probabilities(linear.cross_validate_probe(task, features, targets, folds)[1])
+    folds = folds.numbers
+    for fold in range(FOLDS):
+        theirs = LogisticRegression(C=10, tol=1e-8).fit(features[folds != fold], targets[folds != fold])
+        assert ours[folds == fold] == pytest.approx(theirs.predict_proba(features[folds == fold]), abs=5e-3)
+
+
+def test_folds_keep_duplicates_together_and_spread_each_class():
+    generator = np.random.default_rng(0)
+    keys = generator.integers(300, size=500)
+    folds = deal_folds(
+        Classification(tuple("abcdefg")), pa.record_batch({"input_key": keys}), keys % 7
+    ).numbers
+    assert len(set(zip(keys, folds, strict=True))) == len(set(keys))
+    for label in range(7):
+        assert np.ptp([len(set(keys[(keys % 7 == label) & (folds == fold)])) for fold in range(5)]) <= 1
+
+
+def test_the_sample_of_a_sorted_stream_is_bounded_and_fair(monkeypatch):
+    monkeypatch.setattr(sample, "_MAX_TOKENS", 3000)
+    task = Classification(tuple("0123456789"))
+    sampler = sample.Sampler(task, None)
+    for label in range(10):
+        targets = np.full(1000, label)
+        sampler.add(pa.record_batch({"input_ids": [[label] * 3] * 1000, "label": targets}), targets)
+    drawn = sampler.sample(History())
+    assert len(drawn) == 1000
+    assert [row[0] for row in drawn.ids.to_pylist()] == drawn.targets.tolist()
+    assert np.bincount(drawn.first(tokens=1500, rows_a_label=2).targets).min() > 30
+
+
+def test_a_model_that_loses_is_told_what_to_try(train, reviews_csv, caplog):
+    metrics = train(learning_rate=1e-8, num_epochs=2, test=reviews_csv)
+    for split in ("dev", "test"):
+        scores = metrics["baselines"][split]
+        assert scores["model"]["accuracy"] == metrics[split]["accuracy"]
+        assert (scores["trivial"]["accuracy"], scores["ngrams"]["accuracy"]) == (0.5, 1)
+    for words in (
+        "loses to a baseline on character n-grams",
+        "underfitted",
+        "only 12 dev rows",
+        "--method auto",
+    ):
+        assert words in caplog.text
+
+
+def test_a_good_model_with_enough_dev_rows_gets_no_warning(train, tmp_path, caplog):
+    rows = dict(tiny.reviews(700))
+    assert (
+        train(tiny.write_csv(tmp_path / "rows.csv", rows.items()), dev_fraction=0.2, num_epochs=3)["dev"][
+            "accuracy"
+        ]
+        == 1
+    )
+    assert not [record for record in caplog.records if record.name.startswith("textprep.results")]
+
+
+def test_a_run_with_nothing_to_score_still_has_baselines(train):
+    assert train(dev_fraction=0, max_steps=1)["baselines"]["cross_validation"]["ngrams"]["accuracy"] > 0.9
+
+
+def test_the_baselines_of_scores_are_in_their_units(train):
+    texts, labels = zip(*tiny.reviews(120), strict=True)
+    scores = [1000.5 + 100 * (label == "good") for label in labels]
+    baselines = train(pa.table({"text": texts, "score": scores}), task="regression", max_steps=1)["baselines"]
+    assert baselines["dev"]["trivial"]["rmse"] == pytest.approx(50, abs=2)
+    assert baselines["dev"]["ngrams"]["rmse"] < 20

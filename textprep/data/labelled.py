@@ -1,0 +1,145 @@
+"""The first step of a run: read its files. Nothing is tokenized, numbered or held out yet."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from textprep.config.settings import ColumnSettings, TrainSettings
+from textprep.data.inputs import Input, open_companion, open_input
+from textprep.data.prepared import PreparedFiles
+from textprep.data.versions import CURRENT_RULES, RunRules
+from textprep.errors import TextprepError, listed
+from textprep.frames.blocks import Blocks, store
+from textprep.frames.columns.choosing import Columns
+from textprep.tasks import Task
+from textprep.tasks.detection import LabelCounts
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """The usable rows of some files, as `Input.rows` gives them. A pipe can be read only once."""
+
+    blocks: Blocks
+    columns: Columns
+    prepared: PreparedFiles = field(default_factory=PreparedFiles)
+
+
+@dataclass(frozen=True)
+class StoredInput:
+    """Every row of a file with all its columns, to be read any number of times."""
+
+    source: Input
+    blocks: Blocks
+
+    @classmethod
+    def of(cls, source: Input, scratch: Path | None = None) -> "StoredInput":
+        return cls(replace(source, frames=iter(())), store(source.frames, folder=scratch))
+
+    def open(self) -> Input:
+        return replace(self.source, frames=self.blocks.frames())
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    task: Task
+    columns: Columns
+    count: int  # Of `train`.
+    train: StoredRows
+    dev: StoredRows | None = None
+    test: StoredInput | None = None
+    split_by: dict[str, str] = field(default_factory=dict)  # As in `Input`.
+    needs_labels: bool = True  # A student's rows may lack them.
+
+    def sample(self) -> pa.RecordBatch:
+        """Draw some training rows at random, to choose defaults by."""
+        return next(self.train.blocks.frames(seed=[0])).slice(0, _SAMPLE_ROWS)
+
+
+def read_labelled(
+    given: TrainSettings, rules: RunRules = CURRENT_RULES, scratch: Path | None = None
+) -> LabelledRows:
+    """Rows that memory should not hold go to temporary files in `scratch`."""
+    prepared = PreparedFiles.among(given.train)
+    given = prepared.fill_in(given)
+    source = open_input(given.train, given, want_label="required", rules=rules)
+    counts = LabelCounts()
+    row_count = 0
+
+    def counted() -> Iterator[pa.RecordBatch]:
+        nonlocal row_count
+        for frame in source.rows(keep_ids=prepared.has_intact_ids()):
+            counts.add(frame["label"])
+            row_count += len(frame)
+            yield frame
+
+    train = StoredRows(store(counted(), folder=scratch), source.columns, prepared)
+    task = find_task(counts, source, given)
+    rows = LabelledRows(task, source.columns, row_count, train, split_by=source.split_by)
+    return replace(rows, dev=read_dev(given, rows, rules, scratch), test=read_test(given, rows, scratch))
+
+
+def read_dev(given: Any, rows: LabelledRows, rules: RunRules, scratch: Path | None) -> StoredRows | None:
+    """Read the files of `--dev`, with the columns of the training `rows`."""
+    if given.dev is None:
+        return None
+    source = open_companion(
+        given.dev,
+        given.model_copy(update={"task": rows.task.kind}),
+        rows.columns,
+        want_label="required" if rows.needs_labels else "optional",
+        rules=rules,
+    )
+    for role, column in rows.split_by.items():
+        if role not in source.split_by:
+            raise TextprepError(
+                f"With --dev, --{role}-column checks the dev rows, but {source.name} has no column "
+                f"{column!r:.60}. Add it, or leave out one of the two flags."
+            )
+    prepared = PreparedFiles.among(given.dev) if rows.needs_labels else PreparedFiles()
+    frames = source.rows(needs_label=rows.needs_labels, keep_ids=prepared.has_intact_ids())
+    blocks = store(frames, folder=scratch)
+    if not blocks.count:
+        wanted = "rows with both a text and a label" if rows.needs_labels else "texts"
+        raise TextprepError(f"{source.name} has no {wanted}.")
+    return StoredRows(blocks, source.columns, prepared)
+
+
+def read_test(given: TrainSettings, rows: LabelledRows, scratch: Path | None) -> StoredInput | None:
+    """Read the files of `--test` now, so that a fault in them shows before training and not after it."""
+    if not given.test:
+        return None
+    of_task = given.model_copy(update={"task": rows.task.kind})
+    source = open_companion(given.test, of_task, rows.columns, want_label="optional")
+    test = StoredInput.of(source, scratch)
+    if not test.blocks.count:
+        raise TextprepError(f"{source.name} has no rows to predict.")
+    if not source.columns.labels:
+        logger.info("%s lacks the label column, so it will be predicted but not scored.", source.name)
+    return test
+
+
+def find_task(counts: LabelCounts, source: Input, settings: ColumnSettings) -> Task:
+    if not counts.counts:
+        raise TextprepError(f"{source.name} has no rows with both a text and a label.")
+    task = counts.task(
+        source.columns.labels,
+        kind=settings.task,
+        separator=settings.label_separator,
+        decimal=settings.decimal,
+    )
+    if counts.has_one_label:
+        raise TextprepError(
+            f"Every row of {source.name} has the label {listed(list(counts.counts)[:1])}, and there is "
+            "nothing to learn from that. Give rows of at least two kinds, or check --label-column."
+        )
+    logger.info("Task: %s.%s", task.describe(), "" if settings.task else " --task overrides this.")
+    counts.warn_of_typos(task)
+    return task

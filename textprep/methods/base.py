@@ -1,0 +1,79 @@
+"""What every method provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from textprep.data.labelled import LabelledRows
+from textprep.data.recipe import Recipe
+from textprep.hub import ModelFiles
+from textprep.inference.answers import Answers
+from textprep.inference.model_folder import ModelSpec
+from textprep.inference.predictor import Predictor
+from textprep.methods.choices import Choices
+from textprep.runs.run import Run
+from textprep.splits.split import Split
+from textprep.tasks import Task
+from textprep.training.checkpoints import Identity
+from textprep.training.events import Callback
+from textprep.training.progress import Progress
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """How a model's fitting went."""
+
+    progress: Progress
+    stopped: str  # The reason why it ended.
+    epochs: float
+    answers: Answers | None  # On the dev rows, or else out of fold, if the method has either.
+
+
+class Method(ABC):
+    """The class decides a method's defaults. An instance fits one run's model, and then is that model."""
+
+    default_model: ClassVar[str]
+    multilingual_model: ClassVar[str]
+    has_sentence_head: ClassVar[bool] = False
+    identity: Identity
+
+    def __init__(self, recipe: Recipe, split: Split, run: Run) -> None:
+        self.recipe = recipe
+        self.split = split
+        self.run = run
+        # Until `end_training`, a regression model gives standardised scores.
+        self.task = recipe.task.standardised(split.totals, split.lengths.rows)
+
+    @classmethod
+    @abstractmethod
+    def offer_model_defaults(cls, choices: Choices, start: ModelFiles, task: Task) -> None:
+        """Offer the defaults that follow from the starting model."""
+
+    @classmethod
+    @abstractmethod
+    def offer_data_defaults(
+        cls, choices: Choices, start: ModelFiles, rows: LabelledRows, mean_length: float
+    ) -> None:
+        """Offer the defaults that follow from the rows, whose mean length is in tokens."""
+
+    @abstractmethod
+    def fit(self, callbacks: Sequence[Callback]) -> Fitting: ...
+
+    @abstractmethod
+    def scale_logits(self, factor: float) -> None: ...
+
+    @abstractmethod
+    def answer_dev_rows(self) -> Answers: ...
+
+    @abstractmethod
+    def end_training(self, metrics: dict[str, Any]) -> None:
+        """Make the model give real scores, and tell the callbacks, which may still change the metrics."""
+
+    @abstractmethod
+    def predictor(self, spec: ModelSpec) -> Predictor: ...
+
+    @abstractmethod
+    def save_weights(self, folder: Path, spec: ModelSpec) -> None:
+        """Write the weights and config.json."""

@@ -1,0 +1,103 @@
+"""Warnings about a finished run's result, each with what to try."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from textprep.data.recipe import Recipe
+from textprep.inference.answers import Answers
+from textprep.results.baselines import BASELINE_NAMES
+from textprep.splits.sample import RowSample
+from textprep.tasks.metrics import is_minimized
+
+_FEW_DEV_ROWS = 100
+_MANY_UNKNOWN = 0.1
+_TRAINING_GAIN = 0.05  # What few-shot training may add to the score of frozen embeddings.
+_UNDERFITTED = 0.75  # Of the loss of the trivial answer.
+
+Log = Sequence[dict[str, Any]]
+
+
+def advice(
+    metrics: Mapping[str, Any], recipe: Recipe, train: RowSample, dev: Answers | None, history: Log
+) -> Iterator[str]:
+    """No advice names a method that the run is using already."""
+    may_try_auto = recipe.method == "fine-tune" and not recipe.is_automatic
+    longer = f"Raise --num-epochs, or change --learning-rate{', or try --method auto' * may_try_auto}."
+    if dev:
+        predicted = dev.outcomes.predicted
+        targets = dev.outcomes.targets
+        if (predicted == predicted[0]).all() and (targets != targets[0]).any():
+            yield (
+                f"The model predicts {recipe.task.describe_constant(predicted[0])} for every dev row. Train "
+                "for longer, change --learning-rate, or for rare labels use --class-weights balanced."
+            )
+    yield from _against_baselines(metrics, recipe, longer)
+    if not metrics["baselines"] and not np.asarray(train.rows["is_learnt"]).any():
+        yield "Nothing was scored, since the model is shown the same text in every row. Check --text-column."
+    if (unknown := train.unknown_share()) > _MANY_UNKNOWN:
+        yield (
+            f"{unknown:.0%} of the tokens are unknown to {recipe.settings.model}, so it cannot read the text "
+            "well. Give a multilingual --model."
+        )
+    # Class weights put the training loss on another scale.
+    if not recipe.settings.class_weights and (share := _share_of_trivial_loss(train, history)) > _UNDERFITTED:
+        yield f"The model is underfitted: its training loss is {share:.0%} of the trivial answer's. {longer}"
+    evaluations = sum(entry["kind"] == "evaluation" for entry in history)
+    if dev and len(dev.outcomes.targets) < _FEW_DEV_ROWS and evaluations > 1:
+        few_shot = ", or try --method few-shot, which needs none" * (recipe.method != "few-shot")
+        yield (
+            f"The best of {evaluations} evaluations was chosen on only {len(dev.outcomes.targets)} dev rows, "
+            f"so its score is rough and may flatter. Give more with --dev{few_shot}."
+        )
+
+
+def comparison_metric(recipe: Recipe) -> str:
+    """The baselines have no loss, so the task's first metric stands in for that."""
+    return recipe.task.metrics[0] if recipe.settings.metric == "loss" else recipe.settings.metric
+
+
+def _against_baselines(metrics: Mapping[str, Any], recipe: Recipe, longer: str) -> Iterator[str]:
+    metric = comparison_metric(recipe)
+    baselines = metrics["baselines"]
+    best = min if is_minimized(metric) else max
+    with_model = {source: scores for source, scores in baselines.items() if "model" in scores}
+    for source, scores in with_model.items():
+        winner = best(("model", *BASELINE_NAMES), key=lambda name: scores[name][metric])
+        if winner != "model":
+            yield (
+                f"The model loses to {BASELINE_NAMES[winner]} on the {source} rows: {metric} "
+                f"{scores['model'][metric]:.3f} against {scores[winner][metric]:.3f}. {longer}"
+            )
+            break
+    # A correlation rewards the right order, even where the scores themselves are far off.
+    for source, scores in with_model.items() if metric in ("spearman", "pearson") else ():
+        if scores["model"]["rmse"] >= scores["trivial"]["rmse"]:
+            yield (
+                f"The model has not learnt the scale of the scores: its RMSE on the {source} rows is "
+                f"{scores['model']['rmse']:.4g}, against {scores['trivial']['rmse']:.4g} for the trivial "
+                "answer. Choose the best model with --metric rmse, or train for longer."
+            )
+            break
+    if "cross_validation" in metrics.keys() & baselines.keys() and "test" not in baselines:
+        ours = metrics["cross_validation"][metric]
+        theirs = baselines["cross_validation"]["ngrams"][metric]
+        if (ours - theirs if is_minimized(metric) else theirs - ours) > _TRAINING_GAIN * abs(theirs):
+            yield (
+                f"The frozen embeddings lose to {BASELINE_NAMES['ngrams']} in cross-validation: {metric} "
+                f"{ours:.3f} against {theirs:.3f}. Check the model with --test, or try another --model."
+            )
+
+
+def _share_of_trivial_loss(train: RowSample, history: Log) -> float:
+    """Place the last training loss between the least possible, at 0, and the trivial answer's, at 1."""
+    task = train.task
+    # The least loss is above 0 where the targets are probabilities.
+    least = task.outcomes(task.logits_for(task.as_matrix(train.targets)), train.targets).losses.mean()
+    trivial = train.trivial_outcomes().losses.mean()
+    losses = [entry["loss"] for entry in history if entry["kind"] == "log"]
+    if not losses or trivial <= least + 1e-4:
+        return 0.0
+    # One log covers few rows, so the last fifth of them is averaged.
+    return float((np.mean(losses[len(losses) * 4 // 5 :]) - least) / (trivial - least))

@@ -1,0 +1,136 @@
+"""Turn a fitted model into a finished run folder."""
+
+import logging
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from safetensors import SafetensorError
+
+from textprep.errors import TextprepError
+from textprep.inference.answers import Answers
+from textprep.inference.model_folder import WEIGHTS_FILE, ModelSpec
+from textprep.inference.predictor import Predictor
+from textprep.methods.base import Fitting, Method
+from textprep.results.advice import advice, comparison_metric
+from textprep.results.baselines import BASELINE_NAMES, brief_scores, cross_validate_baselines, score_baselines
+from textprep.results.calibration import calibrate
+from textprep.results.report import write_report
+from textprep.results.testing import predict_test_rows
+from textprep.runs.folder import METRICS_VERSION
+from textprep.splits.folds import FOLDS
+from textprep.tasks import Outcomes
+from textprep.training.monitors import brief
+
+logger = logging.getLogger(__name__)
+
+
+class Teaching(Protocol):
+    """What a student's run needs of its teacher."""
+
+    has_dev_labels: bool  # Else the dev targets are the teacher's answers.
+
+    def compare(self, student: Predictor, folder: Path, dev: Outcomes | None) -> dict[str, Any]:
+        """Tell what the student has lost and gained."""
+
+
+class SaveError(TextprepError):
+    """The training went well, but its model could not be written."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause} {advice}".strip())
+        self.cause = cause
+
+
+def finish(model: Method, fitting: Fitting, teaching: Teaching | None = None) -> dict[str, Any]:
+    """Calibrate the model, write the run's results, and return its metrics."""
+    spec, answers = calibrate(model, fitting.answers, has_labels=not teaching or teaching.has_dev_labels)
+    fitting = replace(fitting, answers=answers)
+    metrics = _training_metrics(model, fitting, spec)
+    model.end_training(metrics)
+    return model.run.ranks.on_main(partial(_write_results, model, fitting, spec, metrics, teaching))
+
+
+def _training_metrics(model: Method, fitting: Fitting, spec: ModelSpec) -> dict[str, Any]:
+    settings = model.recipe.settings
+    progress = fitting.progress
+    answers = fitting.answers
+    if fitting.stopped != "completed":
+        logger.info("Stopped at step %d by %s.", progress.step, fitting.stopped.replace("_", " "))
+    metrics: dict[str, Any] = {"version": METRICS_VERSION, "title": settings.title}
+    metrics["train"] = {
+        "rows": progress.rows,
+        "steps": progress.step,
+        "seconds": progress.seconds,
+        "stopped": fitting.stopped,
+        "distinct_rows": min(model.split.lengths.rows, progress.rows),
+    }
+    if answers and answers.source == "dev":
+        metrics["best"] = {"metric": settings.metric, "step": progress.best_step}
+        if spec.task.threshold:
+            metrics["best"]["threshold"] = spec.task.threshold
+        metrics["dev"] = model.task.score_with_intervals(answers.outcomes)
+    elif answers:
+        scores = brief_scores(spec.task, answers.outcomes)
+        intervals = spec.task.score_with_intervals(answers.outcomes)["intervals"]
+        scores["intervals"] = {name: ends for name, ends in intervals.items() if name in scores}
+        metrics["cross_validation"] = {"of": "frozen embeddings", "folds": FOLDS, **scores}
+    return metrics | {"identity": asdict(model.identity)}
+
+
+def _write_results(
+    model: Method, fitting: Fitting, spec: ModelSpec, metrics: dict[str, Any], teaching: Teaching | None
+) -> dict[str, Any]:
+    folder = model.run.folder
+    split = model.split
+    _save_model(model, spec)
+    predictor = model.predictor(spec)
+    dev = fitting.answers if fitting.answers and fitting.answers.source == "dev" else None
+    test: Answers | None = None
+    if split.test:
+        metrics["test"], test = predict_test_rows(predictor, split.test, folder)
+
+    sample = replace(split.sample, task=model.task)
+    metrics["baselines"] = score_baselines(sample, list(filter(None, [dev, test])), spec.preprocessor)
+    if not dev and (fitting.answers or not test) and (scores := cross_validate_baselines(sample)):
+        metrics["baselines"]["cross_validation"] = scores
+    _log_scores(metrics, comparison_metric(model.recipe))
+    if teaching:
+        metrics["distillation"] = teaching.compare(predictor, folder.model, dev.outcomes if dev else None)
+    for warning in advice(metrics, model.recipe, sample, dev, fitting.progress.history):
+        logger.warning(warning)
+    write_report(model, fitting, spec, metrics, test or dev)
+    folder.write_json(folder.metrics, metrics)
+    logger.info("The model is in %s, and the report is %s.", folder.model, folder.report)
+    return metrics
+
+
+def _log_scores(metrics: dict[str, Any], metric: str) -> None:
+    for name in ("dev", "test"):
+        if scores := brief(metrics.get(name, {})):
+            logger.info("Final model on %s %s rows: %s", f"{metrics[name]['rows']:,}", name, scores)
+    if scores := brief(metrics.get("cross_validation", {})):
+        logger.info("A cross-validated estimate, from the frozen embeddings before training: %s", scores)
+    for name, entry in metrics["baselines"].items():
+        rivals = ", and ".join(
+            f"{entry[key][metric]:.4f} for {rival}" for key, rival in BASELINE_NAMES.items()
+        )
+        logger.info("To compare with, %s %s is %s.", name.replace("_", "-"), metric, rivals)
+
+
+def _save_model(model: Method, spec: ModelSpec) -> None:
+    """The keys go first, so that a model is never found without those of the rows that it learnt from."""
+    folder = model.run.folder
+    try:
+        with folder.writing(folder.row_keys) as draft:
+            model.split.write_history(draft)
+        with folder.writing(folder.model) as draft:
+            draft.mkdir()
+            model.save_weights(draft, spec)
+            spec.save(draft, mean_pooled=model.has_sentence_head)
+            # safetensors makes its file private, unlike the rest of the folder.
+            (draft / WEIGHTS_FILE).chmod((draft / "config.json").stat().st_mode)
+    except (OSError, SafetensorError) as error:
+        cause = f"Cannot write the model to {folder.model}: {error}."
+        raise SaveError(cause, "Make room, then --resume.") from error

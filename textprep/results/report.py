@@ -1,0 +1,50 @@
+"""Gather what a run's report and its model's card show."""
+
+from typing import Any
+
+from textprep import hub
+from textprep.inference.answers import Answers
+from textprep.inference.model_folder import ModelSpec
+from textprep.methods.base import Fitting, Method
+from textprep.notices import warnings_so_far
+from textprep.report.card import render_card
+from textprep.report.run import render_run
+from textprep.results.advice import comparison_metric
+
+
+def write_report(
+    model: Method, fitting: Fitting, spec: ModelSpec, metrics: dict[str, Any], answers: Answers | None
+) -> None:
+    """The report shows the mistakes among `answers`."""
+    folder = model.run.folder
+    settings = model.recipe.settings
+    preprocessor = spec.preprocessor
+    metric = comparison_metric(model.recipe)
+    if folder.may_write_card():
+        card = render_card(
+            title=settings.title,
+            base_model=None if hub.model_folder(settings.model) else settings.model.partition("@")[0],
+            task=spec.task,
+            metrics=metrics,
+            metric=metric,
+            text_steps=preprocessor.text_steps,
+            mean_pooled=model.has_sentence_head,
+            max_length=preprocessor.max_length,
+            keep=preprocessor.keep,
+            has_pairs=bool(model.recipe.columns.pair),
+            needs_preprocess=spec.needs_preprocess,
+        )
+        folder.write_text(folder.card, card)
+    page = render_run(
+        title=settings.title or folder.path.resolve().name,
+        task=spec.task,
+        settings=settings.model_dump(mode="json"),
+        metrics=metrics,
+        metric=metric,
+        warnings=warnings_so_far(),
+        outcomes=answers.outcomes if answers else None,
+        examples=lambda rows: answers.examples(rows, preprocessor.tokenizer) if answers else [],
+        history=fitting.progress.history,
+        epochs=fitting.epochs,
+    )
+    folder.write_text(folder.report, page)

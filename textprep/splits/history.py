@@ -1,0 +1,100 @@
+"""The keys of the rows that a model learnt from or was chosen on.
+
+They lie in the run's folder, beside `model/`. They stay out of the model's folder, since people publish that,
+and a key confirms a guess at a text.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.errors import TextprepError
+from textprep.hub import ModelFiles
+from textprep.splits.keys import DUPLICATE_KEYS, Matches
+from textprep.storage import as_record
+
+FORMAT_VERSION = 1
+FILE_NAME = "row-keys.arrow"
+RECORD = "textprep.keys"  # In the schema's metadata.
+# What stands in a column that a run did not have.
+_ABSENT = {"text_key": np.uint64(0), "input_key": np.uint64(0), "group": np.uint64(0), "time": np.nan}
+
+
+@dataclass
+class _Record:
+    version: int
+    split_by: dict[str, str]
+
+
+@dataclass(frozen=True)
+class History:
+    """What one or more models have met. It is empty for a model with no run folder around it."""
+
+    paths: tuple[Path, ...] = ()
+
+    @classmethod
+    def of(cls, *models: ModelFiles) -> Self:
+        folders = [model.folder.resolve() for model in models if model.folder]
+        paths = [folder.with_name(FILE_NAME) for folder in folders if folder.name == "model"]
+        return cls(tuple(filter(Path.is_file, paths)))
+
+    def __bool__(self) -> bool:
+        return bool(self.paths)
+
+    def learnt(self) -> Iterator[pa.RecordBatch]:
+        return (frame.filter(frame["is_learnt"]) for frame in self._frames())
+
+    def has_learnt(self, rows: pa.RecordBatch) -> np.ndarray:
+        """Mark the rows that a model has learnt from, or whose group it has learnt from."""
+        if not self:
+            return np.zeros(len(rows), bool)
+        return Matches(rows).search(self.learnt()).sharing([*DUPLICATE_KEYS, "group"])
+
+    def has_met(self, rows: pa.RecordBatch) -> np.ndarray:
+        """Mark the rows that a model has learnt from, or has had as dev rows."""
+        if not self:
+            return np.zeros(len(rows), bool)
+        return Matches(rows).search(self._frames()).sharing(DUPLICATE_KEYS)
+
+    def split_by(self) -> dict[str, str]:
+        """Name the columns of `group` and `time` that the run had."""
+        return next((_record(frame.schema, self.paths[0]).split_by for frame in self._frames()), {})
+
+    def _frames(self) -> Iterator[pa.RecordBatch]:
+        for path in self.paths:
+            try:
+                with path.open("rb") as file, pa.ipc.open_stream(file) as stream:
+                    _record(stream.schema, path)
+                    yield from stream
+            except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+                raise TextprepError(
+                    f"{path} is damaged ({error}). Restore it, or delete it. Without it, textprep cannot "
+                    "tell which rows the model has learnt from."
+                ) from error
+
+
+def write_history(
+    path: Path, learnt: Iterable[pa.RecordBatch], dev: Iterable[pa.RecordBatch], split_by: Mapping[str, str]
+) -> None:
+    record = json.dumps({"version": FORMAT_VERSION, "split_by": split_by})
+    types = {name: pa.scalar(absent).type for name, absent in _ABSENT.items()}
+    schema = pa.schema(types | {"is_learnt": pa.bool_()}, {RECORD: record})
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    with path.open("wb") as file, pa.ipc.new_stream(file, schema, options=options) as stream:
+        for is_learnt, frames in ((True, learnt), (False, dev)):
+            for frame in frames:
+                columns = [
+                    frame[name] if name in frame.schema.names else np.full(len(frame), absent)
+                    for name, absent in _ABSENT.items()
+                ]
+                stream.write(pa.record_batch([*columns, np.full(len(frame), is_learnt)], schema))
+
+
+def _record(schema: pa.Schema, path: Path) -> _Record:
+    stored = json.loads((schema.metadata or {}).get(RECORD.encode(), "{}"))
+    return as_record(_Record, stored, what=path, newest=FORMAT_VERSION)
