@@ -51,7 +51,7 @@ def test_an_unfinished_run_resumes_from_its_checkpoint(name, how):
 
 def test_resuming_a_finished_run_returns_its_metrics():
     stored = read_json("finished/metrics.json")
-    assert_matches(tp.train(out="finished", resume=True), stored)
+    assert tp.train(out="finished", resume=True) == stored
     assert read_json("finished/metrics.json") == stored
 
 

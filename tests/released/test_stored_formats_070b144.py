@@ -73,7 +73,7 @@ def test_a_teachers_stored_logits_are_used():
 
 def test_resuming_a_finished_run_returns_its_metrics():
     stored = read_json("run-with-test/metrics.json")
-    assert_matches(tp.train(out="run-with-test", resume=True), stored)
+    assert tp.train(out="run-with-test", resume=True) == stored
     assert read_json("run-with-test/metrics.json") == stored
 
 

@@ -135,3 +135,25 @@ def test_a_rare_class_all_right_proves_little():
     task, targets = Classification(("a", "b")), (np.arange(1000) < 3).astype(int)
     intervals = task.score_with_intervals(task.outcomes(task.as_matrix(targets), targets))["intervals"]
     assert intervals["macro_f1"][0] < 0.8 < 0.99 < intervals["accuracy"][0]
+
+
+@pytest.mark.parametrize("rows", [20, 199, 200])
+@pytest.mark.parametrize("metric", ["loss", "rmse"])
+def test_a_loss_has_an_interval_only_where_that_holds_the_truth(metric, rows):
+    generator = np.random.default_rng(0)
+
+    def scores(count):
+        if metric == "loss":  # A classifier that is right on 95% of its rows.
+            task = Classification(("a", "b"))
+            logits = np.stack([generator.normal(5.4, 3.3, count), np.zeros(count)], 1)
+        else:  # Errors with heavier tails than a normal distribution has.
+            task = Regression(("score",))
+            logits = generator.laplace(size=(count, 1))
+        return task.score_with_intervals(task.outcomes(logits, np.zeros(count, int)))
+
+    if rows < 200:
+        assert metric not in scores(rows)["intervals"]
+    else:
+        truth = scores(300_000)[metric]
+        intervals = [scores(rows)["intervals"][metric] for _ in range(400)]
+        assert np.mean([low <= truth <= high for low, high in intervals]) >= 0.9

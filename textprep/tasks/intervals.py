@@ -15,13 +15,17 @@ from textprep.tasks.metrics import Counts, Flags, Floats, count_reaching, is_min
 
 _Z = 1.959963984540054
 _CORRELATIONS = ("pearson", "spearman")
+# A few large errors make up most of a loss. A smaller sample often has none of them, and cannot tell.
+_MIN_ROWS_FOR_A_LOSS = 200
 
 
 def interval(metric: str, scores: Mapping[str, Any], effects: Floats) -> list[float] | None:
-    """Within the values that the metric can take. One row gives a loss no interval."""
-    score, rows, error = scores[metric], len(effects), _standard_error(effects)
+    """Keep within the values that the metric can take. On few rows, a loss or an RMSE has no interval."""
+    score = scores[metric]
+    rows = len(effects)
+    error = _standard_error(effects)
     if is_minimized(metric):
-        if rows < 2:
+        if rows < _MIN_ROWS_FOR_A_LOSS:
             return None
         factor = math.exp(_t(rows - 1) * error / score) if score else 1.0  # Losses are skewed.
         low, high = score / factor, score * factor

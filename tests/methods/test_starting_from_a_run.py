@@ -1,0 +1,40 @@
+"""A run that starts from one of textprep's models reads text as that model does."""
+
+import json
+
+import pyarrow as pa
+import pytest
+
+import textprep as tp
+from tests import tiny
+
+UNCHANGED = {"learning_rate": 1e-12, "max_steps": 1, "dev_fraction": 0}
+
+
+def record_of(run):
+    stored = json.loads((run / "model/textprep.json").read_text())
+    return {name: stored.get(name) for name in ("max_length", "keep", "text_steps", "threshold")}
+
+
+@pytest.fixture
+def tagged():
+    texts, labels = zip(*tiny.reviews(120), strict=True)
+    return pa.table(
+        {
+            "text": texts,
+            "labels": [[label, *["film"] * ("film" in x)] for x, label in zip(texts, labels, strict=True)],
+        }
+    )
+
+
+def test_it_inherits_the_reading_and_the_threshold(train, tagged, tmp_path):
+    train(tagged, keep="all", max_length=8, text_steps=[tp.lower], max_steps=20)
+    train(tagged, model=tmp_path / "run/model", out="more", **UNCHANGED)
+    assert record_of(tmp_path / "more") == record_of(tmp_path / "run")
+    assert record_of(tmp_path / "more")["threshold"] != 0.5
+    before, after = (tp.evaluate(tmp_path / name, tagged)["micro_f1"] for name in ("run", "more"))
+    assert after == before
+
+    flags = {"keep": "tail", "max_length": 12, "text_steps": [], "threshold": 0.7}
+    train(tagged, model=tmp_path / "run/model", out="other", **UNCHANGED, **flags)
+    assert record_of(tmp_path / "other") == flags
