@@ -44,9 +44,11 @@ def test_intervals_cover_the_true_score_and_the_true_difference(kind, rows):
         )
         for name, (low, high) in ours["intervals"].items():
             covered[name] += low <= true[name] <= high
+        for name in task.metrics:
             low, high = paired_interval(name, theirs[name] - ours[name], effects[1][name] - effects[0][name])
             covered[f"paired {name}"] += low <= other[name] - true[name] <= high
-    assert len(covered) == 2 * len(task.metrics)
+    without_interval = {"loss", "rmse"} if rows < 200 else set()
+    assert set(task.metrics) - set(covered) == set(task.metrics) & without_interval
     most = 0.985 if rows > 100 else 1
     assert {
         name: count / trials for name, count in covered.items() if not 0.91 <= count / trials <= most
