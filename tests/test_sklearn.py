@@ -1,5 +1,8 @@
 import pickle
+import re
 import tempfile
+from contextlib import suppress
+from unittest import SkipTest
 
 import numpy as np
 import pandas as pd
@@ -10,6 +13,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import estimator_checks_generator
+from sklearn.utils.validation import check_is_fitted
 
 import textprep as tp
 from tests import tiny
@@ -72,3 +77,75 @@ def test_regression_on_pairs(settings):
     assert cross_val_score(TextRegressor(**settings), pairs, np.where(GOOD, 2010, 2000), cv=2).min() > 0.5
     with pytest.raises(tp.TextprepError, match="X has 200 rows, and y has 2"):
         TextRegressor(**settings).fit(TEXTS, [1, 2])
+
+
+def test_a_failed_fit_changes_nothing(settings):
+    model = TextClassifier(**settings | {"max_steps": 1})
+    with pytest.raises(tp.TextprepError):
+        model.fit(TEXTS, ["one"] * 200)
+    with pytest.raises(NotFittedError):
+        check_is_fitted(model)
+    expected = model.fit(TEXTS, LABELS).predict(TEXTS)
+    with pytest.raises(tp.TextprepError):
+        model.fit(TEXTS, ["x", "y"])
+    assert model.classes_.tolist() == ["bad", "good"]
+    assert np.array_equal(model.predict(TEXTS), expected)
+
+
+def test_a_pairs_columns_must_come_in_the_order_of_fit(settings):
+    pairs = pd.DataFrame({"first": "the film", "second": TEXTS})
+    model = TextClassifier(**settings | {"max_steps": 1}).fit(pairs, LABELS)
+    assert (model.feature_names_in_.tolist(), model.n_features_in_) == (["first", "second"], 2)
+    with pytest.raises(ValueError, match="same order as they were in fit"):
+        model.predict(pairs[["second", "first"]])
+    assert not hasattr(model.fit(TEXTS, LABELS), "feature_names_in_")
+
+
+def test_class_weights_may_be_a_string(settings):
+    model = TextClassifier(class_weights="1=3", **settings | {"max_steps": 1}).fit(TEXTS, GOOD.astype(int))
+    assert model.metrics_["identity"]["settings"]["class_weights"] == {"1: 1": 3}
+    with pytest.raises(tp.TextprepError, match="names 'fine', but y has 'bad', 'good'"):
+        model.set_params(class_weights="fine=3").fit(TEXTS, LABELS)
+
+
+class OnNumbers:
+    """scikit-learn's checks give a matrix of numbers as X, so each of its rows is written out as a text."""
+
+    def fit(self, X, y):
+        return super().fit(self._as_texts(X), y)
+
+    def _logits(self, X):
+        return super()._logits(self._as_texts(X))
+
+    def __sklearn_tags__(self):
+        tags = super().__sklearn_tags__()
+        tags.input_tags.one_d_array = False
+        return tags
+
+    @staticmethod
+    def _as_texts(X):
+        return X if scipy.sparse.issparse(X) else [np.array2string(row) for row in np.asarray(X)]
+
+
+class NumberClassifier(OnNumbers, TextClassifier):
+    pass
+
+
+class NumberRegressor(OnNumbers, TextRegressor):
+    pass
+
+
+# These check X's numbers or its number of features, or expect a model to learn from numbers.
+NOT_FOR_TEXT = re.compile(r"n_features_in|nan_inf|empty_data|fit1d|predict1d|complex|dtype_object|_train$")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [NumberClassifier, NumberRegressor])
+def test_scikit_learns_own_checks(kind, tiny_model):
+    passed = 0
+    for estimator, check in estimator_checks_generator(kind(model=str(tiny_model), max_steps=1)):
+        if not NOT_FOR_TEXT.search(check.func.__name__):
+            with suppress(SkipTest):
+                check(estimator)
+                passed += 1
+    assert passed > 25

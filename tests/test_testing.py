@@ -206,3 +206,11 @@ def test_a_polars_sample_may_hold_any_type(convert):
     columns = {"text": ["A", "B"], "tags": [["a"], []], "record": [{"a": "x"}, None], "bytes": [b"a", b"b"]}
     frame = pl.DataFrame(columns).with_columns(label=pl.col("text").cast(pl.Categorical))
     check_step(tp.assign, convert(frame))
+
+
+def without_signature(column):
+    return [text and text.partition("\n--\n")[0] for text in column.to_pylist()]
+
+
+def test_a_step_that_gives_python_lists_passes():
+    check_step(without_signature, ["Thanks\n--\nAnn", "Hello"])

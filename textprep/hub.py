@@ -5,13 +5,18 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from textprep.errors import TextprepError
 from textprep.storage import StrPath, read_json
 
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w[\w.-]*(/\w[\w.-]*)*))?")
-_OWN_TYPE, _MEAN_POOLED = "textprep", "MeanPooledForSequenceClassification"
+_OWN_TYPE = "textprep"
+# The architectures of few-shot's models, by their pooling.
+_SENTENCE_HEADS: dict[Literal["mean", "first"], str] = {
+    "mean": "MeanPooledForSequenceClassification",
+    "first": "FirstTokenPooledForSequenceClassification",
+}
 VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt", "encoder.json"]
 
 
@@ -39,7 +44,7 @@ class ModelFiles:
             if path := _fetch(parts["repository"], parts["revision"] or "main", file):
                 return cls(name, None, parts["repository"], commit=path.parent.name)
         raise TextprepError(
-            f"{name!r} is not a local folder, and the Hugging Face hub has no model of that name. "
+            f"There is no folder {name!r}, and the Hugging Face hub has no model of that name. "
             "Check the name, or give a model's folder."
         )
 
@@ -70,8 +75,14 @@ class ModelFiles:
         return positions if positions > 0 else None
 
     @property
-    def is_mean_pooled(self) -> bool:
-        return self.config.get("architectures") == [_MEAN_POOLED]
+    def has_sentence_head(self) -> bool:
+        return self.head_pooling is not None
+
+    @property
+    def head_pooling(self) -> Literal["mean", "first"] | None:
+        """What the head of a few-shot model reads. It is None for any other model."""
+        architectures = self.config.get("architectures")
+        return next((pooling for pooling, name in _SENTENCE_HEADS.items() if architectures == [name]), None)
 
     def cut(self, entry: str, layers: int) -> "ModelFiles":
         """Without its upper layers. `entry` is their number's name in config.json."""
@@ -99,9 +110,9 @@ def read_object(path: Path) -> dict[str, Any]:
     return value
 
 
-def mean_pooled_config(encoder: dict[str, Any], head: dict[str, Any]) -> dict[str, Any]:
-    """Of a type that transformers refuses, since its classifiers would read the first token."""
-    return {"model_type": _OWN_TYPE, "architectures": [_MEAN_POOLED], **head, "encoder": encoder}
+def sentence_head_config(encoder: dict[str, Any], head: dict[str, Any], pooling: Any) -> dict[str, Any]:
+    """Make a config of a type that transformers refuses, since its classifiers have other heads."""
+    return {"model_type": _OWN_TYPE, "architectures": [_SENTENCE_HEADS[pooling]], **head, "encoder": encoder}
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -111,6 +122,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     labels = dict[Annotated[str, Field(pattern=r"^\d+$")], Any]
     expected: dict[str, tuple[Any, str]] = {
         "vocab_size hidden_size num_hidden_layers num_attention_heads": (PositiveInt, "a positive integer"),
+        "num_labels": (PositiveInt, "a positive integer"),
         "max_position_embeddings intermediate_size type_vocab_size pad_token_id": (int | None, "an integer"),
         "layer_norm_eps initializer_range": (float, "a number"),
         "hidden_dropout_prob attention_probs_dropout_prob": (float, "a number"),
@@ -173,8 +185,8 @@ def _fetch(repository: str, revision: str, name: str) -> Path | None:
         else:
             advice = f"The download stopped ({cause}). Check the connection and the disk, and try again."
         raise TextprepError(
-            f"{repository!r} is not a local folder, and the Hugging Face hub did not provide its {name}. "
-            f"{advice}"
+            f"There is no folder {repository!r}. If that is a name on the Hugging Face hub, the hub did not "
+            f"provide its {name}. {advice}"
         ) from error
 
 

@@ -166,6 +166,15 @@ class OwnedFolder:
         self._has_unsaved_removals = False
 
 
+def is_recorded(file: Path) -> bool:
+    """Tell whether a file exists, and the record of a folder around it lists it."""
+    for folder in file.parents[:2] if file.is_file() else ():
+        with suppress(TextprepError, KeyError, TypeError):
+            if file.relative_to(folder).as_posix() in read_json(folder / RECORD_FILE)["files"]:
+                return True
+    return False
+
+
 def link(old: StrPath, new: StrPath) -> None:
     """A hard link, or a copy where the file system has none."""
     try:

@@ -14,19 +14,20 @@ import pyarrow as pa
 from textprep.commands.train import train
 from textprep.config import settings as topics
 from textprep.config.loading import load_settings
+from textprep.config.values import as_weights
 from textprep.conversion import as_table, is_table
-from textprep.errors import TextprepError, import_extra
+from textprep.errors import TextprepError, import_extra, listed
 from textprep.hub import ModelFiles
 from textprep.inference.predictor import Predictor
 from textprep.steps.columns import as_strings
 
 import_extra("sklearn", extra="sklearn", purpose="textprep.sklearn")
 
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.metrics import accuracy_score
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 __all__ = ["TextClassifier", "TextRegressor"]
 
@@ -67,6 +68,22 @@ class _TextEstimator(BaseEstimator):
         """The model travels as its files, and is loaded again on first use."""
         return super().__getstate__() | {"_predictor": None}
 
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train a new model. If that fails, the estimator stays as it was."""
+        fitted = clone(self)
+        validate_data(fitted, X, y, skip_check_array=True)
+        fitted.n_features_in_ = len(_text_columns(X))
+        fitted._fit(X, y)
+        stale = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
+        for name in stale:
+            delattr(self, name)
+        for name in vars(fitted).keys() - _DEFAULTS.keys():
+            setattr(self, name, getattr(fitted, name))
+        return self
+
+    def _fit(self, X: Any, y: Any) -> None:
+        raise NotImplementedError
+
     def _train(self, X: Any, labels: pa.Array, task: str, **changes: Any) -> None:
         texts = dict(zip(("text", "pair"), _text_columns(X), strict=False))
         if len(labels) != len(texts["text"]):
@@ -96,7 +113,10 @@ class _TextEstimator(BaseEstimator):
 
     def _logits(self, X: Any) -> np.ndarray:
         """Every row needs an answer, so a missing text is an empty one."""
-        model, texts = self._model(), _text_columns(X)
+        model = self._model()
+        texts = _text_columns(X)
+        if is_table(X):  # scikit-learn would take the length of a plain text for a number of columns.
+            validate_data(self, X, skip_check_array=True, reset=False)
         if model.spec.columns and len(texts) != 1 + (model.spec.columns.pair is not None):
             raise TextprepError(f"X has {len(texts)} columns of text, which is not as it was in fit.")
         return model.logits(model.spec.preprocessor([column.fill_null("") for column in texts]))
@@ -105,31 +125,35 @@ class _TextEstimator(BaseEstimator):
 class TextClassifier(ClassifierMixin, _TextEstimator):
     """X is a column of texts, or two for pairs. y holds labels, lists of labels, or is a 0/1 matrix."""
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def _fit(self, X: Any, y: Any) -> None:
         self._binarizer = MultiLabelBinarizer().fit(y) if _holds_label_sets(y) else None
         y = y if self._binarizer is None else self._binarizer.transform(y)
         y = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
         check_classification_targets(y)
         self._indicator_type = y.dtype if y.ndim == 2 and (y.shape[1] > 1 or self._binarizer) else None
         if self._indicator_type is None:
-            self.classes_, codes = np.unique(column_or_1d(y), return_inverse=True)
+            self.classes_, codes = np.unique(column_or_1d(y, warn=True), return_inverse=True)
         elif not np.isin(y, (0, 1)).all():
             raise TextprepError("A y with several columns must hold only 0 and 1.")
         else:
             self.classes_ = self._binarizer.classes_ if self._binarizer else np.arange(y.shape[1])
         # Numbered, since train would take "us" and "US" for one class.
         names = np.array([f"{number}: {label}" for number, label in enumerate(self.classes_)], object)
-        weights = self.class_weights
+        weights = as_weights(self.class_weights)
         if isinstance(weights, Mapping):
-            known = dict(zip(self.classes_.tolist(), names, strict=True))
-            weights = {known.get(label, label): weight for label, weight in weights.items()}
+            classes = self.classes_.tolist()
+            known = dict(zip(map(str, classes), names, strict=True)) | dict(zip(classes, names, strict=True))
+            if unknown := [str(label) for label in weights if label not in known]:
+                raise TextprepError(
+                    f"class_weights names {listed(unknown)}, but y has {listed(list(map(str, classes)))}."
+                )
+            weights = {known[label]: weight for label, weight in weights.items()}
         if self._indicator_type is None:
             self._train(X, pa.array(names[codes]), "classification", class_weights=weights)
         else:
             self._train(
                 X, pa.array([names[row != 0].tolist() for row in y]), "multi-label", class_weights=weights
             )
-        return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[rows, classes_]. A class that no training row had gets 0."""
@@ -164,15 +188,18 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
 class TextRegressor(RegressorMixin, _TextEstimator):
     """X is a column of texts, or two for pairs. y is a number for each row."""
 
-    def fit(self, X: Any, y: Any) -> Self:
-        self._train(X, pa.array(column_or_1d(y, dtype=np.float64)), "regression", decimal=".")
-        return self
+    def _fit(self, X: Any, y: Any) -> None:
+        self._train(X, pa.array(column_or_1d(y, dtype=np.float64, warn=True)), "regression", decimal=".")
 
     def predict(self, X: Any) -> np.ndarray:
         return self._logits(X)[:, 0].astype(np.float64)
 
 
 def _text_columns(X: Any) -> list[pa.Array]:
+    if hasattr(X, "toarray"):
+        raise TextprepError(
+            "X is a sparse matrix, and must be texts. Leave out the vectorizer before this step."
+        )
     if is_table(X):
         columns = as_table(X).columns
     elif not isinstance(X, str) and isinstance(next(iter(X), None), list | tuple | np.ndarray):

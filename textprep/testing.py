@@ -62,13 +62,15 @@ def check_step(
     given = _as_frame if is_table(sample) else _as_column
 
     def run(rule: str, *inputs: Any, using: Callable[[Any], Any] = step) -> pa.Table:
-        results = [_run(using, value, rule) for value in inputs]
+        results = [_run(using, value, rule, list_type) for value in inputs]
         for result in results:
             _require(rule, _schema_difference(result, results[0], check_types=True))
         schemas = (pa.schema((one.name, _plain(one.type)) for one in result.schema) for result in results)
         return pa.concat_tables(map(pa.Table.cast, results, schemas))
 
+    list_type = None
     whole = run("accept the sample", given(table))
+    list_type = whole.schema.types[0] if whole.num_columns == 1 else None
 
     def same(rule: str, result: pa.Table, expected: pa.Table = whole) -> None:
         _require(rule, _difference(result, expected, True, tolerance))
@@ -99,10 +101,14 @@ def _layouts(table: pa.Table, given: Callable[[pa.Table], Any]) -> Iterator[tupl
         yield f"give the same result for any split into frames (here after rows {cuts[1:-1]})", parts
 
 
-def _run(step: Callable[[Any], Any], value: Any, rule: str) -> pa.Table:
+def _run(step: Callable[[Any], Any], value: Any, rule: str, list_type: pa.DataType | None) -> pa.Table:
+    """A Python list that is empty, or holds only None, shows no type. It is given `list_type`."""
     before = pickle.loads(pickle.dumps(_as_table(value)))
     try:
-        result = _as_table(step(value))
+        output = step(value)
+        if isinstance(output, list) and all(cell is None for cell in output):
+            output = pa.nulls(len(output), list_type)
+        result = _as_table(output)
         result.validate(full=True)
     except Exception as error:
         raise AssertionError(f"The step must {rule}, but: {type(error).__name__}: {error}") from error

@@ -41,7 +41,7 @@ def save(rows, form="json"):
 
 def labelled(data, **options):
     source = open_input(data, TrainSettings(train="a", out="run", **options), want_label="required")
-    return [(row["text"], row["label"]) for frame in source.labelled() for row in frame.to_pylist()]
+    return [(row["text"], row["label"]) for frame in source.rows() for row in frame.to_pylist()]
 
 
 @pytest.mark.parametrize(
@@ -233,12 +233,22 @@ def test_fasttext():
 
 
 def test_folders_of_classes_and_of_tables(caplog):
-    files = {"neg/1_2.txt": "so\ndull\n", "neg/2_1.txt": "bad", "pos/10": "café", "pos/9": "thé"}
+    files = {
+        "neg/1_2.txt": "so\ndull\n",
+        "neg/2_1.txt": "bad",
+        "pos/10": "café très serré",
+        "pos/9": "thé très léger",
+    }
     files |= {"unsup/1.txt": "a", "unsup/2.txt": "b", "urls_pos.txt": "http://a", "pos/.DS_Store": "\0"}
     for name, text in files.items():
         Path("set", name).parent.mkdir(parents=True, exist_ok=True)
         Path("set", name).write_text(text, "cp1252")
-    assert labelled("set") == [("so\ndull", "neg"), ("bad", "neg"), ("thé", "pos"), ("café", "pos")]
+    assert labelled("set") == [
+        ("so\ndull", "neg"),
+        ("bad", "neg"),
+        ("thé très léger", "pos"),
+        ("café très serré", "pos"),
+    ]
     assert (
         "9 (like 1 more) is not UTF-8" in caplog.text and "no label left out: set/unsup/1.txt" in caplog.text
     )

@@ -87,9 +87,27 @@ def test_the_first_accent_may_come_late(read, encoding):
     assert read("\n".join(texts).encode(encoding), "a.txt")["text"] == texts
 
 
+@pytest.mark.parametrize(
+    ("encoding", "texts"),
+    [
+        ("cp1250", ["Przesyłka dotarła późno i była uszkodzona", "Dziękuję za szybką odpowiedź"]),
+        ("cp1251", ["Посылка пришла поздно и была повреждена", "Спасибо за быстрый ответ"]),
+        ("cp1252", ["Le colis est arrivé très tard et abîmé", "It’s £5 more than I paid"]),
+        ("cp1254", ["Kargom çok geç geldi ve kutusu ezilmişti", "Hızlı yanıtınız için teşekkürler"]),
+        ("cp1256", ["وصل الطرد متأخرا وكان تالفا", "شكرا على الرد السريع"]),
+        ("gb18030", ["包裹来得很晚，而且已经损坏了", "谢谢你们这么快就回复"]),
+        ("cp932", ["荷物が遅れて届き、壊れていました", "早い返事をありがとうございます"]),
+        ("cp949", ["소포가 늦게 도착했고 파손되어 있었습니다", "빠른 답변 감사합니다"]),
+    ],
+)
+def test_prose_in_a_code_page_is_read_with_a_notice(read, caplog, encoding, texts):
+    assert read("".join(f"{text}\n" for text in texts * 3).encode(encoding), "a.txt")["text"] == texts * 3
+    assert "is not UTF-8" in caplog.text
+
+
 def test_a_damaged_byte_after_valid_utf_8_is_an_error(read):
-    with pytest.raises(TextprepError, match="line 102 is not valid utf-8"):
-        read("café\n".encode() + b"plain words\n" * 100 + b"caf\xe9\n", "a.txt")
+    with pytest.raises(TextprepError, match="line 1002 is not valid utf-8"):
+        read("café\n".encode() + b"plain words\n" * 1000 + b"caf\xe9\n", "a.txt")
 
 
 @settings(max_examples=200)
@@ -202,9 +220,7 @@ def test_each_plain_line_is_a_row(read):
         (CLEAN + '"Up" is fine,pos\n', "a.csv", "line 5: a cell starts with a quote"),
         ('text,"label\na,b\n', "a.csv", "line 1: a cell starts with a quote"),
         ('text\tlabel\n"dull\t0\nflop 7"\t0\n', "a.tsv", "line 2: .*--no-quoted.*--quoted"),
-        (CLEAN.encode() + b"a,b\n" * 200 + b"caf\xe9,pos\n", "a.csv", "line 205 is not valid.*--encoding"),
-        (("text\nok\n" + "Это очень хороший фильм\n" * 9).encode("cp1251"), "a.csv", "line 3 is not valid"),
-        (("text\n" + "这部电影很好看\n" * 9).encode("gbk"), "a.csv", "line 2 is not valid utf-8"),
+        (CLEAN.encode() + b"a,b\n" * 3000 + b"caf\xe9,pos\n", "a.csv", "line 3005 is not valid.*--encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "a.csv.gz", "cut short"),
         ("Input,Output\ntext,label\na,1\nb,0\n", "a.csv", "line 2 looks like a second row.*--skip-lines"),
         ("", "a.csv", "is empty"),

@@ -38,3 +38,20 @@ def test_it_inherits_the_reading_and_the_threshold(train, tagged, tmp_path):
     flags = {"keep": "tail", "max_length": 12, "text_steps": [], "threshold": 0.7}
     train(tagged, model=tmp_path / "run/model", out="other", **UNCHANGED, **flags)
     assert record_of(tmp_path / "other") == flags
+
+
+def test_a_prepared_file_that_reads_text_otherwise_gets_a_warning(
+    train, finished_run, tiny_model, reviews_csv, tmp_path, caplog
+):
+    tp.prepare(reviews_csv, tmp_path / "rows.parquet", model=tiny_model)
+    train(tmp_path / "rows.parquet", model=finished_run, max_steps=1)
+    assert "was trained with another --max-length than the training file" in caplog.text
+
+
+def test_advice_never_names_the_method_in_use(train, tmp_path, caplog):
+    train(method="few-shot", max_steps=1)
+    caplog.clear()
+    rows = tiny.write_csv(tmp_path / "new.csv", tiny.reviews(80, seed=9))
+    train(rows, model=tmp_path / "run", method="auto", out="more", num_epochs=2, learning_rate=1e-9)
+    assert "chosen on only" in caplog.text
+    assert "--method" not in caplog.text

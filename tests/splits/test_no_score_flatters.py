@@ -124,7 +124,7 @@ def test_a_run_says_so_when_its_starting_model_has_learnt_every_row(train, tmp_p
 def test_a_model_without_its_run_folder_gets_a_warning(train, finished_run, tmp_path, caplog):
     assert not any(path.name == history.FILE_NAME for path in (finished_run / "model").iterdir())
     train(model=shutil.copytree(finished_run / "model", tmp_path / "copy"), **FAST)
-    assert "has no record of the rows that it learnt from" in caplog.text
+    assert "has no record of the rows that" in caplog.text
 
 
 def test_a_damaged_record_of_rows_is_told(finished_run, reviews_csv, tmp_path):
@@ -259,3 +259,47 @@ def test_linked_sets_are_scipys_connected_components(pairs):
     first, second = np.array(pairs).T
     expected = connected_components((first[:, None] == first) | (second[:, None] == second))[1]
     assert linked_sets(pa.record_batch({"a": first, "b": second}), "ab").tolist() == expected.tolist()
+
+
+def test_an_old_dev_file_is_mostly_trained_on(train, tmp_path):
+    new = random_labels(copies=1, seed=1)
+    train(random_labels(copies=1), dev=new, **FAST)
+    assert len(dev_rows(read_and_split(new, model=tmp_path / "run"))) == 10
+
+
+def test_what_is_not_on_record_is_told_in_every_later_run(train, finished_run, tmp_path, caplog):
+    train(model=shutil.copytree(finished_run / "model", tmp_path / "copy"), **FAST)
+    caplog.clear()
+    train(model=tmp_path / "run", out="later", **FAST)
+    assert "has no record of the rows that" in caplog.text
+
+
+@pytest.mark.parametrize("role", ["group", "time"])
+def test_a_split_column_that_the_starting_run_lacked_gets_a_warning(finished_run, caplog, role):
+    read_and_split(random_labels("group"), model=finished_run, **{f"{role}_column": "user"})
+    assert f"has no record of the {role}s of the rows" in caplog.text
+
+
+def test_a_teachers_duplicates_are_counted_as_the_teacher_reads_them(train, tiny_model, tmp_path, caplog):
+    rows = random_labels("cut", copies=2)
+    train(rows[:100], max_length=20, dev_fraction=0, **FAST)
+    options = {"model": tiny_model, "out": tmp_path / "student", "max_length": 64, **FAST}
+    tp.distill(tmp_path / "run", random_labels(seed=1), dev=rows[100:], **options)
+    assert "100 of the 100 dev rows are also in the teacher's training data" in caplog.text
+
+
+def shout(column):
+    return [text.upper() for text in column.to_pylist()]
+
+
+def test_a_model_with_a_function_of_the_users_is_still_evaluated_and_continued(
+    train, reviews_csv, tmp_path, caplog
+):
+    train(text_steps=[shout], **FAST)
+    tokenizer = tp.load_tokenizer(tmp_path / "run")
+    tp.evaluate(
+        tmp_path / "run", reviews_csv, preprocess=lambda f: {"input_ids": tp.encode(f["text"], tokenizer)}
+    )
+    assert "108 of the 120 scored rows are also in" in caplog.text
+    train(model=tmp_path / "run", out="more", **FAST)
+    assert "This run has no text steps" in caplog.text

@@ -116,11 +116,11 @@ def test_hooks_change_the_model_and_add_a_score_that_can_decide(search, tmp_path
 
 
 def test_data_is_loaded_once_for_each_preprocessing_and_split_once(search, monkeypatch):
-    loaded, real = [], plan.load_dataset
-    monkeypatch.setattr(plan, "load_dataset", lambda *a, **k: loaded.append(real(*a, **k)) or loaded[-1])
+    loaded, real = [], plan.hold_out
+    monkeypatch.setattr(plan, "hold_out", lambda *a, **k: loaded.append(real(*a, **k)) or loaded[-1])
     search(space={"max_length": [6, 24], "seed": [1, 2]}, sampler="grid")
-    assert sorted(dataset.preprocessor.max_length for dataset in loaded) == [6, 24]
-    first, second = (next(dataset.dev.frames())["text"] for dataset in loaded)
+    assert sorted(split.lengths.limit for split in loaded) == [6, 24]
+    first, second = (next(split.dev.frames())["text"] for split in loaded)
     assert first == second
 
 

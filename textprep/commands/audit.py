@@ -1,6 +1,7 @@
 """`audit`: a file's rows, ranked by how likely their label is wrong."""
 
 import logging
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,18 @@ from textprep.config.settings import SENTENCE_MODEL, AuditSettings
 from textprep.data.inputs import Input, RowFilter, files_among, open_input, text_columns
 from textprep.data.labelled import find_task
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
-from textprep.data.preprocessor import LengthCounts, Preprocessor
+from textprep.data.preprocessor import LengthCounts
 from textprep.errors import TextprepError
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, without_origin
-from textprep.frames.writing import check_output_path, write_frames
+from textprep.frames.writing import write_frames
 from textprep.hub import ModelFiles
-from textprep.inference.model_folder import ModelSpec
+from textprep.inference.outputs import check_output
 from textprep.inference.predictor import side_by_side
 from textprep.notices import notices, only_warnings
 from textprep.splits.folds import deal_folds
 from textprep.splits.keys import KeyMaker, text_keys
 from textprep.steps.columns import assign
-from textprep.storage import StrPath, check_not_an_input
+from textprep.storage import StrPath, checksum
 from textprep.tasks import Task, task_of_config
 from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.detection import LabelCounts
@@ -45,9 +46,9 @@ def audit(data: Any, out: StrPath | None = None, **settings: Any) -> Any:
     options = load_settings(AuditSettings, **settings)
     only_warnings(options.quiet)
     if out is not None:
-        check_output_path(out)
-        check_not_an_input([Path(out).expanduser()], files_among(data))
-    source = open_input(data, options, want_label="required")
+        check_output(out, files_among(data), options.model)
+        _check_is_unedited(out)
+    source = open_input(data, options, want_label="required", keeps_all_columns=True)
     if source.columns.pair is not None:
         raise TextprepError(
             "audit judges single texts: a sentence embedding does not show how a pair's texts relate. "
@@ -85,7 +86,30 @@ def audit(data: Any, out: StrPath | None = None, **settings: Any) -> Any:
         np.flatnonzero(judged)[np.argsort(-outcomes.losses, kind="stable")], np.flatnonzero(~judged)
     )
     ranked = side_by_side(without_origin(frame), pa.record_batch(added)).take(order)
-    return pa.Table.from_batches([ranked]) if out is None else write_frames([ranked], out)
+    if out is None:
+        return pa.Table.from_batches([ranked])
+    _check_is_unedited(out)  # Again, since the work has taken a while.
+    count = write_frames([ranked], out)
+    if os.fspath(out) != "-":
+        _checksum_file(out).write_text(str(checksum(Path(out).expanduser())), encoding="utf-8")
+    return count
+
+
+def _check_is_unedited(out: StrPath) -> None:
+    """People correct their labels in this file, so only one that is as audit wrote it may be replaced."""
+    path = Path(out).expanduser()
+    if os.fspath(out) != "-" and path.is_file() and path.stat().st_size:
+        stored = _checksum_file(out)
+        if not stored.is_file() or stored.read_bytes() != str(checksum(path)).encode():
+            raise TextprepError(
+                f"{path} exists already, and is not as audit wrote it, so it may hold your corrections. "
+                "Choose another --out, or move it away."
+            )
+
+
+def _checksum_file(out: StrPath) -> Path:
+    path = Path(out).expanduser()
+    return path.with_name(f".{path.name}.textprep-crc32")
 
 
 def _whole(source: Input) -> pa.RecordBatch:
@@ -114,7 +138,9 @@ def _out_of_fold(task: Task, rows: pa.RecordBatch, targets: np.ndarray, options:
         logger.warning(
             "%s is a trained classifier. If it has seen these rows, it knows their wrong labels too.", files
         )
-    preprocessor = Preprocessor.from_settings(options, files)
+    with hardware.in_use(advice="Use --device cpu."):
+        encoder = sentence_encoder(files, task, options, hardware)
+    preprocessor = encoder.spec.preprocessor
     ids = preprocessor(texts)
     lengths = LengthCounts.of(preprocessor)
     lengths.add(ids)
@@ -128,8 +154,6 @@ def _out_of_fold(task: Task, rows: pa.RecordBatch, targets: np.ndarray, options:
             "show the model the same text. Check --group-column, --time-column and --max-length."
         )
     logger.info("Embedding %s rows with %s, on %s.", f"{len(ids):,}", files, hardware)
-    with hardware.in_use(advice="Use --device cpu."):
-        encoder = sentence_encoder(files, ModelSpec(task, preprocessor, None), options, hardware)
     judge = partial(cross_validate_probe, task, encoder.embeddings(ids), targets, folds)
     # Wrong labels mislead the judge too, so a second one learns without the worst suspects.
     losses = task.outcomes(judge()[1], targets).losses

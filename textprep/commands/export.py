@@ -47,5 +47,5 @@ def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
         draft.mkdir()
         write_onnx(classifier, draft / ONNX_FILE, int8_probe=probe)
         write_json(draft / "config.json", files.config)
-        spec.save(draft, mean_pooled=files.is_mean_pooled)
+        spec.save(draft, sentence_pooling=files.head_pooling)
     logger.info("Wrote %s.", out)

@@ -61,6 +61,7 @@ def fit(
         train_frames = checked_frames(train, recipe, "train")
         dev_frames = () if dev is None else checked_frames(dev, recipe, "dev")
         split = Split.of(train, dev, train_frames, dev_frames, recipe, run.scratch)
+        split.warn_of_gaps(recipe.start)
         split.warn_of_overlap(split.dev_keys, "dev", "Remove them from the dev graph.")
         model = METHODS[recipe.method](recipe, split, run)
         return run.finished_metrics(model.identity) or finish(model, model.fit(callbacks))

@@ -17,6 +17,7 @@ from textprep.data.preprocessor import Preprocessor
 from textprep.data.ray_cluster import connection, prepare_on_ray, shared_files
 from textprep.errors import TextprepError
 from textprep.frames.blocks import SMALL_ROW_GROUP
+from textprep.frames.columns.class_names import DATASETS_KEY
 from textprep.frames.origin import without_origin
 from textprep.frames.tally import Tally
 from textprep.frames.writing import check_output_path, write_frames
@@ -41,13 +42,15 @@ def prepare(path: Any, out: StrPath, *, ray: bool | str = False, **settings: Any
         raise TextprepError("Ray's workers read files. Save the table as Parquet, or leave out ray.")
     files = shared_files(path) if ray else []
     check_not_an_input([Path(out).expanduser()], files_among(path))
-    source = open_input(path, options, want_label="no")
+    source = open_input(path, options, want_label="no", keeps_all_columns=True)
     preprocessor = Preprocessor.from_settings(options)
     preparation = Preparation.of(preprocessor, source.columns, options.model)
     digest, empty = TextDigest(), Tally()
     add_ids = partial(
         _with_ids, replace(source, frames=iter(())), preprocessor
     )  # An open file does not pickle.
+
+    class_names = {key: value for key, value in (source.schema.metadata or {}).items() if key == DATASETS_KEY}
 
     def finished(frame: pa.RecordBatch) -> pa.RecordBatch:
         texts = source.texts(frame)
@@ -59,7 +62,10 @@ def prepare(path: Any, out: StrPath, *, ray: bool | str = False, **settings: Any
         frames = (
             prepare_on_ray(files, add_ids, source.schema, options) if ray else map(add_ids, source.frames)
         )
-        metadata = partial(preparation.metadata, digest)
+
+        def metadata() -> dict[bytes, bytes]:
+            return class_names | preparation.metadata(digest)
+
         rows = write_frames(map(finished, frames), out, row_group_rows=SMALL_ROW_GROUP, metadata=metadata)
     empty.report("with no text, which training will leave out")
     logger.info("Wrote %s rows to %s.", f"{rows:,}", out)

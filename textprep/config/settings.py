@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from textprep.config.values import Paths, TextSteps, Weights
+from textprep.config.values import NewNames, Paths, TextSteps, Weights
 
 DEFAULT_MODEL = "FacebookAI/roberta-base"
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -68,6 +68,9 @@ class DataSettings(Settings):
     dev: Paths | None = setting(None, "Rows to evaluate on. Without it, some of --train is held out.")
     test: Paths | None = setting(None, "Rows to predict at the end, into predictions.csv.")
     dev_fraction: float = setting(0.1, "The share held out, up to 50,000 rows. 0 holds none out.", ge=0, lt=1)
+    rename_labels: NewNames | None = setting(
+        None, "Rename or merge labels as they are read, as in 0=negative,1=positive."
+    )
 
 
 class SplitSettings(Settings):

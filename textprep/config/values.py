@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
@@ -38,7 +39,7 @@ def _checked_paths(value: Any, check: Callable[[Any], Any]) -> Any:
     return paths if isinstance(paths[0], GivenTable) else checked
 
 
-def _as_weights(value: Any) -> Any:
+def as_weights(value: Any) -> Any:
     if not isinstance(value, str) or value == "balanced":
         return value
     if value.lstrip().startswith("{"):
@@ -48,8 +49,19 @@ def _as_weights(value: Any) -> Any:
     return dict(entry.rsplit("=", 1) for entry in value.split(","))
 
 
+def _as_new_names(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("{"):
+        return json.loads(value)
+    if "=" not in value.partition(",")[0]:
+        raise ValueError("give old and new names, as in 0=negative,1=positive")
+    return dict(entry.split("=", 1) for entry in re.split(r",(?=[^,]*=)", value))
+
+
+NewNames = Annotated[dict[str, Annotated[str, Field(min_length=1)]], BeforeValidator(_as_new_names)]
 Paths = Annotated[list[str], Field(min_length=1), WrapValidator(_checked_paths)]
 TextSteps = Annotated[list[Any], BeforeValidator(as_text_steps)]
 Weights = Annotated[
-    Literal["balanced"] | dict[str, Annotated[float, Field(gt=0)]], BeforeValidator(_as_weights)
+    Literal["balanced"] | dict[str, Annotated[float, Field(gt=0)]], BeforeValidator(as_weights)
 ]

@@ -1,7 +1,7 @@
 """A user's file as every command sees it: its columns found, and its unusable rows reported."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -20,17 +20,19 @@ from textprep.data.votes import preview, with_votes_counted
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.candidates import UNNAMED, Candidates
 from textprep.frames.columns.choosing import Columns, find_columns
+from textprep.frames.columns.class_names import class_names_in
 from textprep.frames.columns.exports import Export, find_export
 from textprep.frames.columns.fields import column_at, text_at
 from textprep.frames.formats.labelled_lines import format_advice
 from textprep.frames.options import FRAME_ROWS
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, with_layout, with_origin, without_origin
-from textprep.frames.reading import read_frames
+from textprep.frames.reading import Gaps, read_files, read_options
 from textprep.frames.sources import Paths, expand_paths
 from textprep.frames.tally import Tally
 from textprep.notices import row_logger
 from textprep.steps.columns import as_strings, assign
-from textprep.tasks.cells import label_cells, label_key
+from textprep.tasks import Task
+from textprep.tasks.cells import label_cells, label_key, renamed_cells
 from textprep.tasks.label_lists import with_single_labels
 
 logger = row_logger(__name__)
@@ -49,6 +51,31 @@ class Input:
     frames: Iterator[pa.RecordBatch]
     tool: str | None = None  # The annotation tool that exported it.
     split_by: dict[str, str] = field(default_factory=dict)  # The columns of `group` and `time`, where given.
+    renamed: Mapping[str, str] = field(default_factory=dict)  # What `labels` gives in place of a label.
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The names that the file itself gives to its class numbers, if any."""
+        return class_names_in(self.schema, self.columns.labels[0]) if len(self.columns.labels) == 1 else ()
+
+    def labels(self, frame: pa.RecordBatch) -> pa.Array:
+        """Return each row's label as one cell, which is null where the row has none."""
+        if not self.columns.labels:
+            return pa.nulls(len(frame), pa.large_string())
+        return renamed_cells(label_cells(frame, self.columns.labels), self.renamed)
+
+    def matched_to(self, task: Task) -> "Input":
+        """Where both this file and the task name their classes, match them by name and not by number."""
+        names = [self.renamed.get(str(number), name) for number, name in enumerate(self.class_names)]
+        if not (names and task.has_classes and task.has_names):
+            return self
+        if not task.shares_names(names):
+            logger.warning(
+                f"{self.name} names its classes {listed(names, 8)}, and the model's are "
+                f"{listed(task.class_names or task.labels, 8)}. So they are matched by their numbers."
+            )
+            return self
+        return replace(self, renamed={**self.renamed, **{str(number): x for number, x in enumerate(names)}})
 
     def texts(self, frame: pa.RecordBatch) -> list[pa.Array]:
         """The text column and its pair, if any."""
@@ -81,12 +108,9 @@ class RowFilter:
         The columns are the origin, `text`, `label` (a cell, or null), and `pair`, `group` and `time` if any.
         """
         texts = self.source.texts(frame)
-        label_columns = self.source.columns.labels
-        cells = (
-            label_cells(frame, label_columns) if label_columns else pa.nulls(len(frame), pa.large_string())
-        )
+        cells = self.source.labels(frame)
         is_blank = blank_rows(texts)
-        is_unlabelled = np.asarray(cells.is_null()) & bool(label_columns)
+        is_unlabelled = np.asarray(cells.is_null()) & bool(self.source.columns.labels)
         self.no_text.add(frame, is_blank)
         self.no_label.add(frame, is_unlabelled & ~is_blank)
         named = dict(zip(("text", "pair"), texts, strict=False))
@@ -108,16 +132,23 @@ def open_input(
     want_label: WantLabel,
     like: Columns | None = None,
     rules: RunRules = CURRENT_RULES,
+    keeps_all_columns: bool = False,
 ) -> Input:
-    """`settings` has the file and column topics. `like` holds the columns that a model was trained on."""
-    name, frames = read_input(path, settings)
-    return as_input(name, frames, settings, want_label=want_label, like=like, rules=rules)
+    """`settings` has the file and column topics. `like` holds the columns that a model was trained on.
+
+    Several files need only agree in the columns that are used, unless the caller `keeps_all_columns`.
+    """
+    gaps = None if keeps_all_columns else Gaps()
+    name, frames = read_input(path, settings, gaps)
+    return as_input(name, frames, settings, want_label=want_label, like=like, rules=rules, gaps=gaps)
 
 
 def open_data(data: Any, settings: Any, *, want_label: WantLabel, like: Columns | None) -> Input:
     """Files, a table, or (where no label is wanted) a list of texts or of (text, pair) tuples."""
     if is_table(data) or _names_files(data, strings_are_texts=want_label == "no"):
-        return open_input(data, settings, want_label=want_label, like=like)
+        return open_input(
+            data, settings, want_label=want_label, like=like, keeps_all_columns=want_label == "no"
+        )
     if want_label != "no":
         raise TextprepError(f"evaluate expects a labelled file or table, got {type(data).__name__}.")
 
@@ -145,7 +176,8 @@ def open_companion(
     path: Paths, settings: Any, train: Columns, *, want_label: WantLabel, rules: RunRules = CURRENT_RULES
 ) -> Input:
     """A dev or test file: with the training file's columns where it has them, else with its own."""
-    name, frames = read_input(path, settings)
+    gaps = Gaps() if want_label == "required" else None  # A test file is written out again, whole.
+    name, frames = read_input(path, settings, gaps)
     first = next(frames)
     for role in SPLIT_ROLES:  # It need not have the columns that steer the split.
         if (wanted := getattr(settings, f"{role}_column", None)) is not None:
@@ -169,6 +201,7 @@ def open_companion(
                 want_label=want_label,
                 like=train,
                 rules=rules,
+                gaps=gaps,
             )
     raise TextprepError(
         f"Cannot tell which columns of {name} to use: it has {listed(without_origin(first).schema.names)}. "
@@ -184,6 +217,7 @@ def as_input(
     want_label: WantLabel,
     like: Columns | None,
     rules: RunRules = CURRENT_RULES,
+    gaps: Gaps | None = None,
 ) -> Input:
     """Find the columns of a stream, and turn an annotation tool's votes into plain labels."""
     first = next(frames)
@@ -219,12 +253,28 @@ def as_input(
     source = Input(
         name, columns, first.schema, chain([first], frames), export.tool if export else None, split_by
     )
+    source.renamed = getattr(settings, "rename_labels", None) or {}
+    if gaps is not None:
+        source.frames = _without_gaps(
+            source.frames, gaps, [columns.text, columns.pair, *columns.labels, *split_by.values()]
+        )
     logger.info("%s: %s%s", name, f"an export of {source.tool}; " if export else "", columns.describe())
     if len(columns.labels) == 1 and rules.reads_compound_cells:
-        source.frames = _with_plain_label(source, export, settings.task)
+        source.frames = _with_plain_label(source, export, settings.task, rules)
     elif not set(columns.labels) <= set(first.schema.names):
         source.frames = _with_columns(source.frames, columns.labels)
     return source
+
+
+def _without_gaps(
+    frames: Iterator[pa.RecordBatch], gaps: Gaps, used: list[str | None]
+) -> Iterator[pa.RecordBatch]:
+    """Refuse a later file that cannot fill a column in use. Such a column may be joined, or hold a path."""
+    for frame in frames:
+        for column, problem in gaps.items():
+            if any(f",{column}{end}" in f",{name}," for name in filter(None, used) for end in ",."):
+                raise TextprepError(problem)
+        yield frame
 
 
 def _split_columns(table: Candidates, settings: Any) -> dict[str, str]:
@@ -232,10 +282,14 @@ def _split_columns(table: Candidates, settings: Any) -> dict[str, str]:
     return {role: table.find(name, f"--{role}-column") for role, name in wanted.items() if name is not None}
 
 
-def _with_plain_label(source: Input, export: Export | None, task: str | None) -> Iterator[pa.RecordBatch]:
+def _with_plain_label(
+    source: Input, export: Export | None, task: str | None, rules: RunRules
+) -> Iterator[pa.RecordBatch]:
     label, frames = source.columns.labels[0], source.frames
     if export and export.decides(label, source.schema):
-        frames = with_votes_counted(frames, export, label, source.texts)
+        frames = with_votes_counted(
+            frames, export, label, source.texts, task if rules.counts_every_vote else "classification"
+        )
         may_be_unlabelled = not export.empty_is_answer
     else:
         frames = frames if label in source.schema.names else _with_columns(frames, [label])
@@ -282,14 +336,13 @@ def files_among(data: Any) -> list[Path]:
     return [] if paths == [TABLE] else expand_paths(paths)
 
 
-def read_input(data: Any, settings: Any) -> tuple[str, Iterator[pa.RecordBatch]]:
+def read_input(data: Any, settings: Any, gaps: Gaps | None = None) -> tuple[str, Iterator[pa.RecordBatch]]:
     """A name for messages, and the frames with their origin."""
     paths = as_paths(data)
     if paths != [TABLE]:
         name = ", ".join(f"{path!s:.200}" for path in paths[:20])
-        return "standard input" if name == "-" else name, read_frames(
-            paths, origin=True, **settings.topic(FileSettings)
-        )
+        frames = read_files(paths, read_options(**settings.topic(FileSettings)), gaps=gaps)
+        return "standard input" if name == "-" else name, frames
     if not hasattr(paths[0], "table"):
         raise TextprepError("These settings were for a table in memory, which is not stored. Pass it again.")
     return "The table", _with_row_numbers(_frames(as_table(paths[0].table)))

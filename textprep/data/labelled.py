@@ -1,6 +1,7 @@
-"""The first step of a run: read its files. Nothing is tokenized, numbered or held out yet."""
+"""Read a run's files. Nothing is tokenized, numbered or held out yet."""
 
 import logging
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -81,7 +82,7 @@ def read_labelled(
             yield frame
 
     train = StoredRows(store(counted(), folder=scratch), source.columns, prepared)
-    task = find_task(counts, source, given)
+    task = _with_class_names(find_task(counts, source, given), source)
     rows = LabelledRows(task, source.columns, row_count, train, split_by=source.split_by)
     return replace(rows, dev=read_dev(given, rows, rules, scratch), test=read_test(given, rows, scratch))
 
@@ -97,6 +98,7 @@ def read_dev(given: Any, rows: LabelledRows, rules: RunRules, scratch: Path | No
         want_label="required" if rows.needs_labels else "optional",
         rules=rules,
     )
+    source = source.matched_to(rows.task)
     for role, column in rows.split_by.items():
         if role not in source.split_by:
             raise TextprepError(
@@ -126,6 +128,24 @@ def read_test(given: TrainSettings, rows: LabelledRows, scratch: Path | None) ->
     return test
 
 
+def _with_class_names(task: Task, source: Input) -> Task:
+    """Keep the names that the file gives its class numbers, so that other files can be matched by them."""
+    if unused := [old for old, new in source.renamed.items() if not task.knows(new)]:
+        raise TextprepError(
+            f"--rename-labels: {source.name} has no label {listed(unused)}. Check its spelling."
+        )
+    names = {str(number): name for number, name in enumerate(source.class_names)}
+    numbered = {label: names[label] for label in task.labels if label in names}
+    if not (task.has_classes and numbered) or source.renamed:
+        return task
+    flag = shlex.quote(",".join(f"{number}={name}" for number, name in numbered.items()))
+    logger.warning(
+        f"{source.name} names its classes, but the model will answer with their numbers. "
+        f"For the names, add --rename-labels {flag}"
+    )
+    return replace(task, class_names=tuple(names.get(label, label) for label in task.labels))
+
+
 def find_task(counts: LabelCounts, source: Input, settings: ColumnSettings) -> Task:
     if not counts.counts:
         raise TextprepError(f"{source.name} has no rows with both a text and a label.")
@@ -138,8 +158,9 @@ def find_task(counts: LabelCounts, source: Input, settings: ColumnSettings) -> T
     if counts.has_one_label:
         raise TextprepError(
             f"Every row of {source.name} has the label {listed(list(counts.counts)[:1])}, and there is "
-            "nothing to learn from that. Give rows of at least two kinds, or check --label-column."
+            "nothing to learn from that. Give rows of several classes or scores, or check --label-column."
         )
     logger.info("Task: %s.%s", task.describe(), "" if settings.task else " --task overrides this.")
+    counts.check_precision(task)
     counts.warn_of_typos(task)
     return task

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from textprep.data.preprocessor import Preprocessor
 from textprep.data.versions import RunRules
@@ -22,6 +22,7 @@ class Recipe:
     preprocessor: Preprocessor
     columns: Columns
     rules: RunRules
+    sentence_pooling: Literal["mean", "first"] | None = None  # What the head reads, if it is few-shot's.
     is_automatic: bool = False  # Whether `--method auto` chose the method.
     needs_preprocess: bool = False  # Whether a graph's ids differ from those that `preprocessor` makes.
     inherited_threshold: float | None = None  # It serves where no held-out rows can tune a new one.
@@ -39,6 +40,6 @@ class Recipe:
     def check_fits_a_batch(self, length: int) -> None:
         if length > (self.settings.max_tokens or math.inf):
             raise TextprepError(
-                f"A row has {length} tokens, over --max-tokens {self.settings.max_tokens}. "
+                f"The longest row so far has {length} tokens, over --max-tokens {self.settings.max_tokens}. "
                 "Raise --max-tokens, or lower --max-length."
             )

@@ -38,8 +38,13 @@ class RunRules:
         return ("text_key", "input_key") if self.compares_model_inputs else ("text_key",)
 
     @property
+    def counts_every_vote(self) -> bool:
+        """Before version 3, a vote for no label was not counted, nor were the labels within a cell."""
+        return self.version >= 3
+
+    @property
     def follows_starting_model(self) -> bool:
-        """Before version 3, a run ignored how its starting model reads text, and what it had learnt from."""
+        """Before version 3, a run ignored what its starting model says of itself, and had learnt from."""
         return self.version >= 3
 
 

@@ -15,7 +15,7 @@ from textprep.config.settings import (
     STUDENT_MODEL,
     DistillSettings,
 )
-from textprep.data.inputs import open_input
+from textprep.data.inputs import open_input, text_columns
 from textprep.data.labelled import LabelledRows, StoredRows, read_dev
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.data.recipe import Recipe
@@ -28,7 +28,7 @@ from textprep.methods.auto import MANY_LABELS
 from textprep.methods.choices import Choices
 from textprep.runs.run import Run
 from textprep.splits.history import History
-from textprep.splits.keys import all_keys, has_value, key_columns
+from textprep.splits.keys import all_keys, has_value, input_keys, key_columns
 from textprep.splits.overlap import warn_of_overlap
 from textprep.splits.split import Frames, Split, checked_split, divide, starting_history
 from textprep.steps.columns import assign
@@ -46,7 +46,7 @@ def read_texts(given: DistillSettings, teacher: Teacher, run: Run) -> LabelledRo
     source = open_input(
         given.texts, given, want_label="optional" if given.label_weight else "no", like=trained_on
     )
-    blocks = store(source.rows(needs_label=False), folder=run.scratch)
+    blocks = store(source.matched_to(task).rows(needs_label=False), folder=run.scratch)
     if not blocks.count:
         raise TextprepError(f"{source.name} has no texts.")
     count = sum(len(_labels_of(task, frame)[0]) for frame in blocks.frames())
@@ -131,7 +131,14 @@ def _uses_dev_labels(task: Task, dev: Blocks, teacher: Teacher, *, is_held_out: 
         return False
     advice = "Give rows that the teacher has not seen as --dev."
     if history := History.of(teacher.files):
-        keys = all_keys(dev.frames()).filter(has_label)
+        as_teacher_sees = (
+            assign(
+                frame,
+                input_key=input_keys(assign(frame, input_ids=teacher.spec.preprocessor(text_columns(frame)))),
+            )
+            for frame in dev.frames()
+        )
+        keys = all_keys(as_teacher_sees).filter(has_label)
         warn_of_overlap(keys, history.learnt(), name="dev", advice=advice, data="the teacher's training data")
     elif is_held_out:
         logger.warning(

@@ -49,6 +49,7 @@ class Teacher:
         self.dev_outcomes: list[Outcomes] = []
         sums = [checksum(path) for path in weight_files(self.files)]
         self._identity = repr([FORMAT_VERSION, sums, self.files.config, self.spec.preprocessor.windows])
+        self._identity += "sigmoid" * self.spec.applies_sigmoid
 
     def judge(self, frames: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """Give the rows in smaller frames, each with its logits."""

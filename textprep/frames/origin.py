@@ -47,6 +47,8 @@ def with_layout(frame: pa.RecordBatch, **facts: str | int | None) -> pa.RecordBa
 
 def layout(schema: pa.Schema) -> dict[str, Any]:
     """The first file's format and, where they apply, its encoding, delimiter and so on."""
+    if LINE_COLUMN not in schema.names:
+        return {}
     return json.loads(schema.field(LINE_COLUMN).metadata.get(b"layout", "{}"))
 
 

@@ -4,12 +4,14 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from textprep.conversion import is_string
 from textprep.errors import TextprepError, listed
+from textprep.frames.columns.class_names import class_names_in
 from textprep.frames.columns.names import fold
 from textprep.frames.formats.columnar import read_columnar
 from textprep.frames.formats.decoding import TextFile, detect_encoding, warn_of_encoding
@@ -19,7 +21,14 @@ from textprep.frames.formats.documents import read_documents
 from textprep.frames.formats.labelled_lines import is_fasttext, read_labelled_lines
 from textprep.frames.formats.records import read_json
 from textprep.frames.formats.spreadsheet import read_spreadsheet
-from textprep.frames.options import FRAME_BYTES, LABELLED_LINES, MAX_CELL_BYTES, ReadOptions, too_long
+from textprep.frames.options import (
+    FRAME_BYTES,
+    FRAME_ROWS,
+    LABELLED_LINES,
+    MAX_CELL_BYTES,
+    ReadOptions,
+    too_long,
+)
 from textprep.frames.origin import place, with_layout, without_origin
 from textprep.frames.sources import (
     FORMAT_OF_SUFFIX,
@@ -29,12 +38,16 @@ from textprep.frames.sources import (
     open_source,
 )
 
+# The columns of the first file that a later file cannot fill, each with the reason.
+Gaps = dict[str, str]
+
 FORMAT_OF_SIGNATURE = {
     rb"PAR1[\x00-\x1f]": "parquet",
     rb"ARROW1\x00|\xff\xff\xff\xff": "arrow",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "xlsx",
 }
 OTHER_COMPRESSION = re.compile(rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf")
+ARFF_START = re.compile(r"(?:\s*%.*\n)*+\s*@relation\s.*\n(?:\s*%.*\n)*+\s*@attribute\s", re.IGNORECASE)
 JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([{"]|\]\s*$))')
 
 
@@ -58,20 +71,34 @@ def read_frames(
     """
     if frame_rows < 1:
         raise TextprepError(f"frame_rows must be 1 or more, not {frame_rows}.")
-    options = ReadOptions(
-        format=format and FORMAT_OF_SUFFIX.get(f".{format.lower()}", format.lower()),
-        delimiter="\t" if delimiter and delimiter.lower() in ("tab", "\\t") else delimiter,
+    options = read_options(
+        format=format,
+        delimiter=delimiter,
         encoding=encoding,
         header=header,
         quoted=quoted,
         skip_lines=skip_lines,
         sheet=sheet,
     )
-    frames = _rebatch(_read_files(expand_paths(path), options), frame_rows)
+    frames = read_files(path, options, frame_rows=frame_rows)
     return frames if origin else (without_origin(frame) for frame in frames)
 
 
-def _read_files(paths: list[Path], options: ReadOptions) -> Iterator[pa.RecordBatch]:
+def read_options(*, format: str | None, delimiter: str | None, **others: Any) -> ReadOptions:
+    """Accept the other spellings of a format or a delimiter."""
+    format = format and FORMAT_OF_SUFFIX.get(f".{format.lower()}", format.lower())
+    delimiter = "\t" if delimiter and delimiter.lower() in ("tab", "\\t") else delimiter
+    return ReadOptions(format=format, delimiter=delimiter, **others)
+
+
+def read_files(
+    path: Paths, options: ReadOptions, *, frame_rows: int = FRAME_ROWS, gaps: Gaps | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Stream files with their origin. With `gaps`, a later file need not have the first one's columns."""
+    return _rebatch(_read_pieces(expand_paths(path), options, gaps), frame_rows)
+
+
+def _read_pieces(paths: list[Path], options: ReadOptions, gaps: Gaps | None) -> Iterator[pa.RecordBatch]:
     schema = None
     for path in paths:
         try:
@@ -79,7 +106,7 @@ def _read_files(paths: list[Path], options: ReadOptions) -> Iterator[pa.RecordBa
                 for frame in _read_source(source, options):
                     _check_cell_sizes(frame)
                     schema = frame.schema if schema is None else schema
-                    yield conform(frame, schema, file=source.name, first_file=str(paths[0]))
+                    yield conform(frame, schema, file=source.name, first_file=str(paths[0]), gaps=gaps)
         except (EOFError, zlib.error) as error:
             raise TextprepError(f"{path} is damaged or cut short ({error}).") from error
         except OSError as error:
@@ -125,6 +152,11 @@ def _text_format(file: TextFile, options: ReadOptions) -> str:
         return "csv"
     with file.open(skip_lines=options.skip_lines or 0) as stream:
         start = stream.read(1 << 16)
+    if ARFF_START.match(start):
+        raise TextprepError(
+            f"{file.name} is in Weka's ARFF format, which textprep does not read. Convert it to CSV, with a "
+            "header row and with double quotes around its texts."
+        )
     if JSON_START.match(start):
         return "json"
     if is_fasttext(start):
@@ -140,27 +172,59 @@ def _check_cell_sizes(frame: pa.RecordBatch) -> None:
                 raise too_long(f"{place(frame, row)}: the cell in column {name!r:.60}")
 
 
-def conform(frame: pa.RecordBatch, schema: pa.Schema, *, file: str, first_file: str) -> pa.RecordBatch:
-    """Give a later file the first one's columns, whatever their order and letter case."""
-    if frame.schema.equals(schema):
+def conform(
+    frame: pa.RecordBatch, schema: pa.Schema, *, file: str, first_file: str, gaps: Gaps | None = None
+) -> pa.RecordBatch:
+    """Give a later file the first one's columns, whatever their order and letter case.
+
+    With `gaps`, its further columns are dropped, and those that it cannot fill are null and noted there.
+    """
+    if frame.schema.equals(schema) and frame.schema.metadata == schema.metadata:
         return pa.record_batch(frame.columns, schema=schema)
-    if sorted(map(fold, frame.schema.names)) != sorted(map(fold, schema.names)):
-        raise TextprepError(
-            f"{file} has the columns {listed(frame.schema.names[:-2])}, but {first_file} has "
-            f"{listed(schema.names[:-2])}. Files that are read together need the same columns."
-        )
-    by_name = {fold(name): frame[name] for name in frame.schema.names}
+    other_columns = (
+        f"{file} has the columns {listed(frame.schema.names[:-2])}, but {first_file} has "
+        f"{listed(schema.names[:-2])}. Files that are read together need the same columns"
+    )
+    if gaps is None and sorted(map(fold, frame.schema.names)) != sorted(map(fold, schema.names)):
+        raise TextprepError(f"{other_columns}.")
+    own_names = {fold(name): name for name in frame.schema.names}
     columns = []
     for field in schema:
-        column = frame[field.name] if field.name in frame.schema.names else by_name[fold(field.name)]
-        converted = _convert(column, field.type)
-        if converted is None:
-            raise TextprepError(
-                f"Column {field.name!r:.60} holds {column.type} in {file}, but {field.type} in {first_file}. "
-                "Save the files alike, or list first the one whose type can hold both."
+        name = field.name if field.name in frame.schema.names else own_names.get(fold(field.name))
+        column = None if name is None else _convert(frame[name], field.type)
+        if name is None:
+            problem = f"{other_columns} for their texts and labels."
+        elif column is None:
+            problem = (
+                f"Column {field.name!r:.60} holds {frame[name].type} in {file}, but {field.type} in "
+                f"{first_file}. Save the files alike, or list first the one whose type can hold both."
             )
-        columns.append(converted)
+        else:
+            columns.append(
+                _renumbered(
+                    column, class_names_in(frame.schema, name), class_names_in(schema, field.name), file
+                )
+            )
+            continue
+        if gaps is None:
+            raise TextprepError(problem)
+        gaps[field.name] = problem
+        columns.append(pa.nulls(len(frame), field.type))
     return pa.record_batch(columns, schema=schema)
+
+
+def _renumbered(column: pa.Array, own: tuple[str, ...], first: tuple[str, ...], file: str) -> pa.Array:
+    """Where both files name their classes, give each class the number that the first file gives it."""
+    if not own or not first or own == first:
+        return column
+    if not (set(own) <= set(first) and pa.types.is_integer(column.type)):
+        raise TextprepError(
+            f"{file} numbers its classes as {listed(own)}, but the first file as {listed(first)}. "
+            "Convert both to files that hold the classes' names."
+        )
+    numbers = pa.array([first.index(name) for name in own], column.type)
+    is_class = pc.is_in(column, pa.array(range(len(own)), column.type))  # -1 hides a label.
+    return pc.if_else(is_class, numbers.take(pc.if_else(is_class, column, 0)), column)
 
 
 def _convert(column: pa.Array, kind: pa.DataType) -> pa.Array | None:

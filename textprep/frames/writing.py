@@ -17,13 +17,12 @@ import pyarrow.parquet as pq
 
 from textprep.errors import TextprepError
 from textprep.frames.blocks import in_blocks
+from textprep.frames.formats.formula_guard import guarded
 from textprep.frames.sources import STANDARD_STREAM, data_suffix
 from textprep.storage import StrPath, atomic_path
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 BINARY_SUFFIXES = (".parquet", ".arrow")
-FORMULA = r"^[\t\r]|^[\s\pZ]*[-=+@＝＋－＠]"
-PLAIN_NUMBER = r"^ *[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? *$"
 
 _text = partial(pa.scalar, type=pa.large_string())
 Metadata = Callable[[], dict[bytes, bytes]]
@@ -149,10 +148,7 @@ def _delimited(frames: Iterator[pa.RecordBatch], schema: pa.Schema, delimiter: s
 def _cells(column: pa.Array, delimiter: str, *, is_only_column: bool) -> pa.Array:
     cells = _strings(column).fill_null("")
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-        is_formula = pc.and_not(
-            pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, PLAIN_NUMBER)
-        )
-        cells = pc.if_else(is_formula, pc.binary_join_element_wise(_text("'"), cells, _text("")), cells)
+        cells = guarded(cells)
     # Also quoted: a formula after another separator, at which some spreadsheets split, and a lone empty cell.
     special = rf'["\r\n{delimiter}]|[,;\t] *[-=+@]' + (r"|^\s*$" if is_only_column else "")
     quote = _text('"')

@@ -63,6 +63,8 @@ def shared_rows(data: Any, options: Any, trained_on: Sequence[Columns | None]) -
 def _order(wanted: Task, own: Task) -> list[int] | None:
     if wanted.kind != own.kind or not wanted.has_classes:
         return wanted.outputs_in(own)
+    if wanted.has_names and own.has_names and (order := wanted.outputs_in(own)):
+        return order
     # Either way round, since one may have as its labels the numbers of the other's.
     for named, numbered in ((own, wanted), (wanted, own)):
         with suppress(UnknownLabelError):

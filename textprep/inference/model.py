@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +13,14 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import DeviceSettings, PredictSettings
 from textprep.data.inputs import Input, input_files, open_data
 from textprep.errors import TextprepError
-from textprep.frames.writing import check_output_path, write_frames
+from textprep.frames.writing import write_frames
 from textprep.hub import ModelFiles
-from textprep.inference import model_folder
+from textprep.inference.outputs import check_output
 from textprep.inference.predictor import Predictor, Preprocess
 from textprep.notices import without_notices
 from textprep.splits.history import History
 from textprep.splits.overlap import checked_against
-from textprep.storage import StrPath, check_not_an_input
+from textprep.storage import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -71,9 +70,7 @@ class Configured(NamedTuple):
     def predict(self, data: Any, out: StrPath | None) -> Any:
         inputs = input_files(data)
         if out is not None:
-            check_output_path(out)
-            inputs += [self.files.folder / name for name in model_folder.FILES] if self.files.folder else []
-            check_not_an_input([Path(out).expanduser()], inputs)
+            check_output(out, inputs, self.files.folder)
         source = open_data(data, self.options, want_label="no", like=self.predictor.spec.columns)
         frames = self.predictor.predict(source, top_k=self.options.top_k, abstain=self.options.abstain)
         if out is None:
@@ -85,9 +82,9 @@ class Configured(NamedTuple):
 
     def checked_for_overlap(self, source: Input) -> Input:
         """Return the same input, which warns at its end of the rows that the model has learnt from."""
-        return checked_against(
-            History.of(self.files), source, self.predictor.spec.preprocessor, str(self.files)
-        )
+        # A user's own frame function takes the place of the model's preprocessor, so only texts are compared.
+        preprocessor = None if self.predictor.preprocess else self.predictor.spec.preprocessor
+        return checked_against(History.of(self.files), source, preprocessor, str(self.files))
 
 
 def load(name: StrPath, schema: Any, settings: Mapping[str, Any]) -> Model:

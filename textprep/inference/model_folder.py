@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -13,7 +14,7 @@ from textprep.config.settings import KeptPart
 from textprep.config.text_steps import describe_steps
 from textprep.config.values import TextSteps
 from textprep.data.preprocessor import Preprocessor
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, listed
 from textprep.frames.columns.choosing import Columns
 from textprep.hub import ModelFiles
 from textprep.steps.loading import load_tokenizer
@@ -22,8 +23,8 @@ from textprep.tasks import Task, task_of_config
 
 logger = logging.getLogger(__name__)
 
-# Version 2 is written only where a folder needs it, so that other folders open in every release.
-FORMAT_VERSION = 2
+# A folder gets the lowest version that reads it rightly, so that it opens in as many releases as it can.
+FORMAT_VERSION = 3
 FEWEST_HELD_OUT = 100  # To tell what is usual for a model.
 RECORD_FILE, WEIGHTS_FILE, ONNX_FILE = "textprep.json", "model.safetensors", "model.onnx"
 FILES = [RECORD_FILE, WEIGHTS_FILE, "config.json", "tokenizer.json", "tokenizer_config.json"]
@@ -43,6 +44,7 @@ class Record:
     needs_preprocess: bool = False
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     sureness: tuple[float, ...] = ()
+    class_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class ModelSpec:
     columns: Columns | None  # None for a classifier that another tool trained.
     needs_preprocess: bool = False  # Its training ids were not those that `preprocessor` makes.
     sureness: tuple[float, ...] = ()  # Evenly spaced quantiles of `Task.sureness` on held-out rows.
+    applies_sigmoid: bool = False  # Whether the score is the sigmoid of the model's one output.
 
     @classmethod
     def load(cls, files: ModelFiles) -> Self:
@@ -64,6 +67,11 @@ class ModelSpec:
             )
         if not task.has_classes and len(task.labels) > 1:
             raise TextprepError(f"{files} predicts {len(task.labels)} scores for each row, and textprep one.")
+        if repeated := [name for name, count in Counter(task.labels).items() if count > 1]:
+            raise TextprepError(
+                f"{files} gives the name {listed(repeated)} to more than one output. In a copy of its "
+                "folder, give each output a name of its own, under id2label in config.json."
+            )
         record = read_record(files)
         tokenizer = load_tokenizer(files)
         if len(tokenizer.vocab) > files.config.get("vocab_size", math.inf):
@@ -72,13 +80,19 @@ class ModelSpec:
             )
         if not record:
             max_length = min(filter(None, [files.token_limit, tokenizer.max_length]), default=512)
-            return cls(task, Preprocessor(tokenizer, max_length, tokenizer.keep), None)
+            return cls(
+                task,
+                Preprocessor(tokenizer, max_length, tokenizer.keep),
+                None,
+                applies_sigmoid=_applies_sigmoid(files, task),
+            )
         return cls(
             replace(
                 task,
                 numbered=record.numbered_labels,
                 separator=record.label_separator,
                 threshold=record.threshold,
+                class_names=record.class_names,
             ),
             Preprocessor(tokenizer, record.max_length, record.keep, record.text_steps),
             Columns(record.text_column, record.pair_column, record.label_columns),
@@ -102,7 +116,7 @@ class ModelSpec:
         below = np.exp(np.minimum(sureness - lowest, 0))
         return (np.interp(sureness, self.sureness, shares) * below).astype(np.float32)
 
-    def save(self, folder: Path, *, mean_pooled: bool) -> None:
+    def save(self, folder: Path, *, sentence_pooling: str | None) -> None:
         max_length, keep, steps = (
             self.preprocessor.max_length,
             self.preprocessor.keep,
@@ -122,11 +136,14 @@ class ModelSpec:
             "label_separator": self.task.separator,
         }
         added = {"text_steps": list(steps), "needs_preprocess": self.needs_preprocess}
-        is_new = mean_pooled or keep == "all" or self.task.threshold not in (None, 0.5)
+        is_new = sentence_pooling or keep == "all" or self.task.threshold not in (None, 0.5)
         if is_new or any(added.values()) or self.columns.needs_version_2:
             record |= {"version": 2, **added, "threshold": self.task.threshold}
-        # No answer depends on this, so it needs no new version.
-        write_json(folder / RECORD_FILE, record | ({"sureness": self.sureness} if self.sureness else {}))
+        if sentence_pooling == "first":
+            record["version"] = 3
+        # No prediction depends on these, so they need no new version.
+        optional = {"sureness": self.sureness, "class_names": self.task.class_names}
+        write_json(folder / RECORD_FILE, record | {name: value for name, value in optional.items() if value})
         if keep == "all":
             logger.info("Only textprep reads long texts in windows. transformers will cut them.")
         if steps:
@@ -135,6 +152,22 @@ class ModelSpec:
                 "Apply them yourself before transformers' pipeline or tokenizer.",
                 describe_steps(steps),
             )
+
+
+def _applies_sigmoid(files: ModelFiles, task: Task) -> bool:
+    """transformers' pipeline takes a lone output for a logit, and a cross-encoder may name its activation."""
+    if task.has_classes:
+        return False
+    stated = files.config.get("sentence_transformers")
+    name = files.config.get("sbert_ce_default_activation_function")
+    name = stated.get("activation_fn", name) if isinstance(stated, dict) else name
+    if name is None:
+        return files.config.get("problem_type") is None
+    if not str(name).endswith(("Sigmoid", "Identity")):
+        logger.warning(
+            "%s names the activation %s, which textprep does not apply to its scores.", files, name
+        )
+    return str(name).endswith("Sigmoid")
 
 
 def read_record(files: ModelFiles) -> Record | None:

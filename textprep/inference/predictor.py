@@ -1,5 +1,6 @@
 """A trained model at work on a stream of rows."""
 
+import importlib.util
 import logging
 import math
 from collections.abc import Callable, Iterator
@@ -69,7 +70,8 @@ class Predictor:
         return cls(spec, backend, settings.eval_batch_size, preprocess, *limits)
 
     def logits(self, ids: pa.Array) -> np.ndarray:
-        return self._outputs(ids, embeddings=False)
+        logits = self._outputs(ids, embeddings=False)
+        return np.exp(-np.logaddexp(0, -logits)) if self.spec.applies_sigmoid else logits
 
     def embeddings(self, ids: pa.Array) -> np.ndarray:
         return self._outputs(ids, embeddings=True)
@@ -209,6 +211,11 @@ def _backend(files: ModelFiles, spec: ModelSpec, settings: DeviceSettings) -> Ba
             logger.warning("An export runs on the CPU. For %s, use the model's own folder.", settings.device)
         return OnnxBackend(
             graph, pad_id=spec.preprocessor.pad_id, separator_id=spec.preprocessor.separator_id
+        )
+    if importlib.util.find_spec("torch") is None:
+        raise TextprepError(
+            f"Running {files} needs torch, which is not installed. Install it with pip install torch, or run "
+            "textprep export where torch is installed, and give the export here."
         )
     from textprep.inference.torch_backend import TorchBackend
     from textprep.model.devices import Hardware

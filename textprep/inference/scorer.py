@@ -10,19 +10,20 @@ from textprep.errors import TextprepError
 from textprep.frames.origin import place
 from textprep.frames.tally import Tally
 from textprep.tasks import Outcomes, Task
-from textprep.tasks.cells import label_cells, targets_as_numpy
+from textprep.tasks.cells import targets_as_numpy
 
 
 class Scorer:
     def __init__(self, task: Task, source: Input) -> None:
-        self._task, self._source = task, source
+        self._task = task
+        self._source = source.matched_to(task)
         self._parts: list[Outcomes] = []
         self._unlabelled = Tally()
         self._problem: TextprepError | None = None
 
     def targets_of(self, frame: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Which rows have a label, and those rows' targets."""
-        cells = label_cells(frame, self._source.columns.labels)
+        cells = self._source.labels(frame)
         known = cells.is_valid().to_numpy(zero_copy_only=False)
         self._unlabelled.add(frame, ~known)
         targets = self._task.targets(cells.filter(known), partial(place, frame.filter(known)))

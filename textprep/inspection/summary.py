@@ -17,6 +17,7 @@ from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
 from textprep.frames.blocks import store
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, layout, place
+from textprep.frames.reading import Gaps
 from textprep.frames.sources import STANDARD_STREAM, Paths
 from textprep.inspection.duplicates import NO_ANSWER, find_duplicates
 from textprep.splits.keys import text_keys
@@ -117,14 +118,16 @@ class _Scan:
 
 def _open(path: Paths, name: str, options: PrepareSettings) -> tuple[Input, str | None]:
     """With the columns that training would choose, or else with no label and the reason why."""
-    frames = read_input(path, options)[1]
+    gaps = Gaps()
+    frames = read_input(path, options, gaps)[1]
     first = next(frames)
+    open_as = partial(as_input, name, settings=options, like=None, gaps=gaps)
     try:
-        return as_input(name, chain([first], frames), options, want_label="required", like=None), None
+        return open_as(chain([first], frames), want_label="required"), None
     except TextprepError as error:
         if options.label_column is not None:
             raise
-        return as_input(name, chain([first], frames), options, want_label="no", like=None), str(error)
+        return open_as(chain([first], frames), want_label="no"), str(error)
 
 
 def _without_spaces_at_marks(texts: pa.Array) -> pa.Array:

@@ -6,9 +6,7 @@ from dataclasses import replace
 from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows
 from textprep.data.language import is_english
-from textprep.data.preprocessor import Preprocessor
 from textprep.hub import ModelFiles
-from textprep.inference.model_folder import ModelSpec
 from textprep.methods import METHODS
 from textprep.methods.choices import Choices
 from textprep.methods.few_shot import FEW_ROWS_A_LABEL
@@ -71,13 +69,12 @@ def _first_rule_that_holds(choices: Choices, rows: LabelledRows, encoder: str, r
 
 
 def _probe(choices: Choices, rows: LabelledRows, files: ModelFiles, run: Run) -> Probe:
-    settings = choices.settings
-    preprocessor = Preprocessor.from_settings(settings, files)
+    encoder = sentence_encoder(files, rows.task, choices.settings, run.hardware)
+    preprocessor = encoder.spec.preprocessor
     [frame] = with_targets([rows.sample()], rows.task)
     frame = KeyMaker()(assign(frame, input_ids=preprocessor(text_columns(frame))))
     frame = assign(frame, is_learnt=History.of(files).has_learnt(frame))
     sample = RowSample(rows.task, preprocessor.tokenizer, frame)
     targets = targets_as_numpy(frame["label"])
     sample = replace(sample, task=rows.task.standardised(rows.task.totals(targets), len(targets)))
-    encoder = sentence_encoder(files, ModelSpec(sample.task, preprocessor, None), settings, run.hardware)
     return Probe(encoder, files, sample, run.embeddings)

@@ -20,7 +20,7 @@ from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks
 from textprep.hub import ModelFiles
 from textprep.inference.answers import Answers
-from textprep.inference.model_folder import ModelSpec
+from textprep.inference.model_folder import ModelSpec, read_record
 from textprep.inference.predictor import Predictor
 from textprep.inference.torch_backend import TorchBackend
 from textprep.methods.base import Fitting, Method
@@ -219,7 +219,7 @@ class EncoderMethod(Method):
             keep_head=bool(outputs),
             dropout=self.settings.dropout,
             separator_id=self.recipe.preprocessor.separator_id,
-            mean_pooled=self.has_sentence_head,
+            sentence_pooling=self.recipe.sentence_pooling,
         )
         if isinstance(self.settings, DistillSettings) and self.settings.ffn_width:
             assert isinstance(model, PackedClassifier)
@@ -266,4 +266,9 @@ class EncoderMethod(Method):
 def kept_outputs(start: ModelFiles, task: Task, *, has_sentence_head: bool) -> list[int] | None:
     """For each label, return the output of the starting model's own head, if that head can serve."""
     stored = task_of_config(start.config)
-    return task.outputs_in(stored) if stored and has_sentence_head == start.is_mean_pooled else None
+    if stored is None or has_sentence_head != start.has_sentence_head:
+        return None
+    if not stored.has_classes and start.config.get("problem_type") is None:
+        return None  # Its one output is a logit, on another scale than any score.
+    record = read_record(start)
+    return task.outputs_in(replace(stored, class_names=record.class_names) if record else stored)

@@ -42,7 +42,7 @@ class FewShot(EncoderMethod):
                 f"Add --model {MULTILINGUAL_SENTENCE_MODEL}."
             )
         # A model that keeps its head has no cross-validation to stand in for dev rows.
-        may_skip_dev = rows.needs_labels and not start.is_mean_pooled
+        may_skip_dev = rows.needs_labels and not start.has_sentence_head
         is_dev_small = choices.settings.dev_fraction * rows.count < _USEFUL_DEV_ROWS
         if may_skip_dev and is_dev_small and choices.is_open(*_SETTINGS_THAT_WANT_DEV):
             logger.info(

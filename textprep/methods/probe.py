@@ -1,10 +1,13 @@
 """A linear head on frozen embeddings: where few-shot starts, and what auto and audit judge by."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import torch
 
-from textprep.config.settings import DeviceSettings
+from textprep.data.preprocessor import Preprocessor
+from textprep.data.sentence_files import SentenceFiles
 from textprep.hub import ModelFiles
 from textprep.inference.answers import Answers
 from textprep.inference.model_folder import ModelSpec
@@ -15,6 +18,7 @@ from textprep.model.devices import Hardware
 from textprep.model.head import SentenceHead
 from textprep.model.loading import load_classifier
 from textprep.splits.sample import RowSample
+from textprep.tasks import Task
 from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.classification import Classification
 from textprep.training.linear import cross_validate_probe, fit_probe
@@ -68,12 +72,15 @@ class Probe:
         return {"weight": weight / SentenceHead.LENGTH, "bias": bias}
 
 
-def sentence_encoder(
-    files: ModelFiles, spec: ModelSpec, settings: DeviceSettings, hardware: Hardware
-) -> Predictor:
+def sentence_encoder(files: ModelFiles, task: Task, settings: Any, hardware: Hardware) -> Predictor:
     """Load a model for its embeddings. Its head is random, so its logits mean nothing."""
+    stated = SentenceFiles.of(files)
+    defaults = stated.reading_defaults(files.token_limit)
+    settings = settings.model_copy(update={k: v for k, v in defaults.items() if getattr(settings, k) is None})
+    stated.warn(files, settings.text_steps)
+    spec = ModelSpec(task, Preprocessor.from_settings(settings, files), None)
     with torch_state(), torch.random.fork_rng(devices=[]):
-        model = load_classifier(files, len(spec.task.labels), keep_head=False, mean_pooled=True)
+        model = load_classifier(files, len(task.labels), keep_head=False, sentence_pooling=stated.pooling)
     return Predictor(spec, TorchBackend(model.to(hardware.device).eval(), hardware), settings.eval_batch_size)
 
 

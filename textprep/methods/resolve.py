@@ -1,4 +1,4 @@
-"""The second step of a run: decide every default, and refuse the settings that do not suit the model."""
+"""Decide every default of a run, and refuse the settings that do not suit the model."""
 
 import logging
 import math
@@ -13,6 +13,7 @@ from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows
 from textprep.data.preprocessor import Preprocessor
 from textprep.data.recipe import Recipe
+from textprep.data.sentence_files import SentenceFiles
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
 from textprep.hub import ModelFiles
@@ -23,7 +24,6 @@ from textprep.methods.choices import Choices
 from textprep.methods.encoder import kept_outputs
 from textprep.model.loading import check_ffn_width, lowest_layers
 from textprep.runs.run import Run
-from textprep.splits.history import History
 from textprep.steps.loading import load_tokenizer_as_version_1
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Task, task_of_config
@@ -42,6 +42,8 @@ def resolve(given: FitSettings, rows: LabelledRows, run: Run, choose: ChooseMeth
     start = _starting_model(choices.settings)
     if run.rules.follows_starting_model:
         _inherit_reading(choices, start, rows)
+        if choices.settings.method == "few-shot":
+            choices.offer(**SentenceFiles.of(start).reading_defaults(start.token_limit))
     tokenizer = None
     if not run.rules.follows_tokenizer_config:
         tokenizer = load_tokenizer_as_version_1(start, choices.settings.control_tokens)
@@ -71,21 +73,20 @@ def resolve_for_model(
     elif not run.rules.tunes_threshold:
         task = task.with_plain_threshold()
     # A model that has few-shot's head keeps it, whatever --method says.
-    method = "few-shot" if start.is_mean_pooled else settings.method
+    method = "few-shot" if start.has_sentence_head else settings.method
     preprocessor = Preprocessor.from_settings(settings, start, tokenizer)
     choices.offer(max_length=preprocessor.max_length, keep=preprocessor.keep)
     choices.offer(metric=task.choose_metric(settings.metric))
     METHODS[method].offer_model_defaults(choices, start, task)
     recipe = Recipe(choices.settings, method, start, task, preprocessor, columns, run.rules)
+    if METHODS[method].has_sentence_head:
+        stated = SentenceFiles.of(start) if run.rules.follows_starting_model else SentenceFiles()
+        stated.warn(start, settings.text_steps)
+        recipe = replace(recipe, sentence_pooling=stated.pooling)
 
     record = _record_of(start) if run.rules.follows_starting_model else None
     if record is None:
         return recipe
-    if not History.of(start):
-        logger.warning(
-            f"textprep trained {start}, but has no record of the rows that it learnt from. If some of them "
-            "are scored in this run, the scores will be too high. To be sure, score rows that are new to it."
-        )
     keeps_head = kept_outputs(start, task, has_sentence_head=METHODS[method].has_sentence_head)
     return replace(recipe, inherited_threshold=record.threshold if keeps_head else None)
 
@@ -107,6 +108,18 @@ def _inherit_reading(choices: Choices, start: ModelFiles, rows: LabelledRows) ->
     stored = {"max_length": record.max_length, "keep": record.keep, "text_steps": record.text_steps}
     if record.keep == "all" and rows.columns.pair:  # Pairs cannot be read in windows.
         del stored["keep"]
+    if any("function" in step for step in record.text_steps) and choices.is_open("text_steps"):
+        logger.warning(
+            f"{start} was trained with text steps that include your own function, of which only the name is "
+            "stored. This run has no text steps. To keep them, pass the same list as text_steps in Python."
+        )
+        del stored["text_steps"]
+    prepared = rows.train.prepared.defaults()
+    if differing := [name for name, value in stored.items() if prepared.get(name, value) != value]:
+        logger.warning(
+            f"{start} was trained with another {' and '.join(map(flag, differing))} than the training file "
+            "was prepared with, and the file's settings hold. To keep the model's, train on the plain file."
+        )
     inherited = {name: value for name, value in stored.items() if value and choices.is_open(name)}
     if inherited:
         logger.info("The run takes %s from %s.", ", ".join(map(flag, inherited)), start)

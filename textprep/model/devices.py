@@ -4,8 +4,9 @@ import logging
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import torch
@@ -109,9 +110,7 @@ class Hardware:
         def copy(item: T) -> tuple[T, Any]:
             torch.cuda.set_device(self.device)  # A new thread starts on GPU 0, and would take memory there.
             with torch.cuda.stream(copies):
-                moved = tree_map_only(
-                    Tensor, lambda t: t.pin_memory().to(self.device, non_blocking=True), item
-                )
+                moved = tree_map_only(Tensor, partial(without_waiting, device=self.device), item)
                 return moved, copies.record_event()
 
         for item, copied in ahead(map(copy, items)):
@@ -133,6 +132,11 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(has_instructions and has_onednn)
 
 
+def without_waiting(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a tensor to a device. A GPU takes it from pinned memory, so the host goes on at once."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
 def usable_gpus() -> int:
     """`device_count` alone also counts cards whose driver is too old for this torch."""
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -140,12 +144,19 @@ def usable_gpus() -> int:
 
 @contextmanager
 def _tf32(allowed: bool) -> Iterator[None]:
-    matmul = torch.backends.cuda.matmul
+    """torch has an older and a newer switch, and raises once they disagree. So both are put back."""
+    try:
+        before = torch.get_float32_matmul_precision()
+    except RuntimeError:  # The caller has chosen with the newer switch, and that choice stands.
+        yield
+        return
+    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     with ExitStack() as restore:
-        # This raises once the caller has chosen with `fp32_precision`, and then that choice stands.
-        with suppress(RuntimeError):
-            restore.callback(setattr, matmul, "allow_tf32", matmul.allow_tf32)
-            matmul.allow_tf32 = allowed
+        for backend in backends:
+            restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+        restore.callback(torch.set_float32_matmul_precision, before)
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.allow_tf32 = allowed
         yield
 
 

@@ -5,6 +5,7 @@ import os
 import zlib
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
 from textprep.locks import torch_state
 from textprep.model.config import EncoderConfig, Pooling
+from textprep.model.devices import without_waiting
 from textprep.model.loading import assign_weights, load_with_transformers, read_config, read_weights
 from textprep.model.packing import pack
 from textprep.model.pooling import masked_mean, pool
@@ -129,10 +131,10 @@ class PackedEncoder(Encoder):
         rows, positions = Ragged(ids[mask].numpy(), mask.sum(1).numpy()), self.encoder.positions(ids, mask)
         batch = pack(rows, positions[mask].numpy(), None if types is None else types[mask].numpy())
         device = self.encoder.embeddings.words.weight.device
-        batch = tree_map_only(Tensor, lambda tensor: tensor.to(device), batch)
+        batch = tree_map_only(Tensor, partial(without_waiting, device=device), batch)
         if self.pooling:
             return pool(self.encoder, batch, self.pooling)
-        states, places = self.encoder(batch), mask.flatten().nonzero()[:, 0].to(device)
+        states, places = self.encoder(batch), without_waiting(mask.flatten().nonzero()[:, 0], device)
         return states.new_zeros(ids.numel(), self.width).index_copy(0, places, states).view(*ids.shape, -1)
 
     def _in_hugging_face_layout(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -163,12 +165,15 @@ class PaddedEncoder(Encoder):
         width = int((mask.gather(1, order) * columns).max()) + 1
         inputs = {"input_ids": ids.clamp(0, self._vocab_size - 1), "attention_mask": mask.long()}
         inputs |= {} if types is None else {"token_type_ids": types * mask}
-        inputs = {name: matrix.gather(1, order[:, :width]).to(device) for name, matrix in inputs.items()}
+        inputs = {
+            name: without_waiting(matrix.gather(1, order[:, :width]), device)
+            for name, matrix in inputs.items()
+        }
         states, kept = self.model(**inputs).last_hidden_state, inputs["attention_mask"]
         if self.pooling:
             return states[:, 0] if self.pooling == "first" else masked_mean(states, kept)
         states = states.masked_fill(kept[..., None] == 0, 0)
-        places = order[:, :width, None].to(device).expand_as(states)
+        places = without_waiting(order[:, :width, None], device).expand_as(states)
         return states.new_zeros(*ids.shape, self.width).scatter(1, places, states)
 
     def _in_hugging_face_layout(self) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from textprep.model.config import EncoderConfig, ModernBertConfig
+from textprep.model.config import EncoderConfig, ModernBertConfig, Pooling
 from textprep.model.cpu_kernels import Dropout
 from textprep.model.transformer import ACTIVATIONS, layer_norm
 
@@ -41,8 +41,9 @@ class SentenceHead(nn.Module):
 
     LENGTH = 20.0  # The usual scale of cosines in a softmax.
 
-    def __init__(self, width: int, outputs: int) -> None:
+    def __init__(self, width: int, outputs: int, pooling: Pooling) -> None:
         super().__init__()
+        self.pooling = pooling
         self.out_proj = nn.Linear(width, outputs)
 
     def forward(self, pooled: Tensor) -> Tensor:

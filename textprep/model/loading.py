@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
 from textprep.model.classifier import Classifier
-from textprep.model.config import EncoderConfig
+from textprep.model.config import EncoderConfig, Pooling
 from textprep.model.head import Fp32Linear, Head, SentenceHead
 from textprep.model.packed import PackedClassifier
 from textprep.model.padded import (
     HEAD_PREFIX,
-    MeanPooledTransformers,
+    SentenceTransformersClassifier,
     TransformersClassifier,
     quiet_transformers,
 )
@@ -40,31 +40,42 @@ def load_classifier(
     keep_head: bool,
     dropout: float | None = None,
     separator_id: int | None = None,
-    mean_pooled: bool = False,
+    sentence_pooling: Pooling | None = None,
 ) -> Classifier:
-    """The model on the CPU, in fp32. Only a new head draws from torch's global generator."""
+    """The model on the CPU, in fp32. Only a new head draws from torch's global generator.
+
+    With `sentence_pooling`, the head is few-shot's. A model that was saved with one keeps its own pooling.
+    """
     model: Classifier
-    mean_pooled = mean_pooled or files.is_mean_pooled
+    pooling = files.head_pooling or sentence_pooling
     if EncoderConfig.covers(files.config):
         config = read_config(files) if dropout is None else read_config(files).with_dropout(dropout)
         weights = read_weights(files, config)
         with torch.device("meta" if keep_head else "cpu"):
             head = (
-                SentenceHead(config.hidden_size, outputs) if mean_pooled else _head(config, outputs, weights)
+                SentenceHead(config.hidden_size, outputs, pooling)
+                if pooling
+                else _head(config, outputs, weights)
             )
         model = PackedClassifier(Transformer(config), head, separator_id)
         assign_weights(model, weights, config, files)
-    elif mean_pooled:
+    elif pooling:
         encoder = load_with_transformers(files, "AutoModel", dropout=dropout)
         with torch.device("meta" if keep_head else "cpu"):
-            head = SentenceHead(encoder.config.hidden_size, outputs)
+            head = SentenceHead(encoder.config.hidden_size, outputs, pooling)
         if keep_head:
             head.out_proj.load_state_dict(_stored_head(files, head.out_proj), assign=True)
-        model = MeanPooledTransformers(encoder, head, separator_id=separator_id)
+        model = SentenceTransformersClassifier(encoder, head, separator_id=separator_id)
     else:
         theirs = load_with_transformers(
             files, "AutoModelForSequenceClassification", keep_head=keep_head, dropout=dropout, outputs=outputs
         )
+        is_decoder = any(getattr(part, "is_causal", False) for part in theirs.modules())
+        if is_decoder and getattr(theirs.config, "pad_token_id", None) is None:
+            raise TextprepError(
+                f"{files} finds a row's last token by the padding after it, but has no pad_token_id. In a "
+                "copy of its folder, set pad_token_id in config.json to an id that ends no text."
+            )
         model = TransformersClassifier(theirs, separator_id=separator_id)
         if not keep_head:  # An old head of the same size was loaded with the rest.
             model.output_layer.reset_parameters()
@@ -126,7 +137,7 @@ def load_with_transformers(
         try:
             config = (
                 transformers.AutoConfig.for_model(**files.config)
-                if files.is_mean_pooled
+                if files.has_sentence_head
                 else transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             )
             config.update(_dropout_entries(config.to_dict(), dropout))

@@ -7,7 +7,7 @@ import numpy as np
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from textprep.hub import mean_pooled_config
+from textprep.hub import sentence_head_config
 from textprep.model.classifier import Classifier
 from textprep.model.config import Pooling
 from textprep.model.head import Head, SentenceHead
@@ -27,7 +27,7 @@ class PackedClassifier(Classifier):
         self.head = head
         self.encoder = encoder
         self.has_sentence_head = isinstance(head, SentenceHead)
-        self.pooling: Pooling = "mean" if self.has_sentence_head else encoder.config.pooling
+        self.pooling: Pooling = head.pooling if isinstance(head, SentenceHead) else encoder.config.pooling
         if encoder.config.family == "bert" and encoder.config.type_vocab_size > 1:
             self.separator_id = separator_id
 
@@ -68,7 +68,11 @@ class PackedClassifier(Classifier):
         weights = to_hugging_face(self.state_dict(), self.encoder.config.family)
         save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
         entries = self.encoder.config.to_entries("ForSequenceClassification")
-        entries = mean_pooled_config(entries, config) if self.has_sentence_head else entries | config
+        entries = (
+            sentence_head_config(entries, config, self.pooling)
+            if self.has_sentence_head
+            else entries | config
+        )
         write_json(folder / "config.json", entries)
 
     def from_checkpoint(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

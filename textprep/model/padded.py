@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from textprep.batching.padding import padded_inputs
 from textprep.errors import TextprepError, import_extra
-from textprep.hub import mean_pooled_config
+from textprep.hub import sentence_head_config
 from textprep.locks import ProcessLock
 from textprep.model.classifier import Classifier
 from textprep.model.head import SentenceHead
@@ -88,7 +88,7 @@ class TransformersClassifier(Classifier):
         self._compiled = torch.compile(self.model.__call__, **options)
 
 
-class MeanPooledTransformers(TransformersClassifier):
+class SentenceTransformersClassifier(TransformersClassifier):
     """`model` is a bare encoder here, under our own pooling and head."""
 
     has_sentence_head = True
@@ -101,7 +101,10 @@ class MeanPooledTransformers(TransformersClassifier):
         return self.logits_and_embeddings(inputs)[0]
 
     def logits_and_embeddings(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        pooled = masked_mean(self._run(inputs).last_hidden_state, inputs["attention_mask"])
+        states = self._run(inputs).last_hidden_state
+        pooled = (
+            masked_mean(states, inputs["attention_mask"]) if self.head.pooling == "mean" else states[:, 0]
+        )
         return self.head(pooled), pooled
 
     @property
@@ -112,9 +115,8 @@ class MeanPooledTransformers(TransformersClassifier):
         weights = self.model.state_dict() | self.output_layer.state_dict(prefix=HEAD_PREFIX)
         copies = {name: weight.to("cpu", copy=True).contiguous() for name, weight in weights.items()}
         save_file(copies, folder / "model.safetensors", metadata={"format": "pt"})
-        write_json(
-            folder / "config.json", mean_pooled_config(json.loads(self.model.config.to_json_string()), config)
-        )
+        encoder = json.loads(self.model.config.to_json_string())
+        write_json(folder / "config.json", sentence_head_config(encoder, config, self.head.pooling))
 
 
 @contextmanager

@@ -23,11 +23,11 @@ def render_card(
     metrics: Mapping[str, Any],
     metric: str,
     text_steps: Sequence[Mapping[str, Any]],
-    mean_pooled: bool,
+    sentence_pooling: str | None,
     **preprocessing: Any,
 ) -> str:
     front: dict[str, Any] = {"pipeline_tag": "text-classification", "tags": ["textprep", task.kind]}
-    front |= {"library_name": "textprep" if mean_pooled else "transformers"}
+    front |= {"library_name": "textprep" if sentence_pooling else "transformers"}
     front |= {"base_model": base_model} if base_model else {}
     return render(
         "card.md",
@@ -43,7 +43,7 @@ def render_card(
             step.get("step") or step["function"] for step in text_steps
         ],  # Their arguments may be private.
         has_own_steps=any("function" in step for step in text_steps),
-        mean_pooled=mean_pooled,
+        sentence_pooling=sentence_pooling,
         plain=_plain,
         **preprocessing,
     )

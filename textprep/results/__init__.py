@@ -1,1 +1,1 @@
-"""The last step of a run: calibration, scores, baselines, advice, the model folder and the report."""
+"""The end of a run: calibration, scores, baselines, advice, the model folder and the report."""

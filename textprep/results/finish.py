@@ -128,7 +128,7 @@ def _save_model(model: Method, spec: ModelSpec) -> None:
         with folder.writing(folder.model) as draft:
             draft.mkdir()
             model.save_weights(draft, spec)
-            spec.save(draft, mean_pooled=model.has_sentence_head)
+            spec.save(draft, sentence_pooling=model.recipe.sentence_pooling)
             # safetensors makes its file private, unlike the rest of the folder.
             (draft / WEIGHTS_FILE).chmod((draft / "config.json").stat().st_mode)
     except (OSError, SafetensorError) as error:

@@ -28,7 +28,7 @@ def write_report(
             metrics=metrics,
             metric=metric,
             text_steps=preprocessor.text_steps,
-            mean_pooled=model.has_sentence_head,
+            sentence_pooling=model.recipe.sentence_pooling,
             max_length=preprocessor.max_length,
             keep=preprocessor.keep,
             has_pairs=bool(model.recipe.columns.pair),

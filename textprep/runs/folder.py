@@ -33,7 +33,6 @@ _RUN_FILES = {
     "metrics.json": r'^\{\n  "version": 1,\n  "title"',
     "log.jsonl": r'^(\{"kind": |$)',
     "report.html": _REPORT,
-    history.FILE_NAME: re.escape(history.RECORD),
 }
 _SEARCH_FILES = {
     "search.json": _SEARCH,
@@ -136,7 +135,9 @@ class RunFolder(OwnedFolder):
         found = [step / name for step in versions for name in checkpoints.FILES]
         if not has_record:
             found += self._files_without_record()
-            if found and self.row_keys not in found:
+            if _find(re.escape(history.RECORD), self.row_keys):
+                found.append(self.row_keys)
+            if found and (versions or self.row_keys not in found):
                 self.record.began_in_version = min(max(versions.values(), default=1), FORMAT_VERSION)
         self.record.files |= dict.fromkeys(map(self._name, found))
 

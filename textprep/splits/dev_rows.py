@@ -68,10 +68,13 @@ class DevChooser:
         strata = self._strata(sample["label"])[first_rows]
         sizes = np.bincount(sets)
         may_take = ~is_barred[first_rows]
-        # The starting model's dev rows stay dev rows, and new rows give their share.
+        # The starting model's dev rows stay dev rows unless they are far too many. New rows give their share.
+        wanted = wanted_dev_rows(self.count, self.fraction)
+        if was_dev.sum() > 2 * wanted + 1:
+            was_dev[:] = False
         old_dev_sizes = np.bincount(sets, was_dev)
         new_sizes = np.bincount(sets, ~(was_dev | is_learnt))
-        share = min(self.fraction * self.count, max(MAX_DEV_ROWS - was_dev.sum(), 0)) / max(len(sample), 1)
+        share = min(wanted, max(MAX_DEV_ROWS - was_dev.sum(), 0)) / max(len(sample), 1)
         order = np.lexsort((_draw_of_each_set(sample, sets), old_dev_sizes == 0, strata))
 
         chosen: list[int] = []
@@ -234,3 +237,14 @@ def _members_of_sets(sets: np.ndarray, is_wanted: np.ndarray) -> list[list[int]]
     for row in np.flatnonzero(is_wanted).tolist():
         members[sets[row]].append(row)
     return list(members.values())
+
+
+def same_rows_as(dev_keys: pa.RecordBatch) -> IsDev:
+    """Choose the dev rows of another split of the same file, whatever its model sees of them."""
+
+    def fingerprints(frame: pa.RecordBatch) -> np.ndarray:
+        names = [name for name in ("text_key", "group", "time") if name in frame.schema.names]
+        return np.sum([frame[name].to_numpy().view(np.uint64) for name in names], axis=0)
+
+    chosen = np.unique(fingerprints(dev_keys))
+    return lambda frame: find_in(chosen, fingerprints(frame))[1]

@@ -13,10 +13,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from textprep.data.inputs import SPLIT_ROLES
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
 from textprep.splits.keys import DUPLICATE_KEYS, Matches
 from textprep.storage import as_record
+from textprep.tasks import task_of_config
 
 FORMAT_VERSION = 1
 FILE_NAME = "row-keys.arrow"
@@ -29,19 +31,25 @@ _ABSENT = {"text_key": np.uint64(0), "input_key": np.uint64(0), "group": np.uint
 class _Record:
     version: int
     split_by: dict[str, str]
+    gaps: list[str]
 
 
 @dataclass(frozen=True)
 class History:
-    """What one or more models have met. It is empty for a model with no run folder around it."""
+    """What a model has met. It is empty for a model with no run folder around it."""
 
     paths: tuple[Path, ...] = ()
+    # What is not on record for everything that was learnt: "rows" altogether, or their "group" or "time".
+    gaps: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, *models: ModelFiles) -> Self:
-        folders = [model.folder.resolve() for model in models if model.folder]
-        paths = [folder.with_name(FILE_NAME) for folder in folders if folder.name == "model"]
-        return cls(tuple(filter(Path.is_file, paths)))
+    def of(cls, model: ModelFiles) -> Self:
+        folder = model.folder and model.folder.resolve()
+        if folder and folder.name == "model" and (path := folder.with_name(FILE_NAME)).is_file():
+            return cls((path,), tuple(cls((path,))._first_record().gaps))
+        # Only a classifier can have been trained here, so the hub is not asked about a plain encoder.
+        was_trained_here = task_of_config(model.config) and model.find("textprep.json")
+        return cls(gaps=("rows",) if was_trained_here else ())
 
     def __bool__(self) -> bool:
         return bool(self.paths)
@@ -63,7 +71,12 @@ class History:
 
     def split_by(self) -> dict[str, str]:
         """Name the columns of `group` and `time` that the run had."""
-        return next((_record(frame.schema, self.paths[0]).split_by for frame in self._frames()), {})
+        return self._first_record().split_by
+
+    def _first_record(self) -> _Record:
+        for frame in self._frames():
+            return _record(frame.schema, self.paths[0])
+        raise TextprepError(f"{self.paths[0]} is damaged: it has no rows. Restore it, or delete it.")
 
     def _frames(self) -> Iterator[pa.RecordBatch]:
         for path in self.paths:
@@ -79,9 +92,14 @@ class History:
 
 
 def write_history(
-    path: Path, learnt: Iterable[pa.RecordBatch], dev: Iterable[pa.RecordBatch], split_by: Mapping[str, str]
+    path: Path,
+    learnt: Iterable[pa.RecordBatch],
+    dev: Iterable[pa.RecordBatch],
+    split_by: Mapping[str, str],
+    inherited_gaps: Iterable[str],
 ) -> None:
-    record = json.dumps({"version": FORMAT_VERSION, "split_by": split_by})
+    gaps = sorted({*inherited_gaps, *(role for role in SPLIT_ROLES if role not in split_by)})
+    record = json.dumps({"version": FORMAT_VERSION, "split_by": split_by, "gaps": gaps})
     types = {name: pa.scalar(absent).type for name, absent in _ABSENT.items()}
     schema = pa.schema(types | {"is_learnt": pa.bool_()}, {RECORD: record})
     options = pa.ipc.IpcWriteOptions(compression="zstd")

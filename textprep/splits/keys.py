@@ -70,7 +70,7 @@ def all_keys(frames: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 class KeyMaker:
-    """Adds the key columns to frames that come from `Input.rows` and have their `input_ids`."""
+    """Adds the key columns to frames from `Input.rows`. Only with `input_ids` is there an input key."""
 
     def __init__(self, seed: int = 0, *, requires_times: bool = True) -> None:
         """Without `requires_times`, a time that cannot be read becomes NaN, which is never compared."""
@@ -96,7 +96,9 @@ class KeyMaker:
             found = zip(cells.dictionary.to_pylist(), first_rows, strict=True)
             times = np.array([self._time(cell.strip(), partial(place, rows, row)) for cell, row in found])
             rows = assign(rows, time=times[codes])
-        return assign(rows, text_key=keys, input_key=input_keys(rows), draw=draws)
+        if "input_ids" in rows.schema.names:
+            rows = assign(rows, input_key=input_keys(rows))
+        return assign(rows, text_key=keys, draw=draws)
 
     def report(self) -> None:
         self._ungrouped.report("with an empty --group-column, each taken as a group of its own")

@@ -36,7 +36,7 @@ def warn_of_overlap(
 class KeyCollector:
     """Collects the keys of the labelled rows of a file, while something else reads the file."""
 
-    def __init__(self, source: Input, preprocessor: Preprocessor) -> None:
+    def __init__(self, source: Input, preprocessor: Preprocessor | None) -> None:
         self._filter = RowFilter(source)
         self._preprocessor = preprocessor
         self._add_keys = KeyMaker(requires_times=False)
@@ -44,7 +44,8 @@ class KeyCollector:
 
     def add(self, frame: pa.RecordBatch) -> pa.RecordBatch:
         rows = self._filter(frame)
-        rows = assign(rows, input_ids=self._preprocessor(text_columns(rows)))
+        if self._preprocessor:
+            rows = assign(rows, input_ids=self._preprocessor(text_columns(rows)))
         self._parts.append(key_columns(self._add_keys(rows)))
         return frame
 
@@ -52,7 +53,7 @@ class KeyCollector:
         return pa.concat_batches(self._parts)
 
 
-def checked_against(history: History, source: Input, preprocessor: Preprocessor, model: str) -> Input:
+def checked_against(history: History, source: Input, preprocessor: Preprocessor | None, model: str) -> Input:
     """Return the same input. Once it has been read, it warns of the rows that `model` has learnt from."""
     if not history:
         return source

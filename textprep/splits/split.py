@@ -1,4 +1,4 @@
-"""The third step of a run: tokenize its rows, and decide which of them are held out."""
+"""Tokenize a run's rows, and decide which of them are held out."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +20,7 @@ from textprep.errors import TextprepError, listed
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.options import FRAME_ROWS
 from textprep.frames.origin import place
-from textprep.splits.dev_rows import DevChooser, wanted_dev_rows
+from textprep.splits.dev_rows import DevChooser, same_rows_as, wanted_dev_rows
 from textprep.splits.history import History, write_history
 from textprep.splits.keys import KeyMaker, all_keys, key_columns
 from textprep.splits.overlap import KeyCollector, warn_of_overlap
@@ -89,22 +89,39 @@ class Split:
         data = "the starting model's training data"
         warn_of_overlap(scored, self.history.learnt(), name=name, advice=advice, data=data)
 
+    def warn_of_gaps(self, start: object) -> None:
+        """Say what is not known of the starting model's rows, where that could make a score too high."""
+        unknown = {"rows": "the rows", "group": "the groups of the rows", "time": "the times of the rows"}
+        for gap, what in unknown.items():
+            if gap in self.history.gaps and gap in ("rows", *self.split_by):
+                logger.warning(
+                    f"textprep has no record of {what} that {start} has learnt from, so it cannot keep them "
+                    "out of the scored rows, and the scores may be too high. To be sure, score rows that are "
+                    "wholly new to that model."
+                )
+                break
+
     def write_history(self, path: Path) -> None:
         """Store what the run's model will have met, including what its starting model had learnt."""
         learnt = chain(self.history.learnt(), self.train_keys.frames())
-        write_history(path, learnt, [self.dev_keys], self.split_by)
+        write_history(path, learnt, [self.dev_keys], self.split_by, self.history.gaps)
 
 
-def hold_out(rows: LabelledRows, recipe: Recipe, scratch: Path | None = None) -> Split:
-    """Divide the rows into those to learn from and those to judge by, and warn where that may flatter."""
-    train_frames, dev_frames = divide(rows, recipe, starting_history(recipe), scratch)
+def hold_out(
+    rows: LabelledRows, recipe: Recipe, scratch: Path | None = None, *, like: Split | None = None
+) -> Split:
+    """Divide the rows into those to learn from and those to judge by, and warn where that may flatter.
+
+    With `like`, the dev rows are those of that split, so that the two can be compared.
+    """
+    train_frames, dev_frames = divide(rows, recipe, starting_history(recipe), scratch, like)
     # A decimal mark that was found in the training file says nothing of other files.
     dev = store(with_targets(dev_frames(), recipe.task if rows.dev else rows.task), folder=scratch)
     return checked_split(lambda: with_targets(train_frames(), rows.task), dev, rows, recipe, scratch)
 
 
 def divide(
-    rows: LabelledRows, recipe: Recipe, history: History, scratch: Path | None
+    rows: LabelledRows, recipe: Recipe, history: History, scratch: Path | None, like: Split | None = None
 ) -> tuple[Frames, Frames]:
     """Return the training rows and the dev rows, tokenized and with keys. Their labels are still cells."""
     settings = recipe.settings
@@ -130,7 +147,7 @@ def divide(
     chooser = DevChooser(
         encoded, rows.count, settings.dev_fraction, rows.task, recipe.rules, history, is_stratified
     )
-    is_dev = chooser.choose()
+    is_dev = same_rows_as(like.dev_keys) if like and like.dev else chooser.choose()
     return (
         lambda: (frame.filter(~is_dev(frame)) for frame in encoded.frames()),
         lambda: (frame.filter(is_dev(frame)) for frame in encoded.frames()),
@@ -145,6 +162,7 @@ def checked_split(
     split = Split.of(train, dev if dev.count else None, train_frames(), dev.frames(), recipe, scratch)
     split = replace(split, split_by=rows.split_by, test=rows.test)
     split.lengths.report()
+    split.warn_of_gaps(recipe.start)
     if rows.dev:
         split.warn_of_overlap(split.dev_keys, "dev", "Remove them from the dev data.")
     elif dev.count:
@@ -154,10 +172,10 @@ def checked_split(
         )
         if rows.split_by:
             _describe_unstratified(split, dev, recipe)
-    elif np.asarray(split.sample.rows["is_learnt"]).all():
+    elif np.asarray(split.sample.rows["is_learnt"]).any() and not split.sample.folds:
         logger.warning(
-            f"{recipe.start} has already learnt from these rows, so none is held out and the new model "
-            "will not be evaluated. To evaluate it, give rows that it has not seen as --dev."
+            f"{recipe.start} has already learnt from these rows or their groups, so none is held out and the "
+            "new model will not be evaluated. To evaluate it, give rows that it has not seen as --dev."
         )
     elif recipe.settings.dev_fraction:
         logger.warning("There are too few rows to hold any out, so the model will not be evaluated.")
@@ -199,7 +217,7 @@ def _describe_unstratified(split: Split, dev: Blocks, recipe: Recipe) -> None:
     rows = held + split.lengths.rows
     wanted = wanted_dev_rows(rows, recipe.settings.dev_fraction)
     message = f"The split by {by} holds out {held:,} of {rows:,} rows"
-    if wanted / 2 - 1 <= held <= 2 * wanted + 1 or split.history:
+    if wanted / 2 - 1 <= held <= 2 * wanted + 1 or split.history.paths:
         logger.info(f"{message}.")
     else:
         logger.warning(f"{message}, not about {wanted:,.0f}, since large sets of rows must stay together.")

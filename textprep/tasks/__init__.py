@@ -20,9 +20,14 @@ def task_class(kind: str) -> type[Task]:
 
 def task_of_config(config: dict) -> Task | None:
     """The task of the head that a Hugging Face config describes, or None if it describes none."""
-    if not any(name.endswith("ForSequenceClassification") for name in config.get("architectures") or []):
+    architectures = config.get("architectures") or []
+    is_classifier = any(name.endswith("ForSequenceClassification") for name in architectures)
+    # A config that names no architecture shows its head only by what it says of the labels.
+    if not (is_classifier or (not architectures and any(map(config.get, ["id2label", "num_labels"])))):
         return None
-    names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
+    names = config.get("id2label") or {
+        number: f"LABEL_{number}" for number in range(config.get("num_labels", 2))
+    }
     labels = tuple(str(names[number]) for number in sorted(names, key=int))
     stated = (task for task in TASKS if task.problem_type == config.get("problem_type"))
     return next(stated, Classification if labels[1:] else Regression)(labels, numbered=True)

@@ -1,5 +1,6 @@
 """What every kind of task provides. Logits are fp32 arrays of [rows, labels]."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -50,6 +51,7 @@ class Task(ABC):
     center: float = 0.0
     spread: float = 1.0
     threshold: float | None = None  # For several labels: the probability above which one is predicted.
+    class_names: tuple[str, ...] = ()  # Where the labels are numbers: the name that the file gave each.
     _numbers: dict[str, int] = field(init=False, repr=False, compare=False)
     _names: pa.Array = field(init=False, repr=False, compare=False)
 
@@ -59,12 +61,27 @@ class Task(ABC):
         # Where the names are numbers themselves, a position could be taken for a name.
         if self.numbered and all(parse_number(name, ".") is None for name in numbers):
             numbers |= {str(number): number for number in range(len(self.labels))}
+        numbers = {label_key(name): number for number, name in enumerate(self.class_names)} | numbers
         # Exact spellings come first, since another tool's model may have both "us" and "US".
         numbers |= {label: number for number, label in enumerate(self.labels)}
         object.__setattr__(self, "_numbers", numbers)
 
     def describe(self) -> str:
         return f"{self.kind} over {len(self.labels)} labels ({listed(self.labels, 8)})"
+
+    @property
+    def has_names(self) -> bool:
+        """Whether the classes are known by more than numbers, such as 0 or transformers' LABEL_0."""
+        return bool(self.class_names) or not all(re.fullmatch(r"(LABEL_)?-?\d+", x) for x in self.labels)
+
+    def knows(self, label: str) -> bool:
+        return label_key(label) in self._numbers
+
+    def shares_names(self, names: Sequence[str]) -> bool:
+        """Tell whether these are the names of our classes, though one side may have more."""
+        ours = set(map(label_key, self.class_names or self.labels))
+        theirs = set(map(label_key, names))
+        return ours <= theirs or theirs <= ours
 
     def check_labels(self) -> None:
         distinct = len(set(map(label_key, self.labels)))
@@ -91,7 +108,8 @@ class Task(ABC):
 
     def outputs_in(self, head: "Task") -> list[int] | None:
         """For each of our labels, a stored head's output for it, if that head has exactly our labels."""
-        theirs, ours = ([label_key(label) for label in task.labels] for task in (head, self))
+        by_name = self.has_names and head.has_names
+        theirs, ours = (list(map(label_key, (by_name and x.class_names) or x.labels)) for x in (head, self))
         is_same = head.kind == self.kind and sorted(theirs) == sorted(ours)
         return [theirs.index(key) for key in ours] if is_same else None
 

@@ -4,7 +4,7 @@ import ast
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +43,26 @@ def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
     strings = _strings(frame, columns[0])
     blanks = ["", "-"] if columns[0] == "gold_label" else [""]  # SNLI's mark where annotators disagreed.
     return pc.if_else(pc.is_in(pc.utf8_trim_whitespace(strings), pa.array(blanks)), None, strings)
+
+
+def renamed_cells(cells: pa.Array, renamed: Mapping[str, str]) -> pa.Array:
+    """Replace labels by their new names, whether a cell holds one label, a list, or joined labels."""
+    if not renamed:
+        return cells
+    new_names = {label_key(old): new for old, new in renamed.items()}
+
+    def rename(label: str) -> str:
+        return new_names.get(label_key(label), label)
+
+    def rename_in(cell: str) -> str:
+        if label_key(cell) in new_names:
+            return rename(cell)
+        if (labels := as_list(cell)) is not None:
+            return repr(list(dict.fromkeys(map(rename, labels))))
+        return re.sub(r"[^|;,#]+", lambda part: rename(part[0]), cell)
+
+    encoded = cells.dictionary_encode()
+    return pa.array(map(rename_in, encoded.dictionary.to_pylist()), pa.large_string()).take(encoded.indices)
 
 
 def targets_as_numpy(targets: pa.Array) -> np.ndarray:

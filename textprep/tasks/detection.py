@@ -12,6 +12,7 @@ from textprep.errors import TextprepError, listed
 from textprep.tasks import task_class
 from textprep.tasks.base import Task
 from textprep.tasks.cells import as_bare_list, as_list, decimal_mark, label_key, parse_number, split_labels
+from textprep.tasks.regression import check_scores_differ_enough
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class LabelCounts:
             if kind not in (None, "multi-label"):
                 raise TextprepError(f"Several label columns mean multi-label, not {kind}. Name one column.")
             return task_class("multi-label")(tuple(columns))
+        self._check_lists_are_not_probabilities()
         kind = kind or ("multi-label" if separator else self._likely_kind(decimal))
         if kind == "regression":
             decimal = decimal or decimal_mark(list(self.counts))
@@ -61,6 +63,13 @@ class LabelCounts:
                 separator = self._separator(surely=True) or self._separator(surely=False)
             labels = self._single_labels(separator)
         return task_class(kind)(_class_names(labels), separator=separator)
+
+    def check_precision(self, task: Task) -> None:
+        """Refuse scores whose differences a model's 32-bit numbers would round away."""
+        parsed = [] if task.has_classes else [parse_number(cell, task.decimal) for cell in self.counts]
+        scores = [score for score in parsed if score is not None]
+        if len(set(scores)) > 1:
+            check_scores_differ_enough(float(np.mean(scores)), float(np.std(scores)))
 
     def warn_of_typos(self, task: Task) -> None:
         if task.kind != "classification":
@@ -122,12 +131,30 @@ class LabelCounts:
             )
 
     def _check_lists_are_names(self) -> None:
-        for cell in self.counts:
-            if [label_key(label) for label in as_list(cell) or []] in (["0", "0"], ["1", "1"]):
+        lists = {cell: [label_key(label) for label in as_list(cell) or []] for cell in self.counts}
+        distinct = set(map(tuple, lists.values()))
+        for cell, labels in lists.items():
+            if labels in (["0", "0"], ["1", "1"]) or distinct == {("0", "1"), ("1", "0")}:
                 raise TextprepError(
                     f"The label {cell!r} seems to mark two labels by position, which [0, 1] as a list of "
-                    "names would not. Give each label a 0/1 column, or list the labels' names."
+                    "names would not. Convert the file to one with the labels' names, or with a 0/1 "
+                    "column for each label."
                 )
+
+    def _check_lists_are_not_probabilities(self) -> None:
+        rows = [
+            [parse_number(part, ".") for part in re.findall(r"[^][\s,'\"]+", cell)] for cell in self.counts
+        ]
+        numbers = [number for row in rows for number in row]
+        are_lists = (
+            all(cell.lstrip().startswith("[") for cell in self.counts) and len(set(map(len, rows))) == 1
+        )
+        are_shares = all(number is not None and 0 <= number <= 1 for number in numbers)
+        if are_lists and len(rows[0]) > 1 and are_shares and not set(numbers) <= {0, 1}:
+            raise TextprepError(
+                f"The label {next(iter(self.counts))!r:.80} seems to give a probability for each class, and "
+                "textprep does not train on those. Convert the file to one with the likeliest class's name."
+            )
 
     def _separator(self, *, surely: bool) -> str | None:
         """It is surely one if the parts also occur apart: "a", "b" and "a|b", but not "Paris, Texas"."""

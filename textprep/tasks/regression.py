@@ -15,6 +15,15 @@ from textprep.tasks.intervals import correlation_effects, mean_effects
 from textprep.tasks.metrics import regression_metrics
 
 _STRATA = 10
+_MIN_RELATIVE_SPREAD = 4e-6  # About 30 steps of a 32-bit number.
+
+
+def check_scores_differ_enough(mean: float, spread: float) -> None:
+    if spread < _MIN_RELATIVE_SPREAD * abs(mean):
+        raise TextprepError(
+            f"The scores lie near {mean:.6g} and differ by only about {spread:.2g}. A model's 32-bit numbers "
+            f"would round such differences away. Convert the scores by subtracting {mean:.6g} from each."
+        )
 
 
 class Regression(Task):
@@ -75,6 +84,8 @@ class Regression(Task):
     def standardised(self, totals: np.ndarray, rows: int) -> Self:
         mean, mean_square = (totals / rows).tolist()
         variance = mean_square - mean**2
+        if variance > 1e-14 * mean_square:
+            check_scores_differ_enough(mean, variance**0.5)
         return replace(self, center=mean, spread=variance**0.5 if variance > 1e-14 * mean_square else 1.0)
 
     def class_weights(self, wanted: str | Mapping[str, float], totals: np.ndarray, rows: int) -> np.ndarray:

@@ -6,7 +6,7 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +41,8 @@ class SearchPlan:
         self.space = space
         self.title = settings.title or run.folder.path.resolve().name
         self._run = run
-        self._load = lru_cache(_SPLITS_KEPT)(partial(_load, settings, run))
+        self._first_split: Split | None = None
+        self._load = lru_cache(_SPLITS_KEPT)(self._read_and_split)
         varied = [name for name in PREPROCESSING if name in space]
         paths = [*settings.train, *(settings.dev or [])]
         if varied and any(path == "-" or Path(path).is_fifo() for path in paths):
@@ -53,7 +54,7 @@ class SearchPlan:
         self.identity = self._identity(task)
 
     def data(self, params: Mapping[str, Any]) -> Data:
-        """Read and split the rows, once for each preprocessing. The search's seed decides the dev rows."""
+        """Read and split the rows, once for each preprocessing. All have the same dev rows."""
         return self._load(json.dumps({name: params[name] for name in PREPROCESSING if name in params}))
 
     def recipe(self, params: Mapping[str, Any], **changes: Any) -> Recipe:
@@ -64,6 +65,13 @@ class SearchPlan:
 
     def candidate(self, params: Mapping[str, Any], **changes: Any) -> TrainSettings:
         return candidate_settings(self.settings, **{"metric": self.goal.metric, **params, **changes})
+
+    def _read_and_split(self, preprocessing: str) -> Data:
+        given = candidate_settings(self.settings, **json.loads(preprocessing), test=None)
+        rows = read_labelled(given, self._run.rules, self._run.scratch)
+        split = hold_out(rows, _resolve(given, rows, self._run), self._run.scratch, like=self._first_split)
+        self._first_split = self._first_split or split
+        return Data(rows, split)
 
     def _check_and_digest(self) -> str:
         """Refuse values that the model or the data rule out, and return a fingerprint of the data."""
@@ -93,12 +101,6 @@ class SearchPlan:
             "direction": self.goal.direction,
         }
         return {"settings": values, "seed": self.settings.seed, "data": digest}
-
-
-def _load(settings: SearchSettings, run: Run, preprocessing: str) -> Data:
-    given = candidate_settings(settings, **json.loads(preprocessing), test=None)
-    rows = read_labelled(given, run.rules, run.scratch)
-    return Data(rows, hold_out(rows, _resolve(given, rows, run), run.scratch))
 
 
 def _resolve(given: TrainSettings, rows: LabelledRows, run: Run) -> Recipe:

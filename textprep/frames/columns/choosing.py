@@ -78,6 +78,10 @@ def find_columns(
         if not labels and all(found):
             labels = tuple(map(table.claim, filter(None, found)))
 
+    for name in table.names:  # In a chat, the user gives the text and the assistant its label.
+        if {f"{name}.user", f"{name}.assistant"} <= table.free.keys() and text is None and not want_pair:
+            text = table.claim(f"{name}.user")
+            table.others |= {f"{name}.system"}
     table.others |= added
     table.set_aside()
     text, pair = _find_texts(table, text, pair, want_pair, joins=hints is None or "," in hints.text)
@@ -190,7 +194,8 @@ def _alike(first: Profile, second: Profile) -> bool:
 
 
 def _is_title(profile: Profile) -> bool:
-    return bool(set(name_words(profile.own_name)[-1:]) & names.TITLE_NAMES)
+    words = name_words(profile.own_name)
+    return bool(set(words[-1:]) & names.TITLE_NAMES or set(words[:-1]) & names.TITLE_PREFIXES)
 
 
 def _with_title(table: Candidates, body: Profile, *, joins: bool) -> str:
@@ -238,7 +243,10 @@ def _find_labels(table: Candidates, *, required: bool, guess: bool) -> tuple[str
         return ()
     choices = _listed([profile.name for profile in found])
     raise table.undecided(
-        f"The label may be any of {choices}." if found else "Found no label.", "--label-column"
+        f"The label may be any of {choices}."
+        if found
+        else "Found no label column. This file has no labels, or none that textprep can recognise.",
+        "--label-column",
     )
 
 

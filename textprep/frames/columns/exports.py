@@ -20,6 +20,7 @@ class Vote(NamedTuple):
 
     chosen: list[str]
     asked: str | None = None  # The only label that they were asked about, if not about all.
+    is_blank: bool = False  # They submitted no answer. Where a text may have several labels, that means none.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Export:
     task: str | None = None  # The column that is equal in the rows of one text.
     bookkeeping: Collection[str] = ()  # Neither texts nor labels.
     empty_is_answer: bool = False  # Whether choosing no label can differ from skipping the row.
+    separator: str | None = None  # What joins several labels in one cell.
     in_columns: bool = False  # Whether `votes` can read any of the table's columns.
 
     def decides(self, label: str, schema: pa.Schema) -> bool:
@@ -59,7 +61,7 @@ def _label_studio(frame: pa.RecordBatch, names: set[str]) -> Export | None:
         found = answers(decoded(row[column]))
         if label == column:  # No control was seen in the first frame, so any single one is it.
             return [Vote(chosen) for answer in found if len(answer) == 1 for chosen in answer.values()]
-        return [Vote(answer[label]) for answer in found if label in answer]
+        return [Vote(answer.get(label, []), is_blank=label not in answer) for answer in found]
 
     cells = map(decoded, frame[column].to_pylist())
     labels = dict.fromkeys(name for cell in cells for answer in answers(cell) for name in answer)
@@ -77,9 +79,9 @@ def _label_studio_flat(frame: pa.RecordBatch, names: set[str]) -> Export | None:
 
     def votes(row: Row, label: str) -> list[Vote]:
         value = decoded(row[label])
-        if not is_record(value):
-            return _plain_votes(value)
-        return _plain_votes([name for one in _as_list(value) for name in _control_values(one)])
+        if is_record(value):
+            value = [name for one in _as_list(value) for name in _control_values(one)]
+        return _plain_votes(value)  # An empty cell is no vote, since these exports do not say who skipped.
 
     bookkeeping = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")
     return Export(
@@ -136,7 +138,12 @@ def _doccano(frame: pa.RecordBatch, names: set[str]) -> Export | None:
     if not {"id", "label", "Comments"} <= names or any(map(is_record, _sample(frame, "label"))):
         return None
     return Export(
-        "doccano", lambda row, label: _plain_votes(decoded(row[label])), ["label"], "id", ["Comments"]
+        "doccano",
+        lambda row, label: _plain_votes(decoded(row[label])),
+        ["label"],
+        "id",
+        ["Comments"],
+        separator="#",
     )
 
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from textprep.errors import TextprepError
 
 MAX_DEPTH = 8
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 
 
 def decoded(cell: Any) -> Any:
@@ -37,11 +38,27 @@ def is_record(value: Any) -> bool:
 
 def leaves(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """The plain values inside a record, each after its path."""
+    value = _by_speaker(value) or value
     if isinstance(value, dict) and depth < MAX_DEPTH:
         for key, item in value.items():
             yield from leaves(f"{path}.{key}", item, depth + 1)
     elif depth and not is_record(value) and "," not in path:  # A comma would join two fields.
         yield path, value
+
+
+def _by_speaker(value: Any) -> dict[str, str]:
+    """Read a chat as a record: all that the user says, and each other role's last turn."""
+    said: dict[str, str] = {}
+    for turn in value if isinstance(value, list) else []:
+        if not isinstance(turn, dict):
+            return {}
+        role = turn.get("role", turn.get("from"))
+        content = turn.get("content", turn.get("value"))
+        if not (isinstance(role, str) and isinstance(content, str)):
+            return {}
+        role = _ROLES.get(role, role)
+        said[role] = f"{said[role]} {content}" if role == "user" and role in said else content
+    return said
 
 
 def column_at(frame: pa.RecordBatch, path: str) -> pa.Array:

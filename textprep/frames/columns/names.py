@@ -11,8 +11,10 @@ TEXT_NAMES = {
     *("texts", "sentences", "review", "comment", "message", "tweet", "utterance", "content", "body"),
     *("document", "description", "phrase", "question", "query", "input", "prompt", "headline"),
     *("abstract", "feedback", "sms", "texte", "texto", "testo", "tekst"),
+    *("comments", "comentario", "comentário", "commentaire", "commento", "kommentar"),
 }
 TITLE_NAMES = {"title", "subject", "headline", "heading"}
+TITLE_PREFIXES = {"short", "brief"}  # As in "Short description".
 CONFIDENCE_NAMES = {"confidence", "conf", "probability", "prob", "proba", "agreement", "certainty"}
 # `label` outranks `category`, which outranks `score`.
 LABEL_RANKS = (
@@ -20,6 +22,8 @@ LABEL_RANKS = (
     (
         *("target", "class", "classes", "category", "categories", "intent", "sentiment", "y"),
         *("tag", "tags", "topic", "emotion", "polarity", "isduplicate"),
+        *("sentimento", "sentimiento", "etiqueta", "etichetta", "étiquette", "rótulo", "rotulo"),
+        *("classe", "clase", "klasse", "categoria", "categoría", "catégorie", "kategorie", "kategori"),
     ),
     ("score", "similarity", "rating", "stars"),
 )

@@ -2,14 +2,12 @@
 
 import io
 import logging
-import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 
-import charset_normalizer
+import chardet
 
 from textprep.errors import TextprepError
 from textprep.frames.options import MAX_ROW_CHARACTERS, too_long
@@ -18,15 +16,10 @@ from textprep.frames.sources import Source
 logger = logging.getLogger(__name__)
 
 BLOCK_SIZE = 1 << 20
-SAMPLE_BYTES = 512
-# In order of preference, each with the most chaos (charset-normalizer's score) that its text may have.
-# UTF-16 comes before UTF-8 because its ASCII is valid UTF-8 too. French and Finnish score up to 1.6.
-ENCODINGS = {
-    **dict.fromkeys(["utf_32", "utf_16"], math.inf),
-    **dict.fromkeys(["utf_16_le", "utf_16_be"], 0.5),
-    "utf_8": math.inf,
-    "cp1252": 1.7,
-}
+_SAMPLE_BYTES = 4096
+# Without this list, chardet often chooses a rare code page.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_ENCODINGS += ["cp1250", "cp1251", "cp1252", "cp1254", "cp1256", "gb18030", "cp932", "cp949"]
 
 
 class TextStream:
@@ -108,31 +101,18 @@ def split_lines(text: str) -> list[str]:
 
 
 def detect_encoding(source: Source) -> str:
-    matches = charset_normalizer.from_bytes(_sample(source), cp_isolation=[*ENCODINGS], threshold=math.inf)
-    # Nearly any bytes are valid UTF-16, but then without a space, a line end or a Latin letter.
-    texts = [match for match in matches if match.bom or re.search("[\t-~]", str(match))]
-    usable = [match.encoding for match in texts if match.chaos < ENCODINGS[match.encoding]]
+    """Plain ASCII says nothing of an encoding, so chardet is shown the first part that is not plain."""
+    with source.open() as stream:
+        parts = iter(lambda: stream.read(_SAMPLE_BYTES), b"")
+        sample = next((part for part in parts if not part.isascii() or 0 in part), b"") + next(parts, b"")
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, no_match_encoding=None, compat_names=False)
     # With no match, reading as UTF-8 names the first line that is wrong.
-    encoding = min(usable, key=[*ENCODINGS].index, default="utf_8")
-    return encoding.replace("_", "-").replace("cp", "windows-")
+    return (found["encoding"] or "utf-8").removesuffix("-sig").replace("cp12", "windows-12")
 
 
 def warn_of_encoding(name: str, encoding: str) -> None:
-    if encoding == "windows-1252":
+    if encoding != "utf-8":
+        shown = encoding.capitalize() if encoding.startswith("windows") else encoding.upper()
         logger.warning(
-            "%s is not UTF-8, so it is read as Windows-1252. If that is wrong, pass --encoding.", name
+            "%s is not UTF-8, so it is read as %s. If that is wrong, pass --encoding.", name, shown
         )
-
-
-def _sample(source: Source) -> bytes:
-    """The bytes around the first that is not plain ASCII, cut between two characters of any encoding."""
-    with source.open() as stream:
-        blocks = iter(lambda: stream.read(BLOCK_SIZE), b"")
-        block = next((block for block in blocks if not block.isascii() or 0 in block), b"")
-        first = stream.tell() - len(block.lstrip(bytes(range(1, 128))))
-        stream.seek(max(first // 4 * 4 - 16, 0))
-        data = stream.read(SAMPLE_BYTES + 1)
-    if len(data) <= SAMPLE_BYTES:
-        return data
-    splits = re.compile(rb"..[\x80-\xbf]|.?[\xd8-\xdb]", re.DOTALL)  # A UTF-8 sequence, or a UTF-16 pair.
-    return data[: next((end for end in range(SAMPLE_BYTES, 0, -4) if not splits.match(data, end - 2)), 0)]

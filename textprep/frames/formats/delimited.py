@@ -20,6 +20,7 @@ from textprep.frames.formats.dialect import (
     detect_dialect,
     read_first_lines,
 )
+from textprep.frames.formats.formula_guard import unguarded
 from textprep.frames.formats.header import find_header, is_blank
 from textprep.frames.formats.text_rows import skip_empty_rows, text_frame
 from textprep.frames.options import LINE_OVERHEAD, MAX_ROW_CHARACTERS, ReadOptions, too_long
@@ -47,7 +48,7 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBa
     frames = _read_blocks(file, header.names, parse, skip_lines=skip_lines)
     for frame in skip_empty_rows(frames, header):
         yield with_layout(
-            frame,
+            unguarded(frame),
             format="tsv" if dialect.delimiter == "\t" else "csv",
             delimiter=None if dialect.delimiter == NO_DELIMITER else dialect.delimiter,
             quoted=dialect.quoted,

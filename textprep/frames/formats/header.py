@@ -27,6 +27,7 @@ SAMPLE_ROWS = 300
 MAX_TITLE_ROWS = 20
 # What stands in a column of numbers for one that is missing or mistyped.
 FAILED_NUMBER = re.compile(r"|na|n/a|nan|null|none|-|\?|-?inf(inity)?|#.*[!?a]|.*\d[.,]\d.*")
+_YES_OR_NO = {"true", "false", ""}
 
 Rows = Sequence[Sequence[str]]
 Sample = list[tuple[int, list[str]]]  # The first rows that are not blank, each after its line or row number.
@@ -102,6 +103,10 @@ def classify_row(row: Sequence[str], below: Rows) -> RowKind:
         return RowKind.DATA
     if not all(map(FAILED_NUMBER.fullmatch, numeric)):
         return RowKind.MAYBE_HEADER if recurs or has_sentence else RowKind.HEADER
+    if any(
+        len(column) > 3 and set(column) <= _YES_OR_NO and cell not in _YES_OR_NO for cell, column in pairs
+    ):
+        return RowKind.MAYBE_HEADER if has_sentence else RowKind.HEADER
     if recurs:
         return RowKind.DATA if has_sentence else RowKind.MAYBE_DATA
     outside_classes = any(cell and _holds_classes(column) for cell, column in pairs)

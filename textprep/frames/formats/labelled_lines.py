@@ -7,14 +7,16 @@ from itertools import product
 
 import pyarrow as pa
 
+from textprep.frames.columns.names import TEXT_NAMES, name_key
 from textprep.frames.formats.decoding import TextFile
 from textprep.frames.formats.delimited import read_lines
 from textprep.frames.options import ReadOptions
-from textprep.frames.origin import without_origin
+from textprep.frames.origin import layout, without_origin
 
 MARK = re.compile(r"(?:^|\s)__label__(\S+)")
+COMMENT = re.compile(r"(?:^|\s)__comment__\S*")  # doccano adds these.
 # Marks that a tab or a comma follows are the cells of a table.
-MARKED_LINE = re.compile(r"\s*__label__[^\s,;|]+ |(?!.*\t).* __label__[^\s,;|]+\s*$")
+MARKED_LINE = re.compile(r"\s*\"?__label__[^\s,;|\"]+ |(?!.*\t).* __label__[^\s,;|]+\s*$")
 
 
 def is_fasttext(start: str) -> bool:
@@ -31,16 +33,22 @@ def read_labelled_lines(file: TextFile, options: ReadOptions) -> Iterator[pa.Rec
             ]
             labels = pa.array([label for _, label in rows], pa.string())
         else:
-            rows = [(MARK.sub("", line), "") for line in lines]
+            lines = list(map(_unquoted, lines))
+            rows = [(COMMENT.sub("", MARK.sub("", line)), "") for line in lines]
             labels = pa.array([MARK.findall(line) or None for line in lines], pa.list_(pa.string()))
         texts = pa.array([text.strip() for text, _ in rows], pa.string())
         yield frame.set_column(0, "text", texts).add_column(1, "label", labels)
 
 
+def _has_text_header(frame: pa.RecordBatch) -> bool:
+    """A column that the file itself calls `text` holds no labels, however its lines begin."""
+    return bool(layout(frame.schema).get("header")) and name_key(frame.schema.names[0]) in TEXT_NAMES
+
+
 def format_advice(frame: pa.RecordBatch) -> str | None:
     """For a single column whose lines end or start with one of a few words."""
     table = without_origin(frame)
-    if table.num_columns != 1 or table.schema.types[0] != pa.string():
+    if table.num_columns != 1 or table.schema.types[0] != pa.string() or _has_text_header(frame):
         return None
     lines = [line for line in table[0][:1000].to_pylist() if line and line.strip()]
     # A space comes before a colon, which TREC's labels hold.
@@ -54,6 +62,12 @@ def format_advice(frame: pa.RecordBatch) -> str | None:
                 f"is, pass --format label-{end}{flag}"
             )
     return None
+
+
+def _unquoted(line: str) -> str:
+    """A tool that writes its lines as a CSV of one column puts quotes around those with a comma."""
+    is_quoted = line.startswith(('"__label__', '"__comment__')) and line.endswith('"')
+    return line[1:-1].replace('""', '"') if is_quoted else line
 
 
 def _split(line: str, mark: str | None, *, is_first: bool) -> tuple[str, str]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from textprep.errors import TextprepError
 from textprep.frames.formats.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
+from textprep.frames.formats.nested_rows import find_tables, one_row_for_each_text
 from textprep.frames.options import MAX_COLUMNS, MAX_ROW_CHARACTERS, ReadOptions, too_long
 from textprep.frames.origin import Unit, with_layout, with_origin
 
@@ -192,19 +193,15 @@ class _Scanner:
                 yield line, row
 
     def _unwrap(self, document: dict[str, Any]) -> list[Any]:
-        """The rows of a file that is a single object: {"data": [rows]}, or else one row."""
-        values = list(document.values())
-        tables = [
-            value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)
-        ]
+        """Find the rows, at any depth, of a file that is a single object. It may be one row itself."""
         if isinstance(document.get("data"), dict) and "annotations" in document:  # One Label Studio task.
             return [document]
-        if len(tables) == 1 and "text" not in document:
-            return tables[0]
-        if values and all(isinstance(value, list | dict) for value in values):
+        if "text" not in document and len(tables := find_tables(document)) == 1:
+            return one_row_for_each_text(tables[0], self.file)
+        if document and all(isinstance(value, list | dict) for value in document.values()):
             raise TextprepError(
-                f"{self.file} is one JSON object, not a list of rows. Save an array of objects or JSON Lines "
-                '(in pandas, orient="records").'
+                f"{self.file} is one JSON object, not a list of rows. Convert it to an array of objects "
+                'or to JSON Lines (in pandas, orient="records").'
             )
         return [document]
 

@@ -1,0 +1,218 @@
+"""Files as people save them give the right rows, or advice that works. layouts/ is model-written."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import textprep as tp
+from tests import tiny
+from tests.command_line import run_command
+from tests.data.test_layouts import LAYOUTS, labelled, save
+from tests.splitting import read_and_split
+from textprep.frames.writing import write_frames
+
+TEAMS = {"delivery": 4, "billing": 4, "login": 4}
+CLASS_LABEL = LAYOUTS / "classlabel.parquet"
+OTHER_ORDER = LAYOUTS / "classlabel-other-order.parquet"
+LEARNS = {"max_steps": 60, "dev_fraction": 0}
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "text", "classes"),
+    [
+        ("chat.jsonl", 12, "messages.user", TEAMS),
+        ("intents.json", 12, "text", TEAMS),
+        ("rasa.json", 12, "text", TEAMS),
+        ("doccano-fasttext.txt", 6, "text", {"delivery": 2, "billing": 2, "login": 2}),
+        ("helpdesk.xlsx", 12, "Short description,Description", {"GRP_0": 4, "GRP_1": 4, "GRP_2": 4}),
+        ("sentimento.csv", 12, "comentario", {"Positivo": 4, "Negativo": 4, "Neutro": 4}),
+        ("label-studio-empty-votes.json", 7, "data.text", {"late": 3, "urgent": 2}),
+    ],
+)
+def test_a_file_gives_its_rows_and_classes(tiny_model, name, rows, text, classes):
+    summary = tp.inspect(LAYOUTS / name, model=tiny_model)
+    assert (summary["rows"], summary["columns"]["text"], summary["classes"]) == (rows, text, classes)
+    assert summary["no_label"]["rows"] == 0
+
+
+def test_a_header_above_yes_or_no_cells_is_a_header(caplog):
+    [frame] = tp.read_frames(LAYOUTS / "korean-header.tsv")
+    assert (len(frame), frame.schema.names[0]) == (11, "comments")
+    Path("a.tsv").write_text("말\t돈\n" + "배송이 늦어요\tFalse\n환불해 주세요\tTrue\n" * 3, encoding="utf-8")
+    assert next(tp.read_frames("a.tsv")).schema.names == ["말", "돈"]
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("path", sorted(LAYOUTS.iterdir()), ids=lambda path: path.name)
+def test_every_sample_is_read_or_its_advice_works(path, tiny_model, capsys):
+    """Follow each error's flags, until there is a result or a statement of what to convert the file to."""
+    flags = []
+    for _ in range(3):
+        status = run_command("inspect", path, "--model", tiny_model, "--json", *flags)
+        printed = capsys.readouterr()
+        problem = printed.err if status else json.loads(printed.out)["cannot_train"]
+        if problem is None or re.search(r"Convert (it|the file) to \w", problem):
+            return
+        if choices := re.search(r"may be any of '([^']+)'.*Pass (--[\w-]+)", problem):
+            flags += [choices[2], choices[1]]
+        else:
+            flags += shlex.split(re.search(r"[Pp]ass (--format [\w-]+( --delimiter \S+)?)", problem)[1])
+    pytest.fail(f"{flags} still gives: {problem}")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("one-hot-two.jsonl", "by position"),
+        ("soft-labels.jsonl", "a probability for each"),
+        ("tickets.arff", "ARFF"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_refused_with_the_cause(train, name, cause):
+    with pytest.raises(tp.TextprepError, match=f"{cause}.*Convert"):
+        train(LAYOUTS / name)
+
+
+def test_quoted_fasttext_lines_lose_their_quotes_and_comments():
+    Path("a.txt").write_text('"__label__a __comment__odd Say ""no"", twice"\n__label__b __comment__ fine\n')
+    assert labelled("a.txt") == [('Say "no", twice', "a"), ("fine", "b")]
+
+
+def test_a_chat_in_sharegpts_words_and_with_several_turns():
+    def chat(number):
+        turns = [
+            ("human", f"question {number}"),
+            ("gpt", "Go on."),
+            ("human", "and more"),
+            ("gpt", "ab"[number % 2]),
+        ]
+        return {"conversations": [{"from": role, "value": said} for role, said in turns]}
+
+    assert labelled(save(list(map(chat, range(4))), "jsonl"))[1] == ("question 1 and more", "b")
+
+
+def test_lists_of_words_or_beside_a_text_are_not_made_into_rows():
+    for row in [
+        {"tokens": ["a", "film"], "label": "x"},
+        {"review": "it is a warm film", "notes": ["very good"]},
+    ]:
+        Path("a.json").write_text(json.dumps({"data": [row, row]}, indent=1))
+        assert next(tp.read_frames("a.json")).to_pylist() == [row, row]
+
+
+def test_a_prodigy_text_whose_labels_were_all_rejected_has_none():
+    answers = {"one": ["accept", "accept"], "two": ["reject", "reject"], "three": ["accept", "reject"]}
+    rows = [
+        {"text": text, "label": label, "answer": answer, "_input_hash": text}
+        for text, own in answers.items()
+        for label, answer in zip("ab", own, strict=True)
+    ]
+    assert labelled(save(rows, "jsonl")) == [("one", "['a', 'b']"), ("two", "[]"), ("three", "['a']")]
+
+
+def test_doccanos_joined_labels_are_voted_on_one_by_one():
+    votes = [(1, "a#b"), (1, "a"), (2, "a#b"), (2, "b#a"), (3, "b")]
+    rows = [{"id": task, "text": f"text {task}", "label": label, "Comments": ""} for task, label in votes]
+    assert labelled(save(rows, "csv")) == [("text 1", "['a']"), ("text 2", "['a', 'b']"), ("text 3", "['b']")]
+
+
+def test_class_numbers_are_matched_by_their_names(train, tmp_path, caplog):
+    assert train(CLASS_LABEL, dev=OTHER_ORDER, test=OTHER_ORDER, **LEARNS)["test"]["accuracy"] == 1
+    assert tp.evaluate("run", OTHER_ORDER)["accuracy"] == 1
+    assert tp.evaluate("run", LAYOUTS / "intents.json")["accuracy"] == 1  # It spells the names out.
+    assert tp.predict("run", ["My parcel has not come"])["prediction"].to_pylist() == ["2"]
+
+    # The notice's flag gives names.
+    flag = re.search(r"add --rename-labels (\S+)", caplog.text)[1]
+    train(CLASS_LABEL, rename_labels=flag, out="named", **LEARNS)
+    assert tp.predict("named", ["My parcel has not come"])["prediction"].to_pylist() == ["delivery"]
+    assert tp.evaluate("named", OTHER_ORDER)["accuracy"] == 1
+
+    train(OTHER_ORDER, model=tmp_path / "run", out="more", learning_rate=1e-12, max_steps=1)
+    scores = [
+        entry["scores"]["accuracy"] for entry in tp.compare("run", "more", "named", on=CLASS_LABEL)["models"]
+    ]
+    assert scores == [1, 1, 1]
+
+
+def test_files_that_number_their_classes_otherwise_are_read_together(tiny_model):
+    rows = labelled([CLASS_LABEL, OTHER_ORDER])
+    assert rows[:12] == rows[12:]
+    tp.prepare(CLASS_LABEL, "prepared.parquet", model=tiny_model)
+    assert read_and_split("prepared.parquet", model=tiny_model).recipe.task.class_names[0] == "login"
+
+
+def test_class_names_that_the_model_lacks_are_matched_by_number_with_a_warning(finished_run, caplog):
+    names = {"info": {"features": {"label": {"names": ["neg", "pos"], "_type": "ClassLabel"}}}}
+    table = pa.table(
+        {"text": ["awful", "superb"], "label": [0, 1]}, metadata={"huggingface": json.dumps(names)}
+    )
+    pq.write_table(table, "a.parquet")
+    with pytest.raises(tp.TextprepError, match="not one of the model's"):
+        tp.evaluate(finished_run, "a.parquet")
+    assert "matched by their numbers" in caplog.text
+
+
+def test_labels_are_renamed_and_merged(tiny_model):
+    rows = {"text": ["a", "b", "c", "d"], "labels": ["x|y", "y", "z", "x"]}
+    assert read_and_split(rows, model=tiny_model, rename_labels="x=y,z=w").recipe.task.labels == ("w", "y")
+    with pytest.raises(tp.TextprepError, match="has no label 'q'"):
+        read_and_split(rows, model=tiny_model, rename_labels={"q": "r"})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_only_the_columns_in_use_must_agree(tmp_path, order):
+    plain = tiny.write_csv(tmp_path / "plain.csv", tiny.reviews(4))
+    with_ids = [(number, *row) for number, row in enumerate(tiny.reviews(4, seed=1))]
+    numbered = tiny.write_csv(tmp_path / "numbered.csv", with_ids, "id,text,label")
+    assert sorted(labelled([plain, numbered][::order])) == sorted(tiny.reviews(4) + tiny.reviews(4, seed=1))
+    other = tiny.write_csv(tmp_path / "other.csv", tiny.reviews(4), "text,category")
+    with pytest.raises(tp.TextprepError, match="need the same columns for their texts and labels"):
+        labelled([plain, other][::order])
+
+
+def test_a_table_without_labels_is_told_so(tmp_path):
+    tiny.write_csv(
+        tmp_path / "a.csv", [[f"{['My', 'The'][n % 2]} parcel number {n}"] for n in range(40)], "text"
+    )
+    with pytest.raises(tp.TextprepError, match="This file has no labels") as refusal:
+        tp.audit("a.csv")
+    assert "label-first" not in str(refusal.value)
+
+
+def test_scores_that_32_bits_cannot_tell_apart_are_refused(train):
+    with pytest.raises(tp.TextprepError, match=r"near 1\.7e\+09.*subtracting"):
+        train({"text": [f"film {n}" for n in range(60)], "score": [1.7e9 + 3.5 * n for n in range(60)]})
+
+
+def test_auto_tokenizes_a_prepared_file_again_for_its_own_model(tiny_model, reviews_csv):
+    tp.prepare(tiny.write_csv(Path("a.csv"), tiny.reviews(8)), "a.parquet", model=tiny_model)
+    recipe, split = read_and_split("a.parquet", method="auto")
+    assert split.train.read([0])["input_ids"][0].as_py()[0] == recipe.preprocessor.tokenizer.bos_id == 101
+
+
+@given(
+    st.lists(st.text("'+-=@ a1\t", min_size=1, max_size=4), min_size=1, max_size=5),
+    st.sampled_from(["csv", "tsv"]),
+)
+def test_our_own_csv_files_read_back_as_they_were(texts, suffix):
+    frame = pa.record_batch({"text": texts, "=sum": texts, "prediction": ["x"] * len(texts)})
+    write_frames([frame], f"a.{suffix}")
+    assert next(tp.read_frames(f"a.{suffix}", quoted=True, header=True)).to_pydict() == frame.to_pydict()
+
+
+def test_an_apostrophe_in_another_programs_file_is_text():
+    Path("a.csv").write_text("text,label\n' - style,a\n'@bob,b\n")
+    assert labelled("a.csv") == [("' - style", "a"), ("'@bob", "b")]

@@ -1,0 +1,58 @@
+"""Finds the rows that lie deeper in a JSON object: in a list of records, or in their lists of texts."""
+
+import logging
+from statistics import fmean
+from typing import Any
+
+from textprep.frames.columns.names import count_words
+
+logger = logging.getLogger(__name__)
+
+Record = dict[str, Any]
+
+
+def find_tables(document: Record) -> list[list[Any]]:
+    """Return the lists of records that lie least deep. Of several, one of texts goes before the others."""
+    level = [document]
+    while level:
+        values = [value for record in level for value in record.values()]
+        tables = [
+            value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)
+        ]
+        if tables:
+            with_texts = [table for table in tables if "text" in table[0]]
+            return with_texts or tables
+        level = [value for value in values if isinstance(value, dict)]
+    return []
+
+
+def one_row_for_each_text(records: list[Any], file: str) -> list[Any]:
+    """Where records hold no text of their own, but lists of texts, make a row of each of those texts."""
+    if not all(isinstance(record, dict) for record in records):
+        return records
+    keys = dict.fromkeys(key for record in records for key in record)
+    cells = {key: [record[key] for record in records if record.get(key)] for key in keys}
+    lists = {
+        key: [item for cell in column for item in cell]
+        for key, column in cells.items()
+        if all(isinstance(cell, list) for cell in column)
+    }
+    # A file of intents lists its users' texts first, and then perhaps the replies to them.
+    text_key = next((key for key, items in lists.items() if _is_prose(items, min_words=1.5)), None)
+    if (
+        text_key is None
+        or "text" in keys.keys() - {text_key}
+        or any(_is_prose(x, min_words=4) for x in cells.values())
+    ):
+        return records
+    logger.warning("%s: each text in the lists under %r is read as a row.", file, text_key)
+    return [
+        {"text": text, **{key: value for key, value in record.items() if key not in lists}}
+        for record in records
+        for text in record.get(text_key) or []
+    ]
+
+
+def _is_prose(values: list[Any], *, min_words: float) -> bool:
+    are_strings = bool(values) and all(isinstance(value, str) for value in values)
+    return are_strings and fmean(map(count_words, values)) >= min_words
