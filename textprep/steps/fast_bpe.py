@@ -77,7 +77,9 @@ class FastBpe:
             # `parallel` gives each of our threads its own cache. It would share out only a longer text.
             parallel = thread_count() > 1 and len(text) < _BYTES_ON_ONE_THREAD
             (ids,), _ = self._engine.run(
-                lambda giga: giga.encode_batch_padded([text], 0, parallel=parallel), exclusive=not parallel
+                lambda giga: giga.encode_batch_padded([text], 0, parallel=parallel),
+                exclusive=not parallel,
+                size=len(text),
             )
             self._separator = self._separator or self._encode_lists([_SEPARATOR])[0]
             rows = separated(ids, self._separator)
