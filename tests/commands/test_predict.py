@@ -21,13 +21,10 @@ def test_one_output_row_for_each_input_row(finished_run, tmp_path, caplog):
         alone = tp.predict(finished_run, [text])["probability_good"][0].as_py()
         assert table["probability_good"][row].as_py() == pytest.approx(alone, abs=1e-6)
 
-    for name, text in [
-        ("out.csv", "'=1+1 great"),
-        ("out.jsonl", "=1+1 great"),
-        ("out.parquet", "=1+1 great"),
-    ]:
+    for name in ["out.csv", "out.jsonl", "out.parquet"]:
         assert tp.predict(finished_run, path, tmp_path / name) == 4
-        assert next(tp.read_frames(tmp_path / name))["text"][3].as_py() == text
+        assert next(tp.read_frames(tmp_path / name))["text"][3].as_py() == "=1+1 great"
+    assert "'=1+1 great" in (tmp_path / "out.csv").read_text()  # So a spreadsheet does not run it.
 
 
 def test_lists_and_tables(finished_run):

@@ -9,6 +9,7 @@ from itertools import product
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tokenizers
 from hypothesis import given
@@ -259,3 +260,20 @@ def test_the_steps_load_no_torch():
     )
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert "torch" not in modules.stdout.split()
+
+
+def test_prepare_clears_the_word_cache_as_it_goes_and_the_ids_stay_right(tmp_path, monkeypatch):
+    import gigatoken
+
+    loads = []
+    load = gigatoken.Tokenizer.from_json
+    monkeypatch.setattr(gigatoken.Tokenizer, "from_json", lambda text: loads.append(1) or load(text))
+    monkeypatch.setattr("textprep.commands.prepare._ROWS_PER_WORD_CACHE", 10_000)
+    rows = [f"row w{number}" for number in range(40_000)]  # Three frames.
+    (tmp_path / "rows.csv").write_text("\n".join(["text", *rows]))
+
+    tp.prepare(tmp_path / "rows.csv", tmp_path / "rows.parquet", model=ROBERTA)
+
+    assert len(loads) >= 3
+    ids = pq.read_table(tmp_path / "rows.parquet")["input_ids"]
+    assert ids.to_pylist() == reference_ids(ROBERTA, rows)

@@ -1,6 +1,7 @@
 """`prepare`: tokenize a file once, for training or for any other tool."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -23,9 +24,13 @@ from textprep.frames.tally import Tally
 from textprep.frames.writing import check_output_path, write_frames
 from textprep.notices import notices
 from textprep.steps.columns import assign
+from textprep.steps.tokenizer import clear_word_cache
 from textprep.storage import StrPath, check_not_an_input, is_table
 
 logger = logging.getLogger(__name__)
+
+# The tokenizer remembers every word, and ids or links can put a new word in every row.
+_ROWS_PER_WORD_CACHE = 400_000
 
 
 @notices()
@@ -46,10 +51,6 @@ def prepare(path: Any, out: StrPath, *, ray: bool | str = False, **settings: Any
     preprocessor = Preprocessor.from_settings(options)
     preparation = Preparation.of(preprocessor, source.columns, options.model)
     digest, empty = TextDigest(), Tally()
-    add_ids = partial(
-        _with_ids, replace(source, frames=iter(())), preprocessor
-    )  # An open file does not pickle.
-
     class_names = {key: value for key, value in (source.schema.metadata or {}).items() if key == DATASETS_KEY}
 
     def finished(frame: pa.RecordBatch) -> pa.RecordBatch:
@@ -59,9 +60,12 @@ def prepare(path: Any, out: StrPath, *, ray: bool | str = False, **settings: Any
         return without_origin(frame).replace_schema_metadata()
 
     with connection(ray) if ray else nullcontext():
-        frames = (
-            prepare_on_ray(files, add_ids, source.schema, options) if ray else map(add_ids, source.frames)
-        )
+        if ray:
+            closed_source = replace(source, frames=iter(()))  # An open file does not pickle.
+            add_ids = partial(_with_ids, closed_source, preprocessor)
+            frames = prepare_on_ray(files, add_ids, source.schema, options)
+        else:
+            frames = _prepare_here(source, preprocessor)
 
         def metadata() -> dict[bytes, bytes]:
             return class_names | preparation.metadata(digest)
@@ -70,6 +74,16 @@ def prepare(path: Any, out: StrPath, *, ray: bool | str = False, **settings: Any
     empty.report("with no text, which training will leave out")
     logger.info("Wrote %s rows to %s.", f"{rows:,}", out)
     return rows
+
+
+def _prepare_here(source: Input, preprocessor: Preprocessor) -> Iterator[pa.RecordBatch]:
+    rows_in_cache = 0
+    for frame in source.frames:
+        yield _with_ids(source, preprocessor, frame)
+        rows_in_cache += len(frame)
+        if rows_in_cache >= _ROWS_PER_WORD_CACHE:
+            clear_word_cache(preprocessor.tokenizer)
+            rows_in_cache = 0
 
 
 def _with_ids(source: Input, preprocessor: Preprocessor, frame: pa.RecordBatch) -> pa.RecordBatch:

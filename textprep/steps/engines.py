@@ -20,8 +20,6 @@ Encode = Callable[[pa.LargeStringArray], Ragged]  # For a column that holds no n
 # So starting afresh after this much work keeps memory flat, and is rare on ordinary text.
 _SECONDS_PER_ENGINE = 2.0
 _LOADS_PER_ENGINE = 4  # One that is slow to load works at least this many times as long.
-# A fast processor meets millions of new words within those seconds, so the text itself is limited too.
-_BYTES_PER_ENGINE = 48 * 2**20
 
 
 def is_installed(library: str) -> bool:
@@ -38,30 +36,28 @@ class Engine:
     def __init__(self, load: Callable[[], Any]) -> None:
         self._load, self._loaded = load, None
         self._seconds_left = 0.0
-        self._bytes_left = 0
         self._lock, self._pid = threading.Lock(), os.getpid()
 
-    def run(self, function: Callable[[Any], T], *, exclusive: bool = False, size: int = 0) -> T:
-        """Call `function` with the tokenizer. Be `exclusive` if the library takes a lock of its own.
-
-        `size` is the text's bytes. A library that loads quickly gives it, to be loaded afresh more often.
-        """
+    def run(self, function: Callable[[Any], T], *, exclusive: bool = False) -> T:
+        """Call `function` with the tokenizer. Be `exclusive` if the library takes a lock of its own."""
         if self._pid != os.getpid():
             if self._lock.locked():  # Forked while another thread held the locks.
                 self._lock, self._loaded = threading.Lock(), None
             self._pid = os.getpid()
         with self._lock:
-            if self._loaded is None or self._seconds_left < 0 or self._bytes_left < 0:
+            if self._loaded is None or self._seconds_left < 0:
                 self._loaded, start = None, time.perf_counter()  # Free the old cache first.
                 self._loaded = self._load()
                 load_seconds = time.perf_counter() - start
                 self._seconds_left = max(_SECONDS_PER_ENGINE, _LOADS_PER_ENGINE * load_seconds)
-                self._bytes_left = _BYTES_PER_ENGINE
-            self._bytes_left -= size
             loaded = self._loaded
             if exclusive:
                 return self._timed(function, loaded)
         return self._timed(function, loaded)
+
+    def expire(self) -> None:
+        """Make the next call load the tokenizer afresh, which frees its cache of words."""
+        self._seconds_left = -1.0
 
     def _timed(self, function: Callable[[Any], T], loaded: Any) -> T:
         start = time.perf_counter()

@@ -71,6 +71,9 @@ class FastBpe:
         ids = encode_either(Utf8(text.data, bounds).to_arrow(), is_unsafe, self._encode, exact)
         return ids.grouped(np.searchsorted(bounds, text.offsets))
 
+    def clear_word_cache(self) -> None:
+        self._engine.expire()
+
     def _encode(self, texts: pa.LargeStringArray) -> Ragged:
         if texts.nbytes > _FEW_BYTES:
             text = joined(texts, _SEPARATOR).as_buffer().to_pybytes()
@@ -79,7 +82,6 @@ class FastBpe:
             (ids,), _ = self._engine.run(
                 lambda giga: giga.encode_batch_padded([text], 0, parallel=parallel),
                 exclusive=not parallel,
-                size=len(text),
             )
             self._separator = self._separator or self._encode_lists([_SEPARATOR])[0]
             rows = separated(ids, self._separator)

@@ -250,6 +250,12 @@ class Tokenizer:
         raise TextprepError(f"This tokenizer has no {role}. Choose an id yourself, from tokenizer.vocab.")
 
 
+def clear_word_cache(tokenizer: Tokenizer) -> None:
+    """Free the words that gigatoken remembers. The other libraries take too long to load again."""
+    if isinstance(tokenizer._fast, FastBpe):
+        tokenizer._fast.clear_word_cache()
+
+
 @lru_cache(maxsize=4)  # A cluster's worker gets the same tokenizer with every task.
 def _unpickle(definition: str, config: str, control_tokens: bool, backend: Backend) -> Tokenizer:
     return Tokenizer(definition, json.loads(config), control_tokens, backend)
