@@ -216,3 +216,34 @@ def test_our_own_csv_files_read_back_as_they_were(texts, suffix):
 def test_an_apostrophe_in_another_programs_file_is_text():
     Path("a.csv").write_text("text,label\n' - style,a\n'@bob,b\n")
     assert labelled("a.csv") == [("' - style", "a"), ("'@bob", "b")]
+
+
+def test_the_notice_of_a_guessed_encoding_quotes_the_text(caplog):
+    Path("cafe.csv").write_bytes("text,label\nThe café was très naïve,good\n".encode("cp1252"))
+    next(tp.read_frames("cafe.csv"))
+    assert "Windows-1252, which gives 'café was très naïve,good'" in caplog.text
+
+
+def test_a_bots_responses_and_descriptions_are_not_the_texts():
+    intent = {"description": "The customer asks about it", "responses": ["We will look into it"]}
+    intents = [intent | {"tag": tag, "patterns": [f"my {tag} failed", f"{tag} help"]} for tag in TEAMS]
+    Path("intents.json").write_text(json.dumps({"intents": intents}))
+    frame = next(tp.read_frames("intents.json"))
+    assert frame["text"].to_pylist() == [text for intent in intents for text in intent["patterns"]]
+
+
+def test_the_advice_for_unquoted_commas_gives_the_right_labels():
+    Path("ragged.csv").write_text("text,label\n" + "Fine,good\n" * 9 + "It is late, please help,bad\n")
+    with pytest.raises(tp.TextprepError, match=r"--format label-last --delimiter , .* --header"):
+        list(tp.read_frames("ragged.csv"))
+    frame = next(tp.read_frames("ragged.csv", format="label-last", delimiter=",", header=True))
+    assert frame.to_pylist()[-1] == {"text": "It is late, please help", "label": "bad"}
+    assert len(frame) == 10
+
+
+def test_a_label_studio_export_keeps_its_labels_when_saved_as_csv():
+    result = [{"from_name": "team", "value": {"choices": ["billing"]}}]
+    tasks = [{"data": {"text": "I was charged twice"}, "annotations": [{"result": result}]}]
+    Path("tasks.json").write_text(json.dumps(tasks))
+    write_frames(tp.read_frames("tasks.json"), "tasks.csv")
+    assert labelled("tasks.csv") == labelled("tasks.json") != []

@@ -123,7 +123,7 @@ def _read_source(source: Source, options: ReadOptions) -> Iterator[pa.RecordBatc
         return (with_layout(frame, format=format) for frame in frames)
     file = TextFile(source, options.encoding or detect_encoding(source))
     if not options.encoding:
-        warn_of_encoding(file.name, file.encoding)
+        warn_of_encoding(file.name, file)
     format = format or _text_format(file, options)
     read = {"json": read_json, "jsonl": read_json, "lines": read_lines}.get(format, read_delimited)
     read = read_labelled_lines if format in LABELLED_LINES else read

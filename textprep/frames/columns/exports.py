@@ -169,7 +169,8 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _records(value: Any) -> list[Row]:
-    return [item for item in _as_list(value) if isinstance(item, dict)]
+    # A list of records is a list of JSON strings in a frame, and so in the CSV that `predict` writes.
+    return [item for item in map(decoded, _as_list(value)) if isinstance(item, dict)]
 
 
 def _sample(frame: pa.RecordBatch, name: str) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -74,9 +75,15 @@ class TextFile:
         except UnicodeError as error:
             raise TextprepError(
                 f"{self.name}, line {self._first_undecodable_line()} is not valid {self.encoding}. "
-                "Save the file as UTF-8, or name its encoding with --encoding "
+                "Correct that line, save the file as UTF-8, or name its encoding with --encoding "
                 "(such as windows-1252, windows-1251, shift_jis or gb18030)."
             ) from error
+
+    def sample(self) -> str:
+        """Return a little text from the first character that is not ASCII. It shows a wrong guess."""
+        with self._decode("replace") as decoded:
+            found = re.search(r"[!-~]{0,10}[^\x00-\x7f\ufeff].{0,30}", decoded.read(BLOCK_SIZE))
+        return found[0].strip() if found else ""
 
     def _decode(self, errors: str) -> io.TextIOWrapper:
         return io.TextIOWrapper(self.source.open(), encoding=self.encoding, errors=errors, newline="")
@@ -110,9 +117,14 @@ def detect_encoding(source: Source) -> str:
     return (found["encoding"] or "utf-8").removesuffix("-sig").replace("cp12", "windows-12")
 
 
-def warn_of_encoding(name: str, encoding: str) -> None:
-    if encoding != "utf-8":
-        shown = encoding.capitalize() if encoding.startswith("windows") else encoding.upper()
-        logger.warning(
-            "%s is not UTF-8, so it is read as %s. If that is wrong, pass --encoding.", name, shown
-        )
+def warn_of_encoding(name: str, file: TextFile) -> None:
+    if file.encoding == "utf-8":
+        return
+    shown = file.encoding.capitalize() if file.encoding.startswith("windows") else file.encoding.upper()
+    sample = file.sample()
+    logger.warning(
+        "%s is not UTF-8, so it is read as %s%s. If that is wrong, pass --encoding.",
+        name,
+        shown,
+        f", which gives {sample!r}" if sample else "",
+    )

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
@@ -181,10 +182,13 @@ def _wrong_width(place: str, found: int, width: int, dialect: Dialect, block: st
     if advice := _quote_advice(block, dialect):
         return TextprepError(f"{problem} {advice}")
     quoting = "--no-quoted" if dialect.quoted else "--quoted"
+    delimiter = "tab" if dialect.delimiter == "\t" else shlex.quote(dialect.delimiter)
+    flags = "" if dialect.delimiter == NO_DELIMITER else f" --delimiter {delimiter}"
     return TextprepError(
         f"{problem} A cell that holds the separator or a line break needs quotes around it. If the file is "
-        f"correct, pass --delimiter, {quoting}, --skip-lines (for a title), --format lines (for one text a "
-        "line), or --format label-first or label-last (for a label and a text with no quotes)."
+        f"correct, pass --delimiter, {quoting}, --skip-lines (for a title), or --format lines (for one text "
+        f"a line). For a text with no quotes and then its label, pass --format label-last{flags} (or "
+        "label-first), and --header if the file has one."
     )
 
 

@@ -33,4 +33,5 @@ def read_documents(folder: Path, options: ReadOptions) -> Iterator[pa.RecordBatc
             yield with_layout(frame.set_column(3, FILE_COLUMN, frame["file"]), format="folders")
             rows, size = [], 0
     for encoding, (first, *others) in guessed.items():
-        warn_of_encoding(f"{first} (like {len(others):,} more)" if others else str(first), encoding)
+        name = f"{first} (like {len(others):,} more)" if others else str(first)
+        warn_of_encoding(name, TextFile(Source(str(first), first), encoding))

@@ -10,6 +10,8 @@ logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 
+_REPLY_KEYS = ("responses", "replies", "answers")  # What a bot says, in a file of intents.
+
 
 def find_tables(document: Record) -> list[list[Any]]:
     """Return the lists of records that lie least deep. Of several, one of texts goes before the others."""
@@ -37,15 +39,16 @@ def one_row_for_each_text(records: list[Any], file: str) -> list[Any]:
         for key, column in cells.items()
         if all(isinstance(cell, list) for cell in column)
     }
-    # A file of intents lists its users' texts first, and then perhaps the replies to them.
-    text_key = next((key for key, items in lists.items() if _is_prose(items, min_words=1.5)), None)
-    if (
-        text_key is None
-        or "text" in keys.keys() - {text_key}
-        or any(_is_prose(x, min_words=4) for x in cells.values())
-    ):
+    text_keys = [key for key, items in lists.items() if _is_prose(items, min_words=1.5)]
+    if not text_keys:
         return records
-    logger.warning("%s: each text in the lists under %r is read as a row.", file, text_key)
+    text_key = min(text_keys, key=lambda key: key.lower() in _REPLY_KEYS)
+    own_texts = {key for key, column in cells.items() if _is_prose(column, min_words=4)}
+    if any(key.lower() in _REPLY_KEYS for key in lists) and text_key.lower() not in _REPLY_KEYS:
+        own_texts.discard("description")  # It describes the intent.
+    if own_texts or "text" in keys.keys() - {text_key}:
+        return records
+    logger.warning("%s: each text under %r is read as a row, in the column 'text'.", file, text_key)
     return [
         {"text": text, **{key: value for key, value in record.items() if key not in lists}}
         for record in records

@@ -200,8 +200,9 @@ class _Scanner:
             return one_row_for_each_text(tables[0], self.file)
         if document and all(isinstance(value, list | dict) for value in document.values()):
             raise TextprepError(
-                f"{self.file} is one JSON object, not a list of rows. Convert it to an array of objects "
-                'or to JSON Lines (in pandas, orient="records").'
+                f"{self.file} is one JSON object, not a list of rows, and it holds no list of rows or "
+                "several. Convert it to an array of objects or to JSON Lines "
+                '(in pandas, orient="records"), with one file for each table.'
             )
         return [document]
 
