@@ -4,9 +4,10 @@
 
 import inspect
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +43,8 @@ _DEFAULTS: dict[str, Any] = {
     "dev_fraction": None,
     "quiet": True,
 }
+# The loaded models are kept apart, so that `predict` changes no estimator and a pickle holds only the files.
+_PREDICTORS: WeakKeyDictionary[BaseEstimator, Predictor] = WeakKeyDictionary()
 
 
 class _TextEstimator(BaseEstimator):
@@ -64,16 +67,13 @@ class _TextEstimator(BaseEstimator):
         tags.input_tags.string = tags.input_tags.one_d_array = True
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        """The model travels as its files, and is loaded again on first use."""
-        return super().__getstate__() | {"_predictor": None}
-
     def fit(self, X: Any, y: Any) -> Self:
         """Train a new model. If that fails, the estimator stays as it was."""
         fitted = clone(self)
         validate_data(fitted, X, y, skip_check_array=True)
         fitted.n_features_in_ = len(_text_columns(X))
         fitted._fit(X, y)
+        _PREDICTORS.pop(self, None)
         stale = [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]
         for name in stale:
             delattr(self, name)
@@ -96,20 +96,19 @@ class _TextEstimator(BaseEstimator):
                 pa.table({**texts, "label": labels}), out=run, task=task, save_steps=0, **settings
             )
             self.files_ = {path.name: path.read_bytes() for path in Path(run, "model").iterdir()}
-        self._predictor: Predictor | None = None
 
     def _model(self) -> Predictor:
         check_is_fitted(self)
-        if self._predictor is None:
+        if self not in _PREDICTORS:
             options = {name: getattr(self, name) for name in topics.DeviceSettings.model_fields}
             with tempfile.TemporaryDirectory(prefix="textprep-") as folder:
                 for name, content in self.files_.items():
                     Path(folder, name).write_bytes(content)
                 device = load_settings(topics.DeviceSettings, **options)
-                self._predictor = Predictor.load(
+                _PREDICTORS[self] = Predictor.load(
                     ModelFiles.resolve(folder), device, text_steps=self.text_steps
                 )
-        return self._predictor
+        return _PREDICTORS[self]
 
     def _logits(self, X: Any) -> np.ndarray:
         """Every row needs an answer, so a missing text is an empty one."""
@@ -213,7 +212,7 @@ def _text_columns(X: Any) -> list[pa.Array]:
 
 def _holds_label_sets(y: Any) -> bool:
     """Rows such as ["late", "rude"], as against the rows of a 0/1 matrix."""
-    is_column = getattr(y, "ndim", 1) == 1 and not is_table(y)
+    is_column = isinstance(y, Iterable) and getattr(y, "ndim", 1) == 1 and not is_table(y)
     rows = (y.to_list() if hasattr(y, "to_list") else list(y)) if is_column else []
     if not rows or not all(isinstance(row, list | tuple | set | frozenset | np.ndarray) for row in rows):
         return False

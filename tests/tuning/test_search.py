@@ -1,5 +1,6 @@
 """A search in which all goes well."""
 
+import gc
 import json
 import os
 from functools import partial
@@ -129,6 +130,7 @@ def test_twenty_trials_run_side_by_side_in_flat_memory_and_bounded_disk(search, 
 
     def watch(event):
         if event.kind == "complete":
+            gc.collect()  # Else garbage counts, and how much there is depends on the tests before this one.
             memory.append((psutil.Process().memory_info().rss, psutil.Process().num_fds()))
             folders.append(len(list(tmp_path.glob(".textprep-running/*"))))
 

@@ -157,8 +157,8 @@ def find_task(counts: LabelCounts, source: Input, settings: ColumnSettings) -> T
     )
     if counts.has_one_label:
         raise TextprepError(
-            f"Every row of {source.name} has the label {listed(list(counts.counts)[:1])}, and there is "
-            "nothing to learn from that. Give rows of several classes or scores, or check --label-column."
+            f"{source.name}: every row has the label {listed(list(counts.counts)[:1])}, and there is nothing "
+            "to learn from one class. Give rows of at least two kinds, or check --label-column."
         )
     logger.info("Task: %s.%s", task.describe(), "" if settings.task else " --task overrides this.")
     counts.check_precision(task)

@@ -52,6 +52,7 @@ class Choices:
         self._values |= values
 
     def use_absolute_paths(self) -> None:
+        self.offer(model=self.settings.model)  # A folder may have the default model's name.
         self._values = with_absolute_paths(self._values)
 
     @property
