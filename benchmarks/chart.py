@@ -1,4 +1,4 @@
-"""Draw the README's chart from the first table of docs/performance.md."""
+"""Draw a chart of the main speed-ups, from the tables of the manual's page on performance."""
 
 import math
 import re
@@ -6,30 +6,45 @@ from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
+PAGE = DOCS / "reference/performance.md"
+CHART = DOCS / "images/speed.svg"
 WIDTH, LEFT, DECADE, TOP, ROW = 760, 270, 175, 50, 42  # In pixels.
-# | [Work](#section) | Peer | 12.3× | ...
-TABLE_ROW = re.compile(r"^\| \[(.+?)\]\(#.+?\) \| (.+?) \| (\D*)([\d.]+)× \|", re.MULTILINE)
+# Each bar's title and peer, and how its row of a table begins.
+BARS = [
+    ("SST-2's text to ids", "datasets.map", "| The whole column, warm |"),
+    ("The same with BERT's tokenizer", "tokenizers", "| BERT, short, warm |"),
+    ("A file to shuffled batches", "datasets and a DataLoader", "| The file to shuffled batches"),
+    ("Training all layers", "Trainer, random batches", "| | textprep |"),
+    ("Prediction", "transformers' pipeline", "| textprep |"),
+    ("Prediction in int8", "transformers' pipeline in fp32", "| textprep in int8 |"),
+    ("A distilled student in int8", "pipeline on its teacher", "| The default student in int8 |"),
+]
+
+
+def speed_up(page: str, row_start: str) -> str:
+    """Return the first ratio in the first row that begins with `row_start` and has a ratio."""
+    return re.findall(rf"^{re.escape(row_start)}.*?([\d.]+)×", page, re.MULTILINE)[0]
 
 
 def draw(page: str) -> str:
-    rows = TABLE_ROW.findall(page.replace("`", "").replace("**", ""))
+    rows = [(work, peer, speed_up(page, row_start)) for work, peer, row_start in BARS]
     bottom = TOP + ROW * len(rows)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" '
         'font-family="sans-serif" font-size="14">',
         '<rect width="100%" height="100%" rx="6" fill="white"/>',
-        text(16, 28, "Times as fast as the peer, on two CPU cores (log scale)", 'font-weight="bold"'),
+        text(16, 28, "Times as fast as the peer, on two Xeon cores (log scale)", 'font-weight="bold"'),
     ]
     for ratio in (1, 10, 100):
         parts.append(f'<path d="M{x_of(ratio)} {TOP - 6}V{bottom}" stroke="#ccc"/>')
         parts.append(text(x_of(ratio), bottom + 18, f"{ratio}×", 'text-anchor="middle" fill="#555"'))
-    for number, (work, peer, bound, ratio) in enumerate(rows):
+    for number, (work, peer, ratio) in enumerate(rows):
         y, end = TOP + ROW * number, x_of(float(ratio))
         parts += [
             text(16, y + 15, work),
             text(16, y + 31, f"against {peer}", 'font-size="12" fill="#555"'),
             f'<path d="M{LEFT} {y + 18}H{end}" stroke="#2b6cb0" stroke-width="22"/>',
-            text(max(end, LEFT) + 8, y + 23, f"{bound}{ratio}×", 'font-weight="bold"'),
+            text(max(end, LEFT) + 8, y + 23, f"{ratio}×", 'font-weight="bold"'),
         ]
     return "\n".join([*parts, "</svg>", ""])
 
@@ -43,5 +58,4 @@ def text(x: int, y: int, words: str, style: str = "") -> str:
 
 
 if __name__ == "__main__":
-    chart = draw((DOCS / "performance.md").read_text(encoding="utf-8"))
-    (DOCS / "speed.svg").write_text(chart, encoding="utf-8")
+    CHART.write_text(draw(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

@@ -18,7 +18,7 @@ import pyarrow as pa
 import textprep as tp
 from benchmarks.harness import Figures, in_own_process, print_table
 from benchmarks.labelled_data import draw, read
-from textprep.config.settings import SENTENCE_MODEL
+from textprep.config.topics import SENTENCE_MODEL
 
 Classify = Callable[[list[str]], list[str]]
 

@@ -23,7 +23,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 import textprep as tp
 from benchmarks.harness import print_table
 from benchmarks.labelled_data import draw, read
-from textprep.config.settings import SENTENCE_MODEL
+from textprep.config.topics import SENTENCE_MODEL
 
 DEV_ROWS = 1000
 CASES: dict[str, tuple[str, dict[str, int]]] = {

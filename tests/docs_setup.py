@@ -1,25 +1,20 @@
-"""What the docs' code blocks take for granted: a labelled file, and a model that trains in a second."""
+"""What the manual's Python blocks take for granted: labelled files, and models that train in a second."""
 
-from tests import tiny
+import re
+
+from tests import pages, tiny
 from textprep import hub
-from textprep.config.settings import DEFAULT_MODEL
-
-PAGES_THAT_TRAIN = {
-    "README.md",
-    "training.md",
-    "data.md",
-    "distilling.md",
-    "encoder.md",
-    "pipes.md",
-    "search.md",
-    "using.md",
-    "trust.md",
-}
+from textprep.config.topics import DEFAULT_MODEL, SENTENCE_MODEL
 
 
-def prepare(page_name, folder, request, monkeypatch):
-    if page_name not in PAGES_THAT_TRAIN:
-        return
+def prepare(page, folder, request, monkeypatch):
+    code = "".join(pages.blocks(page, "python"))
     tiny.write_csv(folder / "tickets.csv", tiny.reviews(40))
-    small, find = request.getfixturevalue("tiny_model"), hub.model_folder
-    monkeypatch.setattr(hub, "model_folder", lambda name: small if name == DEFAULT_MODEL else find(name))
+    tiny.write_csv(folder / "test.csv", tiny.reviews(40, seed=1))
+    if not re.search(r"tp\.(train|fit|search|load_encoder)\(|TextClassifier", code):
+        return
+    # auto tells the language by the sentence model's words, so that model must be the real one.
+    replaced = [DEFAULT_MODEL] if '"auto"' in code else [DEFAULT_MODEL, SENTENCE_MODEL]
+    small = request.getfixturevalue("tiny_model")
+    find = hub.model_folder
+    monkeypatch.setattr(hub, "model_folder", lambda name: small if name in replaced else find(name))

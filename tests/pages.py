@@ -16,6 +16,7 @@ from types import ModuleType
 
 from tests import tiny
 from tests.command_line import run_command
+from textprep.config.topics import DEFAULT_MODEL, SENTENCE_MODEL
 
 ROOT = Path(__file__).resolve().parents[1]
 _BLOCK = re.compile(r"^( *)```(\w*) *\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
@@ -59,7 +60,9 @@ def commands(path):
 
 def run_commands(path, folder, model, monkeypatch):
     monkeypatch.chdir(folder)
-    _stand_in("FacebookAI/roberta-base", model)
+    _stand_in(DEFAULT_MODEL, model)
+    if not any("auto" in words for words in commands(path)):  # auto tells the language by this model's words.
+        _stand_in(SENTENCE_MODEL, model)
     for words in commands(path):
         _supply_inputs(words, model)
         if ("--out", "run") in pairwise(words) and not {"--resume", "--overwrite"}.intersection(words):
@@ -88,7 +91,7 @@ def _supply_inputs(words, model):
             continue
         if re.fullmatch(r"[\w-]+\.(csv|jsonl)", word):
             _write_reviews(Path(word))
-        elif word in ("run", "run/model"):
+        elif Path(word).parts[:1] == ("run",):
             _write_reviews(Path("tickets.csv"))
             assert run_command("train", "--train", "tickets.csv", "--out", "run") == 0
         elif before == "--model" and word.count("/") == 1:
@@ -96,8 +99,14 @@ def _supply_inputs(words, model):
 
 
 def _write_reviews(path):
-    rows = tiny.reviews(40)
-    if path.suffix == ".csv":
+    rows = tiny.reviews(120 if path.stem == "test" else 40)
+    if path.stem == "customers":
+        rows = [
+            (*row, f"customer {number // 4}", f"2024-01-{number % 28 + 1:02}")
+            for number, row in enumerate(rows)
+        ]
+        tiny.write_csv(path, rows, "text,label,customer,date")
+    elif path.suffix == ".csv":
         tiny.write_csv(path, rows)
     else:
         path.write_text("".join(f'{{"text": "{text}", "label": "{label}"}}\n' for text, label in rows))

@@ -3,22 +3,26 @@ import re
 import pytest
 
 from benchmarks import chart
+from scripts.generate import MAKERS
 from tests import docs_setup, pages
 from tests.command_line import run_command
 from tests.pages import ROOT
 from tests.released import interface
+from textprep.cli.commands import COMMANDS
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def for_each_page(has_something):
-    return pytest.mark.parametrize("path", list(filter(has_something, PAGES)), ids=lambda path: path.name)
+    return pytest.mark.parametrize(
+        "path", list(filter(has_something, PAGES)), ids=lambda path: "/".join(path.parts[-2:])
+    )
 
 
 @for_each_page(lambda path: pages.blocks(path, "python"))
 def test_the_pages_code_runs(path, tmp_path, request, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    docs_setup.prepare(path.name, tmp_path, request, monkeypatch)
+    docs_setup.prepare(path, tmp_path, request, monkeypatch)
     pages.run_page(path, tmp_path, monkeypatch)
 
 
@@ -32,7 +36,9 @@ def test_the_commands_that_cannot_run_here_have_only_real_flags(capsys):
     assert any(words[0] == "torchrun" for _, words in lines)
     for page, words in lines:
         command, *arguments = words[words.index("textprep") + 1 :] or ["--help"]
-        assert run_command(command, "--help") == 0, f"{page}: {command}"
+        assert run_command(command, "--help-all" if command in COMMANDS else "--help") == 0, (
+            f"{page}: {command}"
+        )
         known = interface.describe_flags(capsys.readouterr().out)
         unknown = [word for word in arguments if word.startswith("--") and word.split("=")[0] not in known]
         assert not unknown, f"{page}: {command}"
@@ -42,21 +48,35 @@ def test_every_link_leads_somewhere():
     assert {path.name: links for path in PAGES if (links := pages.broken_links(path))} == {}
 
 
-def test_the_index_lists_the_public_names_and_no_others():
-    listed, module = set(), None
-    for line in (ROOT / "docs/api.md").read_text(encoding="utf-8").splitlines():
+@pytest.mark.parametrize("name", MAKERS)
+def test_a_generated_file_is_up_to_date(name):
+    assert (ROOT / name).read_text(encoding="utf-8") == MAKERS[name](), "Run python -m scripts.generate"
+
+
+def test_the_reference_lists_the_public_names_and_no_others():
+    listed = set()
+    for line in (ROOT / "docs/reference/functions.md").read_text(encoding="utf-8").splitlines():
         if line.startswith("## "):
             module = line.removeprefix("## ").strip("`")
-        elif line.startswith("| "):
-            listed |= {(module, name) for name in re.findall(r"`([\w.]+)`", line.split("|")[1])}
-    modules = {*interface.MODULES, *(module for module, _ in listed)}
-    assert {f"{module}.{name}" for module, name in listed} == set(interface.public_objects(modules))
+        elif line.startswith("### "):
+            listed.add(f"{module}.{line.removeprefix('### ').strip('`')}")
+    table = (ROOT / "docs/reference/torchtext.md").read_text(encoding="utf-8").split("\n## ")[1]
+    for first_cell in re.findall(r"^\|([^|]*)", table, re.MULTILINE):
+        listed |= {f"textprep.compat.torchtext.{name}" for name in re.findall(r"`([\w.]+)`", first_cell)}
+    assert listed == set(interface.public_objects())
+
+
+def test_the_contents_page_links_every_page():
+    contents = (ROOT / "docs/README.md").read_text(encoding="utf-8")
+    names = [path.relative_to(ROOT / "docs").as_posix() for path in ROOT.glob("docs/*/*.md")]
+    assert names
+    assert [name for name in names if f"({name})" not in contents] == []
 
 
 def test_the_chart_shows_the_performance_pages_figures():
-    drawn = chart.draw((ROOT / "docs/performance.md").read_text(encoding="utf-8"))
+    drawn = chart.draw(chart.PAGE.read_text(encoding="utf-8"))
     assert "datasets.map" in drawn
-    assert drawn == (ROOT / "docs/speed.svg").read_text(encoding="utf-8"), "Run python -m benchmarks.chart"
+    assert drawn == chart.CHART.read_text(encoding="utf-8"), "Run python -m benchmarks.chart"
 
 
 def test_a_wrong_block_fails_at_its_line(tmp_path, monkeypatch):

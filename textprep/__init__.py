@@ -109,12 +109,16 @@ _NAMES_BY_MODULE = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     for module, names in _NAMES_BY_MODULE.items():
         if name in names:
             globals()[name] = getattr(importlib.import_module(f"textprep.{module}"), name)
             return globals()[name]
     raise AttributeError(f"module 'textprep' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # A type checker would take every name for granted, even a misspelt one.
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -6,15 +6,18 @@ import inspect
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
 from textprep.commands.train import train
-from textprep.config import settings as topics
+from textprep.config.documented import describe
+from textprep.config.keywords import EstimatorKeywords
 from textprep.config.loading import load_settings
+from textprep.config.settings import FitSettings, TrainSettings
+from textprep.config.topics import DeviceSettings, RunSettings
 from textprep.config.values import as_weights
 from textprep.conversion import as_table, is_table
 from textprep.errors import TextprepError, import_extra, listed
@@ -32,12 +35,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 __all__ = ["TextClassifier", "TextRegressor"]
 
-_NOT_PARAMETERS = topics.RunSettings.model_fields
+_NOT_PARAMETERS = RunSettings.model_fields
 _DEFAULTS: dict[str, Any] = {
     **{
-        name: field.default
-        for name, field in topics.FitSettings.model_fields.items()
-        if name not in _NOT_PARAMETERS
+        name: field.default for name, field in FitSettings.model_fields.items() if name not in _NOT_PARAMETERS
     },
     "model": None,  # Like dev_fraction, it then follows from the method.
     "dev_fraction": None,
@@ -48,9 +49,9 @@ _PREDICTORS: WeakKeyDictionary[BaseEstimator, Predictor] = WeakKeyDictionary()
 
 
 class _TextEstimator(BaseEstimator):
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: Unpack[EstimatorKeywords]) -> None:
         inspect.signature(_TextEstimator.__init__).bind(self, **settings)
-        for name, value in (_DEFAULTS | settings).items():
+        for name, value in {**_DEFAULTS, **settings}.items():
             setattr(self, name, value)
 
     # scikit-learn reads an estimator's parameters from this signature.
@@ -100,11 +101,11 @@ class _TextEstimator(BaseEstimator):
     def _model(self) -> Predictor:
         check_is_fitted(self)
         if self not in _PREDICTORS:
-            options = {name: getattr(self, name) for name in topics.DeviceSettings.model_fields}
+            options = {name: getattr(self, name) for name in DeviceSettings.model_fields}
             with tempfile.TemporaryDirectory(prefix="textprep-") as folder:
                 for name, content in self.files_.items():
                     Path(folder, name).write_bytes(content)
-                device = load_settings(topics.DeviceSettings, **options)
+                device = load_settings(DeviceSettings, **options)
                 _PREDICTORS[self] = Predictor.load(
                     ModelFiles.resolve(folder), device, text_steps=self.text_steps
                 )
@@ -122,7 +123,11 @@ class _TextEstimator(BaseEstimator):
 
 
 class TextClassifier(ClassifierMixin, _TextEstimator):
-    """X is a column of texts, or two for pairs. y holds labels, lists of labels, or is a 0/1 matrix."""
+    """A scikit-learn classifier that trains a model with `textprep.train`.
+
+    `X` is a column of texts, or two columns for pairs. `y` holds a label or a list of labels for each row,
+    or is a 0/1 matrix. After `fit`, `metrics_` holds the run's metrics.
+    """
 
     def _fit(self, X: Any, y: Any) -> None:
         self._binarizer = MultiLabelBinarizer().fit(y) if _holds_label_sets(y) else None
@@ -185,13 +190,23 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
 
 
 class TextRegressor(RegressorMixin, _TextEstimator):
-    """X is a column of texts, or two for pairs. y is a number for each row."""
+    """A scikit-learn regressor that trains a model with `textprep.train`.
+
+    `X` is a column of texts, or two columns for pairs. `y` holds a number for each row. After `fit`,
+    `metrics_` holds the run's metrics.
+    """
 
     def _fit(self, X: Any, y: Any) -> None:
         self._train(X, pa.array(column_or_1d(y, dtype=np.float64, warn=True)), "regression", decimal=".")
 
     def predict(self, X: Any) -> np.ndarray:
         return self._logits(X)[:, 0].astype(np.float64)
+
+
+for _estimator in (TextClassifier, TextRegressor):
+    _estimator.__doc__ = (
+        f"{inspect.cleandoc(_estimator.__doc__ or '')}\n\n{describe(TrainSettings, _DEFAULTS)}"
+    )
 
 
 def _text_columns(X: Any) -> list[pa.Array]:

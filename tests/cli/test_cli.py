@@ -72,7 +72,7 @@ def test_a_mistake_exits_with_2(capsys, monkeypatch, tmp_path, arguments, messag
 
 
 def test_help_is_grouped_and_imports_no_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "textprep", "train", "--help"]
+    command = [sys.executable, "-X", "importtime", "-m", "textprep", "train", "--help-all"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "pydantic" in imported

@@ -116,7 +116,7 @@ def test_the_documented_preprocess_runs_in_map_batches(cluster, tmp_path, robert
     texts = ["fine", "a <pad> b", None, "", "café " * 300]
     (tmp_path / "reviews").mkdir()
     pq.write_table(pa.table({"row": range(len(texts)), "text": texts}), tmp_path / "reviews" / "a.parquet")
-    page = (ROOT / "docs" / "ray.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/guides/work-with-large-data.md").read_text(encoding="utf-8")
     code = "".join(re.findall(r"^```py(?:thon)?\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
     exec(re.sub(r'"(\w+)/"', lambda name: repr(str(tmp_path / name[1])), code), {"__name__": "__main__"})
 

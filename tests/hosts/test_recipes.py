@@ -1,4 +1,4 @@
-"""The recipes of docs/hosts.md, run as they are printed there, against the real libraries."""
+"""The recipes of use-other-libraries.md, run as they are printed there, against the real libraries."""
 
 import pickle
 import subprocess
@@ -19,7 +19,9 @@ from textprep.testing import assert_frames_equal, check_step
 @pytest.fixture(scope="module")
 def page(tmp_path_factory):
     with pytest.MonkeyPatch.context() as monkeypatch:
-        yield run_page(ROOT / "docs/hosts.md", tmp_path_factory.mktemp("hosts"), monkeypatch)
+        yield run_page(
+            ROOT / "docs/guides/use-other-libraries.md", tmp_path_factory.mktemp("hosts"), monkeypatch
+        )
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,11 @@ from textprep import pipes
 @pytest.fixture(scope="module")
 def recipes():
     """The page's first block, and those of the two libraries."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/hosts.md").read_text(encoding="utf-8"), re.S)
+    blocks = re.findall(
+        r"```python\n(.*?)```",
+        (ROOT / "docs/guides/use-other-libraries.md").read_text(encoding="utf-8"),
+        re.S,
+    )
     chosen = [blocks[0], *(block for block in blocks if "def train_with_" in block)]
     return "\n".join(["import torch", "from torch.utils.data import DataLoader", *chosen])
 

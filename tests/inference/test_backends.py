@@ -5,7 +5,7 @@ import transformers
 
 import textprep as tp
 from tests import tiny
-from textprep.config.settings import DeviceSettings
+from textprep.config.topics import DeviceSettings
 from textprep.hub import ModelFiles
 from textprep.inference.predictor import Predictor
 from textprep.steps.ragged import Ragged

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import textprep as tp
 from tests import tiny
-from textprep.config.settings import SENTENCE_MODEL
+from textprep.config.topics import SENTENCE_MODEL
 from textprep.data.language import is_english
 from textprep.methods import probe
 from textprep.splits import sample

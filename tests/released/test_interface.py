@@ -10,6 +10,7 @@ import textprep as tp
 from tests import tiny
 from tests.command_line import run_command
 from tests.released import interface, make_samples
+from textprep.cli.commands import COMMANDS
 
 HERE = Path(__file__).parent
 FILES = {"a713553": "interface.json", "070b144": "interface-070b144.json"}
@@ -29,7 +30,9 @@ def test_every_name_takes_the_calls_that_it_took(commit):
 @pytest.mark.parametrize(("commit", "command"), in_each_release("flags"))
 def test_every_command_takes_the_flags_that_it_took(commit, command, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "1000")
-    assert run_command(*command.split(), "--help") == 0
+    if command:  # The help leaves out the flags that a command accepts but has no use for.
+        monkeypatch.setattr(COMMANDS[command].schema, "unlisted", ())
+    assert run_command(*([command, "--help-all"] if command else ["--help"])) == 0
     flags = interface.describe_flags(capsys.readouterr().out)
     assert list(interface.broken_flags(RELEASES[commit]["flags"][command], flags)) == []
 

@@ -4,13 +4,17 @@ import logging
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import AuditKeywords
 from textprep.config.loading import load_settings
-from textprep.config.settings import SENTENCE_MODEL, AuditSettings
+from textprep.config.settings import AuditSettings
+from textprep.config.topics import SENTENCE_MODEL
+from textprep.config.values import Data
 from textprep.data.inputs import Input, RowFilter, files_among, open_input, text_columns
 from textprep.data.labelled import find_task
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
@@ -37,11 +41,18 @@ MOST_ROWS, MOST_LOGITS = 200_000, 2**25
 _FEWEST_TEXTS, _SET_ASIDE = 10, 0.05
 
 
+@takes_settings(AuditSettings)
 @notices()
-def audit(data: Any, out: StrPath | None = None, **settings: Any) -> Any:
-    """Every row of a labelled file or table, most suspect first, with `line`, `suggestion` and `suspicion`.
+def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywords]) -> Any:
+    """Rank labelled rows by how likely their label is to be wrong.
 
-    The result is a pyarrow Table; with `out` it is written to that file, and the number of rows is returned.
+    Args:
+        data: The labelled rows: a file, a glob, a folder, a list of these, or a table.
+        out: A file to write the result to. Its suffix chooses the format.
+
+    Returns:
+        A `pyarrow.Table` of all the rows, most suspect first, with the added columns `line`, `suggestion`
+        and `suspicion`. With `out`, the number of rows that were written.
     """
     options = load_settings(AuditSettings, **settings)
     only_warnings(options.quiet)

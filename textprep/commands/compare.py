@@ -4,15 +4,18 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import EvaluateKeywords
 from textprep.config.settings import EvaluateSettings
+from textprep.config.values import Data, TextStep
 from textprep.data.labelled import StoredInput
 from textprep.errors import TextprepError
 from textprep.inference.aligned import shared_rows, with_labels_of
 from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
-from textprep.inference.predictor import Predictor
+from textprep.inference.predictor import Predictor, Preprocess
 from textprep.notices import notices, only_warnings, without_notices
 from textprep.storage import StrPath
 from textprep.tasks.comparison import differences, differing_labels, differing_rows
@@ -21,11 +24,25 @@ from textprep.tasks.metrics import is_minimized
 _WARM_UP_ROWS, _MOST_EXAMPLES = 8, 100
 
 
+@takes_settings(EvaluateSettings)
 @notices()
-def compare(*models: StrPath | Model | Sequence[StrPath | Model], on: Any, **settings: Any) -> dict[str, Any]:
-    """Score two or more models on one labelled file or table, and tell how each differs from the first.
+def compare(
+    *models: StrPath | Model | Sequence[StrPath | Model],
+    on: Data,
+    text_steps: Sequence[TextStep] | None = None,
+    preprocess: Preprocess | None = None,
+    **settings: Unpack[EvaluateKeywords],
+) -> dict[str, Any]:
+    """Score two or more models on the same rows, and tell how each differs from the first.
 
-    The models may also come as a list. The settings are those of `evaluate`, and apply to all of them.
+    Args:
+        models: The models, one by one or as a list. Each is anything that `evaluate` takes.
+        on: The labelled rows: a file, a glob, a folder, a list of these, or a table.
+        text_steps: As in `evaluate`, for all the models. If they differ, load each with `load_model`.
+        preprocess: As in `evaluate`, for all the models.
+
+    Returns:
+        The number of `rows`, the main `metric`, and an entry for each of the `models`.
     """
     only_warnings(bool(settings.get("quiet")))
     given: list[Any] = [
@@ -33,7 +50,7 @@ def compare(*models: StrPath | Model | Sequence[StrPath | Model], on: Any, **set
     ]
     if len(given) < 2:
         raise TextprepError("compare needs two or more models. To score one, use evaluate.")
-    loaded = [open_model(model, EvaluateSettings, settings) for model in given]
+    loaded = [open_model(model, EvaluateSettings, settings, text_steps, preprocess) for model in given]
     names = [str(model.files) for model in loaded]
     task = loaded[0].predictor.spec.task
     predictors = []

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import DistillKeywords
 from textprep.config.loading import Config
 from textprep.config.run_settings import settings_for_run
 from textprep.config.settings import DistillSettings
+from textprep.config.values import Data
 from textprep.notices import notices, only_warnings
 from textprep.storage import StrPath
 
@@ -14,21 +17,30 @@ if TYPE_CHECKING:
     from textprep.training.events import Callback
 
 
+@takes_settings(DistillSettings)
 @notices()
 def distill(
     teacher: StrPath | None = None,
-    texts: Any = None,
+    texts: Data | None = None,
     *,
     config: Config = None,
     callbacks: Sequence["Callback"] = (),
-    **settings: Any,
+    **settings: Unpack[DistillKeywords],
 ) -> dict[str, Any]:
-    """Train a student on a teacher's probabilities for files or a table of texts, and return its metrics.
+    """Train a small, fast student to give a trained teacher's answers, and write it to the run folder `out`.
 
-    The settings are the flags of `textprep distill`, with underscores. They override `config`.
+    Args:
+        teacher: A run's folder, a model's folder, an export or a hub name.
+        texts: The texts to learn on, with or without labels: a file, a glob, a folder, a list of these,
+            or a table.
+        config: A YAML or JSON file of settings, or a mapping of them. The keywords override it.
+        callbacks: Functions that are called with each event of the run, such as a step or an evaluation.
+
+    Returns:
+        The run's metrics. Their entry `distillation` compares the student with the teacher.
     """
-    settings |= {} if teacher is None else {"teacher": teacher}
-    given = settings_for_run(DistillSettings, texts, config, settings, stored_in="settings.json")
+    keywords = {**settings} if teacher is None else {**settings, "teacher": teacher}
+    given = settings_for_run(DistillSettings, texts, config, keywords, stored_in="settings.json")
     only_warnings(given.quiet)
 
     # Only now, so that a mistake in the settings is answered without waiting for torch.

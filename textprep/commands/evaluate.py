@@ -1,14 +1,19 @@
 """`evaluate`: a model's scores."""
 
 import logging
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import EvaluateKeywords
 from textprep.config.settings import EvaluateSettings
+from textprep.config.values import Data, TextStep
 from textprep.data.inputs import open_data
 from textprep.data.labelled import StoredInput
 from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
+from textprep.inference.predictor import Preprocess
 from textprep.notices import notices, only_warnings, warnings_so_far
 from textprep.report.file import check_report_path, write_report_file
 from textprep.report.run import render_run
@@ -17,18 +22,34 @@ from textprep.storage import StrPath
 logger = logging.getLogger(__name__)
 
 
+@takes_settings(EvaluateSettings)
 @notices()
 def evaluate(
-    model: StrPath | Model, data: Any, *, report: StrPath | None = None, **settings: Any
+    model: StrPath | Model,
+    data: Data,
+    *,
+    report: StrPath | None = None,
+    text_steps: Sequence[TextStep] | None = None,
+    preprocess: Preprocess | None = None,
+    **settings: Unpack[EvaluateKeywords],
 ) -> dict[str, Any]:
-    """A model's scores on a labelled file or table, with their 95% intervals.
+    """Score a model on labelled rows.
 
-    `report` names an HTML file to write. `text_steps` and `preprocess` are as in `load_model`.
+    Args:
+        model: A run's folder, a model's folder, an export, a hub name, or a model from `load_model`.
+        data: The labelled rows: a file, a glob, a folder, a list of these, or a table.
+        report: An HTML file to write a report to.
+        text_steps: The list of text steps that the model was trained with. It is needed only if the list
+            held a function of your own.
+        preprocess: A function that adds `input_ids` to a frame, in place of the model's own preprocessing.
+
+    Returns:
+        Each score by its name, and under `intervals` the scores' 95% intervals.
     """
     only_warnings(bool(settings.get("quiet")))
     if report is not None:
         check_report_path(report)
-    loaded = open_model(model, EvaluateSettings, settings)
+    loaded = open_model(model, EvaluateSettings, settings, text_steps, preprocess)
     predictor = loaded.predictor
     task = predictor.spec.task
     source = open_data(data, loaded.options, want_label="required", like=predictor.spec.columns)

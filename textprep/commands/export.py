@@ -31,7 +31,13 @@ _PROBE_TEXTS = [
 
 @notices()
 def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
-    """Write a folder with `model.onnx` and its preprocessing, for `predict`, `evaluate` and other tools."""
+    """Write a trained model as ONNX, so that `predict`, `evaluate` and other tools can run it without torch.
+
+    Args:
+        model: A run's folder, a model's folder or a hub name.
+        out: A new folder for `model.onnx`, the tokenizer and the labels.
+        int8: Quantize the weights. The model is then faster on a CPU, and slightly less exact.
+    """
     folder = Path(out).expanduser().absolute()
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise TextprepError(f"{out} exists already. Choose another --out, or delete it.")

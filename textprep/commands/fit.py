@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from torch.utils.data import IterDataPipe
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import FitKeywords
 from textprep.config.loading import Config, load_settings
-from textprep.config.settings import FitSettings, TaskKind
+from textprep.config.settings import FitSettings, GraphSettings
+from textprep.config.topics import TaskKind
 from textprep.data.recipe import Recipe
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
@@ -32,6 +35,7 @@ logger = logging.getLogger(__name__)
 _DEFAULT_EPOCHS = 3
 
 
+@takes_settings(GraphSettings)
 @notices()
 def fit(
     train: IterDataPipe,
@@ -43,14 +47,28 @@ def fit(
     pairs: bool = False,
     config: Config = None,
     callbacks: Sequence[Callback] = (),
-    **settings: Any,
+    **settings: Unpack[FitKeywords],
 ) -> dict[str, Any]:
-    """Like `train`, but on graphs that end in `batch_frames(...).to_tensors(...)`. Returns the metrics.
+    """Train a model on your own DataPipe graph, and write the same run folder as `train` does.
 
-    Their frames hold `input_ids` and `label`, and `labels` names the model's outputs. `tokenizer`, `pairs`,
-    `text_steps`, `max_length` and `keep` say how the ids were made, so that the saved model makes them alike.
+    The graph makes the ids. `tokenizer`, `pairs`, `text_steps`, `max_length` and `keep` describe how it makes
+    them, so that the saved model can treat new texts in the same way.
+
+    Args:
+        train: A graph that ends in `.batch_frames(...).to_tensors(...)`. Its frames hold `input_ids`
+            and `label`.
+        dev: A graph of the same kind, which scores the model. Without it, the model is not scored.
+        labels: The names of the model's outputs, in the order of the class numbers.
+        task: Whether a row has one class, any number of labels, or a number.
+        tokenizer: The tokenizer that the graph uses. Default: that of `model`.
+        pairs: Whether each row's ids encode a pair of texts.
+        config: A YAML or JSON file of settings, or a mapping of them. The keywords override it.
+        callbacks: Functions that are called with each event of the run, such as a step or an evaluation.
+
+    Returns:
+        The run's metrics, as `metrics.json` holds them.
     """
-    given = load_settings(FitSettings, config, **settings)
+    given = load_settings(GraphSettings, config, **settings)
     only_warnings(given.quiet)
     _check_suits_graphs(given, has_dev=dev is not None)
     outputs = task_class(task)(tuple(map(str, labels)), numbered=True)

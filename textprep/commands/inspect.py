@@ -1,17 +1,29 @@
 """`inspect`: a file as training would see it."""
 
-from typing import Any
+from typing import Any, Unpack
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import InspectKeywords
 from textprep.config.loading import load_settings
-from textprep.config.settings import PrepareSettings
+from textprep.config.settings import InspectSettings
+from textprep.config.values import Data
 from textprep.data.prepared import PreparedFiles
 from textprep.inspection.summary import summarise
 from textprep.notices import notices, only_warnings
 
 
+@takes_settings(InspectSettings)
 @notices()
-def inspect(path: Any, **settings: Any) -> dict[str, Any]:
-    """What was detected, the labels, faulty and repeated rows, and token lengths, as plain JSON values."""
+def inspect(path: Data, **settings: Unpack[InspectKeywords]) -> dict[str, Any]:
+    """Summarise rows as training would read them, without loading a model's weights.
+
+    Args:
+        path: A file, a glob, a folder, a list of these, or a table. The rows need no labels.
+
+    Returns:
+        Plain JSON values: the layout and columns that were detected, the labels, the faulty and repeated
+        rows, and the lengths in tokens.
+    """
     only_warnings(True)  # The summary says all that the notices would.
-    options = PreparedFiles.among(path).fill_in(load_settings(PrepareSettings, **settings))
+    options = PreparedFiles.among(path).fill_in(load_settings(InspectSettings, **settings))
     return summarise(path, options)

@@ -1,26 +1,36 @@
 """`load_model`: a trained model to keep."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Unpack
 
-from textprep.config.settings import DeviceSettings
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import LoadKeywords
+from textprep.config.settings import LoadSettings
+from textprep.config.values import TextStep
 from textprep.inference.model import Model, load
+from textprep.inference.predictor import Preprocess
 from textprep.storage import StrPath
 
 
+@takes_settings(LoadSettings)
 def load_model(
     model: StrPath,
     *,
-    text_steps: Sequence[Callable[[Any], Any]] | None = None,
-    preprocess: Callable[[Any], Any] | None = None,
-    **settings: Any,
+    text_steps: Sequence[TextStep] | None = None,
+    preprocess: Preprocess | None = None,
+    **settings: Unpack[LoadKeywords],
 ) -> Model:
-    """Load a run, a model folder, an export or a hub name once, to predict with many times.
+    """Load a trained model once, to predict with it many times.
 
-    `text_steps` is the list that it was trained with, needed only if that held a function of your own.
-    `preprocess` is a graph's frame function, which then makes `input_ids` in the model's place.
-    The settings are `device`, `precision`, `tf32` and `eval_batch_size`.
+    Args:
+        model: A run's folder, a model's folder, an export or a hub name.
+        text_steps: The list of text steps that the model was trained with. It is needed only if the list
+            held a function of your own.
+        preprocess: A function that adds `input_ids` to a frame, in place of the model's own preprocessing.
+
+    Returns:
+        A model with the members `labels`, `probabilities` and `predict`. Threads may share it.
     """
     if isinstance(model, Model):
         return model
-    return load(model, DeviceSettings, settings | {"text_steps": text_steps, "preprocess": preprocess})
+    return load(model, LoadSettings, settings, text_steps, preprocess)

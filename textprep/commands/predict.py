@@ -1,25 +1,48 @@
 """`predict`: a model's answers for each row."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Unpack
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import PredictKeywords
 from textprep.config.settings import PredictSettings
+from textprep.config.values import Data, TextStep
 from textprep.data.inputs import input_files
 from textprep.frames.writing import check_output_path
 from textprep.inference.model import Model, open_model
+from textprep.inference.predictor import Preprocess
 from textprep.notices import notices, only_warnings
 from textprep.storage import StrPath
 
 
+@takes_settings(PredictSettings)
 @notices()
-def predict(model: StrPath | Model, data: Any, out: StrPath | None = None, **settings: Any) -> Any:
-    """The input's columns, then `prediction` and the probabilities: one row for each row, in order.
+def predict(
+    model: StrPath | Model,
+    data: Data,
+    out: StrPath | None = None,
+    *,
+    text_steps: Sequence[TextStep] | None = None,
+    preprocess: Preprocess | None = None,
+    **settings: Unpack[PredictKeywords],
+) -> Any:
+    """Give a model's prediction for each row, in the order of the rows.
 
-    `data` is a path, a list of texts or of (text, pair) tuples, or a table. The result is a pyarrow Table;
-    with `out` it is streamed to that file instead, and the number of rows is returned.
-    The settings are the flags of `textprep predict`, and `text_steps` and `preprocess` as in `load_model`.
+    Args:
+        model: A run's folder, a model's folder, an export, a hub name, or a model from `load_model`.
+        data: A file, a table, a list of texts, or a list of `(text, pair)` tuples. Give several files as
+            `Path` objects, because strings in a list are taken as texts.
+        out: A file to write the result to. Its suffix chooses the format.
+        text_steps: The list of text steps that the model was trained with. It is needed only if the list
+            held a function of your own.
+        preprocess: A function that adds `input_ids` to a frame, in place of the model's own preprocessing.
+
+    Returns:
+        A `pyarrow.Table` with the input's columns, `prediction` and the probabilities. With `out`, the
+        number of rows that were written.
     """
     only_warnings(bool(settings.get("quiet")))
     input_files(data)  # A wrong path is told before the model is loaded.
     if out is not None:
         check_output_path(out)
-    return open_model(model, PredictSettings, settings).predict(data, out)
+    return open_model(model, PredictSettings, settings, text_steps, preprocess).predict(data, out)

@@ -6,12 +6,15 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import pyarrow as pa
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import PrepareKeywords
 from textprep.config.loading import load_settings
 from textprep.config.settings import PrepareSettings
+from textprep.config.values import Data
 from textprep.data.inputs import Input, blank_rows, files_among, open_input
 from textprep.data.prepared import Preparation, TextDigest
 from textprep.data.preprocessor import Preprocessor
@@ -33,11 +36,18 @@ logger = logging.getLogger(__name__)
 _ROWS_PER_WORD_CACHE = 400_000
 
 
+@takes_settings(PrepareSettings)
 @notices()
-def prepare(path: Any, out: StrPath, *, ray: bool | str = False, **settings: Any) -> int:
-    """Write the columns of files or a table, then `input_ids`, to a Parquet file. Returns the number of rows.
+def prepare(path: Data, out: StrPath, *, ray: bool | str = False, **settings: Unpack[PrepareKeywords]) -> int:
+    """Tokenize rows once, and write their columns and `input_ids` to a Parquet file.
 
-    With `ray`, Ray's workers read and tokenize the files: True for this machine's, or a cluster's address.
+    Args:
+        path: A file, a glob, a folder, a list of these, or a table.
+        out: The Parquet file to write.
+        ray: Share the files among Ray's workers. Give `True` for this machine, or a cluster's address.
+
+    Returns:
+        The number of rows that were written.
     """
     options = load_settings(PrepareSettings, **settings)
     if Path(out).suffix != ".parquet":

@@ -4,11 +4,14 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import SearchKeywords
 from textprep.config.loading import Config, flag
 from textprep.config.run_settings import settings_for_run
 from textprep.config.settings import SearchSettings
+from textprep.config.values import Data
 from textprep.errors import TextprepError, import_extra
 from textprep.notices import notices, only_warnings
 from textprep.tuning.space import read_space
@@ -20,20 +23,28 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+@takes_settings(SearchSettings)
 @notices()
 def search(
-    train: Any = None,
+    train: Data | None = None,
     *,
     config: Config = None,
     listeners: Sequence[Listener] = (),
     before: "Hook | None" = None,
     after: "Hook | None" = None,
-    **settings: Any,
+    **settings: Unpack[SearchKeywords],
 ) -> dict[str, Any]:
-    """Train many candidates, keep the best one's model in `out`, and return its metrics.
+    """Train with many settings, and keep the best trial's model in the folder `out`.
 
-    The settings are the flags of `textprep search`, with underscores; `space` may also be a mapping.
-    `listeners` run in this process. `before` and `after` run in each candidate's, and may return scores.
+    Args:
+        train: The labelled rows: a file, a glob, a folder, a list of these, or a table.
+        config: A YAML or JSON file of settings, or a mapping of them. The keywords override it.
+        listeners: Functions that are called, in this process, with each event of each trial.
+        before: A function that is called in a trial's own process, with its candidate, before training.
+        after: The same, after training. Either function may return a mapping of further scores.
+
+    Returns:
+        The best trial's metrics. Their entry `search` counts the trials and names the best one.
     """
     options = settings_for_run(
         SearchSettings, train, config, settings, stored_in="search.json", read_stored=_stored

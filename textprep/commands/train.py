@@ -1,25 +1,39 @@
 """`train`: from a labelled file to a run folder."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import TrainKeywords
 from textprep.config.loading import Config
 from textprep.config.run_settings import settings_for_run
 from textprep.config.settings import TrainSettings
+from textprep.config.values import Data
 from textprep.notices import notices, only_warnings
 
 if TYPE_CHECKING:
     from textprep.training.events import Callback
 
 
+@takes_settings(TrainSettings)
 @notices()
 def train(
-    train: Any = None, *, config: Config = None, callbacks: Sequence["Callback"] = (), **settings: Any
+    train: Data | None = None,
+    *,
+    config: Config = None,
+    callbacks: Sequence["Callback"] = (),
+    **settings: Unpack[TrainKeywords],
 ) -> dict[str, Any]:
-    """Fine-tune a model on labelled files or a table, write its run folder, and return its metrics.
+    """Train a model on labelled rows, and write it to the run folder `out` with its metrics and report.
 
-    The settings are the flags of `textprep train`, with underscores. They override `config`,
-    which is a YAML or JSON file or a mapping.
+    Args:
+        train: The labelled rows: a file, a glob, a folder, a list of these, or a table. It can be left out
+            if `config` names it, or if the run is resumed.
+        config: A YAML or JSON file of settings, or a mapping of them. The keywords override it.
+        callbacks: Functions that are called with each event of the run, such as a step or an evaluation.
+
+    Returns:
+        The run's metrics, as `metrics.json` holds them.
     """
     given = settings_for_run(TrainSettings, train, config, settings, stored_in="settings.json")
     only_warnings(given.quiet)

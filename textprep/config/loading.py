@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from textprep.config.files import parse_file
-from textprep.config.settings import Settings
+from textprep.config.topics import Settings
 from textprep.errors import TextprepError
 from textprep.storage import StrPath, check_version, write_json
 
@@ -115,5 +115,5 @@ def _explain(problem: Mapping[str, Any], schema: type[Settings]) -> str:
     if problem["type"] == "missing":
         return f"{'A teacher' if name == 'teacher' else flag(name)} is required. {description}"
     if problem["type"] == "string_pattern_mismatch":
-        reason = f"give {str(description).removesuffix('.')}"
+        reason = f"give {str(description).partition(': ')[2].removesuffix('.')}"
     return f"{name} ({flag(name)}) cannot be {_describe(problem['input'])}: {reason[0].lower()}{reason[1:]}."

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from textprep.config.loading import Config, S, load_settings, read_config_file
-from textprep.config.settings import DATA_SETTINGS
+from textprep.config.topics import DATA_SETTINGS
 
 
 def settings_for_run(

@@ -3,13 +3,18 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WrapValidator
 
 from textprep.config.text_steps import as_text_steps
-from textprep.storage import is_table
+from textprep.storage import StrPath, is_table
+
+# Paths, a list of paths or texts, or any library's table.
+Data = StrPath | Iterable[Any] | Sized
+# A function of a column, the name of one of textprep's steps, or such a step with its arguments.
+TextStep = Callable[[Any], Any] | str | Mapping[str, Any]
 
 TABLE = "<table>"
 

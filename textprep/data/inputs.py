@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.config.settings import FileSettings
+from textprep.config.topics import FileSettings
 from textprep.config.values import TABLE, as_paths
 from textprep.conversion import as_table, is_table
 from textprep.data.versions import CURRENT_RULES, RunRules

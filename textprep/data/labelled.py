@@ -9,7 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from textprep.config.settings import ColumnSettings, TrainSettings
+from textprep.config.settings import TrainSettings
+from textprep.config.topics import ColumnSettings
 from textprep.data.inputs import Input, open_companion, open_input
 from textprep.data.prepared import PreparedFiles
 from textprep.data.versions import CURRENT_RULES, RunRules

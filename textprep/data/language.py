@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from textprep.config.settings import SENTENCE_MODEL
+from textprep.config.topics import SENTENCE_MODEL
 from textprep.steps.loading import load_tokenizer
 
 MULTILINGUAL_MODEL = "FacebookAI/xlm-roberta-base"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from textprep.config.settings import MOST_WINDOWS
+from textprep.config.topics import MAX_WINDOWS
 from textprep.steps.ragged import Ragged
 
 
@@ -17,7 +17,7 @@ class Windows:
 
     @property
     def longest_row(self) -> int:
-        return self.length + (MOST_WINDOWS - 1) * self._room
+        return self.length + (MAX_WINDOWS - 1) * self._room
 
     @property
     def _room(self) -> int:

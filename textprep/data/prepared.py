@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from textprep.config.loading import S
-from textprep.config.settings import KeptPart
+from textprep.config.topics import KeptPart
 from textprep.config.values import TextSteps
 from textprep.data.inputs import files_among
 from textprep.data.preprocessor import Preprocessor

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from textprep.config.settings import DEFAULT_MAX_LENGTH, MOST_WINDOWS, EncodingSettings, KeptPart
+from textprep.config.topics import DEFAULT_MAX_LENGTH, MAX_WINDOWS, EncodingSettings, KeptPart
 from textprep.conversion import as_array
 from textprep.data.long_texts import Windows
 from textprep.data.text_steps import TextSteps, apply_steps, step_functions
@@ -120,7 +120,7 @@ class LengthCounts:
     def of(cls, preprocessor: Preprocessor) -> Self:
         cause = f"--max-length {preprocessor.max_length}"
         return cls(
-            preprocessor.longest_row, f"{MOST_WINDOWS} windows of {cause}" if preprocessor.windows else cause
+            preprocessor.longest_row, f"{MAX_WINDOWS} windows of {cause}" if preprocessor.windows else cause
         )
 
     def add(self, ids: pa.Array) -> None:

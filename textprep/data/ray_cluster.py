@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from textprep.config.settings import FileSettings
+from textprep.config.topics import FileSettings
 from textprep.errors import TextprepError, import_extra
 from textprep.frames.reading import conform, read_frames
 from textprep.frames.sources import STANDARD_STREAM, Paths, expand_paths

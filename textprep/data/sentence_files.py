@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from textprep.config.settings import DEFAULT_MAX_LENGTH
+from textprep.config.topics import DEFAULT_MAX_LENGTH
 from textprep.hub import ModelFiles, read_object
 from textprep.storage import as_record, read_json
 

@@ -8,13 +8,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from textprep.config.settings import (
-    SENTENCE_MODEL,
-    STUDENT_FFN_WIDTH,
-    STUDENT_LAYERS,
-    STUDENT_MODEL,
-    DistillSettings,
-)
+from textprep.config.settings import DistillSettings
+from textprep.config.topics import SENTENCE_MODEL, STUDENT_FFN_WIDTH, STUDENT_LAYERS, STUDENT_MODEL
 from textprep.data.inputs import open_input, text_columns
 from textprep.data.labelled import LabelledRows, StoredRows, read_dev
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english

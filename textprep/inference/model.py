@@ -4,13 +4,17 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pyarrow as pa
 
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import PredictKeywords
 from textprep.config.loading import load_settings
-from textprep.config.settings import DeviceSettings, PredictSettings
+from textprep.config.settings import PredictSettings
+from textprep.config.topics import DeviceSettings
+from textprep.config.values import Data
 from textprep.data.inputs import Input, input_files, open_data
 from textprep.errors import TextprepError
 from textprep.frames.writing import write_frames
@@ -40,11 +44,18 @@ class Model:
 
     @property
     def labels(self) -> list[str]:
-        """The names, in the order of the probabilities."""
+        """The names of the labels, in the order of the probabilities."""
         return list(self._predictor.spec.task.labels)
 
-    def probabilities(self, texts: Any) -> np.ndarray:
-        """[rows, labels], for a list of texts or pairs, or a table. A blank text gets NaNs."""
+    def probabilities(self, texts: Data) -> np.ndarray:
+        """Give each label's probability for each text. A regression model has no probabilities.
+
+        Args:
+            texts: A list of texts, a list of `(text, pair)` tuples, or a table.
+
+        Returns:
+            An array with a row for each text and a column for each label. A blank text gets NaNs.
+        """
         if isinstance(texts, str):
             raise TextprepError("Expected a list of texts. To classify one text, pass [text].")
         predictor = self._predictor
@@ -52,12 +63,32 @@ class Model:
             source = open_data(texts, _DEFAULTS, want_label="no", like=predictor.spec.columns)
             return np.concatenate(list(predictor.probabilities(source)))
 
-    def predict(self, data: Any, out: StrPath | None = None, **settings: Any) -> Any:
-        """What `textprep.predict` gives, with the same options."""
+    @takes_settings(PredictSettings)
+    def predict(
+        self,
+        data: Data,
+        out: StrPath | None = None,
+        *,
+        preprocess: Preprocess | None = None,
+        **settings: Unpack[PredictKeywords],
+    ) -> Any:
+        """Give the model's prediction for each row, as `textprep.predict` does.
+
+        `device`, `precision` and `tf32` cannot change once a model is loaded: give them to `load_model`.
+
+        Args:
+            data: A file, a table, a list of texts, or a list of `(text, pair)` tuples.
+            out: A file to write the result to. Its suffix chooses the format.
+            preprocess: A function that adds `input_ids` to a frame, in place of the model's own steps.
+
+        Returns:
+            A `pyarrow.Table` with the input's columns, `prediction` and the probabilities. With `out`, the
+            number of rows that were written.
+        """
         with without_notices():
-            return (_configure(self, PredictSettings, settings) if settings else self._as_loaded).predict(
-                data, out
-            )
+            if not settings and preprocess is None:
+                return self._as_loaded.predict(data, out)
+            return open_model(self, PredictSettings, settings, preprocess=preprocess).predict(data, out)
 
 
 class Configured(NamedTuple):
@@ -87,29 +118,36 @@ class Configured(NamedTuple):
         return checked_against(History.of(self.files), source, preprocessor, str(self.files))
 
 
-def load(name: StrPath, schema: Any, settings: Mapping[str, Any]) -> Model:
-    """`settings` are those of `schema`, and perhaps `text_steps` and `preprocess`."""
-    rest = dict(settings)
-    preprocessing = {name: rest.pop(name, None) for name in ("text_steps", "preprocess")}
-    options: DeviceSettings = load_settings(schema, **rest)
+def load(
+    name: StrPath, schema: Any, settings: Mapping[str, Any], text_steps: Any, preprocess: Preprocess | None
+) -> Model:
+    options: DeviceSettings = load_settings(schema, **settings)
     files = ModelFiles.resolve(name)
-    return Model(Predictor.load(files, options, **preprocessing), files)
+    return Model(Predictor.load(files, options, text_steps=text_steps, preprocess=preprocess), files)
 
 
-def open_model(model: "StrPath | Model", schema: Any, settings: Mapping[str, Any]) -> Configured:
+def open_model(
+    model: "StrPath | Model",
+    schema: Any,
+    settings: Mapping[str, Any],
+    text_steps: Any = None,
+    preprocess: Preprocess | None = None,
+) -> Configured:
     """Load a model unless it is loaded already, and apply one call's settings to it."""
-    if isinstance(model, Model):
-        return _configure(model, schema, settings)
-    rest = {name: value for name, value in settings.items() if name not in (*_SET_WHEN_LOADING, "preprocess")}
-    return _configure(load(model, schema, settings), schema, rest)
+    if not isinstance(model, Model):
+        model = load(model, schema, settings, text_steps, preprocess)
+    else:
+        given = {"text_steps": text_steps, **settings}
+        if fixed := [name for name in _SET_WHEN_LOADING if given.get(name) is not None]:
+            raise TextprepError(f"This model is loaded already. Give {fixed[0]} to load_model.")
+    rest = {name: value for name, value in settings.items() if name not in _SET_WHEN_LOADING}
+    return _configure(model, schema, rest, preprocess)
 
 
-def _configure(model: Model, schema: Any, settings: Mapping[str, Any]) -> Configured:
-    rest = dict(settings)
-    if fixed := [name for name in _SET_WHEN_LOADING if rest.pop(name, None) is not None]:
-        raise TextprepError(f"This model is loaded already. Give {fixed[0]} to load_model.")
-    preprocess: Preprocess | None = rest.pop("preprocess", None)
-    options = load_settings(schema, **rest)
+def _configure(
+    model: Model, schema: Any, settings: Mapping[str, Any], preprocess: Preprocess | None = None
+) -> Configured:
+    options = load_settings(schema, **settings)
     loaded = model._predictor
     task = loaded.spec.task.for_file(options.task, options.label_separator, options.decimal)
     if options.threshold:

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
-from textprep.config.settings import KeptPart
 from textprep.config.text_steps import describe_steps
+from textprep.config.topics import KeptPart
 from textprep.config.values import TextSteps
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError, listed

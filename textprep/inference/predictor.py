@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.batching.plan import plan_batches
-from textprep.config.settings import DeviceSettings
 from textprep.config.text_steps import as_text_steps, describe_steps
+from textprep.config.topics import DeviceSettings
 from textprep.conversion import as_table, is_table
 from textprep.data.inputs import Input, blank_rows
 from textprep.data.preprocessor import LengthCounts, unpadded_ids

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.config.settings import PrepareSettings
+from textprep.config.settings import InspectSettings
 from textprep.data.inputs import Input, RowFilter, as_input, files_among, read_input, text_columns
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
@@ -33,7 +33,7 @@ _EXCERPT_CHARACTERS = 120
 _MOST_BINS = 12
 
 
-def summarise(path: Paths, options: PrepareSettings) -> dict[str, Any]:
+def summarise(path: Paths, options: InspectSettings) -> dict[str, Any]:
     files = ["standard input" if file == STANDARD_STREAM else str(file) for file in files_among(path)]
     source, obstacle = _open(path, files[0] if files else "The table", options)
     scan = _Scan(RowFilter(source, needs_label=False), Preprocessor.from_settings(options))
@@ -116,7 +116,7 @@ class _Scan:
         }
 
 
-def _open(path: Paths, name: str, options: PrepareSettings) -> tuple[Input, str | None]:
+def _open(path: Paths, name: str, options: InspectSettings) -> tuple[Input, str | None]:
     """With the columns that training would choose, or else with no label and the reason why."""
     gaps = Gaps()
     frames = read_input(path, options, gaps)[1]
@@ -141,7 +141,7 @@ def _excerpts(texts: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(starts, texts), texts, marked)
 
 
-def _find_task(label_counts: LabelCounts, source: Input, options: PrepareSettings) -> Task:
+def _find_task(label_counts: LabelCounts, source: Input, options: InspectSettings) -> Task:
     if not label_counts.counts:
         raise TextprepError("No row has both a text and a label.")
     return label_counts.task(

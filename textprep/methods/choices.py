@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from textprep.config.loading import validate
-from textprep.config.settings import DATA_SETTINGS, FitSettings
+from textprep.config.settings import FitSettings
+from textprep.config.topics import DATA_SETTINGS
 from textprep.config.values import TABLE
 from textprep.hub import model_folder
 

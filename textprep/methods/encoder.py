@@ -13,7 +13,8 @@ from typing import Any, ClassVar
 
 import torch
 
-from textprep.config.settings import DEFAULT_LEARNING_RATE, DistillSettings
+from textprep.config.settings import DistillSettings
+from textprep.config.topics import DEFAULT_LEARNING_RATE
 from textprep.data.labelled import LabelledRows
 from textprep.data.recipe import Recipe
 from textprep.errors import TextprepError

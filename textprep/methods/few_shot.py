@@ -8,7 +8,8 @@ from functools import cached_property
 import pyarrow as pa
 import torch
 
-from textprep.config.settings import SENTENCE_MODEL, TrainSettings
+from textprep.config.settings import TrainSettings
+from textprep.config.topics import SENTENCE_MODEL
 from textprep.data.labelled import LabelledRows
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.frames.blocks import Blocks, store

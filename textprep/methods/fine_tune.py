@@ -4,7 +4,7 @@ import logging
 
 import torch
 
-from textprep.config.settings import DEFAULT_MODEL
+from textprep.config.topics import DEFAULT_MODEL
 from textprep.data.language import MULTILINGUAL_MODEL
 from textprep.methods.encoder import EncoderMethod
 from textprep.model.classifier import Classifier

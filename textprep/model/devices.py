@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from textprep.config.settings import DeviceSettings
+from textprep.config.topics import DeviceSettings
 from textprep.errors import TextprepError
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from textprep.config.loading import read_config_file, save_settings
-from textprep.config.settings import FileRunSettings, RunSettings
+from textprep.config.settings import FileRunSettings
+from textprep.config.topics import RunSettings
 from textprep.data.inputs import files_among
 from textprep.data.versions import CURRENT_RULES, RunRules
 from textprep.errors import TextprepError

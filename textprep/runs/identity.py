@@ -4,14 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from textprep.config.settings import (
-    DistillSettings,
-    EncodingSettings,
-    FitSettings,
-    RecipeSettings,
-    SpeedSettings,
-    StoppingSettings,
-)
+from textprep.config.settings import DistillSettings, FitSettings
+from textprep.config.topics import EncodingSettings, RecipeSettings, SpeedSettings, StoppingSettings
 from textprep.data.versions import RunRules
 from textprep.errors import TextprepError
 from textprep.tasks import Task

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from textprep.config.settings import RunSettings, SearchSettings
+from textprep.config.settings import SearchSettings
+from textprep.config.topics import RunSettings
 from textprep.errors import TextprepError
 from textprep.hub import model_folder
 from textprep.methods.choices import with_absolute_paths

@@ -10,7 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from textprep.config.settings import DEFAULT_TRIALS, SearchSettings, TrainSettings
+from textprep.config.settings import SearchSettings, TrainSettings
+from textprep.config.topics import DEFAULT_TRIALS
 from textprep.data.labelled import LabelledRows, read_labelled
 from textprep.data.recipe import Recipe
 from textprep.errors import TextprepError

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from textprep.config.loading import Config, flag, read_config_file, suggestion, validate
-from textprep.config.settings import (
+from textprep.config.settings import SearchSettings, TrainSettings
+from textprep.config.topics import (
     DEFAULT_LEARNING_RATE,
     EncodingSettings,
     RecipeSettings,
-    SearchSettings,
     SpeedSettings,
     StoppingSettings,
-    TrainSettings,
 )
 from textprep.errors import TextprepError
 

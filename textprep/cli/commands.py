@@ -1,0 +1,154 @@
+"""What each command is for, its arguments other than settings, and the flags that its short help shows."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from textprep.config import settings
+from textprep.config.topics import Settings
+
+_Arguments = dict[str, dict[str, Any]]  # By name or flag, the keywords for argparse's `add_argument`.
+
+_MODEL_HELP = "A run's folder, a model's folder, an export, or a name on the Hugging Face hub."
+_FILES_HELP = "Files, globs, folders, or - for standard input."
+
+_MODEL: _Arguments = {"model": {"metavar": "MODEL", "help": _MODEL_HELP}}
+# As a `Path`, since the Python functions would take a list of strings for texts.
+_DATA: _Arguments = {"data": {"metavar": "FILE", "nargs": "+", "type": Path, "help": _FILES_HELP}}
+_PATH: _Arguments = {"path": {"metavar": "FILE", "nargs": "+", "help": _FILES_HELP}}
+_JSON: _Arguments = {"--json": {"action": "store_true", "help": "Print the result as JSON."}}
+_CONFIG: _Arguments = {
+    "--config": {"metavar": "FILE", "help": "A YAML or JSON file of settings. Flags override it."}
+}
+_OUT_FILE: _Arguments = {
+    "--out": {
+        "metavar": "FILE",
+        "default": "-",
+        "help": "The file to write. Its suffix chooses the format. Default: print CSV.",
+    }
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    summary: str
+    usage: str
+    example: str
+    schema: type[Settings] = Settings
+    common: tuple[str, ...] = ()  # The settings that `--help` shows.
+    arguments: _Arguments = field(default_factory=dict)
+
+
+COMMANDS = {
+    "inspect": Command(
+        summary="Show what training would find in a file.",
+        usage="FILE",
+        example="tickets.csv",
+        schema=settings.InspectSettings,
+        common=("text_column", "label_column", "model", "max_length", "format", "encoding"),
+        arguments=_PATH | _JSON,
+    ),
+    "train": Command(
+        summary="Train a model on a labelled file.",
+        usage="--train FILE --out RUN",
+        example="--train tickets.csv --out run --method auto",
+        schema=settings.TrainSettings,
+        common=(
+            *("train", "out", "method", "model", "dev", "test", "text_column", "label_column"),
+            *("num_epochs", "learning_rate", "resume", "overwrite"),
+        ),
+        arguments=_CONFIG | _JSON,
+    ),
+    "evaluate": Command(
+        summary="Score a model on a labelled file.",
+        usage="MODEL FILE",
+        example="run test.csv --report test.html",
+        schema=settings.EvaluateSettings,
+        common=("text_column", "label_column", "device"),
+        arguments={
+            **_MODEL,
+            **_DATA,
+            "--report": {"metavar": "FILE.html", "help": "Also write an HTML report to this file."},
+            **_JSON,
+        },
+    ),
+    "predict": Command(
+        summary="Add a model's predictions to a file's rows.",
+        usage="MODEL FILE",
+        example="run new-tickets.csv --out answers.csv",
+        schema=settings.PredictSettings,
+        common=("top_k", "abstain", "text_column", "device"),
+        arguments=_MODEL | _DATA | _OUT_FILE,
+    ),
+    "compare": Command(
+        summary="Score several models on the same rows, and tell a real difference from noise.",
+        usage="MODEL MODEL... --on FILE",
+        example="run other-run --on test.csv",
+        schema=settings.EvaluateSettings,
+        common=("text_column", "label_column", "device"),
+        arguments={
+            "models": {
+                "metavar": "MODEL",
+                "nargs": "+",
+                "help": f"{_MODEL_HELP} Each model is compared with the first.",
+            },
+            "--on": _DATA["data"] | {"required": True, "help": f"The labelled rows. {_FILES_HELP}"},
+            **_JSON,
+        },
+    ),
+    "audit": Command(
+        summary="Rank a file's rows by how likely their label is to be wrong.",
+        usage="FILE --out FILE",
+        example="tickets.csv --out suspects.csv",
+        schema=settings.AuditSettings,
+        common=("text_column", "label_column", "group_column", "model"),
+        arguments={"data": _PATH["path"], **_OUT_FILE},
+    ),
+    "search": Command(
+        summary="Train with many settings, and keep the best model.",
+        usage="--train FILE --out FOLDER",
+        example="--train tickets.csv --out search --trials 20",
+        schema=settings.SearchSettings,
+        common=("train", "out", "trials", "timeout", "space", "jobs", "method", "model", "dev", "resume"),
+        arguments=_CONFIG | _JSON,
+    ),
+    "distill": Command(
+        summary="Train a small, fast model to give a trained model's answers.",
+        usage="TEACHER --texts FILE --out RUN",
+        example="run --texts tickets.csv --out student",
+        schema=settings.DistillSettings,
+        common=("teacher", "texts", "out", "method", "model", "dev", "layers", "num_epochs", "resume"),
+        arguments=_CONFIG | _JSON,
+    ),
+    "export": Command(
+        summary="Write a trained model as ONNX, to run without torch.",
+        usage="MODEL --out FOLDER",
+        example="run --out exported --int8",
+        arguments={
+            "model": {"metavar": "MODEL", "help": "A run's folder, a model's folder, or a hub name."},
+            "--out": {"metavar": "FOLDER", "required": True, "help": "A new folder for the export."},
+            "--int8": {
+                "action": "store_true",
+                "help": "Quantize the weights. The model is then faster on a CPU, and slightly less exact.",
+            },
+        },
+    ),
+    "prepare": Command(
+        summary="Tokenize a file once, and save it as Parquet.",
+        usage="FILE --out FILE.parquet",
+        example="tickets.csv --out tickets.parquet --max-length 128",
+        schema=settings.PrepareSettings,
+        common=("model", "max_length", "text_column"),
+        arguments={
+            **_PATH,
+            "--out": {"metavar": "FILE.parquet", "required": True, "help": "The file to write."},
+            "--ray": {
+                "nargs": "?",
+                "const": True,
+                "default": False,
+                "metavar": "ADDRESS",
+                "help": "Share the files among Ray's workers: on this machine, or in the cluster at ADDRESS.",
+            },
+        },
+    ),
+}
