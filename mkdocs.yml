@@ -1,9 +1,9 @@
+# Zensical builds the manual from this file. With --strict, a broken link or anchor fails the build.
 site_name: textprep
 site_dir: build/site
 use_directory_urls: false  # So that the built pages also open from a folder.
 
 theme:
-  name: material
   font: false  # The pages fetch nothing from other hosts.
   features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
 
@@ -13,12 +13,6 @@ markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
-
-validation:  # With --strict, each of these fails the build.
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
 
 nav:
   - Start:

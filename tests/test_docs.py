@@ -66,11 +66,13 @@ def test_the_reference_lists_the_public_names_and_no_others():
     assert listed == set(interface.public_objects())
 
 
-def test_the_contents_page_links_every_page():
+def test_the_contents_and_the_navigation_have_every_page():
     contents = (ROOT / "docs/README.md").read_text(encoding="utf-8")
     names = [path.relative_to(ROOT / "docs").as_posix() for path in ROOT.glob("docs/*/*.md")]
     assert names
     assert [name for name in names if f"({name})" not in contents] == []
+    navigation = (ROOT / "mkdocs.yml").read_text(encoding="utf-8")
+    assert [name for name in names if f"- {name}\n" not in navigation] == []
 
 
 def test_the_chart_shows_the_performance_pages_figures():

@@ -1,4 +1,4 @@
-"""Run under torchrun by test_two_ranks.py: the recipes of use-other-libraries.md, their misuse, and the encoder."""
+"""Run under torchrun by test_two_ranks.py: the manual's recipes, their misuse, and the encoder."""
 
 import json
 import os
