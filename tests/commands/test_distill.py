@@ -110,7 +110,8 @@ def test_without_labels_the_scores_are_named_as_agreement(distill, taught, tmp_p
     assert found["dev_targets"] == "teacher" and "differences" not in found
     assert found["agreement"]["accuracy"] == metrics["dev"]["accuracy"]
     assert "agreement with the teacher" in caplog.text
-    assert "this is agreement with it" in (tmp_path / "student/model/README.md").read_text()
+    card = (tmp_path / "student/model/README.md").read_text()
+    assert "this score measures agreement with the teacher" in card
 
 
 @pytest.mark.parametrize("task", ["multi-label", "regression", "pairs"])

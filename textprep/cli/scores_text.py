@@ -36,19 +36,18 @@ def _against_first(model: dict[str, Any]) -> Iterator[str]:
     ]
     yield from _table([["", "difference", "95% interval", ""], *rows])
     if labels := model["differing_labels"]:
-        yield f"\nLabels with another F1: {len(labels):,}."
+        yield f"\nLabels whose F1 differs from the first model's: {len(labels):,}."
         rows = [
             [f"{one['first_f1']:.2f}", f"{one['f1']:.2f}", f"{one['rows']:,}", _shown(one["label"])]
             for one in labels[:_MOST_SHOWN]
         ]
-        yield from _table([["first", "this", "rows", "label"], *rows])
+        yield from _table([["first F1", "this F1", "rows", "label"], *rows])
     if (differing := model["differing_rows"])["count"]:
-        yield "\nRows with another answer: {count:,} ({better:,} better, {worse:,} worse).".format(
-            **differing
-        )
+        counts = "{count:,} ({better:,} better, {worse:,} worse)".format(**differing)
+        yield f"\nRows answered differently from the first model: {counts}."
         for one in differing["examples"][:_MOST_SHOWN]:
             yield _shown(f"{one['place']}: {' | '.join(text[:_LONGEST_TEXT] for text in one['texts'])}")
-            yield "    true: {}; first: {}; this: {}".format(
+            yield "    true: {}; first model: {}; this model: {}".format(
                 *(_answer(one[key]) for key in ("truth", "first", "prediction"))
             )
 

@@ -75,11 +75,11 @@ def scatter(
 
 def reliability_diagram(bins: Sequence[Bin]) -> Markup:
     points = [
-        _Point(x, y, f"{y:.0%} of {size:,}, at a mean probability of {x:.2f}") for x, y, _, size in bins
+        _Point(x, y, f"{y:.0%} of {size:,} right, at a mean probability of {x:.2f}") for x, y, _, size in bins
     ]
     box, axis = _Box(), linear_axis([0, 0.5, 1])
     bars = [(box.x(one.probability), *map(box.y, one.interval)) for one in bins]
-    titles = {"title": "Reliability: the share that came true", "x_label": "Probability given"}
+    titles = {"title": "Share of predictions that were right", "x_label": "Predicted probability"}
     return _chart([Series("", [], [])], [points], axis, axis, box=box, bars=bars, diagonal=True, **titles)
 
 

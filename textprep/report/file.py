@@ -19,8 +19,8 @@ def check_report_path(name: StrPath) -> None:
         content = path.read_bytes() if path.stat().st_size < _MOST_BYTES else b""
         if content != _with_checksum(content[: -len(_with_checksum(b""))]):
             raise TextprepError(
-                f"{path} exists already, and is not as evaluate wrote it. "
-                "Choose another --report, or move it away."
+                f"{path} exists already, and is not an unchanged report from evaluate, so it will not be "
+                "replaced. Choose another --report, or move the file away."
             )
 
 

@@ -89,10 +89,14 @@ def _details(
         curve = Series("Accuracy", [100 * share for share in found.answered], found.accuracies)
         sections["reliability"] = [
             reliability_diagram(found.bins),
-            lines([curve], title="Accuracy on the rows answered", x_label="Rows answered, surest first (%)"),
+            lines(
+                [curve],
+                title="Accuracy on the rows answered",
+                x_label="Rows answered, highest probability first (%)",
+            ),
         ]
     if not task.has_classes:
         dots = Series("Rows", outcomes.targets.tolist(), outcomes.predicted.tolist())
-        sections["fit"] = scatter([dots], title="Predicted score", x_label="True score", diagonal=True)
+        sections["fit"] = scatter([dots], title="Predicted value", x_label="True value", diagonal=True)
         sections["sampled"] = len(outcomes.targets) > MOST_DOTS
     return sections
