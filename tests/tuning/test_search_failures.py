@@ -198,7 +198,7 @@ def test_workers_that_start_together_share_one_grid(search_in, tmp_path, caplog)
 
     assert work("late") == []
     best = min(trials_of(tmp_path / "late"), key=lambda trial: (-trial["score"], trial["scores"]["loss"]))
-    assert f"It ran in {best['place']}" in caplog.text
+    assert f"The trial ran in {best['place']}" in caplog.text
     assert tp.load_tokenizer(best["place"].partition(":")[2] + "/model").bos_id == 0
 
 

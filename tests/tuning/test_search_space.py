@@ -54,7 +54,7 @@ def test_the_default_space_leaves_alone_what_was_set():
     [
         ({}, {}, "space is empty"),
         ({"lr": [1e-5]}, {}, "Did you mean learning_rate"),
-        ({"dev_fraction": [0.1, 0.2]}, {}, "All candidates share"),
+        ({"dev_fraction": [0.1, 0.2]}, {}, "All trials share"),
         ({"text_column": ["a", "b"]}, {}, "Give --dev"),
         ({"batch_size": 16}, {}, "list of choices"),
         ({"batch_size": []}, {}, "list of choices"),
@@ -74,7 +74,7 @@ def test_the_default_space_leaves_alone_what_was_set():
         ({"max_tokens": [4, 400]}, {}, "longest row"),
         ({"metric": ["loss", "rmse"]}, {}, "does not suit"),
         (None, {"score": "acuracy"}, "does not suit"),
-        (None, {"dev_fraction": 0}, "needs rows to score"),
+        (None, {"dev_fraction": 0}, "needs dev rows to score"),
         (None, {"test": "missing.csv"}, "missing.csv"),
         (None, {"storage": "no url"}, "not a database URL"),
         (None, {"listeners": print}, "list of functions"),

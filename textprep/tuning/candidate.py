@@ -141,7 +141,7 @@ class _Reporter:
         spec = ModelSpec(replace(recipe.task, threshold=threshold), recipe.preprocessor, None)
         outcomes = Evaluator(spec, dev, self._run)(model).outcomes
         if not math.isfinite(outcomes.losses.sum()):
-            raise TextprepError("The dev loss is not finite with the weights that the hook `after` left.")
+            raise TextprepError("The dev loss is not finite after the hook `after` changed the weights.")
         # In training a regression's loss is standardised.
         scale = before["loss"] / before["rmse"] ** 2 if before.get("rmse") else 1
         return recipe.task.score_with_intervals(outcomes._replace(losses=outcomes.losses * scale))
@@ -159,9 +159,14 @@ class _Reporter:
         sys.stdout.flush()  # This process is killed when its work is done.
         for name, value in result.items() if isinstance(result, Mapping) else ():
             if name in recipe.task.metrics:
-                raise TextprepError(f"A hook returned {name!r}, which is a built-in score. Rename it.")
+                raise TextprepError(
+                    f"A hook returned {name!r}, which is the name of a built-in score. Give the hook's "
+                    "score another name."
+                )
             if isinstance(value, str) or not math.isfinite(value):
-                raise TextprepError(f"A hook returned {value!r} for {name!r}. A score is a finite number.")
+                raise TextprepError(
+                    f"A hook returned {value!r} for {name!r}. A score must be a finite number."
+                )
             self._hook_scores[str(name)] = float(value)
 
 
@@ -183,7 +188,7 @@ def _exit_with_parent() -> None:
 
 def _reason(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt):
-        return "Its process was stopped by a signal."
+        return "The trial's process was stopped by a signal."
     if isinstance(error, SaveError):
         return error.cause  # A trial cannot be resumed.
     return str(error) if isinstance(error, TextprepError) else f"{type(error).__name__}: {error}"

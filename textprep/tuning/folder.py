@@ -70,7 +70,10 @@ class SearchFolder(RunFolder):
     def check_holds_no_starting_point(self, plan: SearchPlan) -> None:
         for name in plan.space["model"].extremes() if "model" in plan.space else [plan.settings.model]:
             if (start := model_folder(name)) and start.resolve() == self.model.resolve():
-                raise TextprepError(f"The candidates start from {self.model}. Choose another --out.")
+                raise TextprepError(
+                    f"The trials start from {self.model}, which this search would replace. Choose another "
+                    "--out."
+                )
 
     def worker(self, *, resume: bool) -> str:
         """The name under which this folder's search claims trials."""

@@ -47,7 +47,10 @@ class SearchPlan:
         varied = [name for name in PREPROCESSING if name in space]
         paths = [*settings.train, *(settings.dev or [])]
         if varied and any(path == "-" or Path(path).is_fifo() for path in paths):
-            raise TextprepError(f"Searching over {varied[0]} reads the data again. Give a file, not a pipe.")
+            raise TextprepError(
+                f"Searching over {varied[0]} reads the data more than once, but a pipe can be read only "
+                "once. Give a file, not a pipe."
+            )
         self.first_params = {name: dimension.extremes()[0] for name, dimension in space.items()}
         task = self.data(self.first_params).rows.task
         self.goal = _goal(settings, space, task, has_hooks=has_hooks)
@@ -82,7 +85,9 @@ class SearchPlan:
             params = self.first_params | change
             split = self.data(params).split
             if split.dev is None:
-                raise TextprepError("A search needs rows to score. Give --dev, or raise --dev-fraction.")
+                raise TextprepError(
+                    "A search needs dev rows to score its trials. Give --dev, or raise --dev-fraction."
+                )
             self.recipe(params)  # It refuses settings that clash.
             preprocessing = repr([params.get(name) for name in PREPROCESSING])
             digests[preprocessing] = digests.get(preprocessing) or _digest(split)
@@ -122,7 +127,7 @@ def _goal(settings: SearchSettings, space: Space, task: Task, *, has_hooks: bool
     usual: Direction = "minimize" if is_minimized(score) else "maximize"
     direction = settings.direction or usual
     if score in known and direction != usual:
-        logger.warning("--direction %s looks for the candidate with the worst %s.", direction, score)
+        logger.warning("--direction %s looks for the trial with the worst %s.", direction, score)
     return Goal(score, direction, metric, score == metric and direction == usual and "metric" not in space)
 
 

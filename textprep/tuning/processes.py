@@ -30,20 +30,22 @@ def assign_devices(device: str, *, jobs: int, gpus: int) -> list[str]:
     if device not in ("auto", "cuda") or not gpus:
         return ["cpu" if device == "auto" else device] * jobs
     if jobs > gpus > 1:
-        logger.warning("There are %d GPUs, so %d candidates run at once, not %d.", gpus, gpus, jobs)
+        logger.warning("There are %d GPUs, so %d trials run at once, not %d.", gpus, gpus, jobs)
     return [f"cuda:{number}" for number in range(min(jobs, gpus))] if gpus > 1 else ["cuda:0"] * jobs
 
 
 def pack_hooks(before: Hook | None, after: Hook | None) -> bytes:
     for name, hook in [("before", before), ("after", after)]:
         if hook is not None and not callable(hook):
-            raise TextprepError(f"`{name}` must be a function that takes a candidate, not {hook!r}.")
+            raise TextprepError(
+                f"`{name}` must be a function that takes a trial's Candidate object, not {hook!r}."
+            )
     try:
         return cloudpickle.dumps((before, after))
     except Exception as error:
         raise TextprepError(
-            f"Hooks run in the candidate's process, and these cannot be sent there: {error}. "
-            "Open files, locks and connections inside the hook."
+            f"Hooks run in the trial's own process, and these hooks cannot be sent there: {error}. Create "
+            "any open files, locks and connections inside the hook."
         ) from error
 
 
@@ -107,7 +109,7 @@ def _main_hidden() -> Iterator[None]:
 
 def _cause_of_death(code: int | None) -> str:
     if code is None or code >= 0:
-        return f"Its process ended without a result, with exit code {code}."
+        return f"The trial's process ended without a result, with exit code {code}."
     name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
     hint = " The system does that when memory runs out." if name == "SIGKILL" else ""
-    return f"Its process was killed by {name}.{hint}"
+    return f"The trial's process was killed by {name}.{hint}"

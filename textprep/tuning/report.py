@@ -94,5 +94,5 @@ def _other_scores(plan: SearchPlan, trials: Sequence[Trial]) -> list[str]:
 def _in_words(dimension: Choices | Range) -> str:
     if isinstance(dimension, Choices):
         return ", ".join(map(shown, dimension.choices))
-    manner = ", log" if dimension.log else f", by {dimension.step:g}" if dimension.step else ""
+    manner = ", log scale" if dimension.log else f", in steps of {dimension.step:g}" if dimension.step else ""
     return f"{dimension.low:g} to {dimension.high:g}{manner}"

@@ -108,12 +108,13 @@ class Scheduler:
             if self._note_evaluation(trial, values):
                 process.send("go on")
             else:
-                self._end(attempt, "pruned", reason=f"Behind the median at step {trial.step}.")
+                reason = f"The trial was behind the median score at step {trial.step}."
+                self._end(attempt, "pruned", reason=reason)
         elif kind == "result":
             trial.scores, trial.best_step = values["scores"], values["best_step"]
             trial.score = trial.scores.get(goal.score)
             if trial.score is None:
-                reason = f"It has no score {goal.score!r}, only {', '.join(trial.scores)}."
+                reason = f"The trial has no score {goal.score!r}, only {', '.join(trial.scores)}."
                 self._end(attempt, "failed", reason)
             elif self.folder.would_keep(trial, goal):
                 process.send("save")
@@ -124,7 +125,7 @@ class Scheduler:
         elif kind == "saved":
             self._end(attempt, "complete")
         elif trial.scores:  # Only the saving has failed.
-            reason = f"Its model was not saved. {values['reason']}"
+            reason = f"The trial's model was not saved. {values['reason']}"
             logger.warning("Trial %d keeps its score. %s", trial.number, reason)
             self._end(attempt, "complete", reason, values["traceback"])
         else:
@@ -156,7 +157,9 @@ class Scheduler:
             self.folder.clean_up(trial)
         except OSError as error:
             logger.warning(
-                "Trial %d: its files could not be moved, which --resume retries: %s", trial.number, error
+                "The files of trial %d could not be moved: %s. Run with --resume to try again.",
+                trial.number,
+                error,
             )
         self._notify(status, trial)
 

@@ -96,7 +96,9 @@ def _finish(
         logger.info("Trial %d is the best: %s.", best.number, result)
         if saved is None or saved.number != best.number:
             missing = f"The model of trial {best.number}, the best, is not in {folder.path}."
-            logger.warning("%s %s %s", missing, best.reason or f"It ran in {best.place}.", _remedy(folder))
+            logger.warning(
+                "%s %s %s", missing, best.reason or f"The trial ran in {best.place}.", _remedy(folder)
+            )
     if saved is None:
         folder.remove(folder.model)  # That of the run which --overwrite discarded.
         folder.remove(folder.row_keys)
@@ -149,7 +151,7 @@ def _check_has_result(
 
 
 def _remedy(folder: SearchFolder) -> str:
-    return f"To train it again: textprep train --config {folder.best_settings} --out FOLDER"
+    return f"To train that model again: textprep train --config {folder.best_settings} --out FOLDER"
 
 
 def _outline(trial: Trial | None) -> dict[str, Any] | None:

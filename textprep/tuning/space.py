@@ -75,7 +75,9 @@ def read_space(settings: SearchSettings) -> Space:
     source: Config = _default_space(settings) if settings.space is None else settings.space
     entries, space = read_config_file(source), {}
     if not entries:
-        raise TextprepError("The space is empty. Name a setting in it, such as `batch_size: [16, 32]`.")
+        raise TextprepError(
+            "The search space is empty. Name a setting in it, such as `batch_size: [16, 32]`."
+        )
     for name, entry in entries.items():
         try:
             _check_searchable(name, settings)
@@ -99,7 +101,9 @@ def grid_of(space: Space) -> dict[str, list[Any]]:
             grid[name] = [tidy(dimension.low + number * step) for number in range(count)]
         size *= len(grid[name])
     if size > _LARGEST_GRID:
-        raise TextprepError(f"The grid has over {_LARGEST_GRID:,} points. Thin it, or use --sampler random.")
+        raise TextprepError(
+            f"The grid has over {_LARGEST_GRID:,} points. List fewer values, or use --sampler random."
+        )
     return grid
 
 
@@ -124,9 +128,12 @@ def _check_searchable(name: str, settings: SearchSettings) -> None:
     if name not in SearchSettings.model_fields:
         raise TextprepError(f"There is no such setting.{suggestion(name, [*TRAINING, *PREPROCESSING])}")
     if name not in (*TRAINING, *PREPROCESSING) or name == "method":
-        raise TextprepError(f"All candidates share this setting. Give it as {flag(name)}.")
+        raise TextprepError(f"All trials share this setting. Give it as {flag(name)}.")
     if name in _SPLITTING and settings.dev is None:
-        raise TextprepError("Each candidate would be scored on other rows. Give --dev.")
+        raise TextprepError(
+            "Varying this setting would give each trial different dev rows. Give --dev, so that all trials "
+            "are scored on the same rows."
+        )
 
 
 def _dimension(name: str, entry: Any, settings: SearchSettings) -> Choices | Range:

@@ -136,7 +136,7 @@ class Study:
             afresh = "another --study" if self._plan.settings.storage else "--overwrite or another --out"
             raise TextprepError(
                 f"This search cannot be continued, since {'; '.join(changes)}. "
-                f"Restore that, or start afresh with {afresh}."
+                f"Undo the change, or start afresh with {afresh}."
             )
 
     def _frozen(self, *states: TrialState) -> list[FrozenTrial]:
@@ -199,7 +199,11 @@ def _unusable(url: URL, error: BaseException) -> TextprepError:
     for secret in (url.password, *url.normalized_query.get("password", ())):
         reason = reason.replace(secret, "***") if secret else reason
     where = URL.create(url.drivername, host=url.host, port=url.port, database=url.database)
-    advice = "Install the database's driver" if isinstance(error, ImportError) else "Check it, then --resume"
+    advice = (
+        "Install the database's driver"
+        if isinstance(error, ImportError)
+        else "Check the database, then run again with --resume"
+    )
     return TextprepError(f"Cannot use the storage {where}: {reason.rstrip('.')}. {advice}.")
 
 
