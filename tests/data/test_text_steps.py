@@ -42,7 +42,7 @@ def test_our_steps_are_saved_as_data_and_applied_everywhere(train, tiny_model, t
     train(table(CLEAN), out="clean", **RECIPE)
     metrics = train(dirty, text_steps=OURS, test=dirty, **RECIPE)
     assert tiny.weights_of(tmp_path / "run") == tiny.weights_of(tmp_path / "clean")
-    assert "before transformers' pipeline" in caplog.text
+    assert "before you use transformers' pipeline" in caplog.text
     assert (
         tp.evaluate(tmp_path / "run", dirty)
         == tp.evaluate(tmp_path / "clean", table(CLEAN))
@@ -174,9 +174,9 @@ def test_fit_sees_ids_that_the_model_would_not_make(fit, tmp_path, caplog, how):
     assert "The graph's ids differ" in caplog.text
     caplog.clear()
     assert tp.evaluate(tmp_path, rows, preprocess=preprocess)["loss"] == pytest.approx(metrics["dev"]["loss"])
-    assert "trained on other ids" not in caplog.text
+    assert "trained on token ids from a custom graph" not in caplog.text
     tp.load_model(tmp_path)
-    assert "trained on other ids" in caplog.text
+    assert "trained on token ids from a custom graph" in caplog.text
 
 
 def test_fit_with_the_graphs_steps_needs_no_preprocess(fit, tmp_path, caplog):

@@ -45,7 +45,7 @@ def test_a_prepared_file_that_reads_text_otherwise_gets_a_warning(
 ):
     tp.prepare(reviews_csv, tmp_path / "rows.parquet", model=tiny_model)
     train(tmp_path / "rows.parquet", model=finished_run, max_steps=1)
-    assert "was trained with another --max-length than the training file" in caplog.text
+    assert "and the prepared training file differ in --max-length" in caplog.text
 
 
 def test_advice_never_names_the_method_in_use(train, tmp_path, caplog):

@@ -137,7 +137,7 @@ def test_loading_is_strict(tiny_model, tmp_path):
     for changed, message in [
         ({key: weight for key, weight in weights.items() if key != name}, "lacks the weight"),
         ({**weights, "roberta.encoder.layer.2.output.dense.bias": torch.ones(1)}, "does not explain"),
-        ({**weights, name: torch.ones(1)}, "another shape"),
+        ({**weights, name: torch.ones(1)}, "a different shape"),
     ]:
         save_file(changed, path)
         with pytest.raises(tp.TextprepError, match=message):

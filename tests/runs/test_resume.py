@@ -110,7 +110,7 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(train, caplog):
             resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
 
     try:
-        with pytest.raises(tp.TextprepError, match="Earlier checkpoints are whole"):
+        with pytest.raises(tp.TextprepError, match="Earlier checkpoints are intact"):
             train(save_steps=5, keep_checkpoints=1, callbacks=[fill_the_disk], **RECIPE)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

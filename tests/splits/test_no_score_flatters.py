@@ -302,4 +302,4 @@ def test_a_model_with_a_function_of_the_users_is_still_evaluated_and_continued(
     )
     assert "108 of the 120 scored rows are also in" in caplog.text
     train(model=tmp_path / "run", out="more", **FAST)
-    assert "This run has no text steps" in caplog.text
+    assert "this run has no text steps" in caplog.text

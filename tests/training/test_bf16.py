@@ -96,7 +96,7 @@ def test_a_resumed_run_may_be_given_another_precision(train, processor, wide_mod
     processor("avx512_bf16")
     train(model=wide_model, max_steps=4, learning_rate=1e-4, callbacks=[tiny.stop_at(2)])
     assert precision_of(train, model=wide_model, resume=True, precision="fp32") == torch.float32
-    assert "began in bf16, and goes on in fp32" in caplog.text
+    assert "began in bf16 precision, and continues in fp32" in caplog.text
 
 
 @pytest.mark.parametrize("has_bias", [True, False])

@@ -120,8 +120,8 @@ def _uses_dev_labels(task: Task, dev: Blocks, teacher: Teacher, *, is_held_out: 
     has_label = np.concatenate([_labels_of(task, frame, of_texts=is_held_out)[0] for frame in dev.frames()])
     if has_label.mean() <= 0.5:
         logger.warning(
-            "Most dev rows have no label, so the dev scores measure agreement with the teacher, "
-            "not accuracy. For that, give labelled rows as --dev."
+            "Most dev rows have no label, so the dev scores measure agreement with the teacher, not "
+            "accuracy. To measure accuracy, give labelled rows as --dev."
         )
         return False
     advice = "Give rows that the teacher has not seen as --dev."
@@ -137,8 +137,8 @@ def _uses_dev_labels(task: Task, dev: Blocks, teacher: Teacher, *, is_held_out: 
         warn_of_overlap(keys, history.learnt(), name="dev", advice=advice, data="the teacher's training data")
     elif is_held_out:
         logger.warning(
-            f"The dev rows come from --texts. If the teacher was trained on them, its score is too "
-            f"high. {advice}"
+            "The dev rows come from --texts. If the teacher was trained on those rows, the teacher's dev "
+            f"score is too high. {advice}"
         )
     return True
 

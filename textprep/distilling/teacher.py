@@ -72,8 +72,8 @@ class Teacher:
         result: dict[str, Any] = {"teacher": dict(self._costs), "student": costs}
         logger.info(
             f"The student is {costs['rows_per_second'] / self._costs['rows_per_second']:.1f} times as fast "
-            f"as its teacher, and takes {costs['megabytes']:.0f} MB against {self._costs['megabytes']:.0f}. "
-            "For more speed on a CPU, export it with --int8."
+            f"as its teacher, and takes {costs['megabytes']:.0f} MB against the teacher's "
+            f"{self._costs['megabytes']:.0f} MB. For more speed on a CPU, export the student with --int8."
         )
         if dev is None:
             return result
@@ -82,7 +82,9 @@ class Teacher:
         own = Outcomes.join(self.dev_outcomes)
         result["dev_targets"] = "labels" if self.has_dev_labels else "teacher"
         result["agreement"] = {metric: task.score(dev._replace(targets=own.predicted))[metric]}
-        logger.info("Against the teacher's answers, its %s is %.4f.", metric, result["agreement"][metric])
+        logger.info(
+            "Against the teacher's answers, the student's %s is %.4f.", metric, result["agreement"][metric]
+        )
         if self.has_dev_labels:
             result["teacher"]["dev"] = task.score_with_intervals(own)
         if self.has_dev_labels and len(dev.targets) > 1:  # One row gives a difference no interval.
@@ -113,7 +115,7 @@ class Teacher:
             logits = self._predictor.logits(ids)
         with self._run.folder.writing(path, may_change=True) as draft, draft.open("wb") as output:
             np.savez(output, logits=logits)
-        logger.info("The teacher has answered for %s texts.", f"{self._rows_judged:,}")
+        logger.info("The teacher has predicted %s texts.", f"{self._rows_judged:,}")
         return logits
 
 

@@ -66,7 +66,10 @@ class ModelSpec:
                 f"{files} has no classification head. Fine-tune it first, with textprep train."
             )
         if not task.has_classes and len(task.labels) > 1:
-            raise TextprepError(f"{files} predicts {len(task.labels)} scores for each row, and textprep one.")
+            raise TextprepError(
+                f"{files} predicts {len(task.labels)} values for each row, but textprep supports only "
+                "regression models that predict one value."
+            )
         if repeated := [name for name, count in Counter(task.labels).items() if count > 1]:
             raise TextprepError(
                 f"{files} gives the name {listed(repeated)} to more than one output. In a copy of its "
@@ -76,7 +79,8 @@ class ModelSpec:
         tokenizer = load_tokenizer(files)
         if len(tokenizer.vocab) > files.config.get("vocab_size", math.inf):
             raise TextprepError(
-                f"The tokenizer of {files} has more tokens than its model. Use the model's own."
+                f"The tokenizer of {files} has more tokens than its model. Use the tokenizer that the model "
+                "was trained with."
             )
         if not record:
             max_length = min(filter(None, [files.token_limit, tokenizer.max_length]), default=512)
@@ -104,8 +108,9 @@ class ModelSpec:
         self.task.sureness(np.zeros((1, len(self.task.labels))))
         if not self.sureness:
             raise TextprepError(
-                "--abstain needs the model's confidence on held-out rows, which this one lacks. "
-                f"Train it again with {FEWEST_HELD_OUT} or more dev rows (--dev, or --dev-fraction)."
+                "--abstain compares each row with the model's dev rows, but this model has no record of "
+                f"how sure it was of its dev rows. Train it again with {FEWEST_HELD_OUT} or more dev rows "
+                "(--dev, or --dev-fraction)."
             )
 
     def confidence(self, logits: np.ndarray) -> np.ndarray:
@@ -149,7 +154,7 @@ class ModelSpec:
         if steps:
             logger.warning(
                 "The text steps (%s) are saved with the model, but only textprep applies them. "
-                "Apply them yourself before transformers' pipeline or tokenizer.",
+                "Apply them yourself before you use transformers' pipeline or tokenizer.",
                 describe_steps(steps),
             )
 
@@ -165,7 +170,7 @@ def _applies_sigmoid(files: ModelFiles, task: Task) -> bool:
         return files.config.get("problem_type") is None
     if not str(name).endswith(("Sigmoid", "Identity")):
         logger.warning(
-            "%s names the activation %s, which textprep does not apply to its scores.", files, name
+            "%s names the activation %s, which textprep does not apply to the predicted values.", files, name
         )
     return str(name).endswith("Sigmoid")
 
@@ -178,7 +183,9 @@ def read_record(files: ModelFiles) -> Record | None:
     stored = read_json(path)
     record = as_record(Record, stored, what=path, newest=FORMAT_VERSION)
     if record.version > 1 and (lost := {"text_steps", "threshold"} - stored.keys()):
-        raise TextprepError(f"{path} is damaged: it has lost its {min(lost)}. Restore it.")
+        raise TextprepError(
+            f"{path} is damaged: it has lost its {min(lost)} entry. Restore the original file."
+        )
     return record
 
 

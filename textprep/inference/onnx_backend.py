@@ -42,7 +42,10 @@ class OnnxBackend:
 
     def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
         if embeddings:
-            raise TextprepError("An export gives only logits. Use the model folder that it was made from.")
+            raise TextprepError(
+                "An export gives only logits, not embeddings. For embeddings, use the model folder that "
+                "the export was made from."
+            )
         for ids in batches:
             inputs = padded_inputs(ids, pad_id=self._pad_id, separator_id=self._separator_id)
             yield Outputs(*self._session.run(["logits"], inputs))

@@ -61,7 +61,8 @@ class Predictor:
             spec = _with_text_steps(spec, text_steps, files)
         elif text_steps is not None or not callable(preprocess):
             raise TextprepError(
-                "preprocess takes a function of a frame, which replaces text_steps. Give one of them."
+                "preprocess must be a function that takes a frame, and it replaces text_steps. Give either "
+                "preprocess or text_steps, not both."
             )
         backend = _backend(files, spec, settings)
         logger.info("Running %s on %s.", files, backend)
@@ -93,8 +94,9 @@ class Predictor:
         outputs = np.concatenate([part.embeddings if embeddings else part.logits for part in results])
         if not np.isfinite(outputs).all():
             raise TextprepError(
-                "The model's outputs are not finite. Its weights may be damaged: copy or download it again. "
-                "If they only overflow in fp16, use --precision bf16 or fp32."
+                "The model's outputs are not finite. Its weights may be damaged, so copy or download the "
+                "model again. If the model runs in fp16, the outputs may have overflowed instead: use "
+                "--precision bf16 or fp32."
             )
         return outputs[np.concatenate(plan).argsort()]
 
@@ -161,7 +163,8 @@ class Predictor:
         table = as_table(result) if is_table(result) else pa.table({})
         if "input_ids" not in table.column_names or len(table) != len(frame):
             raise TextprepError(
-                "preprocess must return a frame with `input_ids`, and a row for each of its own."
+                "preprocess must return a frame with `input_ids`, and with one row for each row that it "
+                "was given."
             )
         ids = unpadded_ids(table)
         if ids.lengths.min() < 1 or ids.lengths.max() > self.token_limit:
@@ -195,11 +198,14 @@ def _with_text_steps(spec: ModelSpec, given: Any, files: ModelFiles) -> ModelSpe
         )
     step_functions(steps)
     if steps != stored:
-        logger.warning("%s has no text steps on record, so those that you gave cannot be checked.", files)
+        logger.warning(
+            "%s has no text steps on record, so the text steps that you gave cannot be checked.", files
+        )
     elif spec.needs_preprocess:
         logger.warning(
-            "%s was trained on other ids than it makes of texts, so its answers may be wrong. "
-            "In Python, pass the graph's frame function as preprocess=FUNCTION.",
+            "%s was trained on token ids from a custom graph, which differ from the ids that its own "
+            "preprocessing gives, so its answers may be wrong. In Python, pass the graph's frame function "
+            "as preprocess=FUNCTION.",
             files,
         )
     return replace(spec, preprocessor=replace(spec.preprocessor, text_steps=steps))
@@ -208,7 +214,11 @@ def _with_text_steps(spec: ModelSpec, given: Any, files: ModelFiles) -> ModelSpe
 def _backend(files: ModelFiles, spec: ModelSpec, settings: DeviceSettings) -> Backend:
     if graph := onnx_file(files):
         if settings.device not in ("auto", "cpu"):
-            logger.warning("An export runs on the CPU. For %s, use the model's own folder.", settings.device)
+            logger.warning(
+                "An export runs on the CPU. To run on %s, use the model folder that the export was made "
+                "from.",
+                settings.device,
+            )
         return OnnxBackend(
             graph, pad_id=spec.preprocessor.pad_id, separator_id=spec.preprocessor.separator_id
         )

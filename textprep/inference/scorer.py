@@ -48,6 +48,7 @@ class Scorer:
         self._unlabelled.report("with no label left out")
         if not self._parts:
             raise TextprepError(
-                f"{self._source.name} has no rows with both a text and a label. Use predict on it."
+                f"{self._source.name} has no rows with both a text and a label. For rows without labels, "
+                "use predict."
             )
         return Outcomes.join(self._parts)

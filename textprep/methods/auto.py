@@ -53,7 +53,10 @@ def _first_rule_that_holds(choices: Choices, rows: LabelledRows, encoder: str, r
     if rows.columns.pair:
         return "fine-tune", "a sentence embedding does not show how a pair's texts relate"
     if labels >= MANY_LABELS:
-        return "few-shot", f"a sentence encoder tells {labels} labels apart at a fraction of the cost"
+        return (
+            "few-shot",
+            f"a sentence encoder tells {labels} labels apart at a fraction of fine-tuning's cost",
+        )
     probe = _probe(choices, rows, ModelFiles.resolve(encoder), run)
     if probe.answers is None:
         return "fine-tune", "no rows can be held out to try frozen sentence embeddings on"
@@ -64,7 +67,7 @@ def _first_rule_that_holds(choices: Choices, rows: LabelledRows, encoder: str, r
     is_good = score - trivial >= _GOOD_PROBE * (1 - trivial)
     return "few-shot" if is_good else "fine-tune", (
         f"frozen sentence embeddings {'already' if is_good else 'only'} reach a cross-validated "
-        f"{metric} of {score:.2f}, where the trivial answer has {trivial:.2f}"
+        f"{metric} of {score:.2f}, where the trivial answer scores {trivial:.2f}"
     )
 
 

@@ -119,8 +119,8 @@ class EncoderMethod(Method):
         self.identity = identity_of(self.settings, recipe.task, self._scans)
         if any(data != self.identity.data for data in run.ranks.gather(self.identity.data)):
             raise TextprepError(
-                "The ranks have different rows. Give every machine the same data files, and if --model is "
-                "a run's model, that run's whole folder."
+                "The ranks have different rows. Give every machine the same data files. If --model is the "
+                "model of an earlier run, also give every machine that run's whole folder."
             )
 
     def fit(self, callbacks: Sequence[Callback]) -> Fitting:
@@ -212,7 +212,10 @@ class EncoderMethod(Method):
         if outputs:
             logger.info("Keeping the model's head.")
         elif task_of_config(start.config):
-            logger.info("The labels or the method differ, so the head is new.")
+            logger.info(
+                "The labels or the method differ from those that the model was trained with, so the model "
+                "gets a new head."
+            )
         torch.default_generator.manual_seed(self.settings.seed)
         model = load_classifier(
             start,

@@ -22,7 +22,7 @@ from textprep.tasks import Outcomes
 from textprep.training.loop import Evaluation
 
 _MAX_LOGITS = 2**22
-_OTHER_ROWS = "The dev graph gave other rows than planned. Filter rows before batch_frames."
+_OTHER_ROWS = "The dev graph gave different rows from those that it planned. Filter rows before batch_frames."
 
 
 class Evaluator:

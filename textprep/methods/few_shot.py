@@ -47,7 +47,8 @@ class FewShot(EncoderMethod):
         is_dev_small = choices.settings.dev_fraction * rows.count < _USEFUL_DEV_ROWS
         if may_skip_dev and is_dev_small and choices.is_open(*_SETTINGS_THAT_WANT_DEV):
             logger.info(
-                "Every row is trained on, since a dev set would be small. --dev-fraction overrides this."
+                "Every row is used for training, since there would be too few dev rows for a reliable "
+                "score. To hold out dev rows anyway, give --dev-fraction."
             )
             choices.offer(dev_fraction=0.0)
         super().offer_data_defaults(choices, start, rows, mean_length)
@@ -66,7 +67,7 @@ class FewShot(EncoderMethod):
         are_words = all(re.search(r"[^\W\d]{3}|[^\W\x00-\x7f]", name) for name in names)
         if not (is_wanted and task.has_classes and has_few_rows and are_words) or self.recipe.columns.pair:
             return None
-        logger.info("Each label's name, such as %r, is trained on as one more text.", names[0][:60])
+        logger.info("Each label's name, such as %r, is added as one more training text.", names[0][:60])
         ids = self.recipe.preprocessor([pa.array(names)])
         return pa.record_batch({"input_ids": ids, "label": task.each_label()})
 

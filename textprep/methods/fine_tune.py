@@ -35,6 +35,7 @@ class FineTune(EncoderMethod):
         super()._freeze(model)
         if self.settings.freeze_layers and self.recipe.start.config.get("model_type") == "modernbert":
             logger.warning(
-                "ModernBERT learns much less with its lower layers frozen: with half of them, it lost six "
-                "points on SST-2. Leave out --freeze-layers unless memory or time is short."
+                "ModernBERT learns much less with its lower layers frozen: with half of its layers frozen, "
+                "it lost six points of accuracy on SST-2. Leave out --freeze-layers unless memory or time "
+                "is short."
             )

@@ -136,7 +136,7 @@ def batches_of(graph: IterDataPipe) -> Iterator[Batch]:
 def _unpadded(tensors: Any) -> Batch:
     if not (isinstance(tensors, dict) and {"input_ids", "attention_mask", "label"} <= tensors.keys()):
         raise TextprepError(
-            "A graph for fit must end in to_tensors, with `input_ids` and `label` among them."
+            "A graph for fit must end in to_tensors, and the tensors must include `input_ids` and `label`."
         )
     real = slice(int(tensors["row_mask"].sum()) if "row_mask" in tensors else None)
     ids, mask, targets = (tensors[name][real].numpy() for name in ("input_ids", "attention_mask", "label"))
@@ -151,11 +151,13 @@ def _check(frame: pa.RecordBatch, recipe: Recipe, name: str) -> None:
     ids = Ragged.of(frame["input_ids"], "Training", "ids")
     labels = frame["label"]
     if not ids.lengths.all():
-        raise TextprepError(f"The {name} data has a row with no tokens, as a null text gives. Filter it out.")
+        raise TextprepError(
+            f"The {name} data has a row with no tokens, which can come from a null text. Filter that row out."
+        )
     if ids.lengths.max() > (max_length := recipe.preprocessor.longest_row):
         raise TextprepError(
-            f"The {name} data has a row of {ids.lengths.max()} tokens, over max_length={max_length}. "
-            "Truncate it, or raise max_length: the saved model will cut texts there."
+            f"The {name} data has a row of {ids.lengths.max()} tokens, over max_length={max_length}, the "
+            "length to which the saved model will cut texts. Truncate the row, or raise max_length."
         )
     recipe.check_ids(ids, name)
     if labels.null_count:

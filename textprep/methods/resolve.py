@@ -110,15 +110,17 @@ def _inherit_reading(choices: Choices, start: ModelFiles, rows: LabelledRows) ->
         del stored["keep"]
     if any("function" in step for step in record.text_steps) and choices.is_open("text_steps"):
         logger.warning(
-            f"{start} was trained with text steps that include your own function, of which only the name is "
-            "stored. This run has no text steps. To keep them, pass the same list as text_steps in Python."
+            f"{start} was trained with text steps that include your own function. Only the function's name "
+            "is stored, so this run has no text steps. To keep the steps, pass the same list as text_steps "
+            "in Python."
         )
         del stored["text_steps"]
     prepared = rows.train.prepared.defaults()
     if differing := [name for name, value in stored.items() if prepared.get(name, value) != value]:
         logger.warning(
-            f"{start} was trained with another {' and '.join(map(flag, differing))} than the training file "
-            "was prepared with, and the file's settings hold. To keep the model's, train on the plain file."
+            f"{start} and the prepared training file differ in {' and '.join(map(flag, differing))}. This "
+            "run uses the file's settings. To keep the model's settings, train on the original, unprepared "
+            "file."
         )
     inherited = {name: value for name, value in stored.items() if value and choices.is_open(name)}
     if inherited:

@@ -83,9 +83,14 @@ class EncoderConfig:
         # No weight's shape shows the number of heads, so a wrong one would go unnoticed.
         if "num_attention_heads" not in values or config.hidden_size % config.num_attention_heads:
             heads, width = map(config.entry_name, ["num_attention_heads", "hidden_size"])
-            raise TextprepError(f"{path} needs a {heads} that divides its {width}. Restore it.")
+            raise TextprepError(
+                f"{path} needs a {heads} that divides its {width}. Restore the original file."
+            )
         if config.family == "roberta" and config.pad_token_id is None:
-            raise TextprepError(f"{path} needs a pad_token_id, from which positions count. Restore it.")
+            raise TextprepError(
+                f"{path} needs a pad_token_id, because RoBERTa numbers its token positions from that id. "
+                "Restore the original file."
+            )
         return config
 
     def to_entries(self, class_suffix: str) -> Entries:

@@ -73,8 +73,9 @@ def load_classifier(
         is_decoder = any(getattr(part, "is_causal", False) for part in theirs.modules())
         if is_decoder and getattr(theirs.config, "pad_token_id", None) is None:
             raise TextprepError(
-                f"{files} finds a row's last token by the padding after it, but has no pad_token_id. In a "
-                "copy of its folder, set pad_token_id in config.json to an id that ends no text."
+                f"{files} has no pad_token_id, which this kind of model needs to find the last token of "
+                "each row. In a copy of the model's folder, set pad_token_id in config.json to the id of a "
+                "token that never ends a text."
             )
         model = TransformersClassifier(theirs, separator_id=separator_id)
         if not keep_head:  # An old head of the same size was loaded with the rest.
@@ -118,7 +119,7 @@ def assign_weights(
         wanted = [name for name, weight in state.items() if weight.is_meta]
         loaded = from_hugging_face(weights, wanted, config.family)
         if odd := [name for name in wanted if loaded[name].shape != state[name].shape]:
-            raise TextprepError(f"{odd[0]} has another shape than its config.json says")
+            raise TextprepError(f"{odd[0]} has a different shape from the one in config.json")
     except TextprepError as error:
         raise TextprepError(f"Cannot use the model in {files}: {error}.") from None
     model.load_state_dict(state | loaded, assign=True)
@@ -166,7 +167,8 @@ def load_with_transformers(
 def _config_to_shrink(files: ModelFiles, flag: str) -> EncoderConfig:
     if not EncoderConfig.covers(files.config):
         raise TextprepError(
-            f"{flag} is for RoBERTa, BERT, ModernBERT and their kin, which {files} is not. Leave it out."
+            f"{flag} works only for RoBERTa, BERT, ModernBERT and related models, and {files} is not one of "
+            f"them. Leave out {flag}."
         )
     return read_config(files)
 
@@ -185,7 +187,7 @@ def _stored_head(files: ModelFiles, layer: nn.Linear) -> dict[str, Tensor]:
         stored = {name: file.get_tensor(HEAD_PREFIX + name) for name in layer.state_dict()}
     if stored["weight"].shape != layer.weight.shape:
         raise TextprepError(
-            f"Cannot use the model in {files}: its head has another shape than its config.json says."
+            f"Cannot use the model in {files}: its head has a different shape from the one in config.json."
         )
     return stored
 

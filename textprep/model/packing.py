@@ -52,7 +52,7 @@ def pack(
     """With `static_width`, the number of bins is rounded up, and the tokens are padded to fill them."""
     lengths = rows.lengths
     if not lengths.all():
-        raise TextprepError("A row has no tokens, as a null text gives. Remove or fill such rows.")
+        raise TextprepError("A row has no tokens, which can come from a null text. Remove or fill such rows.")
     first_tokens = rows.offsets[:-1].copy()
     first_slots = np.empty(len(lengths), np.int64)
     row_to_query = np.empty(len(lengths), np.int64)

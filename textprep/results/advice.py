@@ -43,13 +43,17 @@ def advice(
         )
     # Class weights put the training loss on another scale.
     if not recipe.settings.class_weights and (share := _share_of_trivial_loss(train, history)) > _UNDERFITTED:
-        yield f"The model is underfitted: its training loss is {share:.0%} of the trivial answer's. {longer}"
+        yield (
+            f"The model is underfitted: its training loss is {share:.0%} of the loss of the trivial answer, "
+            f"which ignores the text. {longer}"
+        )
     evaluations = sum(entry["kind"] == "evaluation" for entry in history)
     if dev and len(dev.outcomes.targets) < _FEW_DEV_ROWS and evaluations > 1:
-        few_shot = ", or try --method few-shot, which needs none" * (recipe.method != "few-shot")
+        few_shot = ", or try --method few-shot, which needs no dev rows" * (recipe.method != "few-shot")
         yield (
-            f"The best of {evaluations} evaluations was chosen on only {len(dev.outcomes.targets)} dev rows, "
-            f"so its score is rough and may flatter. Give more with --dev{few_shot}."
+            f"The best of {evaluations} evaluations was chosen on only {len(dev.outcomes.targets)} dev "
+            "rows, so the dev score is imprecise and may be optimistic. Give more dev rows with "
+            f"--dev{few_shot}."
         )
 
 
@@ -71,13 +75,14 @@ def _against_baselines(metrics: Mapping[str, Any], recipe: Recipe, longer: str) 
                 f"{scores['model'][metric]:.3f} against {scores[winner][metric]:.3f}. {longer}"
             )
             break
-    # A correlation rewards the right order, even where the scores themselves are far off.
+    # A correlation rewards the right order, even where the values themselves are far off.
     for source, scores in with_model.items() if metric in ("spearman", "pearson") else ():
         if scores["model"]["rmse"] >= scores["trivial"]["rmse"]:
             yield (
-                f"The model has not learnt the scale of the scores: its RMSE on the {source} rows is "
-                f"{scores['model']['rmse']:.4g}, against {scores['trivial']['rmse']:.4g} for the trivial "
-                "answer. Choose the best model with --metric rmse, or train for longer."
+                f"The model has not learnt the scale of the numeric labels: its RMSE on the {source} rows "
+                f"is {scores['model']['rmse']:.4g}, against {scores['trivial']['rmse']:.4g} for the trivial "
+                "answer, which always predicts the mean. Choose the best model with --metric rmse, or "
+                "train for longer."
             )
             break
     if "cross_validation" in metrics.keys() & baselines.keys() and "test" not in baselines:

@@ -116,7 +116,7 @@ def _log_scores(metrics: dict[str, Any], metric: str) -> None:
         rivals = ", and ".join(
             f"{entry[key][metric]:.4f} for {rival}" for key, rival in BASELINE_NAMES.items()
         )
-        logger.info("To compare with, %s %s is %s.", name.replace("_", "-"), metric, rivals)
+        logger.info("For comparison, %s %s is %s.", name.replace("_", "-"), metric, rivals)
 
 
 def _save_model(model: Method, spec: ModelSpec) -> None:
@@ -133,4 +133,4 @@ def _save_model(model: Method, spec: ModelSpec) -> None:
             (draft / WEIGHTS_FILE).chmod((draft / "config.json").stat().st_mode)
     except (OSError, SafetensorError) as error:
         cause = f"Cannot write the model to {folder.model}: {error}."
-        raise SaveError(cause, "Make room, then --resume.") from error
+        raise SaveError(cause, "Make room on the disk, then run again with --resume.") from error

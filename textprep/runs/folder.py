@@ -97,7 +97,9 @@ class RunFolder(OwnedFolder):
     def may_write_card(self) -> bool:
         if is_taken := os.path.lexists(self.card) and self.own_files(self.card) != [self.card]:
             logger.warning(
-                "%s is not as textprep wrote it, so it stays, and no model card is written.", self.card
+                "%s was written or edited outside textprep, so the file is kept and no model card is "
+                "written.",
+                self.card,
             )
         return not is_taken
 

@@ -25,9 +25,9 @@ from textprep.training.ranks import Ranks, joined, local_rank
 logger = logging.getLogger(__name__)
 
 _MEMORY_ADVICE = (
-    "Halve --batch-size (or --max-tokens) and double --accumulation-steps, which trains the same and can "
-    "--resume from the last checkpoint, since that is kept. Lowering --max-length, --freeze-layers and "
-    "--precision bf16 also save memory."
+    "Halve --batch-size (or --max-tokens) and double --accumulation-steps. That trains the same model in "
+    "less memory, and you can --resume from the last checkpoint. A lower --max-length also saves memory, "
+    "as do --freeze-layers and --precision bf16."
 )
 
 

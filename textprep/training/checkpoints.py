@@ -75,7 +75,7 @@ class Checkpoints:
                 (draft / _STATE).write_text(json.dumps(content | {"checksum": _checksum(content)}), "utf-8")
         except (OSError, SafetensorError) as error:
             raise TextprepError(
-                f"Cannot write the checkpoint {target}: {error}. Earlier checkpoints are whole. "
+                f"Cannot write the checkpoint {target}: {error}. Earlier checkpoints are intact. "
                 "Make room on the disk, then run again with --resume."
             ) from error
         for old in self._steps()[: -self._keep]:
@@ -95,7 +95,9 @@ class Checkpoints:
                 for file in self._owner.own_files(folder):
                     link(file, draft / file.name)
             self._owner.remove(folder)
-            logger.warning("The checkpoint of step %d is damaged or incomplete; it is now %s.", step, aside)
+            logger.warning(
+                "The checkpoint of step %d is damaged or incomplete, so it was renamed to %s.", step, aside
+            )
         return None
 
     def _steps(self) -> list[int]:

@@ -86,7 +86,9 @@ class Loop:
             self._keep_weights_as_best()
         logger.warning("Resuming from the checkpoint of step %d.", self.progress.step)
         if (before := checkpoint.state.precision) not in (None, self.hardware.precision):
-            logger.warning("The run began in %s, and goes on in %s.", before, self.hardware.precision)
+            logger.warning(
+                "The run began in %s precision, and continues in %s.", before, self.hardware.precision
+            )
 
     def run(self, *, save_at_end: bool = False) -> str:
         """Train, leave the best weights in the model, and return why it ended."""
@@ -127,8 +129,9 @@ class Loop:
             remaining -= 1
             if batch.cursor is None:
                 raise TextprepError(
-                    "A stage after batch_frames lost the batch's cursor. Have it change the batch in place, "
-                    "or with textprep.assign, and return that instead of a new one."
+                    "A stage after batch_frames returned a new batch without the cursor, which records the "
+                    "batch's position in the data. Make the stage change the batch in place or with "
+                    "textprep.assign, and return that batch."
                 )
             yield self.stepper.split(batch), batch.step_rows, batch.cursor
         if remaining:
@@ -237,8 +240,8 @@ class Loop:
         advice = ", or use --precision bf16 or fp32" if self.hardware.precision == "fp16" else ""
         return TextprepError(
             f"{subject} not finite at step {self.progress.step}: training has diverged. "
-            f"Lower --learning-rate (now {self.plan.learning_rate:g}), lengthen --warmup "
-            f"or tighten --clip-norm{advice}."
+            f"Lower --learning-rate (now {self.plan.learning_rate:g}), raise --warmup "
+            f"or lower --clip-norm{advice}."
         )
 
     def _update_seconds(self) -> None:

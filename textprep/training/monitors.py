@@ -72,7 +72,8 @@ class JsonLinesLog:
                 file.writelines(f"{json.dumps(entry)}\n" for entry in entries)
         except OSError as error:
             raise TextprepError(
-                f"Cannot write {self._path}: {error.strerror}. Make room on the disk, then --resume."
+                f"Cannot write {self._path}: {error.strerror}. Make room on the disk, then run again with "
+                "--resume."
             ) from error
 
 

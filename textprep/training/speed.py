@@ -34,8 +34,8 @@ def training_precision(
     began_in = checkpoint.state.precision or hardware.precision
     if began_in not in (fastest, "fp32"):
         logger.warning(
-            f"The run goes on in {began_in}, as it began, which may be slow on this device. "
-            f"To change that, add --precision {fastest}."
+            f"The run continues in {began_in}, the precision that it began with, which may be slow on this "
+            f"device. To change the precision, add --precision {fastest}."
         )
     return began_in
 
@@ -49,8 +49,9 @@ def compiled(
 
     if isinstance(model, TransformersClassifier) and settings.max_tokens:
         logger.warning(
-            "--compile with --max-tokens on a padded encoder recompiles for each row count and width. "
-            "Use --batch-size, which fixes the row count."
+            "--compile with --max-tokens is slow for this model, which pads its batches: torch recompiles "
+            "the model for each row count and width. Use --batch-size instead, which keeps the row count "
+            "constant."
         )
     # A CUDA graph reuses its output memory, which would overwrite gradients that are still accumulating.
     graphs = device.type == "cuda" and settings.accumulation_steps == 1 and settings.keep != "all"
@@ -60,6 +61,7 @@ def compiled(
             yield
     except (BackendCompilerFailed, GPUTooOldForTriton, TritonMissing) as error:
         raise TextprepError(
-            f"torch.compile failed: {getattr(error, 'inner_exception', error)}. It needs a C++ compiler, "
-            "and on a GPU Triton and a card that Triton supports. Install them, or leave out --compile."
+            f"torch.compile failed: {getattr(error, 'inner_exception', error)}. Compiling needs a C++ "
+            "compiler. On a GPU, it also needs Triton and a card that Triton supports. Install what is "
+            "missing, or leave out --compile."
         ) from error
