@@ -45,8 +45,8 @@ def as_array(column: Column) -> pa.Array:
         row = next((row for row, cell in enumerate(column, 1) if _holds(cell, error.object)), None)
         raise TextprepError(
             f"{f'Row {row}' if row else 'A row'} is not valid Unicode: it holds the lone surrogate "
-            f"{error.object[error.start]!a}. "
-            'Mend it where it was decoded, or with text.encode(errors="replace").decode().'
+            f"{error.object[error.start]!a}. Correct the code that decoded the text, or clean the text with "
+            'text.encode(errors="replace").decode().'
         ) from None
     except _FAILURES as error:
         raise ColumnTypeError(f"Expected a column whose cells have one type: {str(error)[:120]}.") from error

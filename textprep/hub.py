@@ -162,7 +162,7 @@ def _fetch(repository: str, revision: str, name: str) -> Path | None:
         if isinstance(cause, errors.GatedRepoError):
             advice = "The model is gated. Accept its terms on its page, then run: hf auth login"
         elif isinstance(cause, errors.RevisionNotFoundError):
-            advice = f"It has no revision {revision!r}. After the @, give a branch, a tag or a commit."
+            advice = f"The model has no revision {revision!r}. After the @, give a branch, a tag or a commit."
         elif isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
             advice = "Check the name, or give a model's folder. For a private model, run: hf auth login"
         elif status in (401, 403):
@@ -176,7 +176,10 @@ def _fetch(repository: str, revision: str, name: str) -> Path | None:
         elif isinstance(cause, errors.OfflineModeIsEnabled):
             if snapshot.is_dir() and not _is_surely_needed(name, snapshot):
                 return None  # The user has said that the cached files are the model.
-            advice = "The file is not cached, and HF_HUB_OFFLINE is set. Unset it for one run."
+            advice = (
+                "The file is not cached, and HF_HUB_OFFLINE is set. Unset HF_HUB_OFFLINE for one run to "
+                "download the file."
+            )
         elif status:
             advice = f"The hub is down or busy (HTTP {status}). Try again later."
         elif isinstance(error, errors.LocalEntryNotFoundError):

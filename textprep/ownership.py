@@ -53,7 +53,7 @@ class OwnedFolder:
             lock.acquire()
         except Timeout:
             raise TextprepError(
-                f"Another run is using {self.path}. Wait for it, or choose another --out."
+                f"Another run is using {self.path}. Wait for that run to finish, or choose another --out."
             ) from None
         except OSError as error:
             raise TextprepError(f"Cannot write to the folder {self.path}: {error.strerror}.") from error
@@ -91,8 +91,8 @@ class OwnedFolder:
             in_the_way = [parent for parent in above if os.path.lexists(parent) and not parent.is_dir()]
             if in_the_way or (os.path.lexists(path) and not self._owns(path)):
                 raise TextprepError(
-                    f"{next(iter(in_the_way), path)} exists already, and is not as textprep wrote it. "
-                    "Choose another --out, or move it away."
+                    f"{next(iter(in_the_way), path)} exists already, and was not written by textprep or has "
+                    "changed since. Choose another --out, or move it away."
                 )
 
     def claim(self, *paths: Path) -> None:

@@ -87,7 +87,7 @@ def check_not_an_input(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
             read.append(os.fstat(0) if path == Path("-") else path.stat())
     for output in outputs:
         if output.is_file() and any(os.path.samestat(output.stat(), status) for status in read):
-            raise TextprepError(f"{output} is the input too, and would be replaced. Choose another --out.")
+            raise TextprepError(f"{output} is also the input, and would be replaced. Choose another --out.")
 
 
 def checksum(path: Path) -> int:

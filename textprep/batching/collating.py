@@ -116,7 +116,8 @@ def _own_mask(name: str, ids: Ragged, frame: pa.RecordBatch) -> Ragged | None:
         if np.array_equal(mask.lengths, ids.lengths):
             return mask
     raise TextprepError(
-        f"Column {mask_name!r} needs a 0 or 1 for each id in {name!r}. Drop it, and to_tensors makes one."
+        f"Column {mask_name!r} needs a 0 or 1 for each id in {name!r}. Drop the column, and to_tensors will "
+        "make the mask itself."
     )
 
 
@@ -136,8 +137,8 @@ def _holds_ids(kind: pa.DataType) -> bool:
 def _check_fits_int64(name: str, values: np.ndarray) -> None:
     if values.dtype == np.uint64 and values.max(initial=0) >= 2**63:
         raise TextprepError(
-            f"Column {name!r} holds {values.max()}, which an int64 tensor cannot. "
-            "Cast it to strings, or leave it out with `columns`."
+            f"Column {name!r} holds {values.max()}, which is too large for an int64 tensor. Cast the column "
+            "to strings, or leave it out with `columns`."
         )
 
 
@@ -150,7 +151,8 @@ def _numbers(name: str, column: pa.Array) -> np.ndarray:
     values = column.flatten() if is_matrix else column
     if column.null_count or values.null_count:
         raise TextprepError(
-            f"Column {name!r} holds nulls, which a tensor cannot. Fill them, or leave it out with `columns`."
+            f"Column {name!r} holds nulls, which a tensor cannot hold. Fill the nulls, or leave the column "
+            "out with `columns`."
         )
     array = values.to_numpy(zero_copy_only=False)
     _check_fits_int64(name, array)

@@ -31,9 +31,9 @@ def check_same_rows(first: list[pa.RecordBatch], second: list[pa.RecordBatch], b
     same_sizes = list(map(len, first)) == list(map(len, second))
     if not same_sizes or not all(_same_rows(*pair, batching) for pair in zip(first, second, strict=True)):
         raise RandomRowsError(
-            "The stages before batch_frames gave other rows or lengths when they were run again, so workers, "
-            "ranks or a resumed pass would lose some rows and repeat others. Put random steps after "
-            "batch_frames, or seed them from each row's content."
+            "The stages before batch_frames gave different rows or lengths when they were run again, so "
+            "workers, ranks or a resumed pass would lose some rows and repeat others. Put random steps "
+            "after batch_frames, or seed them from each row's content."
         )
 
 

@@ -39,8 +39,8 @@ class BatchPlan(list[Ints]):
         rows = np.concatenate(self) if self else np.empty(0, dtype=np.int64)
         if len(values) != len(rows):
             raise TextprepError(
-                f"The plan has {len(rows)} rows, but there are {len(values)} results. "
-                "Concatenate the results of all batches, without those of padding rows."
+                f"The plan has {len(rows)} rows, but there are {len(values)} results. Concatenate the "
+                "results of all batches, and leave out the results of padding rows."
             )
         positions = np.argsort(rows)
         if isinstance(values, list | tuple):

@@ -47,7 +47,8 @@ class Cursor(NamedTuple):
         except TypeError:
             pass
         raise TextprepError(
-            f"An epoch is a whole number from 0, and a batch's cursor six of them, not {numbers!r:.80}."
+            "An epoch must be a whole number of at least 0, and a batch's cursor must be six such numbers. "
+            f"Got {numbers!r:.80}."
         )
 
 
@@ -159,7 +160,8 @@ class Batching:
             elif self.options.plans_by_length or self.options.static:
                 raise TextprepError(
                     f"Batching by length needs a list column {name!r}, but the columns are "
-                    f"{frame.schema.names}. Add it before batching, or name another with `by`."
+                    f"{frame.schema.names}. Add that column before batching, or name another column with "
+                    "`by`."
                 )
             else:  # Plain batches of rows need no lengths.
                 lengths[name] = np.zeros(len(frame), np.int64)

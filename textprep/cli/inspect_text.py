@@ -50,7 +50,7 @@ def _detected(summary: Summary) -> Iterator[str]:
 
 def _labels(summary: Summary) -> Iterator[str]:
     if scores := summary["scores"]:
-        yield f"Scores: from {scores['min']:g} to {scores['max']:g}, mean {scores['mean']:.4g}"
+        yield f"Numeric labels: from {scores['min']:g} to {scores['max']:g}, mean {scores['mean']:.4g}"
     if classes := summary["classes"]:
         labelled = summary["rows"] - summary["no_text"]["rows"] - summary["no_label"]["rows"]
         largest = max(classes.values())

@@ -71,8 +71,9 @@ class Input:
             return self
         if not task.shares_names(names):
             logger.warning(
-                f"{self.name} names its classes {listed(names, 8)}, and the model's are "
-                f"{listed(task.class_names or task.labels, 8)}. So they are matched by their numbers."
+                f"{self.name} names its classes {listed(names, 8)}, but the model's classes are "
+                f"{listed(task.class_names or task.labels, 8)}. The names differ, so the classes are "
+                "matched by their numbers."
             )
             return self
         return replace(self, renamed={**self.renamed, **{str(number): x for number, x in enumerate(names)}})
@@ -120,9 +121,9 @@ class RowFilter:
         return rows, ~(is_blank | (is_unlabelled & self.needs_label))
 
     def report(self) -> None:
-        self.no_text.report("with no text left out")
+        self.no_text.report("left out for having no text")
         if self.needs_label:
-            self.no_label.report("with no label left out")
+            self.no_label.report("left out for having no label")
 
 
 def open_input(
@@ -205,7 +206,7 @@ def open_companion(
             )
     raise TextprepError(
         f"Cannot tell which columns of {name} to use: it has {listed(without_origin(first).schema.names)}. "
-        f"Name them as in the training file ({train.describe()})."
+        f"Name the columns as in the training file ({train.describe()})."
     )
 
 
@@ -344,7 +345,9 @@ def read_input(data: Any, settings: Any, gaps: Gaps | None = None) -> tuple[str,
         frames = read_files(paths, read_options(**settings.topic(FileSettings)), gaps=gaps)
         return "standard input" if name == "-" else name, frames
     if not hasattr(paths[0], "table"):
-        raise TextprepError("These settings were for a table in memory, which is not stored. Pass it again.")
+        raise TextprepError(
+            "These settings were for a table in memory, which is not stored. Pass the table again."
+        )
     return "The table", _with_row_numbers(_frames(as_table(paths[0].table)))
 
 

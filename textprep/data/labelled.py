@@ -103,8 +103,8 @@ def read_dev(given: Any, rows: LabelledRows, rules: RunRules, scratch: Path | No
     for role, column in rows.split_by.items():
         if role not in source.split_by:
             raise TextprepError(
-                f"With --dev, --{role}-column checks the dev rows, but {source.name} has no column "
-                f"{column!r:.60}. Add it, or leave out one of the two flags."
+                f"With --dev, the dev rows are checked against --{role}-column, but {source.name} has no "
+                f"column {column!r:.60}. Add that column, or leave out either --dev or --{role}-column."
             )
     prepared = PreparedFiles.among(given.dev) if rows.needs_labels else PreparedFiles()
     frames = source.rows(needs_label=rows.needs_labels, keep_ids=prepared.has_intact_ids())
@@ -125,7 +125,7 @@ def read_test(given: TrainSettings, rows: LabelledRows, scratch: Path | None) ->
     if not test.blocks.count:
         raise TextprepError(f"{source.name} has no rows to predict.")
     if not source.columns.labels:
-        logger.info("%s lacks the label column, so it will be predicted but not scored.", source.name)
+        logger.info("%s lacks the label column, so its rows will be predicted but not scored.", source.name)
     return test
 
 
@@ -141,8 +141,8 @@ def _with_class_names(task: Task, source: Input) -> Task:
         return task
     flag = shlex.quote(",".join(f"{number}={name}" for number, name in numbered.items()))
     logger.warning(
-        f"{source.name} names its classes, but the model will answer with their numbers. "
-        f"For the names, add --rename-labels {flag}"
+        f"{source.name} names its classes, but the model will answer with their numbers. To have it answer "
+        f"with the names, add --rename-labels {flag}"
     )
     return replace(task, class_names=tuple(names.get(label, label) for label in task.labels))
 
@@ -158,8 +158,8 @@ def find_task(counts: LabelCounts, source: Input, settings: ColumnSettings) -> T
     )
     if counts.has_one_label:
         raise TextprepError(
-            f"{source.name}: every row has the label {listed(list(counts.counts)[:1])}, and there is nothing "
-            "to learn from one class. Give rows of at least two kinds, or check --label-column."
+            f"{source.name}: every row has the label {listed(list(counts.counts)[:1])}, and there is "
+            "nothing to learn from one class. Give rows of at least two classes, or check --label-column."
         )
     logger.info("Task: %s.%s", task.describe(), "" if settings.task else " --task overrides this.")
     counts.check_precision(task)

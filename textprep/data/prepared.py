@@ -129,8 +129,8 @@ class PreparedFiles:
                 differences.append(f"the tokenizer of {ours.model} (this run has that of {wanted.model})")
             if differences:
                 raise TextprepError(
-                    f"{path} was prepared with {' and '.join(differences)}. "
-                    "Train with the same settings, or prepare it again."
+                    f"{path} was prepared with {' and '.join(differences)}. Train with the same settings, "
+                    "or prepare the file again."
                 )
         return True
 

@@ -87,8 +87,8 @@ class Preprocessor:
             )
         if pair is not None and self.keep == "all":
             raise TextprepError(
-                "--keep all reads single texts, not pairs. Join the two with --text-column FIRST,SECOND, "
-                "or keep head, tail or both."
+                "--keep all reads single texts, not pairs. Join the two columns with --text-column "
+                "FIRST,SECOND, or set --keep to head, tail or both."
             )
         max_length = self.longest_row if truncate else None
         return encode(texts[0], self.tokenizer, pair=pair, max_length=max_length, keep=self.side)
@@ -102,7 +102,8 @@ def unpadded_ids(frame: Any) -> Ragged:
     kept = as_array(frame["attention_mask"]).flatten().to_numpy(zero_copy_only=False).astype(bool)
     if len(kept) != len(ids.codes):
         raise TextprepError(
-            "`attention_mask` and `input_ids` differ in length. Drop the mask, or make it anew."
+            "`attention_mask` and `input_ids` differ in length. Drop the mask, or rebuild it from "
+            "`input_ids`."
         )
     return Ragged(ids.codes[kept], np.diff(np.append(0, kept.cumsum())[ids.offsets]))
 
@@ -133,5 +134,5 @@ class LengthCounts:
     def report(self) -> None:
         if self.rows_at_limit:
             share = self.rows_at_limit / self.rows
-            message = f"{share:.1%} of the rows reach {self.cause}; what is longer is cut."
+            message = f"{share:.1%} of the rows reach {self.cause}. Text beyond that limit is cut off."
             logger.log(logging.WARNING if share > 0.1 else logging.INFO, message)

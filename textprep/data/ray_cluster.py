@@ -34,7 +34,7 @@ def shared_files(path: Paths) -> list[Path]:
     _import_ray()
     files = expand_paths(path)
     if any(file == STANDARD_STREAM or not (file.is_file() or file.is_dir()) for file in files):
-        raise TextprepError("Ray's workers cannot read a pipe. Save it as a file, or leave out --ray.")
+        raise TextprepError("Ray's workers cannot read a pipe. Save the input as a file, or leave out --ray.")
     return [file.absolute() for file in files]
 
 

@@ -32,7 +32,8 @@ class Recipe:
         vocab_size = self.start.config.get("vocab_size", math.inf)
         if len(ids.codes) and (ids.codes.min() < 0 or ids.codes.max() >= vocab_size):
             raise TextprepError(
-                f"The {name} data has ids outside the model's {vocab_size:,}. Use the model's own tokenizer."
+                f"The {name} data has ids outside the model's vocabulary of {vocab_size:,} tokens. Use the "
+                "model's own tokenizer."
             )
         if name == "train":
             self.check_fits_a_batch(int(ids.lengths.max()))

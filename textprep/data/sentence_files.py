@@ -53,7 +53,8 @@ class SentenceFiles:
                 found._read_pooling(_settings(files, f"{module.path}/config.json"))
             elif kind not in ("Transformer", "Normalize"):
                 found.not_honoured.append(
-                    f"Its {kind} module is left out, so the head reads the encoder's own output."
+                    f"textprep leaves out the model's {kind} module, so the head reads the encoder's own "
+                    "output."
                 )
         reading = as_record(_Reading, _settings(files, "sentence_bert_config.json"), what=files)
         found.max_length = reading.max_seq_length
@@ -62,8 +63,8 @@ class SentenceFiles:
         prefix = (general.get("prompts") or {}).get(general.get("default_prompt_name"))
         if prefix := prefix or ("query: " if _E5.search(str(files)) else None):
             found.not_honoured.append(
-                f"It was trained with {prefix!r} before each text, which is not added. "
-                f"To add it, pass {_PREFIX_STEP.replace('PREFIX', prefix)}"
+                f"The model was trained with {prefix!r} before each text, and textprep does not add that "
+                f"prefix. To add it, pass {_PREFIX_STEP.replace('PREFIX', prefix)}"
             )
         return found
 
@@ -78,7 +79,9 @@ class SentenceFiles:
         adds_prefix = any(step.get("pattern") == "^" or "function" in step for step in text_steps or [])
         for sentence in self.not_honoured:
             if not (adds_prefix and "--text-steps" in sentence):
-                logger.warning("%s embeds texts otherwise in sentence-transformers. %s", files, sentence)
+                logger.warning(
+                    "%s embeds texts differently here than in sentence-transformers. %s", files, sentence
+                )
         if self.lowers_case and {"step": "lower"} not in (text_steps or []):
             logger.warning("%s expects texts in lower case. Add lower to --text-steps.", files)
 
@@ -96,7 +99,7 @@ class SentenceFiles:
             self.pooling = _POOLINGS[modes[0]]
         elif modes:
             self.not_honoured.append(
-                f"Its pooling ({', '.join(modes)}) is replaced by the mean of the tokens."
+                f"The model's pooling ({', '.join(modes)}) is replaced by the mean of the tokens."
             )
 
 

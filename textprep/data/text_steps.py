@@ -26,8 +26,8 @@ def apply_steps(steps: TextSteps, texts: pa.Array) -> pa.Array:
         result = as_strings(function(result), f"{name} must give texts, since the tokenizer")
         if len(result) != len(texts) or result.null_count:
             raise TextprepError(
-                f"{name} gave {len(result) - result.null_count:,} texts for {len(texts):,}. "
-                'Have it give one for each, and "" where nothing is left.'
+                f"{name} gave {len(result) - result.null_count:,} texts for {len(texts):,} rows. Make the "
+                'step return one text for each row, with "" where nothing is left.'
             )
     return pc.if_else(texts.is_valid(), result, None) if texts.null_count else result
 
@@ -45,7 +45,8 @@ def step_functions(steps: TextSteps) -> list[Callable[[Any], Any]]:
             functions.append(function)
         else:
             raise TextprepError(
-                f"The text steps ({describe_steps(steps)}) include your own function {step['function']}, of "
-                "which only the name is stored. In Python, pass the same list again as text_steps=[...]."
+                f"The text steps ({describe_steps(steps)}) include your own function {step['function']}, "
+                "but only the function's name is stored. In Python, pass the same list again as "
+                "text_steps=[...]."
             )
     return functions

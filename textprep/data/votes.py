@@ -120,6 +120,6 @@ _OUTCOMES = {
     "skipped": "skipped, cancelled or not labelled in {tool}",
     "rejected": "whose label was rejected in {tool}",
     "merged": "merged into an earlier row of the same task",
-    "outvoted": "on which annotators disagree, given the labels that over half of them chose",
-    "tied": "on which annotators disagree, with no label that over half of them chose",
+    "outvoted": "on which annotators disagree, kept with the labels that over half of the annotators chose",
+    "tied": "on which annotators disagree, left out because no label was chosen by over half of the annotators",
 }

@@ -105,8 +105,9 @@ class SpilledBlocks(Blocks):
         parts = [self._parts[start : start + 4] for start in itertools.chain(*starts)]
         if not Path(self._path).exists():
             raise TextprepError(
-                f"The graph's temporary file {self._path} is gone. It lasts only as long as the graph that "
-                "wrote it, so keep that one while a pickled copy runs, or build the graph again."
+                f"The graph's temporary file {self._path} is gone. The file lasts only as long as the graph "
+                "that wrote it. Keep the original graph alive while a pickled copy runs, or build the "
+                "graph again."
             )
         batches = []
         # Read, not mapped: mapped pages would pile up in the process's memory.

@@ -197,7 +197,8 @@ def conform(
         elif column is None:
             problem = (
                 f"Column {field.name!r:.60} holds {frame[name].type} in {file}, but {field.type} in "
-                f"{first_file}. Save the files alike, or list first the one whose type can hold both."
+                f"{first_file}. Save the column with the same type in both files, or put first the file "
+                "whose type can hold the values of both."
             )
         else:
             columns.append(
@@ -219,8 +220,8 @@ def _renumbered(column: pa.Array, own: tuple[str, ...], first: tuple[str, ...], 
         return column
     if not (set(own) <= set(first) and pa.types.is_integer(column.type)):
         raise TextprepError(
-            f"{file} numbers its classes as {listed(own)}, but the first file as {listed(first)}. "
-            "Convert both to files that hold the classes' names."
+            f"{file} numbers its classes as {listed(own)}, but the first file numbers them as "
+            f"{listed(first)}. Convert both files so that they hold class names instead of numbers."
         )
     numbers = pa.array([first.index(name) for name in own], column.type)
     is_class = pc.is_in(column, pa.array(range(len(own)), column.type))  # -1 hides a label.

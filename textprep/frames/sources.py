@@ -160,7 +160,8 @@ def _data_files(folder: Path) -> list[Path]:
     if not files:
         raise TextprepError(
             f"The folder {folder} holds no data file ({', '.join(FORMAT_OF_SUFFIX)}), and no folder of text "
-            "files for each class. If the data is in a folder inside it, name that one."
+            "files for each class. If the data is in a folder inside it, give the path of that inner "
+            "folder."
         )
     return files
 

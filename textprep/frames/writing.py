@@ -72,7 +72,10 @@ def write_frames(
         nonlocal rows
         for frame in chain([first], remaining):
             if not frame.schema.equals(first.schema):
-                raise TextprepError(f"The frames for {path} change their columns or types after row {rows}.")
+                raise TextprepError(
+                    f"The frames for {path} change their columns or types after row {rows}. Give every "
+                    "frame the same columns and types."
+                )
             rows += len(frame)
             yield frame
 

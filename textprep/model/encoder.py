@@ -70,7 +70,8 @@ class Encoder(nn.Module, ABC):
         found = [path for path in (config_path, weights_path) if os.path.lexists(path)]
         if found and not _saved_here(config_path, weights_path):
             raise TextprepError(
-                f"{found[0]} exists already, and is not as save_pretrained wrote it. Choose another folder."
+                f"{found[0]} exists already, and was not written by save_pretrained or has changed since. "
+                "Choose another folder."
             )
         entries, weights = self._in_hugging_face_layout()
         config = as_json(entries).encode()
@@ -102,7 +103,7 @@ class Encoder(nn.Module, ABC):
             )
         places, limit = (kept.cumsum(1) > 0).cumsum(1), self._token_limit or ids.shape[1]
         faults = {
-            "has no tokens, as a null text gives. Remove or fill such rows": ~kept.any(1),
+            "has no tokens, which happens when its text is null. Remove or fill such rows": ~kept.any(1),
             f"is over the model's limit of {limit} tokens. Truncate it": (kept & (places > limit)).any(1),
         }
         sizes = [("input_ids", ids, self._vocab_size)]
@@ -151,7 +152,10 @@ class PaddedEncoder(Encoder):
         with torch_state(), torch.random.fork_rng(devices=[]):  # A pooler that the file lacks is drawn.
             model = load_with_transformers(files, "AutoModel")
         if pooling == "first" and any(getattr(part, "is_causal", False) for part in model.modules()):
-            raise TextprepError(f'The first token of {files} sees no other. Use pooling="mean" or None.')
+            raise TextprepError(
+                f"The first token of {files} sees no other token, so it cannot stand for the whole text. "
+                'Use pooling="mean" or None.'
+            )
         super().__init__(model.config, files.token_limit, pooling)
         self.model = model
         for name, weight in model.named_parameters():

@@ -24,8 +24,8 @@ from textprep.pipes.source import CacheFrames, FrameSource, independent_copy
 logger = logging.getLogger(__name__)
 
 _RANDOM_STEP = (
-    "a step before batch_frames gives other rows or lengths each time. "
-    "Put .cache_frames() after it, or put it after batch_frames."
+    "a step before batch_frames gives different rows or lengths each time. Put .cache_frames() after that "
+    "step, or move the step after batch_frames."
 )
 
 
@@ -162,8 +162,8 @@ class BatchFrames(IterDataPipe):
         if self._warns_of_repeats and self.last_start == self.start and self.rank == 0:
             self._warns_of_repeats = False
             logger.warning(
-                "This pass repeats the order of the one before. "
-                "Call pipes.set_epoch(graph, epoch) before each pass, with the graph or its loader."
+                "This pass repeats the order of the previous pass. Call pipes.set_epoch(graph, epoch) "
+                "before each pass, with the graph or its loader."
             )
         self.last_start = self.start
 
@@ -220,7 +220,8 @@ class BatchFrames(IterDataPipe):
         if not self._rank_is_set and _world_size() > 1:
             raise TextprepError(
                 "The graph was built before the process group started, so every rank would get every row. "
-                "Build it afterwards, or give batch_frames a rank and replicas (0 and 1 for all rows)."
+                "Build the graph after the process group starts, or give batch_frames a rank and replicas "
+                "(rank=0 and replicas=1 for all rows)."
             )
         if self.batching.options.replicas > 1:
             checks.refuse_accelerate()

@@ -65,8 +65,9 @@ def worker_share() -> tuple[int, int]:
 def refuse_accelerate() -> None:
     if consumers() & _ACCELERATE:
         raise TextprepError(
-            "accelerate would divide among the ranks batches that batch_frames has already divided, and "
-            "rows would be lost. Leave the DataLoader out of accelerator.prepare, as docs/hosts.md shows."
+            "batch_frames has already divided the batches among the ranks. accelerate would divide them "
+            "again, and rows would be lost. Leave the DataLoader out of accelerator.prepare, as "
+            "docs/guides/use-other-libraries.md shows."
         )
 
 

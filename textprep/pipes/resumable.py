@@ -48,8 +48,8 @@ class Resumable(IterableDataset):
 
     def __len__(self) -> int:
         raise TypeError(
-            "A Resumable has no length, since only the loader knows where a loaded state begins. "
-            "For an epoch's length, take that of the graph before you wrap it."
+            "A Resumable has no length, since only the loader knows where a loaded state begins. For an "
+            "epoch's length, call len() on the graph before you wrap it."
         )
 
     def __bool__(self) -> bool:
@@ -61,8 +61,8 @@ class Resumable(IterableDataset):
             cursor = vars(batch).get("cursor") if isinstance(batch, Batch) else stamp and stamp.cursor
             if cursor is None:
                 raise TextprepError(
-                    "A stage after batch_frames lost the batch's cursor. Have it change the batch "
-                    "with textprep.assign, or in place, and not build a new one."
+                    "A stage after batch_frames lost the batch's cursor. Make that stage change the batch "
+                    "with textprep.assign, or in place, instead of building a new batch."
                 )
             self._cursor = cursor
             yield batch

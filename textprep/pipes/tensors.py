@@ -26,8 +26,9 @@ class _Unset:
         if batch is None:
             return self
         raise TextprepError(
-            f"This batch was rebuilt without its {self._name}, as some libraries do. "
-            "Read it before that, as docs/hosts.md shows."
+            f"This batch was rebuilt without its {self._name}, which happens when some libraries copy or "
+            f"move a batch. Read batch.{self._name} before the library gets the batch, as "
+            "docs/guides/use-other-libraries.md shows."
         )
 
 
@@ -71,8 +72,8 @@ class ToTensors(IterDataPipe):
     def __len__(self) -> int:
         if not isinstance(self.source, Sized):
             raise TypeError(
-                f"The graph has no length, since its {type(self.source).__name__} has none. "
-                "Only batch_frames counts batches, so have nothing but maps between it and to_tensors."
+                f"The graph has no length, since its {type(self.source).__name__} has none. Only "
+                "batch_frames counts batches, so put only .map stages between batch_frames and to_tensors."
             )
         return len(self.source)
 

@@ -154,7 +154,8 @@ class DevChooser:
         if not len(possible):
             what = "Every row has" if unit == "time" else "Every group begins at"
             raise TextprepError(
-                f"{what} the same time, so none is newer. Check --time-column, or leave it out."
+                f"{what} the same time, so the newest rows cannot be held out as dev rows. Check "
+                "--time-column, or leave it out."
             )
         wanted = max(1, wanted_dev_rows(self.count, self.fraction))
         cut = cuts[possible[np.argmin(np.abs(held[possible] - wanted))]]

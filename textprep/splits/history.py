@@ -86,8 +86,8 @@ class History:
                     yield from stream
             except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
                 raise TextprepError(
-                    f"{path} is damaged ({error}). Restore it, or delete it. Without it, textprep cannot "
-                    "tell which rows the model has learnt from."
+                    f"{path} is damaged ({error}). Restore it, or delete it. Without this file, textprep "
+                    "cannot tell which rows the model has learnt from."
                 ) from error
 
 

@@ -113,7 +113,9 @@ class KeyMaker:
         except ValueError:
             if not self._requires_times:
                 return np.nan
-            problem = f"cannot tell the time {cell!r:.40} for sure" if cell else "the time is empty"
+            problem = (
+                f"the time {cell!r:.40} is ambiguous or in an unknown format" if cell else "the time is empty"
+            )
             raise TextprepError(
                 f"{where()}: {problem}. Give every row of --time-column an ISO date (2024-03-01 or "
                 "2024-03-01 14:30) or a number."
@@ -122,7 +124,7 @@ class KeyMaker:
         if kind != self._first_time[0] and self._requires_times:
             raise TextprepError(
                 f"{where()}: the time {cell!r:.40} is {kind}, but {self._first_time[1]} has "
-                f"{self._first_time[0]}. Write all times alike."
+                f"{self._first_time[0]}. Write all times in the same form."
             )
         return time
 

@@ -106,8 +106,9 @@ class Sampler:
         is_sampled = _label_counts(self._task, sample.targets) > 0
         if missing := int((self._is_seen & ~is_sampled).sum()):
             logger.warning(
-                f"There are too many labels for one sample: the baselines, and a few-shot head before "
-                f"training, learn from {len(sample):,} rows, which lack {missing:,} of the labels."
+                f"There are too many labels for one sample: {missing:,} of the labels are missing from the "
+                f"sample of {len(sample):,} rows. The baselines learn from that sample, and so does a "
+                "few-shot head before training."
             )
         return sample
 

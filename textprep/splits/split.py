@@ -95,9 +95,9 @@ class Split:
         for gap, what in unknown.items():
             if gap in self.history.gaps and gap in ("rows", *self.split_by):
                 logger.warning(
-                    f"textprep has no record of {what} that {start} has learnt from, so it cannot keep them "
-                    "out of the scored rows, and the scores may be too high. To be sure, score rows that are "
-                    "wholly new to that model."
+                    f"textprep has no record of {what} that {start} has learnt from, so the scored rows may "
+                    "overlap with that model's training data, and the scores may be too high. To be sure, "
+                    "score rows that are wholly new to that model."
                 )
                 break
 
@@ -174,8 +174,9 @@ def checked_split(
             _describe_unstratified(split, dev, recipe)
     elif np.asarray(split.sample.rows["is_learnt"]).any() and not split.sample.folds:
         logger.warning(
-            f"{recipe.start} has already learnt from these rows or their groups, so none is held out and the "
-            "new model will not be evaluated. To evaluate it, give rows that it has not seen as --dev."
+            f"{recipe.start} has already learnt from these rows or their groups, so no dev rows are held "
+            "out and the new model will not be evaluated. To evaluate the new model, pass --dev with rows "
+            "that the starting model has not seen."
         )
     elif recipe.settings.dev_fraction:
         logger.warning("There are too few rows to hold any out, so the model will not be evaluated.")

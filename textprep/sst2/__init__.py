@@ -40,7 +40,7 @@ def load_sst2(data_dir: StrPath | None = None, *, allow_sample: bool = False) ->
     try:
         source = cached_zip() if data_dir is None else Path(data_dir).expanduser()
     except TextprepError as error:
-        advice = f"{error} To supply it, pass --data-dir with {LAYOUTS}."
+        advice = f"{error} To supply SST-2 yourself, pass --data-dir with {LAYOUTS}."
         if not allow_sample:
             raise TextprepError(
                 f"{advice} To try the example on a small model-written sample instead, pass --allow-sample."

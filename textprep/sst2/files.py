@@ -48,7 +48,7 @@ def as_split(table: pa.Table) -> pa.Table:
     if table.num_rows == 0 or table["sentence"].null_count:
         raise ValueError("it has no rows, or a row has no sentence")
     if unknown := [label for label in table["label"].unique().to_pylist() if label not in (0, 1)]:
-        raise ValueError(f"it has the label {unknown[0]!r}, and SST-2's are 0 and 1")
+        raise ValueError(f"it has the label {unknown[0]!r}, but SST-2's labels are 0 and 1")
     text = pc.utf8_rtrim(table["sentence"].cast(pa.string()), characters=" ")
     return pa.table({"text": text, "label": table["label"].cast(pa.int64())})
 

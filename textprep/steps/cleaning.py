@@ -33,15 +33,19 @@ def normalize(column: Column, form: Form = "NFC") -> pa.Array:
 def replace(column: Column, old: str | re.Pattern[str], new: str) -> pa.Array:
     """`str.replace` for a string and `re.sub` for a compiled pattern, on each text or token."""
     if not isinstance(new, str):
-        raise TextprepError(f"replace expects a string to put in, got {new!r}.")
+        raise TextprepError(f"replace expects `new` to be a string, got {new!r}.")
     if isinstance(old, re.Pattern):
         try:
             old.sub(new, "")
         except (re.error, IndexError, TypeError) as error:
-            raise TextprepError(f"{new!r} is not a replacement for {old.pattern!r}: {error}.") from error
+            raise TextprepError(
+                f"{new!r} is not a valid replacement for {old.pattern!r}: {error}."
+            ) from error
         return _each_string(column, "replace", partial(_substitute, pattern=old, template=new))
     if not isinstance(old, str) or not old:
-        raise TextprepError(f"replace looks for a non-empty string or a re.compile(...), got {old!r}.")
+        raise TextprepError(
+            f"replace expects `old` to be a non-empty string or a re.compile(...), got {old!r}."
+        )
     return _each_string(column, "replace", partial(pc.replace_substring, pattern=old, replacement=new))
 
 

@@ -92,8 +92,8 @@ def _aligned(name: str, column: Column, index: Any) -> Column:
         return column
     if not column.index.is_unique:
         raise TextprepError(
-            f"Column {name!r} has another index than the frame, with repeats. "
-            "To assign it by position, pass its .array."
+            f"Column {name!r} has an index that differs from the frame's and has repeats, so its rows "
+            "cannot be aligned. To assign the column by position, pass its .array."
         )
     positions = column.index.get_indexer(index)
     return as_array(column).take(pa.array(positions, mask=positions < 0))

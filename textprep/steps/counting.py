@@ -70,7 +70,9 @@ def _columns_in(source: Any, name: str | None) -> Iterator[Column]:
             source if isinstance(source, Mapping) else getattr(source, "column_names", source.columns)
         )
         if name not in names:
-            raise TextprepError(f"build_vocab needs column= to be one of the frame's {names}, got {name!r}.")
+            raise TextprepError(
+                f"build_vocab needs column= to be one of the frame's columns {names}, got {name!r}."
+            )
         yield source[name]
     elif isinstance(source, pa.ChunkedArray):
         yield from source.chunks

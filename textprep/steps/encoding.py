@@ -57,7 +57,10 @@ def encode(
     else:
         rows, second = tokenizer.split(texts), tokenizer.split(as_strings(pair, "encode's pair"))
         if len(second.lengths) != len(rows.lengths):
-            raise TextprepError(f"The column has {len(rows.lengths)} rows, its pair {len(second.lengths)}.")
+            raise TextprepError(
+                f"The column has {len(rows.lengths)} rows, but `pair` has {len(second.lengths)}. Give both "
+                "the same number of rows."
+            )
         # Each text gets half the room (the longer gets the odd token), and whatever the other leaves.
         half = (room + (rows.lengths > second.lengths)) // 2
         rows = rows.shorten(np.maximum(half, room - second.lengths), keep)

@@ -38,7 +38,8 @@ def load_tokenizer(
             definition = byte_level_bpe(str(source), merges, dictionary)
         elif dictionary is not None:
             raise TextprepError(
-                "A dictionary goes with two files: load_tokenizer(encoder_json, vocab_bpe, ...)."
+                "`dictionary` needs both a vocabulary file and a merges file: load_tokenizer(encoder_json, "
+                "vocab_bpe, ...)."
             )
         elif not isinstance(source, ModelFiles) and (path := Path(source).expanduser()).is_file():
             beside = ModelFiles(str(source), path.parent)

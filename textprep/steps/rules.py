@@ -120,7 +120,9 @@ def _usable_class(stored: Tokenizer, config: dict[str, Any]) -> str:
     fault = f"This {kind} tokenizer is not of the kind that its config names, {config['tokenizer_class']!r}"
     advice = 'Set "tokenizer_class" to "PreTrainedTokenizerFast" in tokenizer_config.json'
     if _CLASSES[name][2] and not stored.encode("").ids:
-        raise TextprepError(f"{fault}, and adds no special tokens. Give it a post-processor. {advice}.")
+        raise TextprepError(
+            f"{fault}, and adds no special tokens. Give the tokenizer a post-processor. {advice}."
+        )
     logger.warning("%s, so transformers would give other ids. %s.", fault, advice)
     return ""
 

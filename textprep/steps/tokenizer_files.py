@@ -49,8 +49,8 @@ def definition_in(files: ModelFiles, config: dict[str, Any]) -> str:
         ids = {line.rstrip(): code for code, line in enumerate(lines)}
         return tokenizers.Tokenizer(tokenizers.models.WordPiece(ids)).to_str()
     raise TextprepError(
-        f"{files} holds neither tokenizer.json, nor vocab.json with merges.txt, nor BERT's vocab.txt. "
-        "transformers writes the first with AutoTokenizer.from_pretrained(...).save_pretrained(...)."
+        f"{files} holds neither tokenizer.json, nor vocab.json with merges.txt, nor BERT's vocab.txt. To "
+        "write a tokenizer.json, use transformers' AutoTokenizer.from_pretrained(...).save_pretrained(...)."
     )
 
 
@@ -112,7 +112,7 @@ def explaining_faults(source: object) -> Iterator[None]:
         raise
     except (TypeError, ValueError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise TextprepError(
-            f"The tokenizer files of {source} hold a wrong setting ({error!s:.200}). Restore them."
+            f"The tokenizer files of {source} hold a wrong setting ({error!s:.200}). Restore those files."
         ) from error
     except Exception as error:
         if type(error) is not Exception:  # `tokenizers` raises the bare class.

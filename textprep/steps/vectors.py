@@ -89,8 +89,8 @@ def read_vector_lines(path: StrPath, *, whole: bool = False) -> Iterator[VectorL
         )
     if whole and rows < promised:
         raise TextprepError(
-            f"{path} has {rows:,} vectors, but its first line says {promised:,}. "
-            "Copy the file again, or delete that line if you cut the file yourself."
+            f"{path} has {rows:,} vectors, but its first line says {promised:,}. Copy the file again or, if "
+            "you shortened the file yourself, delete its first line."
         )
 
 

@@ -200,7 +200,10 @@ class Task(ABC):
             try:
                 values.append(parse(cell))
             except UnknownLabelError as error:
-                hidden = "every label is -1, which hides them. Use predict on this file."
+                hidden = (
+                    "every label is -1, which means that the true labels are hidden. Use predict on this "
+                    "file."
+                )
                 problem = hidden if distinct == [_HIDDEN_LABEL] else error
                 raise UnknownLabelError(f"{where(int(np.argmax(codes == code)))}: {problem}") from None
         return values, codes
@@ -234,10 +237,12 @@ class Task(ABC):
 
     def sureness(self, logits: np.ndarray) -> np.ndarray:
         """A number for each row, higher where the answer can be trusted more."""
-        raise TextprepError("--abstain needs a model of classes or labels, and this one gives scores.")
+        raise TextprepError("Regression models cannot abstain. Leave out --abstain.")
 
     def with_threshold(self, threshold: float) -> Self:
-        raise TextprepError(f"--threshold is for multi-label tasks, and this is {self.kind}. Leave it out.")
+        raise TextprepError(
+            f"--threshold is for multi-label tasks, but this task is {self.kind}. Leave out --threshold."
+        )
 
     def with_plain_threshold(self) -> Self:
         """Fix the threshold at one half, if this task has one."""

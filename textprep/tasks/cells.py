@@ -139,8 +139,8 @@ def decimal_mark(cells: Sequence[str]) -> str:
         return "."
     if all(_GROUPED[","].fullmatch(cell) for cell in with_comma):
         raise TextprepError(
-            f"In the score {with_comma[0]!r} the comma may mark decimals or thousands. "
-            "Say which mark is the decimal one: --decimal , or --decimal ."
+            f"In the numeric label {with_comma[0]!r} the comma may mark decimals or thousands. Pass "
+            "--decimal , if the comma marks decimals, or --decimal . if it marks thousands."
         )
     return ","
 
@@ -153,7 +153,8 @@ def _strings(frame: pa.RecordBatch, name: str) -> pa.Array:
         return column.cast(pa.large_string())
     except pa.ArrowException:
         raise TextprepError(
-            f"Column {name!r} holds {column.type}, which cannot be a label. Name another with --label-column."
+            f"Column {name!r} holds {column.type}, which cannot be a label. Name another column with "
+            "--label-column."
         ) from None
 
 

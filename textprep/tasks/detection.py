@@ -45,7 +45,10 @@ class LabelCounts:
         """The task, as far as `kind`, `separator` and `decimal` leave it open."""
         if len(columns) > 1:
             if kind not in (None, "multi-label"):
-                raise TextprepError(f"Several label columns mean multi-label, not {kind}. Name one column.")
+                raise TextprepError(
+                    f"Several label columns make a multi-label task, but the task is {kind}. Name only one "
+                    "label column."
+                )
             return task_class("multi-label")(tuple(columns))
         self._check_lists_are_not_probabilities()
         kind = kind or ("multi-label" if separator else self._likely_kind(decimal))
@@ -86,7 +89,8 @@ class LabelCounts:
         names = set(task.labels)
         if stray := [name for name in task.labels if (bare := name.strip("|;, ")) != name and bare in names]:
             logger.warning(
-                "These labels are classes of their own, for a stray separator: %s.", listed(stray, 10)
+                "These labels have a stray separator, so each is read as a class of its own: %s.",
+                listed(stray, 10),
             )
 
     def _likely_kind(self, decimal: str | None) -> str:
@@ -126,8 +130,8 @@ class LabelCounts:
         pairs = [cell.split(",") for cell in self.counts if re.fullmatch(r"\d+,\d+", cell)]
         if len({second for _, second in pairs}) > 2 and all(int(a) < int(b) <= highest for a, b in pairs):
             raise TextprepError(
-                f"The label {','.join(pairs[0])!r} may be a score or two labels. "
-                "Say which, with --decimal , or --label-separator ,"
+                f"The label {','.join(pairs[0])!r} may be a decimal number or two labels. Pass --decimal , "
+                "if it is a number, or --label-separator , if it is two labels."
             )
 
     def _check_lists_are_names(self) -> None:
@@ -136,9 +140,9 @@ class LabelCounts:
         for cell, labels in lists.items():
             if labels in (["0", "0"], ["1", "1"]) or distinct == {("0", "1"), ("1", "0")}:
                 raise TextprepError(
-                    f"The label {cell!r} seems to mark two labels by position, which [0, 1] as a list of "
-                    "names would not. Convert the file to one with the labels' names, or with a 0/1 "
-                    "column for each label."
+                    f"The label {cell!r} seems to mark two labels by position, but textprep would read it "
+                    "as a list of label names. Convert the file so that it holds the labels' names, or a "
+                    "0/1 column for each label."
                 )
 
     def _check_lists_are_not_probabilities(self) -> None:
@@ -153,7 +157,8 @@ class LabelCounts:
         if are_lists and len(rows[0]) > 1 and are_shares and not set(numbers) <= {0, 1}:
             raise TextprepError(
                 f"The label {next(iter(self.counts))!r:.80} seems to give a probability for each class, and "
-                "textprep does not train on those. Convert the file to one with the likeliest class's name."
+                "textprep does not train on probabilities from a file. Convert each label to the name of "
+                "its likeliest class."
             )
 
     def _separator(self, *, surely: bool) -> str | None:

@@ -21,8 +21,9 @@ _MIN_RELATIVE_SPREAD = 4e-6  # About 30 steps of a 32-bit number.
 def check_scores_differ_enough(mean: float, spread: float) -> None:
     if spread < _MIN_RELATIVE_SPREAD * abs(mean):
         raise TextprepError(
-            f"The scores lie near {mean:.6g} and differ by only about {spread:.2g}. A model's 32-bit numbers "
-            f"would round such differences away. Convert the scores by subtracting {mean:.6g} from each."
+            f"The numeric labels lie near {mean:.6g} and differ by only about {spread:.2g}. A model's "
+            "32-bit numbers would round such differences away. Convert the labels by subtracting "
+            f"{mean:.6g} from each."
         )
 
 
@@ -37,7 +38,10 @@ class Regression(Task):
 
     def check_labels(self) -> None:
         if len(self.labels) != 1:
-            raise TextprepError(f"Regression gives one score for each row, not {len(self.labels)}.")
+            raise TextprepError(
+                "Regression predicts one number for each row, so it takes one label name, not "
+                f"{len(self.labels)}."
+            )
 
     def outputs_in(self, head: Task) -> list[int] | None:
         return [0] if head.kind == self.kind and len(head.labels) == 1 else None
@@ -48,11 +52,13 @@ class Regression(Task):
         def parse(cell: str) -> float:
             if (score := parse_number(cell, decimal)) is None:
                 raise UnknownLabelError(
-                    f"the score {listed([cell])} is not a number. Mend it, or leave it empty. "
-                    "If the labels are classes, train with --task classification."
+                    f"the label {listed([cell])} is not a number. Correct the label, or leave its cell "
+                    "empty. If the labels are classes, train with --task classification."
                 )
             if abs(score) > np.finfo(np.float32).max.item():
-                raise UnknownLabelError("the score is too large to train on. Scale the scores to below 1e38.")
+                raise UnknownLabelError(
+                    "the numeric label is too large to train on. Scale the labels to below 1e38."
+                )
             return score
 
         scores, codes = self._parse_cells(cells, where, parse)
@@ -93,7 +99,7 @@ class Regression(Task):
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         raise TextprepError(
-            "This model gives scores, which have no probabilities. Use predict, without top_k."
+            "Regression models predict numbers, and have no probabilities. Use predict, without top_k."
         )
 
     def as_matrix(self, targets: np.ndarray) -> np.ndarray:

@@ -50,8 +50,8 @@ _NAMES = {
     "AmazonReviewFull AmazonReviewPolarity CC100 CNNDM CoLA CoNLL2000Chunking DBpedia EnWik9 IWSLT2016 "
     "IWSLT2017 MNLI MRPC Multi30k PennTreebank QNLI QQP RTE SQuAD1 SQuAD2 STSB SogouNews UDPOS WNLI "
     "WikiText103 WikiText2 YahooAnswers YelpReviewFull YelpReviewPolarity DATASETS URLS MD5 NUM_LINES": (
-        "Use Hugging Face's datasets.load_dataset, or tp.read_frames on the data set's files. "
-        "SST2, AG_NEWS and IMDB are here."
+        "Use Hugging Face's datasets.load_dataset, or tp.read_frames on the data set's files. textprep "
+        "provides only SST2, AG_NEWS and IMDB."
     ),
     "RobertaBundle RobertaEncoderConf RobertaModel build_model": (
         "Use a bundle's get_model, or tp.load_encoder with a model's folder or hub name."

@@ -118,7 +118,7 @@ def build_vocab_from_iterator(
     """A vocabulary of the rows' tokens by falling frequency. `max_tokens` counts the specials."""
     room = None if max_tokens is None else max_tokens - len(specials or [])
     if room is not None and room < 1:
-        raise AssertionError(f"max_tokens={max_tokens} leaves no room beside the specials. Raise it.")
+        raise AssertionError(f"max_tokens={max_tokens} leaves no room beside the specials. Raise max_tokens.")
     counts: Counter[str] = Counter()
     for row in iterator:
         counts.update(row)

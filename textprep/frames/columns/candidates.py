@@ -50,12 +50,12 @@ class Candidates:
             close = difflib.get_close_matches(fold(f"{wanted!s:.60}"), folded, n=1, cutoff=0.75)
             suggestion = f" Did you mean {folded[close[0]]!r}?" if close else ""
             raise TextprepError(
-                f"{flag}: there is no column {wanted!r:.60}.{suggestion} The columns are "
-                f"{self._listed()}. If those look wrong, check --delimiter, --header and --skip-lines."
+                f"{flag}: there is no column {wanted!r:.60}.{suggestion} The columns are {self._listed()}. "
+                "If these names look wrong, check --delimiter, --header and --skip-lines."
             )
         if name not in self.profiles:
             paths = [path for path in self.profiles if path.startswith(f"{name}.")]
-            advice = f"Name a path inside it: {listed(paths, 10)}." if paths else "Name another."
+            advice = f"Name a path inside it: {listed(paths, 10)}." if paths else "Name another column."
             raise TextprepError(f"{flag}: column {name!r:.60} holds nested records. {advice}")
         return name
 
@@ -115,7 +115,7 @@ class Candidates:
                 ]
                 if len(matches) > 1:
                     raise TextprepError(
-                        f"{wanted!r:.60} may mean any of {listed(matches)}. Spell it exactly."
+                        f"{wanted!r:.60} may mean any of {listed(matches)}. Spell the column's name exactly."
                     )
                 if matches:
                     return matches[0]

@@ -108,12 +108,16 @@ def _hinted_text(table: Candidates, hint: str, flag: str) -> str | None:
         return ",".join(map(table.claim, filter(None, found)))
     if len(fields) > 1 and not UNNAMED.fullmatch(fields[0]):
         missing = [field for field, name in zip(fields, found, strict=True) if not name]
-        problem = f"The model's text joins {_listed(fields)}, but there is no column {_listed(missing)}."
+        problem = (
+            f"The model was trained on text joined from the columns {_listed(fields)}, but there is no "
+            f"column {_listed(missing)}."
+        )
         if any(found) and not table.named(names.SURE_TEXT_NAMES):
             raise TextprepError(
-                f"{problem} Add it, or pass {flag} {shlex.quote(','.join(filter(None, found)))}"
+                f"{problem} Add the missing column, or pass {flag} "
+                f"{shlex.quote(','.join(filter(None, found)))}"
             )
-        logger.warning("%s Another column is taken for the whole text.", problem)
+        logger.warning("%s Another column is used as the whole text instead.", problem)
     return None
 
 
@@ -207,7 +211,11 @@ def _with_title(table: Candidates, body: Profile, *, joins: bool) -> str:
     if name_key(body.own_name) not in names.SURE_TEXT_NAMES:
         return _joined(table, titles[0], body)
     both = shlex.quote(f"{titles[0].name},{body.name}")
-    logger.warning("%r is not part of the text. To join them, pass --text-column %s", titles[0].name, both)
+    logger.warning(
+        "%r is not part of the text. To join both columns as the text, pass --text-column %s",
+        titles[0].name,
+        both,
+    )
     return body.name
 
 

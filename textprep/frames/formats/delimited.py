@@ -171,8 +171,9 @@ def _parse_rows(
             row_start = first_line + reader.line_num
     except CSV_PARSER.Error as error:
         raise TextprepError(
-            f"{file}, line {row_start}: a cell starts with a quote but does not end with one. Close it and "
-            "double the quotes inside it, or pass --no-quoted if quotes in this file are plain text."
+            f"{file}, line {row_start}: a cell starts with a quote but does not end with one. Add the "
+            "closing quote and double any quotes inside the cell, or pass --no-quoted if quotes in this "
+            "file are plain text."
         ) from error
 
 
@@ -187,8 +188,8 @@ def _wrong_width(place: str, found: int, width: int, dialect: Dialect, block: st
     return TextprepError(
         f"{problem} A cell that holds the separator or a line break needs quotes around it. If the file is "
         f"correct, pass --delimiter, {quoting}, --skip-lines (for a title), or --format lines (for one text "
-        f"a line). For a text with no quotes and then its label, pass --format label-last{flags} (or "
-        "label-first), and --header if the file has one."
+        f"a line). If each line is an unquoted text followed by its label, pass --format label-last{flags} "
+        "(or label-first), and --header if the file has one."
     )
 
 
@@ -198,4 +199,4 @@ def _quote_advice(block: str, dialect: Dialect) -> str:
         rf"(?:^|{mark})'(?:[^'\n{mark}]|'')*+{mark}(?:[^'\n]|'')*+'(?:{mark}|\r?$)", re.MULTILINE
     )
     is_single = dialect.quote != "'" and cell.search(block[: 1 << 16])
-    return "Its cells seem to be in single quotes. Pass --format single-quoted." if is_single else ""
+    return "The file's cells seem to be in single quotes. Pass --format single-quoted." if is_single else ""

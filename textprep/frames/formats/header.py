@@ -140,13 +140,13 @@ def find_header(sample: Sample, where: str, options: ReadOptions) -> Header:
     first, table = rows[titles], rows[titles:]
     if header and not options.header and len(first) > 1 and _is_second_header(table):
         raise TextprepError(
-            f"{places[titles + 1]} looks like a second row of column names. "
-            "Pass --skip-lines to start there, or --header if it is data."
+            f"{places[titles + 1]} looks like a second row of column names. Pass --skip-lines to start the "
+            "table at that row, or --header if that row is data."
         )
     width = len(first)
     if width > MAX_COLUMNS:
         raise TextprepError(
-            f"{places[titles]} passes the limit of {MAX_COLUMNS:,} columns. Check --delimiter and --format."
+            f"{places[titles]} exceeds the limit of {MAX_COLUMNS:,} columns. Check --delimiter and --format."
         )
     while width > 1 and all(is_blank(row[width - 1 : width]) for row in table):  # Trailing separators.
         width -= 1

@@ -58,8 +58,8 @@ def format_advice(frame: pa.RecordBatch) -> str | None:
         if is_word and 1 < len(set(labels)) <= max(len(lines) / 5, 3) < len(lines):
             flag = f" --delimiter {'tab' if mark == chr(9) else shlex.quote(mark)}" if mark else ""
             return (
-                f"Found no label column. If the {end} part of each line is its label, as {labels[0]!r:.40} "
-                f"is, pass --format label-{end}{flag}"
+                f"Found no label column. If the {end} part of each line is its label (such as "
+                f"{labels[0]!r:.40}), pass --format label-{end}{flag}"
             )
     return None
 

@@ -34,7 +34,9 @@ def uses_quoting(file: TextFile, *, skip_lines: int, width: int) -> bool:
             )
             if width > 1:
                 raise TextprepError(f"{doubt} Pass --no-quoted if each line is a row, or --quoted if not.")
-            logger.warning("%s They are read as one cell. If each line is a row, pass --no-quoted.", doubt)
+            logger.warning(
+                "%s Those lines are read as one cell. If each line is a row, pass --no-quoted.", doubt
+            )
             return True
         # Some writers quote every text, and Excel quotes commas. None quotes just a few plain cells.
         quotes_every_row |= len(cells) >= len(lines) - 1 > 0

@@ -94,8 +94,8 @@ def _frames(file: TextFile, skip_lines: int) -> Iterator[pa.RecordBatch]:
             texts = (json.dumps(record, ensure_ascii=False) for record in records)
             row = next(row for row, text in enumerate(texts) if re.search("[\ud800-\udfff]", text))
             raise TextprepError(
-                f"{file.name}, {unit} {numbers[row]} holds half of a surrogate pair, as a text cut in the "
-                "middle of an emoji does. Remove that \\u escape."
+                f"{file.name}, {unit} {numbers[row]} holds half of a surrogate pair, which happens when a "
+                "text is cut in the middle of an emoji. Remove that \\u escape."
             ) from None
         frame = with_origin(frame, file.name, numbers, unit)
         yield with_layout(frame, format="json" if style == "array" else "jsonl")
@@ -182,7 +182,7 @@ class _Scanner:
             yield self._value()
             mark = self._expect(",]")
         if self._peek():
-            raise _invalid(self.file, self._line(), "More follows the array; a row must be an object")
+            raise _invalid(self.file, self._line(), "More data follows the array; each row must be an object")
 
     def _objects(self) -> Iterator[tuple[int, Any]]:
         is_first = True
@@ -200,9 +200,9 @@ class _Scanner:
             return one_row_for_each_text(tables[0], self.file)
         if document and all(isinstance(value, list | dict) for value in document.values()):
             raise TextprepError(
-                f"{self.file} is one JSON object, not a list of rows, and it holds no list of rows or "
-                "several. Convert it to an array of objects or to JSON Lines "
-                '(in pandas, orient="records"), with one file for each table.'
+                f"{self.file} is one JSON object, not a list of rows, and that object does not hold exactly "
+                "one list of rows. Convert the file to an array of objects or to JSON Lines (in pandas, "
+                'orient="records"), with one file for each table.'
             )
         return [document]
 

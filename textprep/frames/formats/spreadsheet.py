@@ -44,7 +44,7 @@ class Sheet:
                     continue
                 if not isinstance(row[0], float):
                     raise TextprepError(
-                        f"Sheet {self.cells.name!r} has a damaged cell address. Save it again."
+                        f"Sheet {self.cells.name!r} has a damaged cell address. Save the workbook again."
                     )
                 number = int(row[0])
                 if width == 1:  # Here an empty row is an empty text.
@@ -122,7 +122,9 @@ def _choose_sheet(
         shown = ", ".join(sheet.cells.name[:60] for sheet in tables[:30])
         raise TextprepError(f"{file} has several sheets with data. Pass --sheet with one of: {shown}.")
     if len(filled) > 1:
-        logger.warning("%s: reading the sheet %r. For another, pass --sheet.", file, tables[0].cells.name)
+        logger.warning(
+            "%s: reading the sheet %r. To read another sheet, pass --sheet.", file, tables[0].cells.name
+        )
     return tables[0]
 
 
@@ -131,7 +133,8 @@ def _frames(rows: Iterator[tuple[int, list[str]]], names: list[str], file: str) 
         for number, row in chunk:
             if not is_blank(row[len(names) :]):
                 raise TextprepError(
-                    f"{file}, row {number} has a cell outside the table. Give its column a name."
+                    f"{file}, row {number} has a cell outside the table. Give that cell's column a name in "
+                    "the header row."
                 )
         yield text_frame([row for _, row in chunk], names, file, [number for number, _ in chunk], "row")
 

@@ -51,4 +51,7 @@ def skip_empty_rows(frames: Iterator[pa.RecordBatch], header: Header) -> Iterato
             "Skipped %d empty row(s) or repeated header(s), the first at %s.", count, first_skipped
         )
     if last_row is not None and any(TOTAL.fullmatch(last_row[name][0].as_py()) for name in names):
-        logger.warning("%s looks like a row of totals. If it is, delete it.", place(last_row, 0))
+        logger.warning(
+            "%s looks like a row of totals. The row is read as data, so delete it if it holds totals.",
+            place(last_row, 0),
+        )
