@@ -187,7 +187,7 @@ def test_an_input_is_never_an_output(commands, finished_run, tiny_model, tmp_pat
         lambda: tp.predict(out, tmp_path / "link.csv", out / "predictions.csv"),
         lambda: tp.predict(out, rows, out / "model" / "config.json"),
     ]:
-        with pytest.raises(tp.TextprepError, match="is the input too"):
+        with pytest.raises(tp.TextprepError, match="is also the input"):
             command()
     assert listing(tmp_path) == before
 

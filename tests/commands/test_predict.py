@@ -100,7 +100,7 @@ def test_mistaken_inputs_are_named(finished_run, data, message):
 
 def test_the_input_is_not_written_over(finished_run, tmp_path):
     path = tiny.write_csv(tmp_path / "d.csv", [("-so bad",)], "text")
-    with pytest.raises(tp.TextprepError, match="the input too"):
+    with pytest.raises(tp.TextprepError, match="is also the input"):
         tp.predict(finished_run, path, path)
 
 

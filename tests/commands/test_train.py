@@ -99,7 +99,7 @@ def test_unusable_rows_are_reported_and_spellings_merged(train, tmp_path, caplog
     ("rows", "message"),
     [
         ([], "no rows"),
-        ([("a film", "good"), ("a plot", "Good")], "at least two kinds"),
+        ([("a film", "good"), ("a plot", "Good")], "at least two classes"),
         ([("a", "")], "no rows"),
     ],
 )

@@ -130,8 +130,8 @@ def test_label_studio_takes_the_majority(caplog, form):
     assert dict(labelled(save(rows, form))) == expected
     for notice in [
         "3 rows skipped, cancelled",
-        "1 row on which annotators disagree, given",
-        "disagree, with no label",
+        "1 row on which annotators disagree, kept with",
+        "disagree, left out because no label",
     ]:
         assert notice in caplog.text
 

@@ -40,7 +40,7 @@ def test_a_tables_rows_are_named_and_it_must_be_passed_again_to_resume(train, tm
     rows = COLUMNS | {"text": ["", *COLUMNS["text"][1:]]}
     train(rows, max_steps=3, callbacks=[tiny.stop_at(1)])
     assert "with no text left out: the table, row 1." in caplog.text
-    with pytest.raises(tp.TextprepError, match="Pass it again"):
+    with pytest.raises(tp.TextprepError, match="Pass the table again"):
         tp.train(out=tmp_path / "run", resume=True)
     assert train(rows, max_steps=3, resume=True)["train"]["steps"] == 3
     with pytest.raises(tp.TextprepError, match="Choose a split"):

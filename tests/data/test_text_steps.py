@@ -140,7 +140,7 @@ def test_a_search_takes_a_table_and_a_lambda(tiny_model, tmp_path):
         (["upper"], "a step is a function"),
         ([{"step": "replace", "pattern": "(", "new": ""}], "is not valid"),
         ([partial(tp.replace, "a", "b")], "by keyword"),
-        ([{"function": "os.system"}], "only the name is stored"),
+        ([{"function": "os.system"}], "only the function's name is stored"),
         ([lambda column: column[1:]], "gave 59 texts for 60"),
         ([lambda column: [None] * len(column)], "gave 0 texts"),
         ([partial(tp.tokenize, tokenizer="whitespace")], "must give texts"),

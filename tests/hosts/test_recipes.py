@@ -75,7 +75,7 @@ def test_a_series_joins_a_pandas_frame_by_index():
         assert_frames_equal(tp.assign(turned, label=labels), turned.assign(label=labels))
     repeated = frame.set_axis([7, 7, 9])
     assert tp.assign(repeated, again=repeated["label"], lists=[[0], [1], [2]])["again"].tolist() == [0, 1, 2]
-    with pytest.raises(tp.TextprepError, match="with repeats"):
+    with pytest.raises(tp.TextprepError, match="has repeats"):
         tp.assign(frame, label=repeated["label"])
 
 

@@ -143,7 +143,7 @@ def test_what_is_not_honoured_is_named(sentence_model, train, reviews_csv, caplo
     tp.audit(reviews_csv, model=folder)
     for words in (
         "pooling (max_tokens) is replaced",
-        "Dense module is left out",
+        "leaves out the model's Dense module",
         "'query: ' before each text",
     ):
         assert words in caplog.text

@@ -128,7 +128,7 @@ def test_a_class_that_the_sample_lacks_is_still_learnt(train, tmp_path, monkeypa
     monkeypatch.setattr(sample, "_MAX_LOGITS", 40)
     rows = table([(word, f"c{number}") for number, word in enumerate([*tiny.GOOD, *tiny.BAD])] * 3)
     train(rows, method="few-shot", num_epochs=15)
-    assert "which lack 6 of the labels" in caplog.text
+    assert "6 of the labels are missing from the sample" in caplog.text
     assert tp.evaluate(tmp_path / "run", rows)["accuracy"] == 1
 
 

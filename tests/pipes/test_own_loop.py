@@ -64,8 +64,8 @@ def test_a_length_does_not_use_up_a_source():
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: source().map(random_rows).batch_frames(8), "other rows or lengths"),
-        (lambda: source().map(random_lengths).batch_frames(max_tokens=64), "other rows or lengths"),
+        (lambda: source().map(random_rows).batch_frames(8), "different rows or lengths"),
+        (lambda: source().map(random_lengths).batch_frames(max_tokens=64), "different rows or lengths"),
         (lambda: source().batch_frames(8).filter(bool).to_tensors(1), "its FilterIterDataPipe has none"),
         (lambda: source().to_tensors(1), "Only batch_frames counts"),
         (lambda: pipes.Resumable(graph(9)), "where a loaded state begins"),
@@ -88,7 +88,7 @@ def test_a_step_that_keeps_state_gets_advice_that_works(caplog):
         return source().map(unseen)
 
     list(deduplicated().batch_frames(10))
-    assert "Put .cache_frames() after it" in caplog.text
+    assert "Put .cache_frames() after that step" in caplog.text
     assert len(list(deduplicated().cache_frames().batch_frames(10))) == 10
 
 

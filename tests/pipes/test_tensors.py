@@ -49,8 +49,8 @@ def test_a_mask_of_any_type_is_kept(kind):
     [
         ({"input_ids": [[5, 6]], "attention_mask": [[1]]}, "a 0 or 1 for each id"),
         ({"input_ids": [[5, 6]], "attention_mask": [1]}, "a 0 or 1 for each id"),
-        ({"hash": pa.array([2**64 - 1], pa.uint64())}, "int64 tensor cannot"),
-        ({"hash": pa.array([[2**63]], pa.list_(pa.uint64()))}, "int64 tensor cannot"),
+        ({"hash": pa.array([2**64 - 1], pa.uint64())}, "too large for an int64 tensor"),
+        ({"hash": pa.array([[2**63]], pa.list_(pa.uint64()))}, "too large for an int64 tensor"),
     ],
 )
 def test_what_no_tensor_can_hold_is_refused(data, message):

@@ -94,8 +94,8 @@ def test_the_newest_rows_are_held_out(load, form):
 @pytest.mark.parametrize(
     ("cell", "message"),
     [
-        ("01/02/2024", "row 4: cannot tell the time '01/02/2024'.*ISO"),
-        ("2024-02-30", "row 4: cannot tell"),
+        ("01/02/2024", "row 4: the time '01/02/2024' is ambiguous.*ISO"),
+        ("2024-02-30", "row 4: the time '2024-02-30' is ambiguous or not valid"),
         ("", "row 4: the time is empty"),
         ("5", "row 4: the time '5' is a number, but the table, row 1 has a date"),
         ("2024-01-03 10:00Z", "row 4: .* with a time zone"),
@@ -141,7 +141,7 @@ def test_a_dev_file_is_checked(load, caplog):
         "1 of the 3 dev rows are in a group" in caplog.text
         and "2 of the 3 dev rows are not newer" in caplog.text
     )
-    with pytest.raises(tp.TextprepError, match="--group-column checks the dev rows"):
+    with pytest.raises(tp.TextprepError, match="dev rows are checked against --group-column"):
         load(data, dev=table(3))
 
 

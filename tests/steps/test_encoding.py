@@ -221,7 +221,7 @@ def test_columns_of_other_libraries(roberta, wrap):
         (lambda t: tp.encode(["a"], "roberta-base"), "load_tokenizer"),
         (lambda t: tp.encode(["a"], t, max_length=1), "at least 2"),
         (lambda t: tp.encode(["a"], t, pair=["b"], max_length=3), "at least 4"),
-        (lambda t: tp.encode(["a"], t, pair=["b", "c"]), "1 rows, its pair 2"),
+        (lambda t: tp.encode(["a"], t, pair=["b", "c"]), "1 rows, but `pair` has 2"),
         (lambda t: tp.decode([[0], [99_999]], t), "Row 2 holds the id 99999"),
     ],
 )

@@ -38,5 +38,5 @@ def test_a_dictionary_of_another_model_is_refused(folder, tmp_path):
     (tmp_path / "dict.txt").write_text("the 9\n0 3\n")
     with pytest.raises(tp.TextprepError, match="does not list the ids of 50,255 tokens"):
         tp.load_tokenizer(folder / "encoder.json", folder / "vocab.bpe", dictionary=tmp_path / "dict.txt")
-    with pytest.raises(tp.TextprepError, match="goes with two files"):
+    with pytest.raises(tp.TextprepError, match="needs both a vocabulary file and a merges file"):
         tp.load_tokenizer(folder, dictionary=folder / "dict.txt")

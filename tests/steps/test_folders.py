@@ -162,7 +162,7 @@ def test_bpe_dropout_is_off(tmp_path, name):
 
 def test_a_vocabulary_of_another_kind_keeps_its_own_rules(tmp_path, caplog):
     write(tmp_path, "bert", config={"model_type": "roberta"})
-    with pytest.raises(tp.TextprepError, match="Give it a post-processor"):
+    with pytest.raises(tp.TextprepError, match="Give the tokenizer a post-processor"):
         tp.load_tokenizer(tmp_path)
     own = tokenizers.Tokenizer.from_str(trained("bert"))
     own.normalizer = normalizers.Lowercase()

@@ -111,7 +111,7 @@ def test_null_rows_that_hide_text_give_no_tokens():
         (lambda: tp.lower([1]), "column of strings"),
         (lambda: tp.normalize(["a"], "nfc"), "'NFC'"),
         (lambda: tp.replace(["a"], "", "b"), "non-empty"),
-        (lambda: tp.replace(["a"], re.compile("a"), r"\1"), "not a replacement"),
+        (lambda: tp.replace(["a"], re.compile("a"), r"\1"), "not a valid replacement"),
     ],
 )
 def test_mistakes_are_named(call, message):

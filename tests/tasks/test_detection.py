@@ -69,7 +69,7 @@ def test_lists_as_numpy_prints_them_and_as_flags():
 
 def test_numbered_labels_are_not_taken_for_decimals():
     cells = ["5", "0,5", "1,2", "2,3"]
-    with pytest.raises(tp.TextprepError, match="a score or two labels"):
+    with pytest.raises(tp.TextprepError, match="a decimal number or two labels"):
         read(cells)
     assert read(cells, separator=",")[0].labels == ("0", "1", "2", "3", "5")
 
@@ -77,7 +77,7 @@ def test_numbered_labels_are_not_taken_for_decimals():
 def test_doubtful_scores_are_refused():
     with pytest.raises(tp.TextprepError, match="--decimal"):
         read(["1,250", "2,500"])
-    with pytest.raises(tp.TextprepError, match="row 10: the score 'n/a'"):
+    with pytest.raises(tp.TextprepError, match="row 10: the label 'n/a'"):
         read([f"{score}.5" for score in range(10)] + ["n/a"])
 
 

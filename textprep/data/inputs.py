@@ -121,9 +121,9 @@ class RowFilter:
         return rows, ~(is_blank | (is_unlabelled & self.needs_label))
 
     def report(self) -> None:
-        self.no_text.report("left out for having no text")
+        self.no_text.report("with no text left out")
         if self.needs_label:
-            self.no_label.report("left out for having no label")
+            self.no_label.report("with no label left out")
 
 
 def open_input(

@@ -120,6 +120,6 @@ _OUTCOMES = {
     "skipped": "skipped, cancelled or not labelled in {tool}",
     "rejected": "whose label was rejected in {tool}",
     "merged": "merged into an earlier row of the same task",
-    "outvoted": "on which annotators disagree, kept with the labels that over half of the annotators chose",
-    "tied": "on which annotators disagree, left out because no label was chosen by over half of the annotators",
+    "outvoted": "on which annotators disagree, kept with the labels that have over half of the votes",
+    "tied": "on which annotators disagree, left out because no label has over half of the votes",
 }

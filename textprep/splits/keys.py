@@ -113,9 +113,7 @@ class KeyMaker:
         except ValueError:
             if not self._requires_times:
                 return np.nan
-            problem = (
-                f"the time {cell!r:.40} is ambiguous or in an unknown format" if cell else "the time is empty"
-            )
+            problem = f"the time {cell!r:.40} is ambiguous or not valid" if cell else "the time is empty"
             raise TextprepError(
                 f"{where()}: {problem}. Give every row of --time-column an ISO date (2024-03-01 or "
                 "2024-03-01 14:30) or a number."
