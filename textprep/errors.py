@@ -6,7 +6,10 @@ from types import ModuleType
 
 
 class TextprepError(ValueError):
-    """Bad input or settings. The message names the cause and the fix."""
+    """The error for bad input or settings.
+
+    It is a `ValueError`, and its message names the cause and the fix.
+    """
 
 
 class ColumnTypeError(TextprepError, TypeError):

@@ -25,7 +25,10 @@ _MAX_SPLITS = 16
 
 @cache
 def tiny_tokenizer() -> Tokenizer:
-    """A byte-level BPE with RoBERTa's special ids. It knows a few words, and spells out any other text."""
+    """Return a small tokenizer for tests, which needs no download.
+
+    It is a byte-level BPE with RoBERTa's special ids. It knows a few words, and spells out any other text.
+    """
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     words = [space + word for space in ("Ġ", "") for word in _WORDS.split()]
     merges = dict.fromkeys((word[:end], word[end]) for word in words for end in range(1, len(word)))
@@ -38,9 +41,15 @@ def tiny_tokenizer() -> Tokenizer:
 def assert_frames_equal(
     actual: Any, expected: Any, *, check_types: bool = False, tolerance: float = 0
 ) -> None:
-    """Compare two frames, or two columns, and show the first row that differs.
+    """Assert that two frames, or two columns, are equal, and show the first row that differs.
 
-    Chunks and the order of columns don't count. NaN equals NaN, and numbers may differ by `tolerance`.
+    Chunks and the order of columns do not count. NaN equals NaN, and a null equals only a null.
+
+    Args:
+        actual: The frame or column to check, of any kind that the steps take.
+        expected: The frame or column that it should equal. A dict of lists or a list will do.
+        check_types: Whether the types must match too, so that `int32` differs from `int64`.
+        tolerance: How far two numbers may differ and still count as equal.
     """
     __tracebackhide__ = True  # pytest then points at the caller.
     if difference := _difference(_as_table(actual), _as_table(expected), check_types, tolerance):
@@ -50,10 +59,17 @@ def assert_frames_equal(
 def check_step(
     step: Callable[[Any], Any], sample: Any, *, keeps_nulls: bool = True, tolerance: float = 0
 ) -> None:
-    """Check that a step is safe in any pipeline, on a `sample` column or frame of two or more rows.
+    """Assert that a step of your own is safe in any pipeline.
 
-    It must leave its input unchanged, give the same result however its input is sliced, chunked or split,
-    accept no rows at all, survive pickling, and, if `keeps_nulls`, turn a null row into a null row.
+    The step must leave its input unchanged, give the same result however its input is sliced, chunked or
+    split, accept empty input, and survive pickling. An `AssertionError` names the first rule that it breaks.
+
+    Args:
+        step: A function that takes an Arrow column or frame, and returns a column or a frame.
+        sample: A column or frame of at least two rows to try the step on. A few awkward rows are best.
+        keeps_nulls: Whether the step must turn a null row into a null row. Pass `False` if it drops or fills
+            nulls on purpose.
+        tolerance: How far two numbers may differ and still count as equal.
     """
     __tracebackhide__ = True
     table = _as_table(sample)

@@ -4,16 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
 from textprep.errors import TextprepError
 from textprep.steps.lists import check_count
 
-Buckets = str | int | Sequence[int] | None
+Buckets = Literal["sorted", "geometric"] | int | Sequence[int] | None
+Budget = Literal["device", "global"]
 MaxLength = int | Mapping[Any, int] | None
 Seed = int | Sequence[int] | None
+
+
+class PlanKeywords(TypedDict, total=False):
+    """The options of `plan_batches` that `batch_frames` passes on."""
+
+    max_tokens: int | None
+    buckets: Buckets
+    max_length: MaxLength
+    row_multiple: int
+    static: bool
+    budget: Budget
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +40,7 @@ class Options:
     max_length: MaxLength = None
     row_multiple: int = 1
     static: bool = False
-    budget: str = "device"
+    budget: Budget = "device"
 
     def __post_init__(self) -> None:
         if self.batch_size is None and self.max_tokens is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from textprep.batching.cuts import fill, split_evenly, split_for_replicas, trim_padding
 from textprep.batching.lengths import Ints, Lengths, read_columns, too_long
-from textprep.batching.options import Buckets, MaxLength, Options, Seed
+from textprep.batching.options import Buckets, Budget, MaxLength, Options, Seed
 from textprep.batching.widths import padded_widths
 from textprep.errors import TextprepError
 
@@ -32,9 +32,14 @@ class BatchPlan(list[Ints]):
         self.dropped = dropped
 
     def restore_order(self, values: Any) -> Any:
-        """Put results, one for each planned row in plan order, back in input order.
+        """Put results that are in the plan's order back in input order.
 
-        Takes and returns a list, a NumPy array, a tensor or Arrow data. Dropped rows have no result.
+        Args:
+            values: One result for each planned row, as a list, a NumPy array, a tensor or Arrow data. Dropped
+                rows have no result.
+
+        Returns:
+            The same kind of collection, in input order.
         """
         rows = np.concatenate(self) if self else np.empty(0, dtype=np.int64)
         if len(values) != len(rows):
@@ -61,21 +66,36 @@ def plan_batches(
     max_length: MaxLength = None,
     row_multiple: int = 1,
     static: bool = False,
-    budget: str = "device",
+    budget: Budget = "device",
 ) -> BatchPlan:
-    """Put every row in exactly one batch. Rank `r` takes batches `r, r + replicas, ...`.
+    """Group rows into batches, given only their lengths.
+
+    Every row is in exactly one batch, unless `max_length` drops it. Give `batch_size`, `max_tokens` or both.
 
     Args:
-        lengths: Tokens in each row: one column, a mapping of named columns, or rows x columns.
+        lengths: The number of tokens in each row: one column, a mapping of named columns, or an array of rows
+            × columns.
         batch_size: The most rows in a batch.
-        max_tokens: The most rows x padded width, in each column.
-        replicas: The number of batches is a multiple of this.
-        seed: Shuffles the rows and the batches. None shuffles nothing.
-        buckets: "sorted" (the default with `max_tokens`), "geometric", a multiple, or a list of widths.
-        max_length: Longer rows are dropped and reported. One limit, or a mapping by column.
-        row_multiple: A full batch's row count is rounded down to a multiple of this.
-        static: Give every batch the same shape.
-        budget: Whether the limits hold for each "device", or for the "global" batch of all replicas.
+        max_tokens: The most tokens in a batch, counted as rows × padded width, in each column.
+        replicas: The number of processes (ranks) that share the batches. Each gets equally many: rank `r`
+            takes `plan[r::replicas]`.
+        seed: An integer, or a sequence such as `(seed, epoch)`, that shuffles the rows and the batches.
+            `None` shuffles nothing.
+        buckets: How to group rows of similar length. `"sorted"`, the default with `max_tokens`, batches
+            neighbours in order of length. The other choices pad each row to a bucket's boundary:
+            `"geometric"` for boundaries about 10% apart, a number such as 8 for its multiples, or a rising
+            list of widths.
+        max_length: Drop rows that are longer than this, with a warning. Give one limit, or a mapping from
+            column to limit.
+        row_multiple: Round a full batch's number of rows down to a multiple of this, such as 8.
+        static: Whether to give every batch the same padded shape.
+        budget: Whether `batch_size` and `max_tokens` limit the batch of each `"device"`, or the `"global"`
+            batch of all ranks together.
+
+    Returns:
+        A list with an array of row indices for each batch, which works as a torch `batch_sampler`. Its
+        `shapes` say what to pad each batch to, `dropped` lists the rows that `max_length` left out, and
+        `restore_order(values)` puts results back in input order.
     """
     options = Options(
         batch_size=batch_size,

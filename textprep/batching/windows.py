@@ -29,17 +29,34 @@ _METADATA_KEY = b"textprep.batch"
 
 
 class Cursor(NamedTuple):
-    """A position between two steps, where a step is one batch for each rank."""
+    """A position in a pass over a graph, to which `seek` can return.
+
+    Each batch carries the position after it as `batch.cursor`. A cursor is six integers, so it can be stored
+    as JSON. A step is one batch for each rank, and a window is the rows that `batch_frames` plans at once.
+
+    Args:
+        epoch: The epoch, counted from 0.
+        step: The number of steps done in this epoch.
+        window: The index of the current window in this epoch.
+        frame: The index of the frame in which the window starts.
+        row: The index of the row in that frame at which the window starts.
+        window_step: The number of steps done in this window.
+    """
 
     epoch: int = 0
-    step: int = 0  # Steps done in this epoch.
+    step: int = 0
     window: int = 0
-    frame: int = 0  # The window starts in this frame,
-    row: int = 0  # at this row.
-    window_step: int = 0  # Steps done in this window.
+    frame: int = 0
+    row: int = 0
+    window_step: int = 0
 
     @classmethod
     def checked(cls, numbers: Any) -> Self:
+        """Make a cursor from stored numbers, and refuse numbers that cannot be a position.
+
+        Args:
+            numbers: The cursor's fields in order, each a whole number of at least 0.
+        """
         try:
             cursor = cls(*map(operator.index, numbers))
             if min(cursor) >= 0:

@@ -2,11 +2,12 @@
 
 import io
 from dataclasses import dataclass
+from typing import Literal, TypedDict, get_args
 
 from textprep.errors import TextprepError
 
 LABELLED_LINES = ("fasttext", "label-first", "label-last")
-FORMATS = (
+Format = Literal[
     "csv",
     "tsv",
     "jsonl",
@@ -16,8 +17,11 @@ FORMATS = (
     "xlsx",
     "lines",
     "single-quoted",
-    *LABELLED_LINES,
-)
+    "fasttext",
+    "label-first",
+    "label-last",
+]
+FORMATS: tuple[str, ...] = get_args(Format)
 
 MAX_COLUMNS = 20_000
 MAX_CELL_BYTES = 16 << 20
@@ -29,6 +33,19 @@ FRAME_BYTES = 16 << 20
 # A compressed file may expand to the larger of these. Real text expands about 4 times, and a workbook 20.
 EXPANSION_BYTES = 256 << 20
 EXPANSION_RATIO = 200
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The options of `read_frames` that `FrameSource` passes on."""
+
+    format: Format | None
+    delimiter: str | None
+    encoding: str | None
+    header: bool | None
+    quoted: bool | None
+    skip_lines: int | None
+    sheet: str | int | None
+    origin: bool
 
 
 @dataclass(frozen=True, kw_only=True)

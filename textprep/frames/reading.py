@@ -26,6 +26,7 @@ from textprep.frames.options import (
     FRAME_ROWS,
     LABELLED_LINES,
     MAX_CELL_BYTES,
+    Format,
     ReadOptions,
     too_long,
 )
@@ -54,7 +55,7 @@ JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([{"]|\]\s*$))')
 def read_frames(
     path: Paths,
     *,
-    format: str | None = None,
+    format: Format | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
@@ -64,10 +65,27 @@ def read_frames(
     frame_rows: int = 16384,
     origin: bool = False,
 ) -> Iterator[pa.RecordBatch]:
-    """Stream a file, glob, folder, "-" or a list of them. Options left as None are detected.
+    """Read files as a stream of frames, which are Arrow record batches.
 
-    All frames have one schema, and there is at least one: a table with no rows gives an empty frame.
-    With `origin`, two last columns hold each row's file and line, for `place`.
+    Options that are left as `None` are detected from the file.
+
+    Args:
+        path: A file, a glob, a folder, `"-"` for standard input, or a list of these.
+        format: The file's format: `"csv"`, `"tsv"`, `"jsonl"`, `"json"`, `"parquet"`, `"arrow"`, `"xlsx"`,
+            `"lines"` (one text on each line), `"single-quoted"` (CSV with single quotes), `"fasttext"`, or
+            `"label-first"` or `"label-last"` (a text and its label on each line).
+        delimiter: The character between cells, or `"tab"`.
+        encoding: The text encoding, such as `"utf-8"` or `"windows-1252"`.
+        header: Whether the first row holds the column names.
+        quoted: Whether quotes enclose cells, as in CSV, rather than being part of the text.
+        skip_lines: How many lines to skip at the top of the file, such as a title.
+        sheet: The sheet of a workbook to read, by name or by a number from 1.
+        frame_rows: The most rows in a frame. A frame has fewer rows where they would exceed 16 MiB.
+        origin: Whether to add the columns `__file__` and `__line__`, which say where each row came from.
+
+    Returns:
+        An iterator of frames that all have the same schema. There is at least one: a table with no rows gives
+        an empty frame.
     """
     if frame_rows < 1:
         raise TextprepError(f"frame_rows must be 1 or more, not {frame_rows}.")

@@ -33,10 +33,16 @@ _CONFIG_CHECKSUM = "textprep_config_crc32"
 
 
 def load_encoder(name: StrPath, pooling: Pooling | None = "first") -> "Encoder":
-    """The encoder of a model's folder or hub name: on the CPU, in fp32, and in evaluation mode.
+    """Load a pretrained encoder as a torch `nn.Module`, for your own head and training loop.
 
-    `encoder(input_ids, attention_mask)` gives `[rows, encoder.width]`: each row's "first" token, or the
-    "mean" of its tokens. With `pooling=None` it gives `[rows, tokens, encoder.width]`, zero at the padding.
+    Args:
+        name: A name on the Hugging Face hub, a model's folder or a run's folder. Any head is left out.
+        pooling: What `encoder(input_ids, attention_mask)` returns. `"first"` gives each row's first token and
+            `"mean"` the mean of its tokens, both as `[rows, encoder.width]`. `None` gives every token, as
+            `[rows, tokens, encoder.width]` with zeros at the padding.
+
+    Returns:
+        The encoder, on the CPU, in fp32 and in evaluation mode. Call its `train()` to turn dropout on.
     """
     if pooling not in ("first", "mean", None):
         raise TextprepError(f'pooling must be "first", "mean" or None, not {pooling!r:.60}.')
@@ -45,6 +51,12 @@ def load_encoder(name: StrPath, pooling: Pooling | None = "first") -> "Encoder":
 
 
 class Encoder(nn.Module, ABC):
+    """A pretrained encoder, as `load_encoder` returns it.
+
+    Attributes:
+        width: The size of the vector for each row or token.
+    """
+
     def __init__(self, config: Any, token_limit: int | None, pooling: Pooling | None) -> None:
         super().__init__()
         self.width: int = config.hidden_size
@@ -54,7 +66,16 @@ class Encoder(nn.Module, ABC):
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
     ) -> Tensor:
-        """All are `[rows, tokens]`, on any device. The mask is 0 at padding, which may be on either side."""
+        """Encode a batch of padded rows, which may be on any device.
+
+        Args:
+            input_ids: The ids, as `[rows, tokens]`.
+            attention_mask: 1 at tokens and 0 at padding, in the same shape. Padding may be on either side.
+            token_type_ids: For BERT on pairs, which text each token belongs to. `None` gives all type 0.
+
+        Returns:
+            `[rows, width]`, or `[rows, tokens, width]` if the encoder was loaded with `pooling=None`.
+        """
         ids, mask = _matrix(input_ids, "input_ids"), _matrix(attention_mask, "attention_mask")
         types = torch.zeros_like(ids) if token_type_ids is None else _matrix(token_type_ids, "token_type_ids")
         self._check(ids, mask, types)
@@ -64,7 +85,11 @@ class Encoder(nn.Module, ABC):
         return self._encode(ids.long(), mask.bool(), types.long() if types[mask.bool()].any() else None)
 
     def save_pretrained(self, folder: StrPath) -> None:
-        """Write config.json and model.safetensors for transformers' `AutoModel`, and for textprep."""
+        """Write `config.json` and `model.safetensors`, for textprep and for transformers' `AutoModel`.
+
+        Args:
+            folder: The folder to write to. Existing files are replaced only if this method wrote them.
+        """
         folder = Path(folder).expanduser()
         config_path, weights_path = folder / "config.json", folder / "model.safetensors"
         found = [path for path in (config_path, weights_path) if os.path.lexists(path)]

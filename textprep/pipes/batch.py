@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import pyarrow as pa
 import torch.distributed as dist
-from torch.utils.data import DataLoader, IterDataPipe, functional_datapipe, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, IterDataPipe, functional_datapipe, get_worker_info
 from torch.utils.data.datapipes.iter import Mapper
 
 from textprep.batching.determinism import RandomRowsError, check_same_rows, first_frames
-from textprep.batching.options import Options
+from textprep.batching.options import Options, PlanKeywords
 from textprep.batching.shared_cursor import SharedCursor
 from textprep.batching.windows import WINDOW_ROWS, Batching, Cursor, Step
 from textprep.errors import TextprepError
@@ -31,10 +31,32 @@ _RANDOM_STEP = (
 
 @functional_datapipe("batch_frames")
 class BatchFrames(IterDataPipe):
-    """Every row once, in batches that `plan_batches` forms from `window` rows at a time.
+    """The stage `.batch_frames()`, which shuffles rows, batches them and divides them among ranks.
 
-    `by` names the list columns whose lengths count, and `options` are those of `plan_batches`.
-    `rank` and `replicas` default to torch.distributed's. Workers share the batches without changing them.
+    It yields Arrow record batches. Every row is in exactly one batch, unless `max_length` drops it. Give
+    `batch_size`, `max_tokens` or both. A DataLoader's workers share the batches without changing them.
+
+    Args:
+        source: The stage before this one. Leave it out when you call this stage as a method.
+        batch_size: The most rows in a batch.
+        shuffle: Whether to shuffle the rows. Call `set_epoch` before each pass to get a new order.
+        seed: The number that, with the epoch, decides the shuffled order.
+        by: The list column, or columns, whose lengths count.
+        window: How many rows are held in memory and planned at once. A window also ends at 512 MiB.
+        rank: This process's number, counted from 0. Give both `rank` and `replicas`, or neither. By default
+            both come from `torch.distributed`, so start the process group first.
+        replicas: The number of processes (ranks) that share the batches.
+        max_tokens: The most tokens in a batch, counted as rows × padded width, in each column.
+        buckets: How to group rows of similar length. `"sorted"`, the default with `max_tokens`, batches
+            neighbours in order of length. The other choices pad each row to a bucket's boundary:
+            `"geometric"` for boundaries about 10% apart, a number such as 8 for its multiples, or a rising
+            list of widths.
+        max_length: Drop rows that are longer than this, with a warning. Give one limit, or a mapping from
+            column to limit.
+        row_multiple: Round a full batch's number of rows down to a multiple of this, such as 8.
+        static: Whether to give every batch the same padded shape.
+        budget: Whether `batch_size` and `max_tokens` limit the batch of each `"device"`, or the `"global"`
+            batch of all ranks together.
     """
 
     def __init__(
@@ -48,7 +70,7 @@ class BatchFrames(IterDataPipe):
         window: int = WINDOW_ROWS,
         rank: int | None = None,
         replicas: int | None = None,
-        **options: Any,
+        **options: Unpack[PlanKeywords],
     ) -> None:
         if rank is None and replicas not in (None, 1):
             raise TextprepError(f"With replicas={replicas}, give this process's rank too, or leave out both.")
@@ -77,7 +99,13 @@ class BatchFrames(IterDataPipe):
 
     @contextmanager
     def adjusted(self, *, rank: int, replicas: int, times: int = 1) -> Iterator[Self]:
-        """Temporarily serve this rank, in batches `times` as large."""
+        """Temporarily serve another rank or larger batches, in a `with` block.
+
+        Args:
+            rank: The rank to serve.
+            replicas: The number of ranks.
+            times: The factor by which `batch_size` and `max_tokens` grow.
+        """
         before = self.rank, self._rank_is_set, self.batching, self.start, self.first_worker_step
         warned = self._warns_of_repeats
         options = self.batching.options
@@ -98,7 +126,12 @@ class BatchFrames(IterDataPipe):
             self._warns_of_repeats, self.last_start = warned, None
 
     def steps(self, start: Cursor, *, report: bool = False) -> Iterator[Step]:
-        """The plan from `start` to the end of its epoch."""
+        """Yield the planned steps from a position to the end of its epoch.
+
+        Args:
+            start: The position to start from.
+            report: Whether to warn of rows that `max_length` drops.
+        """
         return self.batching.steps(self._frames(start), start, report=report)
 
     def own_steps(self) -> Iterator[Step]:
@@ -117,10 +150,13 @@ class BatchFrames(IterDataPipe):
                 yield step
 
     def set_seed(self, seed: int) -> None:
-        """A DataLoader calls this before each pass, in its own process and then in each worker.
+        """Tell persistent workers the new epoch.
 
-        The seed is not used: this is how persistent workers learn the new epoch. torch has not yet set a
-        worker's info at the first call, so a new worker keeps the start that it was created with.
+        A DataLoader calls this before each pass, in its own process and then in each worker. torch has not
+        yet set a worker's info at the first call, so a new worker keeps the start that it was created with.
+
+        Args:
+            seed: Ignored. The order depends only on the stage's own `seed` and the epoch.
         """
         if get_worker_info() is None:
             self.publish_start()
@@ -130,6 +166,7 @@ class BatchFrames(IterDataPipe):
             seek(self, self.shared_start.read() or self.start)
 
     def publish_start(self) -> None:
+        """Share the start of the next pass with a DataLoader's persistent workers."""
         self._check_ranks()
         self.shared_start.write(self.start)
 
@@ -227,8 +264,15 @@ class BatchFrames(IterDataPipe):
             checks.refuse_accelerate()
 
 
-def set_epoch(pipe: IterDataPipe | DataLoader[Any], epoch: int) -> None:
-    """Give a graph or its loader this epoch's order. Call it before each pass, as with DistributedSampler."""
+def set_epoch(pipe: IterableDataset[Any] | DataLoader[Any], epoch: int) -> None:
+    """Set the epoch, which decides a graph's shuffled order.
+
+    Call it before each pass, as with torch's `DistributedSampler`. A pass without it repeats the last order.
+
+    Args:
+        pipe: A graph with one `batch_frames` stage, a `Resumable`, or a DataLoader over either.
+        epoch: The epoch's number, counted from 0.
+    """
     dataset: Any = pipe.dataset if isinstance(pipe, DataLoader) else pipe
     if not isinstance(dataset, IterDataPipe) and hasattr(dataset, "set_epoch"):  # Such as Resumable.
         dataset.set_epoch(epoch)
@@ -237,7 +281,12 @@ def set_epoch(pipe: IterDataPipe | DataLoader[Any], epoch: int) -> None:
 
 
 def seek(pipe: IterDataPipe | DataLoader[Any], cursor: Sequence[int]) -> None:
-    """Make a graph's passes begin just after the batch that carried this `cursor`."""
+    """Make a graph's passes begin just after a given batch, until the next `set_epoch`.
+
+    Args:
+        pipe: A graph with one `batch_frames` stage, or its DataLoader.
+        cursor: The `cursor` of the last batch that was used, or a list of the same six integers.
+    """
     batcher = batcher_of(pipe.dataset if isinstance(pipe, DataLoader) else pipe)
     batcher.start, batcher.last_start = Cursor.checked(cursor), None
     batcher.first_worker_step = batcher.start.step  # A DataLoader always asks worker 0 first.

@@ -15,7 +15,13 @@ FORMAT_VERSION = 1
 
 
 class Resumable(IterableDataset):
-    """A plain dataset around a graph, since StatefulDataLoader never asks a DataPipe for its state."""
+    """A dataset around a graph, which lets torchdata's `StatefulDataLoader` save the graph's position.
+
+    The wrapper is needed because that loader never asks a DataPipe for its state.
+
+    Args:
+        pipe: A graph with one `batch_frames` stage.
+    """
 
     def __init__(self, pipe: IterDataPipe) -> None:
         self.pipe = pipe
@@ -23,14 +29,25 @@ class Resumable(IterableDataset):
         self.set_epoch(batcher_of(pipe).start.epoch)
 
     def set_epoch(self, epoch: int) -> None:
+        """Go to the start of an epoch, which also decides the shuffled order.
+
+        Args:
+            epoch: The epoch's number, counted from 0.
+        """
         set_epoch(self.pipe, epoch)
         self._cursor, self._loaded, self._has_run_in_worker = Cursor(epoch), None, False
         batcher_of(self.pipe).publish_start()
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the position after the latest batch, as a dict that can be stored as JSON."""
         return {"version": FORMAT_VERSION, "cursor": list(self._cursor)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Make the next pass begin at a saved position.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         check_version(state.get("version"), newest=FORMAT_VERSION, what="The graph's state")
         self._cursor = self._loaded = Cursor.checked(state.get("cursor"))
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import pyarrow as pa
 from torch.utils.data import IterDataPipe, functional_datapipe
@@ -21,18 +21,37 @@ from textprep.frames.blocks import (
     block_rows_for,
     store,
 )
+from textprep.frames.options import ReadKeywords
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import expand_paths
 from textprep.pipes.checks import refuse_repeats_in_workers
 
 
 class FrameSource(IterDataPipe):
-    """Record batches from files (as `read_frames` takes them), a table, or any iterable of record batches.
+    """The start of a graph, which yields frames (Arrow record batches) from files or a table.
 
-    Alone it keeps the input's order. A shuffling `batch_frames` further on makes it mix the whole input.
+    On its own it keeps the input's order. Before `batch_frames(shuffle=True)`, it mixes the whole input. The
+    options from `format` on apply only to files, and are detected if they are left out.
+
+    Args:
+        data: A file, glob, folder or list of these, as `read_frames` takes; an Arrow, Polars or pandas table;
+            a dict of columns; or an iterable of record batches.
+        frame_rows: The most rows in a frame.
+        format: The file's format: `"csv"`, `"tsv"`, `"jsonl"`, `"json"`, `"parquet"`, `"arrow"`, `"xlsx"`,
+            `"lines"` (one text on each line), `"single-quoted"` (CSV with single quotes), `"fasttext"`, or
+            `"label-first"` or `"label-last"` (a text and its label on each line).
+        delimiter: The character between cells, or `"tab"`.
+        encoding: The text encoding, such as `"utf-8"` or `"windows-1252"`.
+        header: Whether the first row holds the column names.
+        quoted: Whether quotes enclose cells, as in CSV, rather than being part of the text.
+        skip_lines: How many lines to skip at the top of the file, such as a title.
+        sheet: The sheet of a workbook to read, by name or by a number from 1.
+        origin: Whether to add the columns `__file__` and `__line__`, which say where each row came from.
     """
 
-    def __init__(self, data: Any, *, frame_rows: int = FRAME_ROWS, **read_options: Any) -> None:
+    def __init__(
+        self, data: Any, *, frame_rows: int = FRAME_ROWS, **read_options: Unpack[ReadKeywords]
+    ) -> None:
         self._frame_rows, self._read_options = frame_rows, read_options
         self._paths: list[Path] = []
         self._blocks: Blocks | None = None
@@ -49,12 +68,21 @@ class FrameSource(IterDataPipe):
             self._blocks = store(data, frame_rows=frame_rows)
 
     def open(self, *, shuffled: bool) -> None:
-        """Do the work that all passes share, before any worker is started."""
+        """Do the work that all passes share, before any worker is started.
+
+        Args:
+            shuffled: Whether the passes will be shuffled, which needs access to the rows in any order.
+        """
         if shuffled and self._blocks is None:
             self._blocks = self._parquet_in_place() or store(self._read(), frame_rows=self._frame_rows)
 
     def plan_pass(self, seed: Sequence[int] | None, start: int) -> None:
-        """Shuffle the next pass by `seed`, and begin it at frame `start`."""
+        """Set the order and the start of the next pass, as `batch_frames` does before each pass.
+
+        Args:
+            seed: The numbers that decide the order, or `None` for the input's order.
+            start: The index of the first frame to yield.
+        """
         self._next_pass = seed, start
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
@@ -81,13 +109,25 @@ class FrameSource(IterDataPipe):
 
 @functional_datapipe("cache_frames")
 class CacheFrames(FrameSource):
-    """Run the stages before it once, and serve their frames from memory from then on."""
+    """The stage `.cache_frames()`, which runs the stages before it once and keeps their frames in memory.
+
+    Put it after a slow `.map`.
+
+    Args:
+        source: The stage before this one. Leave it out when you call this stage as a method.
+        frame_rows: The most rows in a frame that this stage yields.
+    """
 
     def __init__(self, source: IterDataPipe, *, frame_rows: int = FRAME_ROWS) -> None:
         self.source, self._frame_rows = source, frame_rows
         self._blocks, self._next_pass = None, (None, 0)
 
     def open(self, *, shuffled: bool) -> None:
+        """Fill the cache, unless it is full already.
+
+        Args:
+            shuffled: Ignored, since cached rows can always be shuffled.
+        """
         if self._blocks is None:
             self._blocks = store(self.source, frame_rows=self._frame_rows, spill=False)
 

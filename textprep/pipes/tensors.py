@@ -33,7 +33,7 @@ class _Unset:
 
 
 class Batch(dict[str, Any]):
-    """Tensors by column name."""
+    """The dict of tensors, by column name, that `to_tensors` yields."""
 
     cursor: Cursor | None = cast(Any, _Unset())
     """The position after this batch, for `seek`."""
@@ -41,7 +41,15 @@ class Batch(dict[str, Any]):
     """The rows in this step over all ranks: what a summed loss is divided by."""
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
-        """A new batch with its tensors on the device. It keeps `cursor`, `step_rows` and any lists."""
+        """Copy the batch's tensors to a device.
+
+        Args:
+            device: The device, such as `"cuda"`.
+            non_blocking: Whether the copy may be asynchronous, as in `Tensor.to`.
+
+        Returns:
+            A new batch with the same `cursor`, `step_rows` and lists.
+        """
         moved = copy.copy(self)
         for name, value in self.items():
             if isinstance(value, torch.Tensor):
@@ -51,8 +59,16 @@ class Batch(dict[str, Any]):
 
 @functional_datapipe("to_tensors")
 class ToTensors(IterDataPipe):
-    """Numbers become tensors. Lists of ids are padded, and get a mask: `attention_mask` for `input_ids`,
-    else `NAME_mask`. Other columns are left out, unless `columns` names them: then they come as lists.
+    """The stage `.to_tensors()`, which turns each batch of rows into a `Batch` of tensors.
+
+    Columns of numbers become tensors. Lists of ids are padded and get a mask, which is named `attention_mask`
+    for `input_ids` and `NAME_mask` for any other column.
+
+    Args:
+        source: The stage before this one. Leave it out when you call this stage as a method.
+        pad_id: The id to pad with, such as `tokenizer.pad_id`, or a mapping from column name to id.
+        columns: The columns to keep. A named column that cannot be a tensor, such as text, comes as a Python
+            list. `None` keeps every column that can be a tensor.
     """
 
     _is_child_datapipe = False  # torch looks this up for each batch, which is slow where it is absent.

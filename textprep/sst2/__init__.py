@@ -27,7 +27,14 @@ LABELS = ("negative", "positive")
 
 @dataclass(frozen=True, kw_only=True)
 class Splits:
-    """Tables of `text` and `label`, an index into `LABELS`. Report results under `name`."""
+    """SST-2's training and dev rows, as `load_sst2` returns them.
+
+    Args:
+        train: The training rows, with the columns `text` and `label`. A label is an index into `LABELS`.
+        dev: The dev rows, with the same columns.
+        name: The name under which to report results on these rows.
+        is_sample: Whether these rows are the bundled model-written sample rather than SST-2.
+    """
 
     train: pa.Table
     dev: pa.Table
@@ -36,7 +43,17 @@ class Splits:
 
 
 def load_sst2(data_dir: StrPath | None = None, *, allow_sample: bool = False) -> Splits:
-    """Read SST-2 from `data_dir`, or else download it. Only a failed download falls back to the sample."""
+    """Load the SST-2 sentiment data from your own copy, or else download it.
+
+    Args:
+        data_dir: GLUE's `SST-2` folder, its `SST-2.zip`, or a folder with the Parquet files of the Hugging
+            Face data set `stanfordnlp/sst2`. `None` downloads the data once and caches it.
+        allow_sample: Whether to fall back to a small bundled sample of model-written sentences if the
+            download fails. A score on that sample says nothing about SST-2.
+
+    Returns:
+        The training and dev rows.
+    """
     try:
         source = cached_zip() if data_dir is None else Path(data_dir).expanduser()
     except TextprepError as error:

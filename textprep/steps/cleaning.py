@@ -19,19 +19,48 @@ Form = Literal["NFC", "NFKC", "NFD", "NFKD"]
 
 
 def lower(column: Column) -> pa.Array:
-    """`str.lower` of each text or token."""
+    """Convert each text or token to lower case, as `str.lower` does.
+
+    Args:
+        column: Texts, or lists of tokens, as a list, an Arrow or NumPy array, or a Polars or pandas Series. A
+            null row stays null.
+
+    Returns:
+        An Arrow column of the same shape, in lower case.
+    """
     return _each_string(column, "lower", _lower)
 
 
 def normalize(column: Column, form: Form = "NFC") -> pa.Array:
-    """`unicodedata.normalize` of each text or token."""
+    """Bring each text or token into a Unicode normal form, as `unicodedata.normalize` does.
+
+    Args:
+        column: Texts, or lists of tokens, as a list, an Arrow or NumPy array, or a Polars or pandas Series. A
+            null row stays null.
+        form: The normal form. `"NFC"` joins letters with their accents, and `"NFD"` separates them. `"NFKC"`
+            and `"NFKD"` also replace variants such as `ﬁ` with plain letters.
+
+    Returns:
+        An Arrow column of the same shape, normalized.
+    """
     check_choice("form", form, get_args(Form))
     function = partial(unicodedata.normalize, form)
     return _each_string(column, "normalize", partial(_rewrite_non_ascii, function=function))
 
 
 def replace(column: Column, old: str | re.Pattern[str], new: str) -> pa.Array:
-    """`str.replace` for a string and `re.sub` for a compiled pattern, on each text or token."""
+    """Replace every match of a string or a pattern in each text or token.
+
+    Args:
+        column: Texts, or lists of tokens, as a list, an Arrow or NumPy array, or a Polars or pandas Series. A
+            null row stays null.
+        old: What to look for: a non-empty string, as for `str.replace`, or a pattern from `re.compile`, as
+            for `re.sub`.
+        new: The string to put in its place. With a pattern, it may refer to the pattern's groups.
+
+    Returns:
+        An Arrow column of the same shape, with the replacements made.
+    """
     if not isinstance(new, str):
         raise TextprepError(f"replace expects `new` to be a string, got {new!r}.")
     if isinstance(old, re.Pattern):

@@ -46,10 +46,15 @@ def _strings_at(offsets: np.ndarray, data: pa.Buffer | None) -> pa.LargeStringAr
 
 
 def assign(frame: Any, /, **columns: Column) -> Any:
-    """A copy of `frame` with these columns added, or replaced where they exist.
+    """Return a copy of a frame with columns added, or replaced where they exist.
 
-    A record batch, a table, or a Polars or pandas DataFrame gives its own kind, and a mapping a dict.
-    A pandas Series joins a pandas DataFrame by index, and anything else by position.
+    Args:
+        frame: An Arrow record batch or table, a Polars or pandas DataFrame, or a mapping of columns.
+        **columns: The new columns by name, each with one value for each row of the frame. A pandas Series
+            joins a pandas DataFrame by index, and any other column joins by position.
+
+    Returns:
+        A frame of the same kind as `frame`, or a dict if `frame` is a mapping.
     """
     if is_from("pandas", "DataFrame", frame):
         columns = {name: _aligned(name, column, frame.index) for name, column in columns.items()}

@@ -26,10 +26,23 @@ def build_vocab(
     max_size: int | None = None,
     default: str | None = None,
 ) -> Vocab:
-    """The `specials`, then the other tokens by falling frequency, ties in code point order.
+    """Build a vocabulary from the most frequent tokens.
 
-    `tokens` is a token column, a frame that holds one in `column`, or a stream of rows, columns or frames.
-    `max_size` counts the specials. Memory grows with the distinct tokens, not with the stream.
+    Memory grows with the number of distinct tokens, not with the size of the input.
+
+    Args:
+        tokens: A column of token lists as `tokenize` returns, a frame that holds such a column, or an
+            iterable of rows, columns or frames.
+        column: The name of the token column. It is needed only when `tokens` is a frame or yields frames.
+        min_frequency: Leave out tokens that occur fewer times than this.
+        specials: Tokens that get the first ids, in this order, such as `["<pad>", "<unk>"]`.
+        max_size: The most tokens in the vocabulary, counting the specials. `None` sets no limit.
+        default: The token whose id unknown tokens get. It must be in the vocabulary, so it is usually one of
+            the specials. With `None`, looking up an unknown token is an error.
+
+    Returns:
+        A `Vocab` of the specials, then the other tokens from most to least frequent. Ties are in code point
+        order.
     """
     first = as_strings([specials] if isinstance(specials, str) else list(specials), "build_vocab's specials")
     check_count("min_frequency", min_frequency, minimum=1)

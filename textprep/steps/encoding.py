@@ -16,10 +16,17 @@ from textprep.steps.words import WordTokenizer, split_words
 
 
 def tokenize(column: Column, tokenizer: Tokenizer | WordTokenizer) -> pa.LargeListArray:
-    """Split each text into tokens. No special token is added, and no row is cut.
+    """Split each text into tokens, without adding special tokens or cutting long rows.
 
-    `tokenizer` comes from `load_tokenizer`, or is "whitespace", "basic_english", a compiled pattern
-    whose matches are the tokens, or a function from a text to its tokens.
+    Args:
+        column: The texts, as a list, an Arrow or NumPy array, or a Polars or pandas Series. A null row stays
+            null.
+        tokenizer: A tokenizer from `load_tokenizer`; `"whitespace"`, which splits as `str.split` does;
+            `"basic_english"`, which also converts to lower case and splits off punctuation; a compiled
+            pattern whose matches are the tokens; or a function from a text to its tokens.
+
+    Returns:
+        An Arrow column with a list of string tokens for each text.
     """
     texts = as_strings(column, "tokenize")
     rows = tokenizer.split(texts) if isinstance(tokenizer, Tokenizer) else split_words(texts, tokenizer)
@@ -34,11 +41,23 @@ def encode(
     max_length: int | Literal["model"] | None = "model",
     keep: Keep | None = None,
 ) -> pa.LargeListArray:
-    """A model's input ids: tokenized, truncated, looked up and given their special tokens.
+    """Turn texts into a model's input ids.
 
-    `max_length` counts the special tokens. It defaults to the model's limit; None keeps everything.
-    `keep` defaults to the tokenizer's saved truncation_side.
-    Of a pair, the longer text is cut first.
+    Each text is tokenized, truncated, looked up in the vocabulary and given the model's special tokens.
+
+    Args:
+        column: The texts, as a list, an Arrow or NumPy array, or a Polars or pandas Series. A null row stays
+            null.
+        tokenizer: The model's tokenizer, from `load_tokenizer`.
+        pair: A second text for each row, for tasks on pairs of texts. The longer text of a pair is cut first,
+            and a row is null if either text is.
+        max_length: The most ids in a row, counting the special tokens. `"model"` is the model's own limit,
+            and `None` keeps everything.
+        keep: Which part of a long text to keep: its `"head"`, its `"tail"` or `"both"` ends. `None` follows
+            the tokenizer's saved `truncation_side`, which usually keeps the head.
+
+    Returns:
+        An Arrow column with a list of ids for each row.
     """
     _check_tokenizer(tokenizer, "encode")
     keep = tokenizer.keep if keep is None else keep
@@ -70,7 +89,16 @@ def encode(
 
 
 def decode(column: Column, tokenizer: Tokenizer, *, skip_special: bool = True) -> pa.LargeStringArray:
-    """The text of each row of ids."""
+    """Turn each row of ids back into text.
+
+    Args:
+        column: Lists of ids, as `encode` returns. A null row stays null.
+        tokenizer: The tokenizer that made the ids.
+        skip_special: Whether to leave out special tokens such as `<s>` and `<pad>`.
+
+    Returns:
+        An Arrow column of texts.
+    """
     _check_tokenizer(tokenizer, "decode")
     rows = Ragged.of(column, "decode", "ids")
     unknown = np.flatnonzero((rows.codes < 0) | (rows.codes >= len(tokenizer.vocab)))

@@ -14,7 +14,16 @@ _LABELS_SHOWN = 20
 
 
 def encode_labels(column: Column, labels: Iterable[object]) -> pa.Int64Array:
-    """Each label's place in `labels`, which are given so that every frame and split is numbered alike."""
+    """Turn labels into class numbers.
+
+    Args:
+        column: The label of each row. A null stays null, and a label that is not in `labels` is an error.
+        labels: Every class once, in the order in which to number them. Pass the same list for every frame and
+            split, so that all are numbered alike. Strings never equal numbers.
+
+    Returns:
+        An Arrow column with each label's index in `labels`.
+    """
     values = _comparable(column)
     known = _comparable(labels.tokens if isinstance(labels, Vocab) else labels)
     if known.null_count or len(known.unique()) < len(known):

@@ -21,14 +21,33 @@ class Padded(NamedTuple):
 
 
 def truncate(column: Column, length: int, *, keep: Keep = "head") -> pa.LargeListArray:
-    """Cut each row to at most `length` tokens, keeping its head, its tail or both ends."""
+    """Cut each row to at most `length` tokens.
+
+    Args:
+        column: Lists of tokens or ids, as `tokenize` and `lookup` return. A null row stays null.
+        length: The most tokens to keep in a row.
+        keep: Which part of a long row to keep: its `"head"`, its `"tail"` or `"both"` ends.
+
+    Returns:
+        An Arrow column of the shortened rows.
+    """
     check_count("length", length, minimum=0)
     check_choice("keep", keep, KEEP)
     return Ragged.of(column, "truncate").shorten(length, keep).to_arrow()
 
 
 def add_tokens(column: Column, *, begin: Tokens = (), end: Tokens = ()) -> pa.LargeListArray:
-    """Put tokens before and after each row: strings around tokens, integers around ids."""
+    """Put tokens or ids before and after each row.
+
+    Args:
+        column: Lists of tokens or ids, as `tokenize` and `lookup` return. A null row stays null.
+        begin: What to put before each row: one value or a list. Give strings for a column of tokens, and
+            integers for a column of ids.
+        end: What to put after each row, in the same form as `begin`.
+
+    Returns:
+        An Arrow column of the longer rows.
+    """
     first, last = _as_list(begin), _as_list(end)
     added = first + last
     if all(isinstance(token, _INTEGERS) for token in added):
@@ -48,9 +67,17 @@ def pad(
     multiple: int = 1,
     side: Literal["right", "left"] = "right",
 ) -> Padded:
-    """Rows of ids as an int64 matrix, and a mask that is True on real tokens.
+    """Pad rows of ids to one width, and return them as a matrix with a mask.
 
-    The width is `length`, or else the longest row, rounded up to a `multiple`. A null row is all padding.
+    Args:
+        column: Lists of ids, as `encode` and `lookup` return. A null row becomes all padding.
+        value: The id to pad with, such as `tokenizer.pad_id`.
+        length: The width to pad to. A longer row is an error. `None` pads to the longest row.
+        multiple: Round the width up to a multiple of this number.
+        side: Whether the padding goes on the `"right"` or the `"left"` of each row.
+
+    Returns:
+        A named tuple of two NumPy matrices: the int64 `ids`, and a `mask` that is `True` at real tokens.
     """
     check_count("multiple", multiple, minimum=1)
     check_choice("side", side, ("right", "left"))

@@ -26,10 +26,23 @@ def load_tokenizer(
     control_tokens: bool | None = None,
     backend: Backend = "auto",
 ) -> Tokenizer:
-    """Load a hub name, a folder, a tokenizer.json, or a byte-level BPE vocabulary with its `merges`.
+    """Load a pretrained model's tokenizer from the Hugging Face hub or from files.
 
-    fairseq's dict.txt, as `dictionary`, renumbers GPT-2's encoder.json as RoBERTa does.
-    Text such as "<pad>" stays text, unless `control_tokens` is true or was saved as true.
+    Args:
+        source: A name on the hub, such as `"FacebookAI/roberta-base"` or `"name@revision"`; a model's or a
+            run's folder; a `tokenizer.json`; or, with `merges`, a byte-level BPE vocabulary such as
+            `vocab.json`.
+        merges: The merges file that goes with a BPE vocabulary, such as `merges.txt` or `vocab.bpe`.
+        dictionary: fairseq's `dict.txt`, which renumbers GPT-2's `encoder.json` with RoBERTa's ids. It needs
+            `merges`.
+        control_tokens: Whether a control token such as `<pad>` inside a text gets its special id, as in
+            transformers, instead of staying ordinary text. `None` means `False`, unless the tokenizer was
+            saved with `True`.
+        backend: The library that does the work. `"auto"` chooses the fastest for this tokenizer, and
+            `"gigatoken"`, `"tokie"` or `"tokenizers"` forces the choice. The ids are the same with each.
+
+    Returns:
+        A `Tokenizer`, for `tokenize`, `encode` and `decode`.
     """
     check_choice("backend", backend, get_args(Backend))
     config: dict[str, Any] = {}

@@ -20,7 +20,17 @@ class Windows(NamedTuple):
 
 
 def ngrams(column: Column, n: int, *, smallest: int = 1, separator: str = " ") -> pa.LargeListArray:
-    """Each row's runs of `smallest` to `n` tokens, joined by `separator`. Shorter runs come first."""
+    """Join each row's neighbouring tokens into n-grams.
+
+    Args:
+        column: Lists of string tokens, as `tokenize` returns. A null row stays null.
+        n: The most tokens in an n-gram.
+        smallest: The fewest tokens in an n-gram. With 1, the single tokens are included.
+        separator: The string that goes between the tokens of an n-gram.
+
+    Returns:
+        An Arrow column with a list of n-grams for each row, shorter n-grams first.
+    """
     check_count("smallest", smallest, minimum=1)
     check_count("n", n, minimum=smallest)
     rows = Ragged.of(column, "ngrams", "tokens").compacted()
@@ -45,9 +55,18 @@ def ngrams(column: Column, n: int, *, smallest: int = 1, separator: str = " ") -
 
 
 def sliding_windows(column: Column, length: int, *, overlap: int = 0) -> Windows:
-    """Cut each row into windows of at most `length` tokens, of which neighbours share `overlap`.
+    """Split each row into windows of at most `length` tokens.
 
-    Every row gives at least one window: an empty row an empty one, a null row a null one.
+    Every row gives at least one window: an empty row gives an empty window, and a null row a null window.
+
+    Args:
+        column: Lists of tokens or ids, as `tokenize` and `lookup` return.
+        length: The most tokens in a window. A row's last window may be shorter.
+        overlap: How many tokens neighbouring windows share. It must be less than `length`.
+
+    Returns:
+        A named tuple with one entry for each window in each field: `tokens` holds the window, `rows` the
+        index of its input row, and `starts` its offset in that row.
     """
     check_count("length", length, minimum=1)
     check_count("overlap", overlap, minimum=0)

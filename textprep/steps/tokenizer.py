@@ -50,7 +50,21 @@ class Template:
 
 
 class Tokenizer:
-    """Made by `load_tokenizer`. It never changes, and it pickles."""
+    """A pretrained model's tokenizer, for `tokenize`, `encode` and `decode`.
+
+    Get one from `load_tokenizer` rather than calling this class. A tokenizer never changes, and it can be
+    pickled.
+
+    Args:
+        definition: The text of a `tokenizer.json`.
+        config: The entries of the `tokenizer_config.json` that goes with it.
+        control_tokens: Whether a control token such as `<pad>` inside a text gets its special id.
+        backend: The library that does the work, or `"auto"` for the fastest.
+
+    Attributes:
+        max_length: The model's limit in tokens, or `None` if it has no limit.
+        keep: The part of a long text that `encode` keeps by default.
+    """
 
     def __init__(
         self, definition: str, config: dict[str, Any], control_tokens: bool, backend: Backend
@@ -88,10 +102,12 @@ class Tokenizer:
 
     @property
     def backend(self) -> str:
+        """The library that does the work: `"gigatoken"`, `"tokie"` or `"tokenizers"`."""
         return self._backend
 
     @property
     def vocab(self) -> Vocab:
+        """The tokenizer's vocabulary, for `lookup`."""
         if self._vocab is None:
             tokens = {code: token for token, code in self._reference.get_vocab().items()}
             numbered = [
@@ -102,21 +118,22 @@ class Tokenizer:
 
     @property
     def bos_id(self) -> int:
-        """The id that starts a row: <s> or [CLS]."""
+        """The id that starts a row: that of `<s>` or `[CLS]`."""
         return self._special_id(self._single.begin[:1], "bos_token")
 
     @property
     def eos_id(self) -> int:
-        """The id that ends a row: </s> or [SEP]."""
+        """The id that ends a row: that of `</s>` or `[SEP]`."""
         return self._special_id(self._single.end[-1:], "eos_token")
 
     @property
     def pad_id(self) -> int:
+        """The id to pad rows with: that of `<pad>` or `[PAD]`."""
         return self._special_id([], "pad_token")
 
     @property
     def fingerprint(self) -> str:
-        """Equal for tokenizers with the same vocabulary, rules and special tokens."""
+        """A hash that is equal for tokenizers with the same vocabulary, rules and special tokens."""
         if not self._fingerprint:
             # Taken from what it does, since the JSON's layout changes between releases of `tokenizers`.
             merges = json.loads(self._definition)["model"].get("merges", [])
@@ -127,7 +144,16 @@ class Tokenizer:
         return self._fingerprint
 
     def save(self, folder: StrPath, *, max_length: int | None = None, keep: Keep | None = None) -> None:
-        """Write the files from which `load_tokenizer` and transformers both give our ids."""
+        """Write files from which `load_tokenizer` and transformers both give this tokenizer's ids.
+
+        Args:
+            folder: The folder to write to. It is refused if it holds another program's tokenizer files, or a
+                model with another tokenizer.
+            max_length: The limit in tokens to store. `None` keeps the limit of the model in `folder`, or else
+                that of this tokenizer.
+            keep: Which end of a long text to keep, stored as `truncation_side`. `"both"` is stored as
+                `"head"`. `None` keeps the present choice, as for `max_length`.
+        """
         folder = Path(folder).expanduser()
         stored = self._check_target(folder)
         config = dict(self._names)
@@ -155,12 +181,25 @@ class Tokenizer:
         return bool(self._pair.between) and any(self._reference.encode("a", "b").type_ids)
 
     def template(self, *, pair: bool) -> Template:
+        """Return the special ids that the model expects around its texts.
+
+        Args:
+            pair: Whether the input is a pair of texts rather than a single text.
+
+        Returns:
+            An object with three lists of ids: `begin`, `between` and `end`.
+        """
         return self._pair if pair else self._single
 
     def split(self, texts: pa.LargeStringArray, then: Callable[[Ragged], Ragged] | None = None) -> Ragged:
-        """Each text's tokens, as ids into this tokenizer's vocabulary.
+        """Split texts into ids, as the low-level work behind `tokenize` and `encode`.
 
-        `then` is further work on any run of rows, to be shared among the same threads.
+        Args:
+            texts: The texts, as an Arrow array of large strings.
+            then: A function to apply to each run of tokenized rows, in the threads that tokenize them.
+
+        Returns:
+            Each text's ids without special tokens, in flat buffers. Its `to_arrow()` gives a column.
         """
 
         def split_part(part: pa.LargeStringArray) -> Ragged:
@@ -175,6 +214,15 @@ class Tokenizer:
         return map_parts(split_part, texts, self._fast.part_bytes) if self._fast else split_part(texts)
 
     def join(self, rows: list[list[int]], *, skip_special: bool) -> list[str]:
+        """Join lists of ids into texts, as the low-level work behind `decode`.
+
+        Args:
+            rows: A list of ids for each text.
+            skip_special: Whether to leave out special tokens such as `<s>` and `<pad>`.
+
+        Returns:
+            The text of each row.
+        """
         if skip_special and self._marker_ids:
             rows = [[code for code in row if code not in self._marker_ids] for row in rows]
         if in_worker():

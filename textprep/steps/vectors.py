@@ -47,7 +47,17 @@ class VectorLine(NamedTuple):
 
 
 def load_vectors(path: StrPath, vocab: Vocab) -> Embeddings:
-    """The vector of each token of `vocab`. The file may be gzipped, and is never in memory whole."""
+    """Read pretrained word vectors for the tokens of a vocabulary.
+
+    Args:
+        path: A GloVe, fastText or word2vec text file, which may be gzipped. It is read line by line, so it
+            may be larger than memory.
+        vocab: The vocabulary whose tokens need vectors.
+
+    Returns:
+        A named tuple of a float32 `matrix` with a row for each id, and `found`, which is `False` where the
+        file lacks the token. The rows of such tokens are zero.
+    """
     if not isinstance(vocab, Vocab):
         raise TextprepError(f"load_vectors expects a Vocab, got {type(vocab).__name__}.")
     wanted = {token.encode(): code for code, token in enumerate(vocab)}

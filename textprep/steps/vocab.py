@@ -21,7 +21,16 @@ _UNKNOWN = -1
 
 
 class Vocab:
-    """Tokens numbered from 0. `default` is the token whose id unknown tokens get; without it they raise."""
+    """A fixed list of tokens, numbered from 0.
+
+    `vocab[token]` gives one token's id, and `lookup` gives the ids of a whole column. `len(vocab)`,
+    `token in vocab` and iteration work as for a list.
+
+    Args:
+        tokens: The tokens in the order of their ids, each listed once.
+        default: The token whose id unknown tokens get. It must be one of `tokens`. With `None`, looking up an
+            unknown token is an error.
+    """
 
     def __init__(self, tokens: Iterable[str], *, default: str | None = None) -> None:
         self._tokens = as_strings(tokens, "Vocab")
@@ -41,7 +50,17 @@ class Vocab:
 
     @classmethod
     def load(cls, path: StrPath, *, default: str | None = None) -> Self:
-        """Read what `save` wrote, a JSON list, a JSON map of token to id, or a file of one token a line."""
+        """Read a vocabulary from a file.
+
+        Args:
+            path: A file that `save` wrote, a JSON list of tokens, a JSON map from token to id, or a text file
+                with one token on each line.
+            default: The token whose id unknown tokens get. `None` keeps the default that `save` stored, if
+                there is one.
+
+        Returns:
+            The vocabulary.
+        """
         text = read_text(path)
         try:
             stored = json.loads(text)
@@ -64,17 +83,23 @@ class Vocab:
         return cls(stored, default=default)
 
     def save(self, path: StrPath) -> None:
+        """Write the tokens and the default token as JSON, for `Vocab.load`.
+
+        Args:
+            path: The file to write.
+        """
         write_json(
             path, {"format": FORMAT, "version": FORMAT_VERSION, "default": self.default, "tokens": list(self)}
         )
 
     @property
     def tokens(self) -> pa.LargeStringArray:
-        """Every token, at the place of its id."""
+        """Every token in the order of the ids, as an Arrow array."""
         return self._tokens
 
     @property
     def default(self) -> str | None:
+        """The token whose id unknown tokens get, or `None` if an unknown token is an error."""
         return self._default
 
     def __len__(self) -> int:
@@ -140,7 +165,16 @@ class UnknownTokenError(TextprepError, KeyError):
 
 
 def lookup(column: Column, vocab: Vocab) -> pa.LargeListArray:
-    """Replace each token by its id."""
+    """Replace each token with its id.
+
+    Args:
+        column: Lists of string tokens, as `tokenize` returns. A null row stays null.
+        vocab: The vocabulary, such as `tokenizer.vocab` or the result of `build_vocab`. An unknown token gets
+            the id of its default token, and is an error if there is no default.
+
+    Returns:
+        An Arrow column with a list of ids for each row.
+    """
     if not isinstance(vocab, Vocab):
         raise TextprepError(f"lookup expects a Vocab, such as tokenizer.vocab, got {type(vocab).__name__}.")
     rows = Ragged.of(column, "lookup", "tokens")
