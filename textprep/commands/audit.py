@@ -113,7 +113,7 @@ def _check_is_unedited(out: StrPath) -> None:
         stored = _checksum_file(out)
         if not stored.is_file() or stored.read_bytes() != str(checksum(path)).encode():
             raise TextprepError(
-                f"{path} exists already, and is not as audit wrote it, so it may hold your corrections. "
+                f"{path} was not written by audit or has changed since, so it may hold your corrections. "
                 "Choose another --out, or move it away."
             )
 
