@@ -17,6 +17,7 @@ _SENTENCE_HEADS: dict[Literal["mean", "first"], str] = {
     "mean": "MeanPooledForSequenceClassification",
     "first": "FirstTokenPooledForSequenceClassification",
 }
+NGRAMS_CONFIG = {"model_type": "textprep-ngrams", "architectures": ["NgramsForSequenceClassification"]}
 VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt", "encoder.json"]
 
 
@@ -73,6 +74,10 @@ class ModelFiles:
         if self.config.get("model_type") in ("roberta", "xlm-roberta", "camembert", "mpnet"):
             positions -= 1 + (1 if pad_id is None else pad_id)  # Their positions start after the pad id.
         return positions if positions > 0 else None
+
+    @property
+    def is_ngrams(self) -> bool:
+        return bool(self.find("config.json")) and self.config.get("model_type") == NGRAMS_CONFIG["model_type"]
 
     @property
     def has_sentence_head(self) -> bool:

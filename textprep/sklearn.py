@@ -92,10 +92,10 @@ class _TextEstimator(BaseEstimator):
         columns = {f"{name}_column": name for name in [*texts, "label"]}
         settings: dict[str, Any] = {name: getattr(self, name) for name in _DEFAULTS} | columns | changes
         settings = {name: value for name, value in settings.items() if value is not None}
+        if settings.get("method") != "ngrams":  # That method saves no checkpoints anyway.
+            settings["save_steps"] = 0
         with tempfile.TemporaryDirectory(prefix="textprep-") as run:
-            self.metrics_ = train(
-                pa.table({**texts, "label": labels}), out=run, task=task, save_steps=0, **settings
-            )
+            self.metrics_ = train(pa.table({**texts, "label": labels}), out=run, task=task, **settings)
             self.files_ = {path.name: path.read_bytes() for path in Path(run, "model").iterdir()}
 
     def _model(self) -> Predictor:

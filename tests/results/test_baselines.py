@@ -1,48 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pytest
-from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression
 
 from tests import tiny
+from textprep.results.advice import ngrams_would_do
 from textprep.splits import sample
 from textprep.splits.folds import FOLDS, deal_folds
 from textprep.splits.history import History
-from textprep.tasks import Classification, Regression
+from textprep.tasks import Classification
 from textprep.training import linear
-from textprep.training.ngrams import tf_idf
-
-TEXTS = [text for text, _ in tiny.reviews(80)] + ["Straße  und CAFÉ", "中文 的 句子", "a", ""]
-
-
-def as_scipy(matrix):
-    return sparse.csr_array((matrix.values, (matrix.rows, matrix.columns)), matrix.shape)
-
-
-def test_the_ngrams_are_scikit_learns():
-    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    train, others = TEXTS[20:-1], TEXTS[:20]
-    theirs, ours = vectorizer.fit_transform(train), [as_scipy(part) for part in tf_idf(train, others, 10**6)]
-    assert (ours[1] @ ours[0].T).toarray() == pytest.approx(
-        (vectorizer.transform(others) @ theirs.T).toarray(), abs=1e-5
-    )
-
-
-@pytest.mark.parametrize("most_columns", [50, 10**6])
-def test_the_sparse_model_is_scikit_learns(most_columns):
-    targets = np.random.default_rng(0).random(60, np.float32)
-    train, others = tf_idf(TEXTS[:60], TEXTS[60:], most_columns)
-    assert 30 < train.shape[1] <= most_columns
-    expected = Ridge(alpha=0.5).fit(as_scipy(train).toarray(), targets).predict(as_scipy(others).toarray())
-    ours = linear.sparse_logits(Regression(("score",)), train, targets, others)
-    assert ours[:, 0] == pytest.approx(expected, abs=2e-3)
-
-
-def test_texts_with_no_ngrams_get_the_trivial_answer():
-    task, (train, others) = Classification(("a", "b")), tf_idf(["x", "y", "z"], ["x"], 0)
-    logits = linear.sparse_logits(task, train, np.array([0, 1, 1]), others)
-    assert task.probabilities(logits)[0] == pytest.approx([1 / 3, 2 / 3], abs=1e-3)
 
 
 def test_the_probe_is_scikit_learns_logistic_regression_and_never_sees_a_row_that_it_scores(monkeypatch):
@@ -90,7 +59,7 @@ def test_a_model_that_loses_is_told_what_to_try(train, reviews_csv, caplog):
         assert scores["model"]["accuracy"] == metrics[split]["accuracy"]
         assert (scores["trivial"]["accuracy"], scores["ngrams"]["accuracy"]) == (0.5, 1)
     for words in (
-        "loses to a baseline on character n-grams",
+        "loses to a baseline on n-grams",
         "underfitted",
         "only 12 dev rows",
         "--method auto",
@@ -118,4 +87,20 @@ def test_the_baselines_of_scores_are_in_their_units(train):
     scores = [1000.5 + 100 * (label == "good") for label in labels]
     baselines = train(pa.table({"text": texts, "score": scores}), task="regression", max_steps=1)["baselines"]
     assert baselines["dev"]["trivial"]["rmse"] == pytest.approx(50, abs=2)
-    assert baselines["dev"]["ngrams"]["rmse"] < 20
+    assert baselines["dev"]["ngrams"]["rmse"] < 25
+
+
+def test_a_run_says_that_ngrams_would_do_only_if_they_reach_its_interval(train, tmp_path, caplog):
+    caplog.set_level("INFO", "textprep")
+    train(num_epochs=1, quiet=False)
+    assert "--method ngrams would do" in caplog.text
+    assert "--method ngrams would do" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+
+    recipe = SimpleNamespace(method="fine-tune", settings=SimpleNamespace(metric="accuracy"))
+    for ngrams, would_do in [(0.84, False), (0.86, True)]:
+        scores = {"model": 0.9, "ngrams": ngrams, "trivial": 0.5}
+        metrics = {
+            "dev": {"accuracy": 0.9, "intervals": {"accuracy": [0.85, 0.93]}},
+            "baselines": {"dev": {name: {"accuracy": score} for name, score in scores.items()}},
+        }
+        assert bool(ngrams_would_do(metrics, recipe)) == would_do

@@ -42,7 +42,7 @@ def test_the_report_opens_with_the_test_rows_verdict(train, test_csv, tmp_path):
     assert verdict.startswith(
         f"Accuracy is {accuracy:.2f} on 60 test rows, with a 95% interval of {low:.2f} to"
     )
-    assert "Character n-grams0.98" in verdict and "The trivial answer0.50" in verdict
+    assert "N-grams0.98" in verdict and "The trivial answer0.50" in verdict
     for warning in ("A learning rate of 0.005 is high", "test.csv, line 2", "only 12 dev rows"):
         assert warning in verdict and warning not in json.dumps(metrics)
     assert {label: sum(counts) for label, counts in matrix(page).items()} == {"bad": 30, "good": 30}
@@ -100,7 +100,7 @@ def test_the_card_tells_of_the_model_and_keeps_the_data_private(train, tmp_path)
     assert (card.data.pipeline_tag, card.data.base_model) == ("text-classification", None)
     assert not any(word in card.content for word in ("secret", "private", str(tmp_path.parent)))
     assert "<li>&lt;b&gt;|*x*</li>" in MarkdownIt().render(card.text)
-    for fact in ("95% interval of", "Character n-grams", "text steps (replace)", "windows", "pipeline("):
+    for fact in ("95% interval of", "N-grams", "text steps (replace)", "windows", "pipeline("):
         assert fact in card.text
 
 

@@ -46,7 +46,7 @@ def distill(
     # Only now, so that a mistake in the settings is answered without waiting for torch.
     from textprep.distilling.student import choose_student, hold_out_and_teach, read_texts
     from textprep.distilling.teacher import Teacher
-    from textprep.methods import METHODS
+    from textprep.methods import method_class
     from textprep.methods.resolve import resolve
     from textprep.results.finish import finish
     from textprep.runs.run import open_run
@@ -57,5 +57,5 @@ def distill(
         recipe = resolve(given, rows, run, partial(choose_student, loaded))
         split = hold_out_and_teach(rows, recipe, loaded, run)
         del rows  # The split has all that is needed, and these may fill a temporary file.
-        student = METHODS[recipe.method](recipe, split, run)
+        student = method_class(recipe.method)(recipe, split, run)
         return run.finished_metrics(student.identity) or finish(student, student.fit(callbacks), loaded)

@@ -16,7 +16,7 @@ from textprep.data.recipe import Recipe
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
 from textprep.hub import ModelFiles
-from textprep.methods import METHODS
+from textprep.methods import method_class
 from textprep.methods.choices import Choices
 from textprep.methods.graphs import checked_frames
 from textprep.methods.resolve import resolve_for_model
@@ -81,13 +81,15 @@ def fit(
         split = Split.of(train, dev, train_frames, dev_frames, recipe, run.scratch)
         split.warn_of_gaps(recipe.start)
         split.warn_of_overlap(split.dev_keys, "dev", "Remove them from the dev graph.")
-        model = METHODS[recipe.method](recipe, split, run)
+        model = method_class(recipe.method)(recipe, split, run)
         return run.finished_metrics(model.identity) or finish(model, model.fit(callbacks))
 
 
 def _check_suits_graphs(given: FitSettings, *, has_dev: bool) -> None:
     if given.batch_size or given.max_tokens:
         raise TextprepError("The graph decides the batches: give batch_size and max_tokens to batch_frames.")
+    if given.method == "ngrams":
+        raise TextprepError('fit trains only encoders. For an n-gram model, use train(method="ngrams").')
     if given.method == "auto":
         raise TextprepError(
             'A graph has its ids, so fit cannot choose its model. Use "fine-tune" or "few-shot".'

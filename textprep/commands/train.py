@@ -40,7 +40,7 @@ def train(
 
     # Only now, so that a mistake in the settings is answered without waiting for torch.
     from textprep.data.labelled import read_labelled
-    from textprep.methods import METHODS
+    from textprep.methods import method_class
     from textprep.methods.resolve import resolve
     from textprep.results.finish import finish
     from textprep.runs.run import open_run
@@ -51,5 +51,5 @@ def train(
         recipe = resolve(given, rows, run)
         split = hold_out(rows, recipe, run.scratch)
         del rows  # The split has all that is needed, and these may fill a temporary file.
-        model = METHODS[recipe.method](recipe, split, run)
+        model = method_class(recipe.method)(recipe, split, run)
         return run.finished_metrics(model.identity) or finish(model, model.fit(callbacks))

@@ -59,7 +59,8 @@ class _Encoding(TypedDict, total=False):
     model: StrPath
     """The pretrained model: a name on the Hugging Face hub, or a folder. Default: FacebookAI/roberta-base."""
     max_length: int | None
-    """Cut each row to this many tokens, special tokens included. Default: 256."""
+    """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
+    whole texts."""
     keep: KeptPart | None
     """Which part of a long text to keep: its start (head), its end (tail) or both ends. With all, the text is
     read in up to 16 windows of `max_length` tokens. Default: head, unless the tokenizer cuts on the left."""
@@ -73,7 +74,8 @@ class _Encoding(TypedDict, total=False):
 class _Recipe(TypedDict, total=False):
     method: Method
     """How to train. fine-tune suits many rows. few-shot trains a small sentence encoder, and suits few rows
-    or many labels. auto chooses the method and the model from the data. Default: fine-tune."""
+    or many labels. ngrams fits a linear model in seconds, without torch. auto chooses between the first two.
+    Default: fine-tune."""
     batch_size: int | None
     """The number of rows in a batch, over all GPUs together. Default: 32, or 16 for few or long rows."""
     max_tokens: int | None
@@ -261,8 +263,8 @@ class FitKeywords(_Run, _Encoding, _Recipe, _Stopping, _Device, _Speed, total=Fa
 
 class DistillKeywords(_Teaching, _Split, _Run, _Stopping, _Device, _Speed, _Column, _File, total=False):
     method: Method
-    """How to train the student. auto chooses few-shot for 16 labels or more, and else fine-tune. Default:
-    auto."""
+    """How to train the student. ngrams gives the fastest student. auto chooses few-shot for 16 labels or
+    more, and otherwise fine-tune. Default: auto."""
     batch_size: int | None
     """The number of rows in a batch, over all GPUs together. Default: 32, or 16 for few or long rows."""
     max_tokens: int | None
@@ -304,7 +306,8 @@ class DistillKeywords(_Teaching, _Split, _Run, _Stopping, _Device, _Speed, _Colu
     """The pretrained model that becomes the student. Unless you give one, textprep may choose another than
     the default, to suit the language and the number of labels. Default: intfloat/e5-small-v2."""
     max_length: int | None
-    """Cut each row to this many tokens, special tokens included. Default: 256."""
+    """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
+    whole texts."""
     keep: KeptPart | None
     """Which part of a long text to keep: its start (head), its end (tail) or both ends. With all, the text is
     read in up to 16 windows of `max_length` tokens. Default: head, unless the tokenizer cuts on the left."""
@@ -376,7 +379,8 @@ class AuditKeywords(_Split, _Column, _File, _Device, total=False):
     """The sentence encoder that judges the rows. Default: all-MiniLM-L6-v2, or a multilingual model if the
     texts are not English."""
     max_length: int | None
-    """Cut each row to this many tokens, special tokens included. Default: 256."""
+    """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
+    whole texts."""
     keep: KeptPart | None
     """Which part of a long text to keep: its start (head), its end (tail) or both ends. With all, the text is
     read in up to 16 windows of `max_length` tokens. Default: head, unless the tokenizer cuts on the left."""
@@ -399,7 +403,8 @@ class EstimatorKeywords(_Recipe, _Stopping, _Device, _Speed, total=False):
     model: StrPath | None
     """The pretrained model: a name on the Hugging Face hub, or a folder. Default: FacebookAI/roberta-base."""
     max_length: int | None
-    """Cut each row to this many tokens, special tokens included. Default: 256."""
+    """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
+    whole texts."""
     keep: KeptPart | None
     """Which part of a long text to keep: its start (head), its end (tail) or both ends. With all, the text is
     read in up to 16 windows of `max_length` tokens. Default: head, unless the tokenizer cuts on the left."""

@@ -28,6 +28,16 @@ from textprep.config.topics import (
 )
 
 _LABEL_SETTINGS = ("label_column", "task", "label_separator", "decimal")
+_ALSO_FOR_NGRAMS = ("method", "class_weights", "seed", "metric", "threshold")
+_ONLY_FOR_ENCODERS = (
+    *(
+        name
+        for topic in (RecipeSettings, StoppingSettings, SpeedSettings)
+        for name in topic.model_fields
+        if name not in _ALSO_FOR_NGRAMS
+    ),
+    *("save_steps", "keep_checkpoints", "tensorboard", "layers", "ffn_width"),
+)
 
 
 class FitSettings(
@@ -39,6 +49,26 @@ class FitSettings(
     @classmethod
     def _few_shot_has_its_own_model(cls, values: Any) -> Any:
         return {"model": SENTENCE_MODEL, **values} if values.get("method") == "few-shot" else values
+
+    @model_validator(mode="after")
+    def _suits_ngrams(self) -> Self:
+        """A value that equals the default is accepted, since a run's settings.json lists every setting."""
+        if self.method != "ngrams":
+            return self
+        fields = type(self).model_fields
+        # In `distill`, the settings for the device are the teacher's.
+        for_device = () if "teacher" in fields else ("device", "precision", "tf32", "eval_batch_size")
+        names = [
+            f"--{name.replace('_', '-')}"
+            for name in (*_ONLY_FOR_ENCODERS, *for_device)
+            if name in fields and getattr(self, name) not in (fields[name].default, "cpu", "fp32")
+        ]
+        if names:
+            raise ValueError(
+                f"--method ngrams has no use for {', '.join(names)}: it fits a linear model on the CPU, and "
+                "chooses its own schedule. Leave that out, or choose another --method"
+            )
+        return self
 
     def warnings(self) -> list[str]:
         found = []
@@ -101,7 +131,9 @@ class DistillSettings(TeachingSettings, SplitSettings, FileRunSettings):
         min_length=1,
     )
     method: Method = setting(
-        "auto", "How to train the student. auto chooses few-shot for 16 labels or more, and else fine-tune."
+        "auto",
+        "How to train the student. ngrams gives the fastest student. auto chooses few-shot for 16 labels or "
+        "more, and otherwise fine-tune.",
     )
 
 
@@ -116,8 +148,8 @@ class SearchSettings(TuningSettings, TrainSettings):
 
     @model_validator(mode="after")
     def _has_a_method(self) -> Self:
-        if self.method == "auto":
-            raise ValueError("A search takes no --method auto. Give fine-tune or few-shot")
+        if self.method in ("auto", "ngrams"):
+            raise ValueError(f"A search takes no --method {self.method}. Give fine-tune or few-shot")
         return self
 
 

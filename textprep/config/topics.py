@@ -22,7 +22,7 @@ MAX_WINDOWS = 16
 DEFAULT_TRIALS = 20
 DATA_SETTINGS = ("train", "texts", "dev", "test")
 
-Method = Literal["fine-tune", "few-shot", "auto"]
+Method = Literal["fine-tune", "few-shot", "ngrams", "auto"]
 TaskKind = Literal["classification", "multi-label", "regression"]
 Metric = Literal[
     "accuracy", "macro_f1", "micro_f1", "average_precision", "matthews", "pearson", "spearman", "rmse", "loss"
@@ -169,7 +169,8 @@ class EncodingSettings(Settings):
     )
     max_length: int | None = setting(
         None,
-        f"Cut each row to this many tokens, special tokens included. Default: {DEFAULT_MAX_LENGTH}.",
+        f"Cut each row to this many tokens, special tokens included. Default: {DEFAULT_MAX_LENGTH}, but "
+        "--method ngrams reads whole texts.",
         ge=3,
     )
     keep: KeptPart | None = setting(
@@ -195,7 +196,8 @@ class RecipeSettings(Settings):
     method: Method = setting(
         "fine-tune",
         "How to train. fine-tune suits many rows. few-shot trains a small sentence encoder, and suits few "
-        "rows or many labels. auto chooses the method and the model from the data.",
+        "rows or many labels. ngrams fits a linear model in seconds, without torch. auto chooses between the "
+        "first two.",
     )
     batch_size: int | None = setting(
         None,

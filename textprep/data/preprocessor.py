@@ -22,6 +22,8 @@ from textprep.steps.tokenizer import Tokenizer
 
 logger = row_logger(__name__)
 
+WHOLE_TEXT = 2**31 - 1  # The `max_length` of a model that cuts no text.
+
 
 @dataclass(frozen=True)
 class Preprocessor:

@@ -16,7 +16,7 @@ from textprep.tasks import Task
 @dataclass(frozen=True)
 class Recipe:
     settings: Any  # Those of the command, with every default filled in.
-    method: str  # A name in `METHODS`.
+    method: str  # A name that `method_class` knows.
     start: ModelFiles  # The model that the run starts from.
     task: Task
     preprocessor: Preprocessor

@@ -13,13 +13,14 @@ from textprep.config.topics import SENTENCE_MODEL, STUDENT_FFN_WIDTH, STUDENT_LA
 from textprep.data.inputs import open_input, text_columns
 from textprep.data.labelled import LabelledRows, StoredRows, read_dev
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
+from textprep.data.preprocessor import WHOLE_TEXT
 from textprep.data.recipe import Recipe
 from textprep.distilling.teacher import Teacher
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.origin import place
 from textprep.hub import ModelFiles
-from textprep.methods.auto import MANY_LABELS
+from textprep.methods.base import MANY_LABELS
 from textprep.methods.choices import Choices
 from textprep.runs.run import Run
 from textprep.splits.history import History
@@ -58,6 +59,10 @@ def read_texts(given: DistillSettings, teacher: Teacher, run: Run) -> LabelledRo
 
 def choose_student(teacher: Teacher, choices: Choices, rows: LabelledRows, run: Run) -> None:
     """Offer a student that suits the texts and the labels, and that reads text as its teacher does."""
+    theirs = teacher.spec.preprocessor
+    choices.replace(text_steps=list(theirs.text_steps))
+    if choices.settings.method == "ngrams":
+        return
     if choices.is_open("model"):
         model = STUDENT_MODEL
         if choices.is_open("method") and len(rows.task.labels) >= MANY_LABELS and not rows.columns.pair:
@@ -68,10 +73,10 @@ def choose_student(teacher: Teacher, choices: Choices, rows: LabelledRows, run: 
         choices.offer(model=model)
         if model == STUDENT_MODEL:
             choices.offer(layers=STUDENT_LAYERS, ffn_width=STUDENT_FFN_WIDTH)
-    theirs = teacher.spec.preprocessor
-    limit = ModelFiles.resolve(choices.settings.model).token_limit or theirs.max_length
-    choices.offer(method="fine-tune", max_length=min(theirs.max_length, limit), keep=theirs.keep)
-    choices.replace(text_steps=list(theirs.text_steps))
+    choices.offer(method="fine-tune")
+    if theirs.max_length != WHOLE_TEXT:
+        limit = ModelFiles.resolve(choices.settings.model).token_limit or theirs.max_length
+        choices.offer(max_length=min(theirs.max_length, limit), keep=theirs.keep)
 
 
 def hold_out_and_teach(rows: LabelledRows, recipe: Recipe, teacher: Teacher, run: Run) -> Split:
@@ -87,7 +92,8 @@ def hold_out_and_teach(rows: LabelledRows, recipe: Recipe, teacher: Teacher, run
             break
     train = _without_dev_rows(train_frames, dev, rows, recipe, run)
     has_dev_labels = _uses_dev_labels(task, dev, teacher, is_held_out=rows.dev is None)
-    logger.info(f"{teacher.files} teaches {recipe.start} on {sum(map(len, train.frames())):,} texts.")
+    student = "an n-gram model" if recipe.method == "ngrams" else recipe.start
+    logger.info(f"{teacher.files} teaches {student} on {sum(map(len, train.frames())):,} texts.")
     teacher.time_on(rows.sample())
     dev = store(_dev_rows(dev.frames(), teacher, task, has_dev_labels), folder=run.scratch)
     train = store(

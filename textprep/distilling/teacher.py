@@ -40,7 +40,8 @@ class Teacher:
             raise TextprepError(
                 f"The student would replace its teacher in {settings.out}. Choose another --out."
             )
-        on_own_device = settings.model_copy(update={"device": str(run.hardware.device)})
+        device = str(run.hardware.device) if run.torch_hardware else settings.device
+        on_own_device = settings.model_copy(update={"device": device})
         self._predictor = Predictor.load(self.files, on_own_device, text_steps=settings.text_steps)
         self._run = run
         self._rows_judged = 0

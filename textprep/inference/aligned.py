@@ -27,6 +27,7 @@ class _Reordered:
     backend: Backend
     order: list[int]
     on_cpu: bool
+    wants_batches: bool
 
     def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
         for outputs in self.backend.run(batches, embeddings=embeddings):
@@ -39,7 +40,9 @@ def with_labels_of(task: Task, predictor: Predictor) -> Predictor | None:
     if (order := _order(task, own)) is None:
         return None
     spec = replace(predictor.spec, task=replace(task, threshold=own.threshold))
-    return replace(predictor, spec=spec, backend=_Reordered(backend, order, backend.on_cpu))
+    return replace(
+        predictor, spec=spec, backend=_Reordered(backend, order, backend.on_cpu, backend.wants_batches)
+    )
 
 
 def shared_rows(data: Any, options: Any, trained_on: Sequence[Columns | None]) -> list[StoredInput]:

@@ -20,6 +20,7 @@ class Outputs(NamedTuple):
 
 class Backend(Protocol):
     on_cpu: bool
+    wants_batches: bool  # Whether it needs small batches of rows of similar length.
 
     def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
         """The outputs of each batch, in order."""

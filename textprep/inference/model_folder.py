@@ -24,7 +24,7 @@ from textprep.tasks import Task, task_of_config
 logger = logging.getLogger(__name__)
 
 # A folder gets the lowest version that reads it rightly, so that it opens in as many releases as it can.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 FEWEST_HELD_OUT = 100  # To tell what is usual for a model.
 RECORD_FILE, WEIGHTS_FILE, ONNX_FILE = "textprep.json", "model.safetensors", "model.onnx"
 FILES = [RECORD_FILE, WEIGHTS_FILE, "config.json", "tokenizer.json", "tokenizer_config.json"]
@@ -57,6 +57,7 @@ class ModelSpec:
     needs_preprocess: bool = False  # Its training ids were not those that `preprocessor` makes.
     sureness: tuple[float, ...] = ()  # Evenly spaced quantiles of `Task.sureness` on held-out rows.
     applies_sigmoid: bool = False  # Whether the score is the sigmoid of the model's one output.
+    is_ngrams: bool = False
 
     @classmethod
     def load(cls, files: ModelFiles) -> Self:
@@ -102,6 +103,7 @@ class ModelSpec:
             Columns(record.text_column, record.pair_column, record.label_columns),
             record.needs_preprocess,
             record.sureness,
+            is_ngrams=files.is_ngrams,
         )
 
     def check_can_abstain(self) -> None:
@@ -142,16 +144,18 @@ class ModelSpec:
         }
         added = {"text_steps": list(steps), "needs_preprocess": self.needs_preprocess}
         is_new = sentence_pooling or keep == "all" or self.task.threshold not in (None, 0.5)
-        if is_new or any(added.values()) or self.columns.needs_version_2:
+        if is_new or self.is_ngrams or any(added.values()) or self.columns.needs_version_2:
             record |= {"version": 2, **added, "threshold": self.task.threshold}
         if sentence_pooling == "first":
             record["version"] = 3
+        if self.is_ngrams:
+            record["version"] = 4
         # No prediction depends on these, so they need no new version.
         optional = {"sureness": self.sureness, "class_names": self.task.class_names}
         write_json(folder / RECORD_FILE, record | {name: value for name, value in optional.items() if value})
         if keep == "all":
             logger.info("Only textprep reads long texts in windows. transformers will cut them.")
-        if steps:
+        if steps and not self.is_ngrams:
             logger.warning(
                 "The text steps (%s) are saved with the model, but only textprep applies them. "
                 "Apply them yourself before you use transformers' pipeline or tokenizer.",

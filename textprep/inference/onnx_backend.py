@@ -14,6 +14,7 @@ from textprep.steps.ragged import Ragged
 
 class OnnxBackend:
     on_cpu = True
+    wants_batches = True
 
     def __init__(self, graph: Path | bytes, pad_id: int, separator_id: int | None) -> None:
         self._graph = graph.absolute() if isinstance(graph, Path) else graph

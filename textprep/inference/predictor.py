@@ -82,23 +82,25 @@ class Predictor:
         if not len(ids):
             return np.empty((0, len(self.spec.task.labels)), np.float32)
         preprocessor = self.spec.preprocessor
-        plan: list[Any] = [[0]]
+        plan: list[Any] = []
         batches: Any = [Ragged.of(ids, "Prediction", "ids")]
-        if len(ids) > 1:  # For one text, planning would take as long as a small model does.
+        # For one text, planning would take as long as a small model does.
+        if len(ids) > 1 and self.backend.wants_batches:
             options = batching_options(
                 on_cpu=self.backend.on_cpu, batch_size=self.batch_size, longest_row=preprocessor.longest_row
             )
             plan = plan_batches(ids.value_lengths().to_numpy(), **options)
             batches = (Ragged.of(ids.take(rows), "Prediction", "ids") for rows in plan)
         results = run_in_windows(self.backend, batches, preprocessor.windows, embeddings=embeddings)
-        outputs = np.concatenate([part.embeddings if embeddings else part.logits for part in results])
+        parts: list[Any] = [part.embeddings if embeddings else part.logits for part in results]
+        outputs = np.concatenate(parts)[np.concatenate(plan).argsort()] if plan else parts[0]
         if not np.isfinite(outputs).all():
             raise TextprepError(
                 "The model's outputs are not finite. Its weights may be damaged, so copy or download the "
                 "model again. If the model runs in fp16, the outputs may have overflowed instead: use "
                 "--precision bf16 or fp32."
             )
-        return outputs[np.concatenate(plan).argsort()]
+        return outputs
 
     def predict(
         self,
@@ -212,6 +214,14 @@ def _with_text_steps(spec: ModelSpec, given: Any, files: ModelFiles) -> ModelSpe
 
 
 def _backend(files: ModelFiles, spec: ModelSpec, settings: DeviceSettings) -> Backend:
+    if spec.is_ngrams:
+        # Only now, since SciPy takes a while to import.
+        from textprep.inference.ngram_backend import NgramBackend
+        from textprep.ngrams.model import NgramModel
+
+        if settings.device not in ("auto", "cpu"):
+            logger.warning("An n-gram model runs on the CPU, and not on %s.", settings.device)
+        return NgramBackend(NgramModel.load(files, len(spec.task.labels)))
     if graph := onnx_file(files):
         if settings.device not in ("auto", "cpu"):
             logger.warning(

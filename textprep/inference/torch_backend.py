@@ -17,6 +17,8 @@ _BATCHES_IN_FLIGHT = 16  # The host waits for a GPU only after this many.
 
 
 class TorchBackend:
+    wants_batches = True
+
     def __init__(self, model: Classifier, hardware: Hardware) -> None:
         self._model, self._hardware = model, hardware
         self.on_cpu = hardware.device.type == "cpu"

@@ -1,7 +1,13 @@
-"""The ways to make a model from labelled rows. Each is one class, which `METHODS` names."""
+"""The ways to make a model from labelled rows. Each is one class, in a file of its own."""
+
+import importlib
 
 from textprep.methods.base import Method
-from textprep.methods.few_shot import FewShot
-from textprep.methods.fine_tune import FineTune
 
-METHODS: dict[str, type[Method]] = {"fine-tune": FineTune, "few-shot": FewShot}
+_CLASSES = {"fine-tune": "fine_tune.FineTune", "few-shot": "few_shot.FewShot", "ngrams": "ngrams.NgramMethod"}
+
+
+def method_class(name: str) -> type[Method]:
+    """A method is imported only when it is wanted, since some need torch and some do not."""
+    module, _, class_name = _CLASSES[name].partition(".")
+    return getattr(importlib.import_module(f"textprep.methods.{module}"), class_name)

@@ -7,7 +7,8 @@ from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows
 from textprep.data.language import is_english
 from textprep.hub import ModelFiles
-from textprep.methods import METHODS
+from textprep.methods import method_class
+from textprep.methods.base import MANY_LABELS
 from textprep.methods.choices import Choices
 from textprep.methods.few_shot import FEW_ROWS_A_LABEL
 from textprep.methods.probe import Probe, sentence_encoder
@@ -21,7 +22,7 @@ from textprep.tasks.cells import targets_as_numpy
 
 logger = logging.getLogger(__name__)
 
-MANY_LABELS = 16
+_CANDIDATES = ("fine-tune", "few-shot")
 _GOOD_PROBE = 0.75  # Of the way from the trivial answer to a perfect score.
 
 
@@ -32,13 +33,13 @@ def choose_method(choices: Choices, rows: LabelledRows, run: Run) -> None:
 
 def _choose(choices: Choices, rows: LabelledRows, run: Run) -> tuple[str, str]:
     if not choices.is_open("model"):
-        models = dict.fromkeys(METHODS, choices.settings.model)
+        models = dict.fromkeys(_CANDIDATES, choices.settings.model)
         why_model = "which you gave"
     elif is_english(rows.sample()["text"].to_pylist()):
-        models = {name: method.default_model for name, method in METHODS.items()}
+        models = {name: method_class(name).default_model for name in _CANDIDATES}
         why_model = "for English"
     else:
-        models = {name: method.multilingual_model for name, method in METHODS.items()}
+        models = {name: method_class(name).multilingual_model for name in _CANDIDATES}
         why_model = "since much of the text is not English"
     method, why = _first_rule_that_holds(choices, rows, models["few-shot"], run)
     logger.info("Method: %s, because %s. Model: %s, %s.", method, why, models[method], why_model)

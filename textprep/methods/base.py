@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from textprep.data.labelled import LabelledRows
+from textprep.data.preprocessor import Preprocessor
 from textprep.data.recipe import Recipe
 from textprep.hub import ModelFiles
 from textprep.inference.answers import Answers
@@ -15,10 +16,13 @@ from textprep.inference.predictor import Predictor
 from textprep.methods.choices import Choices
 from textprep.runs.run import Run
 from textprep.splits.split import Split
+from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Task
-from textprep.training.checkpoints import Identity
 from textprep.training.events import Callback
 from textprep.training.progress import Progress
+from textprep.training.state import Identity
+
+MANY_LABELS = 16  # From here on, a sentence encoder is the better choice.
 
 
 @dataclass(frozen=True)
@@ -46,13 +50,21 @@ class Method(ABC):
         # Until `end_training`, a regression model gives standardised scores.
         self.task = recipe.task.standardised(split.totals, split.lengths.rows)
 
+    @classmethod  # noqa: B027 (a method may have nothing to offer)
+    def offer_model(cls, choices: Choices, rows: LabelledRows) -> None:
+        """Offer a starting model that suits the rows, unless the settings' own default serves."""
+
     @classmethod
-    @abstractmethod
+    def preprocessor(cls, choices: Choices, start: ModelFiles, tokenizer: Tokenizer | None) -> Preprocessor:
+        preprocessor = Preprocessor.from_settings(choices.settings, start, tokenizer)
+        choices.offer(max_length=preprocessor.max_length, keep=preprocessor.keep)
+        return preprocessor
+
+    @classmethod  # noqa: B027
     def offer_model_defaults(cls, choices: Choices, start: ModelFiles, task: Task) -> None:
         """Offer the defaults that follow from the starting model."""
 
-    @classmethod
-    @abstractmethod
+    @classmethod  # noqa: B027
     def offer_data_defaults(
         cls, choices: Choices, start: ModelFiles, rows: LabelledRows, mean_length: float
     ) -> None:

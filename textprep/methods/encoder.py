@@ -21,13 +21,14 @@ from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks
 from textprep.hub import ModelFiles
 from textprep.inference.answers import Answers
-from textprep.inference.model_folder import ModelSpec, read_record
+from textprep.inference.model_folder import ModelSpec
 from textprep.inference.predictor import Predictor
 from textprep.inference.torch_backend import TorchBackend
 from textprep.methods.base import Fitting, Method
 from textprep.methods.choices import Choices
 from textprep.methods.evaluation import Evaluator
 from textprep.methods.graphs import dev_graph, plan_training, scan, training_graph
+from textprep.methods.starting_model import kept_outputs
 from textprep.model.classifier import Classifier
 from textprep.model.loading import load_classifier
 from textprep.model.packed import PackedClassifier
@@ -265,14 +266,3 @@ class EncoderMethod(Method):
     def _announce(self, kind: Kind, step: int, total_steps: int, values: dict[str, Any]) -> None:
         for callback in self._callbacks:
             callback(Event(kind, step, total_steps, values, self._model, self._request))
-
-
-def kept_outputs(start: ModelFiles, task: Task, *, has_sentence_head: bool) -> list[int] | None:
-    """For each label, return the output of the starting model's own head, if that head can serve."""
-    stored = task_of_config(start.config)
-    if stored is None or has_sentence_head != start.has_sentence_head:
-        return None
-    if not stored.has_classes and start.config.get("problem_type") is None:
-        return None  # Its one output is a logit, on another scale than any score.
-    record = read_record(start)
-    return task.outputs_in(replace(stored, class_names=record.class_names) if record else stored)

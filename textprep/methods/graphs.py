@@ -27,8 +27,8 @@ from textprep.steps.ragged import Ragged
 from textprep.tasks import Task
 from textprep.tasks.cells import targets_as_numpy
 from textprep.training.batch import Batch
-from textprep.training.checkpoints import Identity
 from textprep.training.loop import TrainingPlan
+from textprep.training.state import Identity
 
 _ID_COLUMNS = ("input_ids", "attention_mask")
 

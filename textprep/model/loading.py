@@ -133,6 +133,11 @@ def load_with_transformers(
     dropout: float | None = None,
     outputs: int | None = None,
 ) -> Any:
+    if files.is_ngrams:
+        raise TextprepError(
+            f"{files} is an n-gram model, which has no encoder. It already runs without torch, so it needs "
+            "no export: give it to predict, evaluate or load_model as it is."
+        )
     folder = _weight_files(files)[0].parent
     with quiet_transformers() as transformers, _explaining_damage(files):
         try:

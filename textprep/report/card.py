@@ -24,11 +24,12 @@ def render_card(
     metric: str,
     text_steps: Sequence[Mapping[str, Any]],
     sentence_pooling: str | None,
+    is_ngrams: bool,
     **preprocessing: Any,
 ) -> str:
     front: dict[str, Any] = {"pipeline_tag": "text-classification", "tags": ["textprep", task.kind]}
-    front |= {"library_name": "textprep" if sentence_pooling else "transformers"}
-    front |= {"base_model": base_model} if base_model else {}
+    front |= {"library_name": "textprep" if sentence_pooling or is_ngrams else "transformers"}
+    front |= {"base_model": base_model} if base_model and not is_ngrams else {}
     return render(
         "card.md",
         front=yaml.safe_dump(front),
@@ -37,13 +38,14 @@ def render_card(
         task=task,
         metrics=metrics,
         splits=scored_splits(metrics),
-        verdict=verdict(metrics, metric),
+        verdict=verdict(metrics, metric, is_ngrams=is_ngrams),
         score_names=SCORE_NAMES,
         steps=[
             step.get("step") or step["function"] for step in text_steps
         ],  # Their arguments may be private.
         has_own_steps=any("function" in step for step in text_steps),
         sentence_pooling=sentence_pooling,
+        is_ngrams=is_ngrams,
         plain=_plain,
         **preprocessing,
     )

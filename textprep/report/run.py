@@ -26,9 +26,10 @@ def render_run(
     examples: Callable[[Sequence[int]], list[Example]],
     history: Sequence[dict[str, Any]] = (),
     epochs: float = 0,
+    suggestion: str | None = None,
 ) -> str:
     """`outcomes` and `examples` are of the first of the `scored_splits`."""
-    opening = verdict(metrics, metric)
+    opening = verdict(metrics, metric, is_ngrams=settings.get("method") == "ngrams")
     return render(
         "run.html",
         title=title,
@@ -38,6 +39,7 @@ def render_run(
         epochs=epochs,
         verdict=opening,
         warnings=warnings,
+        suggestion=suggestion,
         splits=scored_splits(metrics),
         score_names=SCORE_NAMES,
         curves=_curves(history, metrics.get("best", {}).get("step")),
@@ -58,7 +60,9 @@ def _curves(history: Sequence[dict[str, Any]], best_step: int | None) -> list[Ma
         "Loss": [series("Train", logs, "loss"), series("Dev", evaluations, "loss")],
         "Dev scores": [series(SCORE_NAMES[key], evaluations, key) for key in scored if key not in _OWN_SCALE],
         "Dev RMSE": [series("RMSE", evaluations, "rmse")] if "rmse" in scored else [],
-        "Learning rate": [series("Learning rate", logs, "learning_rate")] if len(logs) > 1 else [],
+        "Learning rate": [series("Learning rate", logs, "learning_rate")]
+        if len(logs) > 1 and "learning_rate" in logs[0]
+        else [],
     }
     mark = None if best_step is None else (best_step, "best")
     return [

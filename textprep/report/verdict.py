@@ -17,7 +17,7 @@ SCORE_NAMES = {
 }
 # By how far their scores can be trusted. `evaluate` has the first.
 _SPLITS = ("evaluation", "test", "dev", "cross_validation")
-_BASELINES = {"ngrams": "Character n-grams", "trivial": "The trivial answer"}
+_BASELINES = {"ngrams": "N-grams", "trivial": "The trivial answer"}
 
 
 class Verdict(NamedTuple):
@@ -33,9 +33,10 @@ def scored_splits(metrics: Mapping[str, Any]) -> list[str]:
     return [split for split in _SPLITS if "intervals" in metrics.get(split, {})]
 
 
-def verdict(metrics: Mapping[str, Any], metric: str) -> Verdict:
+def verdict(metrics: Mapping[str, Any], metric: str, *, is_ngrams: bool = False) -> Verdict:
     split = next(iter(scored_splits(metrics)), None)
     baselines = metrics.get("baselines", {}).get(split or "cross_validation", {})
-    rivals = {name: baselines[key][metric] for key, name in _BASELINES.items() if key in baselines}
+    shown = ["trivial"] if is_ngrams else _BASELINES
+    rivals = {_BASELINES[key]: baselines[key][metric] for key in shown if key in baselines}
     is_agreement = metrics.get("distillation", {}).get("dev_targets") == "teacher"
     return Verdict(split, metric, metrics[split] if split else {}, baselines, rivals, is_agreement)

@@ -25,13 +25,15 @@ def advice(
     """No advice names a method that the run is using already."""
     may_try_auto = recipe.method == "fine-tune" and not recipe.is_automatic
     longer = f"Raise --num-epochs, or change --learning-rate{', or try --method auto' * may_try_auto}."
+    if recipe.method == "ngrams":
+        longer = "Give more rows, or try --method auto, which uses a pretrained model."
     if dev:
         predicted = dev.outcomes.predicted
         targets = dev.outcomes.targets
         if (predicted == predicted[0]).all() and (targets != targets[0]).any():
             yield (
-                f"The model predicts {recipe.task.describe_constant(predicted[0])} for every dev row. Train "
-                "for longer, change --learning-rate, or for rare labels use --class-weights balanced."
+                f"The model predicts {recipe.task.describe_constant(predicted[0])} for every dev row. "
+                f"{longer} If some labels are rare, use --class-weights balanced."
             )
     yield from _against_baselines(metrics, recipe, longer)
     if not metrics["baselines"] and not np.asarray(train.rows["is_learnt"]).any():
@@ -41,8 +43,9 @@ def advice(
             f"{unknown:.0%} of the tokens are unknown to {recipe.settings.model}, so it cannot read the text "
             "well. Give a multilingual --model."
         )
-    # Class weights put the training loss on another scale.
-    if not recipe.settings.class_weights and (share := _share_of_trivial_loss(train, history)) > _UNDERFITTED:
+    # Class weights put the training loss on another scale, and an n-gram model cannot train for longer.
+    is_comparable = not recipe.settings.class_weights and recipe.method != "ngrams"
+    if is_comparable and (share := _share_of_trivial_loss(train, history)) > _UNDERFITTED:
         yield (
             f"The model is underfitted: its training loss is {share:.0%} of the loss of the trivial answer, "
             f"which ignores the text. {longer}"
@@ -55,6 +58,30 @@ def advice(
             "rows, so the dev score is imprecise and may be optimistic. Give more dev rows with "
             f"--dev{few_shot}."
         )
+
+
+def ngrams_would_do(metrics: Mapping[str, Any], recipe: Recipe) -> str | None:
+    """Return a suggestion, if the n-gram baseline comes within the model's interval or passes it."""
+    metric = comparison_metric(recipe)
+    source = next((name for name in ("test", "dev", "cross_validation") if name in metrics["baselines"]), "")
+    interval = metrics.get(source, {}).get("intervals", {}).get(metric)
+    if recipe.method == "ngrams" or not interval:
+        return None
+    baselines = metrics["baselines"][source]
+    ngrams = baselines["ngrams"][metric]
+    trivial = baselines["trivial"][metric]
+    # The baselines may have been scored on only a sample, on which the model's score differs a little.
+    shift = baselines.get("model", metrics[source])[metric] - metrics[source][metric]
+    if is_minimized(metric):
+        would_do = ngrams <= interval[1] + shift and ngrams < trivial
+    else:
+        would_do = ngrams >= interval[0] + shift and ngrams > trivial
+    if not would_do:
+        return None
+    return (
+        f"The n-gram baseline's {metric} of {ngrams:.3f} reaches this model's 95% interval, so as far as "
+        "these rows can tell, --method ngrams would do. It trains in seconds, and predicts far faster."
+    )
 
 
 def comparison_metric(recipe: Recipe) -> str:
@@ -81,11 +108,19 @@ def _against_baselines(metrics: Mapping[str, Any], recipe: Recipe, longer: str) 
             yield (
                 f"The model has not learnt the scale of the numeric labels: its RMSE on the {source} rows "
                 f"is {scores['model']['rmse']:.4g}, against {scores['trivial']['rmse']:.4g} for the trivial "
-                "answer, which always predicts the mean. Choose the best model with --metric rmse, or "
-                "train for longer."
+                "answer, which always predicts the mean. "
+                + (
+                    longer
+                    if recipe.method == "ngrams"
+                    else "Choose the best model with --metric rmse, or train for longer."
+                )
             )
             break
-    if "cross_validation" in metrics.keys() & baselines.keys() and "test" not in baselines:
+    if (
+        "cross_validation" in metrics.keys() & baselines.keys()
+        and "test" not in baselines
+        and recipe.method != "ngrams"
+    ):
         ours = metrics["cross_validation"][metric]
         theirs = baselines["cross_validation"]["ngrams"][metric]
         if (ours - theirs if is_minimized(metric) else theirs - ours) > _TRAINING_GAIN * abs(theirs):

@@ -1,65 +1,71 @@
-"""What a model must beat: the trivial answer, and a linear model on character n-grams."""
+"""What a model must beat: the trivial answer, and an n-gram model on the ids that the model is shown."""
 
-from itertools import compress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from textprep.data.inputs import text_columns
-from textprep.data.preprocessor import Preprocessor, unpadded_ids
+from textprep.data.preprocessor import unpadded_ids
+from textprep.data.recipe import Recipe
+from textprep.frames.blocks import store
 from textprep.inference.answers import Answers
+from textprep.methods.ngrams import ngrams_of
+from textprep.ngrams.fitting import Fitter
+from textprep.ngrams.spelling import character_ngrams
 from textprep.splits.folds import FOLDS
-from textprep.splits.sample import RowSample, texts_of
+from textprep.splits.sample import RowSample
+from textprep.steps.ragged import Ragged
 from textprep.tasks import Outcomes, Task
-from textprep.training.linear import sparse_logits
-from textprep.training.ngrams import tf_idf
 
-BASELINE_NAMES = {"trivial": "the trivial answer", "ngrams": "a baseline on character n-grams"}
+BASELINE_NAMES = {"trivial": "the trivial answer", "ngrams": "a baseline on n-grams"}
 # These limits keep the baselines to a few seconds.
+_MAX_TOKENS = 400_000
 _MAX_TOKEN_LABEL_PRODUCT = 2.5e7
 _MAX_SCORED_ROWS = 5000
 _MAX_SCORED_TOKENS = 200_000
 _MAX_LOGITS = 2**22
-_MAX_WEIGHTS = 2**21
 
 
-def score_baselines(train: RowSample, scored: list[Answers], preprocessor: Preprocessor) -> dict[str, Any]:
+def score_baselines(train: RowSample, scored: list[Answers], recipe: Recipe) -> dict[str, Any]:
     """Score the baselines on a sample of each table's rows, and the model on the same rows."""
     if not scored:
         return {}
     task = train.task
-    train = train.first(tokens=_MAX_TOKEN_LABEL_PRODUCT / len(task.labels), rows_a_label=2)
-    samples = {answers.source: _rows_to_score(answers, preprocessor, task) for answers in scored}
-    all_texts = [text for texts, _ in samples.values() for text in texts]
-    logits = _logits(train, np.ones(len(train), bool), all_texts)
+    train = _rows_to_fit(train, fits=1)
+    samples = {answers.source: _rows_to_score(answers, recipe) for answers in scored}
+    all_ids = pa.concat_arrays([ids for ids, _ in samples.values()])
+    logits = _Baselines(train, recipe).logits(np.ones(len(train), bool), all_ids)
     tasks = dict.fromkeys(logits, task)
     results: dict[str, Any] = {}
     start = 0
-    for source, (texts, outcomes) in samples.items():
-        results[source] = {"train_rows": len(train), "model": brief_scores(task, outcomes)}
+    for source, (ids, outcomes) in samples.items():
+        ours = brief_scores(task, outcomes)
+        # In a run of the n-gram method, the model is its own n-gram baseline.
+        results[source] = {"train_rows": len(train), "model": ours, "trivial": None, "ngrams": ours}
         for name, all_rows in logits.items():
-            own = task.outcomes(all_rows[start : start + len(texts)], outcomes.targets)
+            own = task.outcomes(all_rows[start : start + len(ids)], outcomes.targets)
             # A threshold is tuned on the first table. With no dev rows, that favours the baselines.
             tasks[name], own = tasks[name].tuned(own)
             results[source][name] = brief_scores(task, own)
-        start += len(texts)
+        start += len(ids)
     return results
 
 
-def cross_validate_baselines(train: RowSample) -> dict[str, Any] | None:
+def cross_validate_baselines(train: RowSample, recipe: Recipe) -> dict[str, Any] | None:
     """Return None where no row can be held out."""
     task = train.task
-    train = train.first(tokens=_MAX_TOKEN_LABEL_PRODUCT / len(task.labels) / FOLDS, rows_a_label=2)
+    train = _rows_to_fit(train, fits=FOLDS)
     if not train.folds:
         return None
+    baselines = _Baselines(train, recipe)
 
     def predict(is_learnt: np.ndarray, is_held_out: np.ndarray) -> np.ndarray:
-        logits = _logits(train, is_learnt, list(compress(train.texts, is_held_out)))
-        return np.stack([logits[name] for name in BASELINE_NAMES], 1)
+        return np.stack(list(baselines.logits(is_learnt, train.ids.filter(is_held_out)).values()), 1)
 
     targets = train.targets[train.folds.is_scored]
     results: dict[str, Any] = {"train_rows": len(train)}
-    for name, logits in zip(BASELINE_NAMES, train.folds.out_of_fold(predict).swapaxes(0, 1), strict=True):
+    for name, logits in zip(BASELINE_NAMES, train.folds.out_of_fold(predict).swapaxes(0, 1), strict=False):
         results[name] = brief_scores(task, task.tuned(task.outcomes(logits, targets))[1])
     return results
 
@@ -70,22 +76,33 @@ def brief_scores(task: Task, outcomes: Outcomes) -> dict[str, Any]:
     return {name: scores[name] for name in ("rows", *task.metrics) if name != "loss"}
 
 
-def _logits(train: RowSample, is_learnt: np.ndarray, texts: list[str]) -> dict[str, np.ndarray]:
-    """Fit each baseline on the marked rows, and return its logits for `texts`."""
-    task = train.task
-    targets = train.targets[is_learnt]
-    known, new = tf_idf(list(compress(train.texts, is_learnt)), texts, _MAX_WEIGHTS // len(task.labels))
-    return {
-        "trivial": np.tile(task.trivial_logits(targets), (len(texts), 1)),
-        "ngrams": sparse_logits(task, known, targets, new),
-    }
+class _Baselines:
+    def __init__(self, train: RowSample, recipe: Recipe) -> None:
+        self._train = train
+        self._ngrams = ngrams_of(recipe)
+        self._spellings = None if recipe.method == "ngrams" else character_ngrams(train.tokenizer)
+
+    def logits(self, is_learnt: np.ndarray, ids: pa.Array) -> dict[str, np.ndarray]:
+        """Fit each baseline on the marked rows, and return its logits for `ids`."""
+        task = self._train.task
+        logits = {"trivial": np.tile(task.trivial_logits(self._train.targets[is_learnt]), (len(ids), 1))}
+        if self._spellings is not None:
+            rows = store([self._train.rows.select(["input_ids", "label"]).filter(is_learnt)])
+            model = Fitter(task, rows, self._ngrams, self._spellings).fit()
+            logits["ngrams"] = model.logits(Ragged.of(ids, "Scoring", "ids"))
+        return logits
 
 
-def _rows_to_score(answers: Answers, preprocessor: Preprocessor, task: Task) -> tuple[list[str], Outcomes]:
-    max_rows = min(_MAX_SCORED_ROWS, _MAX_LOGITS // len(task.labels))
+def _rows_to_fit(train: RowSample, *, fits: int) -> RowSample:
+    tokens = min(_MAX_TOKENS, _MAX_TOKEN_LABEL_PRODUCT / len(train.task.labels) / fits)
+    return train.first(tokens=tokens, rows_a_label=2)
+
+
+def _rows_to_score(answers: Answers, recipe: Recipe) -> tuple[pa.Array, Outcomes]:
+    max_rows = min(_MAX_SCORED_ROWS, _MAX_LOGITS // len(recipe.task.labels))
     rows = np.random.default_rng(0).permutation(len(answers.outcomes.targets))[:max_rows]
     frame = answers.take(rows)
     has_ids = "input_ids" in frame.schema.names
-    ids = unpadded_ids(frame).to_arrow() if has_ids else preprocessor(text_columns(frame))
+    ids = unpadded_ids(frame).to_arrow() if has_ids else recipe.preprocessor(text_columns(frame))
     count = 1 + ids.value_lengths().to_numpy().cumsum().searchsorted(_MAX_SCORED_TOKENS)
-    return texts_of(ids[:count], preprocessor.tokenizer), answers.outcomes.take(rows[:count])
+    return ids[:count].cast(pa.large_list(pa.int32())), answers.outcomes.take(rows[:count])

@@ -26,6 +26,7 @@ def calibrate(
     """
     recipe = model.recipe
     spec = ModelSpec(recipe.task, recipe.preprocessor, recipe.columns, recipe.needs_preprocess)
+    spec = replace(spec, is_ngrams=recipe.method == "ngrams")
     if answers is None:
         threshold = recipe.task.threshold or recipe.inherited_threshold
         return replace(spec, task=replace(recipe.task, threshold=threshold)), None

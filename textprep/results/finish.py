@@ -8,12 +8,13 @@ from typing import Any, Protocol
 
 from safetensors import SafetensorError
 
+from textprep.data.recipe import Recipe
 from textprep.errors import TextprepError
 from textprep.inference.answers import Answers
 from textprep.inference.model_folder import WEIGHTS_FILE, ModelSpec
 from textprep.inference.predictor import Predictor
 from textprep.methods.base import Fitting, Method
-from textprep.results.advice import advice, comparison_metric
+from textprep.results.advice import advice, comparison_metric, ngrams_would_do
 from textprep.results.baselines import BASELINE_NAMES, brief_scores, cross_validate_baselines, score_baselines
 from textprep.results.calibration import calibrate
 from textprep.results.report import write_report
@@ -92,12 +93,18 @@ def _write_results(
         metrics["test"], test = predict_test_rows(predictor, split.test, folder)
 
     sample = replace(split.sample, task=model.task)
-    metrics["baselines"] = score_baselines(sample, list(filter(None, [dev, test])), spec.preprocessor)
-    if not dev and (fitting.answers or not test) and (scores := cross_validate_baselines(sample)):
+    metrics["baselines"] = score_baselines(sample, list(filter(None, [dev, test])), model.recipe)
+    if (
+        not dev
+        and (fitting.answers or not test)
+        and (scores := cross_validate_baselines(sample, model.recipe))
+    ):
         metrics["baselines"]["cross_validation"] = scores
-    _log_scores(metrics, comparison_metric(model.recipe))
+    _log_scores(metrics, model.recipe)
     if teaching:
         metrics["distillation"] = teaching.compare(predictor, folder.model, dev.outcomes if dev else None)
+    if suggestion := ngrams_would_do(metrics, model.recipe):
+        logger.info(suggestion)
     for warning in advice(metrics, model.recipe, sample, dev, fitting.progress.history):
         logger.warning(warning)
     write_report(model, fitting, spec, metrics, test or dev)
@@ -106,7 +113,8 @@ def _write_results(
     return metrics
 
 
-def _log_scores(metrics: dict[str, Any], metric: str) -> None:
+def _log_scores(metrics: dict[str, Any], recipe: Recipe) -> None:
+    metric = comparison_metric(recipe)
     for name in ("dev", "test"):
         if scores := brief(metrics.get(name, {})):
             logger.info("Final model on %s %s rows: %s", f"{metrics[name]['rows']:,}", name, scores)
@@ -114,7 +122,9 @@ def _log_scores(metrics: dict[str, Any], metric: str) -> None:
         logger.info("A cross-validated estimate, from the frozen embeddings before training: %s", scores)
     for name, entry in metrics["baselines"].items():
         rivals = ", and ".join(
-            f"{entry[key][metric]:.4f} for {rival}" for key, rival in BASELINE_NAMES.items()
+            f"{entry[key][metric]:.4f} for {rival}"
+            for key, rival in BASELINE_NAMES.items()
+            if key != recipe.method
         )
         logger.info("For comparison, %s %s is %s.", name.replace("_", "-"), metric, rivals)
 

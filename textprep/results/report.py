@@ -3,13 +3,14 @@
 from typing import Any
 
 from textprep import hub
+from textprep.data.preprocessor import WHOLE_TEXT
 from textprep.inference.answers import Answers
 from textprep.inference.model_folder import ModelSpec
 from textprep.methods.base import Fitting, Method
 from textprep.notices import warnings_so_far
 from textprep.report.card import render_card
 from textprep.report.run import render_run
-from textprep.results.advice import comparison_metric
+from textprep.results.advice import comparison_metric, ngrams_would_do
 
 
 def write_report(
@@ -28,8 +29,9 @@ def write_report(
             metrics=metrics,
             metric=metric,
             text_steps=preprocessor.text_steps,
+            is_ngrams=spec.is_ngrams,
             sentence_pooling=model.recipe.sentence_pooling,
-            max_length=preprocessor.max_length,
+            max_length=None if preprocessor.max_length == WHOLE_TEXT else preprocessor.max_length,
             keep=preprocessor.keep,
             has_pairs=bool(model.recipe.columns.pair),
             needs_preprocess=spec.needs_preprocess,
@@ -44,6 +46,7 @@ def write_report(
         warnings=warnings_so_far(),
         outcomes=answers.outcomes if answers else None,
         examples=lambda rows: answers.examples(rows, preprocessor.tokenizer) if answers else [],
+        suggestion=ngrams_would_do(metrics, model.recipe),
         history=fitting.progress.history,
         epochs=fitting.epochs,
     )

@@ -19,7 +19,7 @@ from textprep.inference import model_folder
 from textprep.ownership import FORMAT_VERSION, RECORD_FILE, OwnedFolder
 from textprep.splits import history
 from textprep.storage import StrPath, check_not_an_input, read_json
-from textprep.training import checkpoints
+from textprep.training.state import CHECKPOINT_FILES
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class RunFolder(OwnedFolder):
 
     def check_can_train(self, settings: RunSettings) -> None:
         steps = self.checkpoints.glob("step-????????")
-        in_checkpoints = [step / name for step in steps for name in checkpoints.FILES]
+        in_checkpoints = [step / name for step in steps for name in CHECKPOINT_FILES]
         self.check_outputs(settings, [self.settings, self.log, self.checkpoints / "step-", *in_checkpoints])
         is_search = self.own_files(self.search)
         if settings.overwrite or (settings.resume and not is_search):
@@ -135,7 +135,7 @@ class RunFolder(OwnedFolder):
         """A checkpoint may have been copied here by itself, as from a backup."""
         states = set(self.checkpoints.glob("step-????????/state.json")) - set(self.recorded_files())
         versions = {state.parent: int(match[1]) for state in states if (match := _find(_CHECKPOINT, state))}
-        found = [step / name for step in versions for name in checkpoints.FILES]
+        found = [step / name for step in versions for name in CHECKPOINT_FILES]
         if not has_record:
             found += self._files_without_record()
             if _find(re.escape(history.RECORD), self.row_keys):
@@ -157,7 +157,7 @@ class RunFolder(OwnedFolder):
         if _find('"label_columns"', self.model / "textprep.json"):
             yield from (self.model / name for name in model_folder.FILES)
         for step in self.checkpoints.glob("step-????????.damaged"):
-            yield from (step / name for name in checkpoints.FILES)
+            yield from (step / name for name in CHECKPOINT_FILES)
         with suppress(TextprepError, KeyError, TypeError):
             settings = read_json(self.search)["settings"] if search else read_json(self.settings)
             if settings.get("test") and _find("prediction", self.predictions):

@@ -9,7 +9,7 @@ from textprep.config.topics import EncodingSettings, RecipeSettings, SpeedSettin
 from textprep.data.versions import RunRules
 from textprep.errors import TextprepError
 from textprep.tasks import Task
-from textprep.training.checkpoints import Identity
+from textprep.training.state import Identity
 
 _FREE_TO_CHANGE = {
     "time_limit",

@@ -1,34 +1,29 @@
 """A run in progress: its folder, its device and its ranks."""
 
 import logging
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from textprep.config.settings import FitSettings
 from textprep.data.versions import RunRules
-from textprep.locks import torch_state
-from textprep.model.devices import Hardware
-from textprep.model.heap import reusing_freed_memory
+from textprep.errors import TextprepError
+from textprep.hub import ModelFiles, model_folder
 from textprep.runs.folder import METRICS_VERSION, RunFolder
 from textprep.runs.identity import check_same_run
 from textprep.storage import as_record, read_json, scratch_beside
-from textprep.training.checkpoints import Identity
-from textprep.training.loop import PAUSES
-from textprep.training.ranks import Ranks, joined, local_rank
+from textprep.training.ranks import Ranks
+from textprep.training.state import PAUSES, Identity
+
+if TYPE_CHECKING:
+    from textprep.model.devices import Hardware
 
 logger = logging.getLogger(__name__)
-
-_MEMORY_ADVICE = (
-    "Halve --batch-size (or --max-tokens) and double --accumulation-steps. That trains the same model in "
-    "less memory, and you can --resume from the last checkpoint. A lower --max-length also saves memory, "
-    "as do --freeze-layers and --precision bf16."
-)
 
 
 @dataclass
@@ -45,7 +40,7 @@ class _StoredMetrics:
 @dataclass(frozen=True)
 class Run:
     folder: RunFolder
-    hardware: Hardware  # For scoring. Training may use a lower precision on the same device.
+    torch_hardware: "Hardware | None"  # None in a run that does without torch.
     ranks: Ranks
     scratch: Path | None  # For rows that do not fit in memory.
     rules: RunRules
@@ -53,6 +48,12 @@ class Run:
     cleanup: ExitStack = field(default_factory=ExitStack)  # It is closed when the run ends.
     # Frozen embeddings, by model and by a row's input key. Few-shot reuses those that `auto` has computed.
     embeddings: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)
+
+    @property
+    def hardware(self) -> "Hardware":
+        """For scoring. Training may use a lower precision on the same device."""
+        assert self.torch_hardware
+        return self.torch_hardware
 
     def finished_metrics(self, identity: Identity) -> dict[str, Any] | None:
         """Return the stored metrics, if the run that is being resumed has finished already."""
@@ -74,17 +75,8 @@ class Run:
 
 @contextmanager
 def open_run(settings: FitSettings) -> Iterator[Run]:
-    """Runs in other threads wait, since dropout and a new head draw from torch's global generator."""
     folder = RunFolder(settings.out, is_resumed=settings.resume)
-    hardware = Hardware.choose(settings, local_rank=local_rank()).for_scoring()
-    with (
-        torch_state(),
-        hardware.in_use(advice=_MEMORY_ADVICE),
-        torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []),
-        reusing_freed_memory() if hardware.device.type == "cpu" else nullcontext(),
-        joined(hardware.device) as ranks,
-        ExitStack() as cleanup,
-    ):
+    with _processes(settings) as (hardware, ranks), ExitStack() as cleanup:
 
         def claim_folder() -> tuple[Path, RunRules, dict[str, Any]]:
             cleanup.enter_context(folder.locked())
@@ -96,3 +88,14 @@ def open_run(settings: FitSettings) -> Iterator[Run]:
         yield Run(
             folder, hardware, ranks, scratch if ranks.is_main else None, rules, resumed_settings, cleanup
         )
+
+
+def _processes(settings: FitSettings) -> AbstractContextManager[tuple["Hardware | None", Ranks]]:
+    has_ngram_start = model_folder(settings.model) and ModelFiles.resolve(settings.model).is_ngrams
+    if settings.method != "ngrams" and not has_ngram_start:
+        from textprep.runs.torch_setup import using_torch  # Only now, since n-grams need no torch.
+
+        return using_torch(settings)
+    if "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        raise TextprepError("--method ngrams trains in one process. Run the command without torchrun.")
+    return nullcontext((None, Ranks()))

@@ -13,8 +13,6 @@ from textprep.splits.folds import Folds, deal_folds
 from textprep.splits.history import History
 from textprep.splits.keys import key_columns
 from textprep.steps.columns import assign
-from textprep.steps.encoding import decode
-from textprep.steps.ragged import Ragged
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Outcomes, Task
 from textprep.tasks.cells import targets_as_numpy
@@ -46,10 +44,6 @@ class RowSample:
     @cached_property
     def targets(self) -> np.ndarray:
         return targets_as_numpy(self.rows["label"])
-
-    @cached_property
-    def texts(self) -> list[str]:
-        return texts_of(self.ids, self.tokenizer)
 
     @cached_property
     def folds(self) -> Folds:
@@ -124,13 +118,6 @@ class Sampler:
         kept = _with_every_label(self._task, targets, count)
         self._is_rare = _label_counts(self._task, targets[kept]) < _MIN_ROWS_A_LABEL
         self._rows = rows.take(kept)
-
-
-def texts_of(ids: pa.Array, tokenizer: Tokenizer) -> list[str]:
-    """Spell out what the model is shown, after the text steps and the cut. A graph may have no texts."""
-    rows = Ragged.of(ids, "Training", "ids")
-    known = Ragged(rows.codes.clip(max=len(tokenizer.vocab) - 1), rows.lengths)
-    return decode(known.to_arrow(), tokenizer).to_pylist()
 
 
 def _rows_within(ids: pa.Array, tokens: float) -> int:

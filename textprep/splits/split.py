@@ -197,7 +197,9 @@ def warn_of_test_overlap(test: StoredInput, split: Split, recipe: Recipe) -> Non
 
 
 def starting_history(recipe: Recipe) -> History:
-    return History.of(recipe.start) if recipe.rules.follows_starting_model else History()
+    """An n-gram model starts from no weights, so it has learnt nothing yet."""
+    has_weights = recipe.method != "ngrams"
+    return History.of(recipe.start) if has_weights and recipe.rules.follows_starting_model else History()
 
 
 def with_targets(frames: Iterable[pa.RecordBatch], task: Task) -> Iterator[pa.RecordBatch]:

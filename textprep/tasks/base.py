@@ -260,7 +260,11 @@ class Task(ABC):
         """The columns that `predict` adds."""
         columns = {"prediction": self._prediction(logits)}
         if top_k:
-            top = np.argsort(-logits, axis=1, kind="stable")[:, :top_k]
+            top = (
+                np.argsort(-logits, axis=1, kind="stable")[:, :top_k]
+                if top_k > 1
+                else logits.argmax(1)[:, None]
+            )
             probabilities = np.take_along_axis(self.probabilities(logits), top, axis=1)
             offsets = np.arange(len(top) + 1) * top.shape[1]
             columns["top_labels"] = pa.LargeListArray.from_arrays(offsets, self._names.take(top.ravel()))

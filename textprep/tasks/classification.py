@@ -57,8 +57,10 @@ class Classification(Task):
         return logits.max(axis=1)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return powers / powers.sum(axis=1, keepdims=True)
+        powers = logits - logits.max(axis=1, keepdims=True)
+        np.exp(powers, out=powers)  # In place, since this is much of an n-gram model's time.
+        powers /= powers.sum(axis=1, keepdims=True)
+        return powers
 
     def _prediction(self, logits: np.ndarray) -> pa.Array:
         return self._names.take(logits.argmax(axis=1))

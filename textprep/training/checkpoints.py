@@ -16,31 +16,12 @@ from torch import Tensor
 from textprep.errors import TextprepError
 from textprep.ownership import OwnedFolder, link
 from textprep.storage import as_record, check_version, checksum
-from textprep.training.progress import Progress
+from textprep.training.state import STATE_FILE, State
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 3
-_STATE = "state.json"
-_GROUPS = ("weights", "optimizer", "best_weights", "best_outputs")
-FILES = [_STATE, *(f"{group}.safetensors" for group in _GROUPS)]
 Tensors = dict[str, Tensor]
-
-
-@dataclass
-class Identity:
-    """What must be the same for a run to be resumed."""
-
-    settings: dict[str, Any]
-    data: dict[str, str]  # A digest of each split.
-
-
-@dataclass
-class State:
-    identity: Identity
-    progress: Progress
-    loss_scaler: dict[str, float | int]
-    precision: str | None = None  # Version 1 did not record it.
 
 
 @dataclass(frozen=True)
@@ -72,7 +53,9 @@ class Checkpoints:
                         save_file(host_copy(tensors), draft / f"{group}.safetensors")
                 checksums = {path.name: checksum(path) for path in draft.iterdir()}
                 content = {"version": FORMAT_VERSION, **asdict(state), "checksums": checksums}
-                (draft / _STATE).write_text(json.dumps(content | {"checksum": _checksum(content)}), "utf-8")
+                (draft / STATE_FILE).write_text(
+                    json.dumps(content | {"checksum": _checksum(content)}), "utf-8"
+                )
         except (OSError, SafetensorError) as error:
             raise TextprepError(
                 f"Cannot write the checkpoint {target}: {error}. Earlier checkpoints are intact. "
@@ -114,7 +97,7 @@ def host_copy(tensors: Mapping[str, Tensor]) -> Tensors:
 
 def _read(folder: Path) -> Checkpoint | None:
     try:
-        content = json.loads((folder / _STATE).read_bytes())
+        content = json.loads((folder / STATE_FILE).read_bytes())
         version = max(content["version"], 1)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from torch import nn
-
 Kind = Literal["model", "start", "step", "log", "evaluation", "checkpoint", "end"]
 
 
@@ -26,7 +24,7 @@ class Event:
     step: int
     total_steps: int
     values: dict[str, Any]
-    model: nn.Module = field(repr=False)
+    model: Any = field(repr=False)  # An `nn.Module`, unless the method is ngrams.
     _request: StopRequest = field(repr=False)
 
     def stop(self) -> None:

@@ -1,6 +1,5 @@
 """Linear models on fixed features, which take seconds, and their cross-validation."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,10 +11,9 @@ from torch.nn import functional as F
 from textprep.splits.folds import Folds
 from textprep.tasks import Task
 from textprep.training.losses import row_losses
-from textprep.training.ngrams import Sparse
 
 _PENALTIES = (1.0, 0.1, 0.01)  # scikit-learn's C of 1, 10 and 100.
-Product = Callable[[Tensor], Tensor]  # A matrix of features times the argument.
+_STEPS = 60
 
 
 def fit_probe(
@@ -23,7 +21,7 @@ def fit_probe(
 ) -> tuple[Tensor, Tensor]:
     """The weight and bias of logistic regression, or for scores ridge regression, on unit-length rows."""
     features = F.normalize(torch.from_numpy(embeddings))
-    weight, bias = _fit_layer(task, features.matmul, features.T.matmul, targets, penalty, steps=60)
+    weight, bias = _fit_layer(task, features, targets, penalty)
     return weight.T, bias
 
 
@@ -48,42 +46,23 @@ def cross_validate_probe(
     return penalty, folds.out_of_fold(partial(predict, penalty))
 
 
-def sparse_logits(task: Task, train: Sparse, targets: np.ndarray, others: Sparse) -> np.ndarray:
-    """Fit a linear model on `train`, and return its logits for `others`."""
-    order = train.columns.argsort(kind="stable")
-    transposed = Sparse(train.columns[order], train.rows[order], train.values[order], train.shape[::-1])
-    # Many labels leave each one few rows, whose n-grams must count for more.
-    penalty = max(1 / len(task.labels), _PENALTIES[-1])
-    weight, bias = _fit_layer(task, _times(train), _times(transposed), targets, penalty, steps=30)
-    return (_times(others)(weight) + bias).numpy()
-
-
-def _times(matrix: Sparse) -> Product:
-    """torch's sparse tensors would warn that they are in beta."""
-    starts = torch.from_numpy(matrix.rows.searchsorted(np.arange(matrix.shape[0])))
-    columns, values = torch.from_numpy(matrix.columns), torch.from_numpy(matrix.values)
-    return partial(F.embedding_bag, columns, offsets=starts, mode="sum", per_sample_weights=values)
-
-
-def _fit_layer(
-    task: Task, times: Product, times_transposed: Product, targets: np.ndarray, penalty: float, *, steps: int
-) -> tuple[Tensor, Tensor]:
+def _fit_layer(task: Task, features: Tensor, targets: np.ndarray, penalty: float) -> tuple[Tensor, Tensor]:
     """A weight of [features, labels] and a bias, by L-BFGS on the task's loss."""
     rows, losses, truth = max(len(targets), 1), row_losses(task), torch.tensor(targets)
     # All rows share a direction, which would slow the search. So it runs on centred features.
-    center = times_transposed(torch.ones(len(targets), 1)) / rows
+    center = features.T @ torch.ones(len(targets), 1) / rows
     bias = torch.tensor(task.trivial_logits(targets), dtype=torch.float32)
     weight = torch.zeros(len(center), len(bias))
     optimizer = torch.optim.LBFGS(
-        [weight, bias], max_iter=steps, history_size=5, line_search_fn="strong_wolfe"
+        [weight, bias], max_iter=_STEPS, history_size=5, line_search_fn="strong_wolfe"
     )
 
     def objective() -> Tensor:
-        logits = (times(weight) + (bias - center.T @ weight)).requires_grad_()
+        logits = (features @ weight + (bias - center.T @ weight)).requires_grad_()
         loss = losses(logits, truth).sum() * truth.shape[1:].numel()  # For several labels, their sum.
         [slopes] = torch.autograd.grad(loss, logits)
         bias.grad = slopes.sum(0)
-        weight.grad = times_transposed(slopes).addmm_(center, -bias.grad[None]).add_(weight, alpha=penalty)
+        weight.grad = (features.T @ slopes).addmm_(center, -bias.grad[None]).add_(weight, alpha=penalty)
         return loss.detach() + penalty / 2 * weight.flatten() @ weight.flatten()
 
     optimizer.step(objective)

@@ -19,17 +19,17 @@ from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware
 from textprep.tasks import Outcomes, Task
 from textprep.training.batch import Batch
-from textprep.training.checkpoints import Checkpoint, Checkpoints, Identity, State, Tensors, host_copy
+from textprep.training.checkpoints import Checkpoint, Checkpoints, Tensors, host_copy
 from textprep.training.events import Callback, Event, Interrupted, Kind, StopRequest, signals_as_requests
 from textprep.training.progress import Progress
 from textprep.training.ranks import Ranks
 from textprep.training.schedules import rate_factor
+from textprep.training.state import PAUSES, Identity, State
 from textprep.training.stepper import MicroBatch, Stepper
 
 logger = logging.getLogger(__name__)
 
 # A run that ended for one of these reasons can go on with --resume.
-PAUSES = ("callback", "time_limit")
 
 
 class Evaluation(NamedTuple):

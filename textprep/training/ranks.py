@@ -1,91 +1,34 @@
-"""The processes that torchrun started, and what they exchange apart from gradients."""
+"""The processes that train together, and what they exchange apart from gradients."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, TypeVar
-
-import torch
-import torch.distributed as dist
-
-from textprep.errors import TextprepError
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Ranks:
+    """A process that trains alone. `distributed.py` has the class for several."""
+
     rank: int = 0
     count: int = 1
-    host_group: Any = None  # On gloo, so that agreeing never waits for a GPU.
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
     def sum(self, *values: float) -> list[float]:
-        if self.count == 1:
-            return list(values)
-        totals = torch.tensor(values, dtype=torch.float64)
-        dist.all_reduce(totals, group=self.host_group)
-        return totals.tolist()
+        return list(values)
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
-        if self.count == 1:
-            return [value]
-        values: list[Any] = [None] * self.count
-        dist.all_gather_object(values, value, group=self.host_group)
-        return values
+        """Return every rank's value, on every rank."""
+        return [value]
 
     def on_main(self, action: Callable[[], T]) -> T:
         """Run `action` on rank 0 alone. All ranks get its result or its error, so none waits for ever."""
-        if self.count == 1:
-            return action()
-        outcome: Any = None
-        if self.is_main:
-            try:
-                outcome = action()
-            except TextprepError as error:
-                outcome = error
-        outcome = self.gather(outcome)[0]
-        if isinstance(outcome, TextprepError):
-            raise outcome
-        return outcome
+        return action()
 
-    def share(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """Rank 0's CPU tensors on every rank, so that nodes need no common disk."""
-        if self.count == 1:
-            return tensors
-        layout = self.on_main(
-            lambda: {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
-        )
-        if not self.is_main:
-            tensors = {name: torch.empty(shape, dtype=dtype) for name, (shape, dtype) in layout.items()}
-        for tensor in tensors.values():
-            dist.broadcast(tensor, 0, group=self.host_group)
+    def share(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        """Give rank 0's CPU tensors to every rank, so that the machines need no common disk."""
         return tensors
-
-
-def local_rank() -> int:
-    return int(os.environ.get("LOCAL_RANK", 0))
-
-
-@contextmanager
-def joined(device: torch.device) -> Iterator[Ranks]:
-    """Join the other ranks, if there are any. A process group that the caller made is not destroyed."""
-    callers = dist.is_available() and dist.is_initialized()
-    if not callers and (int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ):
-        yield Ranks()
-        return
-    if not callers:
-        on_cuda = device.type == "cuda"
-        dist.init_process_group("nccl" if on_cuda else "gloo", device_id=device if on_cuda else None)
-    # The others wait on this while rank 0 predicts a test file. A crashed rank is still noticed at once.
-    host_group = dist.new_group(backend="gloo", timeout=timedelta(days=1))
-    yield Ranks(dist.get_rank(), dist.get_world_size(), host_group)
-    # Not after an error: taking the group down could then wait on a rank that has died.
-    if not callers:
-        dist.destroy_process_group()

@@ -25,7 +25,7 @@ from textprep.errors import TextprepError
 from textprep.inference.model_folder import ModelSpec
 from textprep.inference.predictor import Predictor
 from textprep.inference.torch_backend import TorchBackend
-from textprep.methods import METHODS
+from textprep.methods import method_class
 from textprep.methods.evaluation import Evaluator
 from textprep.methods.graphs import dev_graph
 from textprep.model.heap import limit_kernel_caches
@@ -93,7 +93,7 @@ def _train(assignment: Assignment, pipe: Connection) -> None:
     with open_run(settings) as run, Path(settings.out, CRASH_FILE).open("w") as crash:
         faulthandler.enable(crash)
         try:
-            model = METHODS[assignment.recipe.method](assignment.recipe, assignment.split, run)
+            model = method_class(assignment.recipe.method)(assignment.recipe, assignment.split, run)
             finish(model, model.fit([_Reporter(assignment, run, pipe)]))
         finally:
             faulthandler.disable()

@@ -1,0 +1,24 @@
+"""Runs an n-gram model, on the CPU and without torch."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from textprep.inference.backend import Outputs
+from textprep.ngrams.model import NgramModel
+from textprep.steps.ragged import Ragged
+
+
+@dataclass
+class NgramBackend:
+    model: NgramModel
+    on_cpu = True
+    wants_batches = False
+
+    def __str__(self) -> str:
+        return "cpu"
+
+    def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
+        """The model has no hidden layer, so its logits stand in for embeddings."""
+        for ids in batches:
+            logits = self.model.logits(ids)
+            yield Outputs(logits, logits if embeddings else None)

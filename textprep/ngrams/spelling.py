@@ -1,0 +1,39 @@
+"""The character n-grams of a vocabulary's tokens, through which tokens that are spelt alike share weights."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from textprep.steps.tokenizer import Tokenizer
+
+_LENGTHS = (3, 4, 5)
+_HASH_BITS = 22
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def character_ngrams(tokenizer: Tokenizer) -> csr_array:
+    """Return a matrix of tokens by hashed character n-grams, whose rows have unit length."""
+    tokens = tokenizer.vocab.tokens.to_pylist()
+    marks_continuations = "##s" in tokenizer.vocab
+    spellings = [f"{_spelling(token, marks_continuations)} " for token in tokens]
+    characters = np.frombuffer("".join(spellings).encode("utf-32-le"), np.uint32)
+    owners = np.repeat(np.arange(len(tokens)), list(map(len, spellings)))
+    hashes = characters * _MIXER
+    rows = []
+    columns = []
+    for length in range(2, max(_LENGTHS) + 1):
+        hashes = (hashes[:-1] + characters[length - 1 :]) * _MIXER
+        if length in _LENGTHS:
+            is_inside_a_token = owners[length - 1 :] == owners[: len(hashes)]
+            rows.append(owners[length - 1 :][is_inside_a_token])
+            columns.append(hashes[is_inside_a_token] >> np.uint64(64 - _HASH_BITS))
+    all_rows = np.concatenate(rows)
+    values = 1 / np.sqrt(np.bincount(all_rows)[all_rows], dtype=np.float32)
+    places = (all_rows, np.concatenate(columns).astype(np.int64))
+    return csr_array((values, places), shape=(len(tokens), 2**_HASH_BITS))
+
+
+def _spelling(token: str, marks_continuations: bool) -> str:
+    """Write a token in lower case, with a space before it if it starts a word."""
+    if marks_continuations:
+        return token[2:].lower() if token.startswith("##") else f" {token.lower()}"
+    return token.replace("Ġ", " ").replace("▁", " ").lower()
