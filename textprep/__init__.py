@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from textprep.batching.plan import plan_batches
     from textprep.commands.audit import audit
+    from textprep.commands.calibrate import calibrate
     from textprep.commands.compare import compare
     from textprep.commands.distill import distill
     from textprep.commands.evaluate import evaluate
@@ -44,6 +45,7 @@ __all__ = [
     "assign",
     "audit",
     "build_vocab",
+    "calibrate",
     "compare",
     "decode",
     "distill",
@@ -77,6 +79,7 @@ __all__ = [
 # Names load on first use, so that `import textprep` and `--help` cost nothing and load no torch.
 _COMMANDS = [
     "audit",
+    "calibrate",
     "compare",
     "distill",
     "evaluate",

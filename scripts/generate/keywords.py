@@ -20,6 +20,8 @@ SCHEMAS: dict[str, type[Settings]] = {
     "Search": settings.SearchSettings,
     "Load": settings.LoadSettings,
     "Evaluate": settings.EvaluateSettings,
+    "Compare": settings.CompareSettings,
+    "Calibrate": settings.CalibrateSettings,
     "Predict": settings.PredictSettings,
     "Audit": settings.AuditSettings,
     "Inspect": settings.InspectSettings,

@@ -127,7 +127,8 @@ def test_a_long_text_is_read_whole_unless_max_length_cuts_it(fit, tmp_path):
 
 def test_a_word_that_never_occurred_shares_the_weights_of_its_spelling(fit, tmp_path):
     fit(
-        table([(f"{word} {end}", end) for word in WORDS for end in ("delivered", "cancelled")]), dev_fraction=0
+        table([(f"{word} {end}", end) for word in WORDS for end in ("delivered", "cancelled")]),
+        dev_fraction=0,
     )
     answers = tp.predict(tmp_path / "run", ["delivering", "cancellation"])
     assert answers["prediction"].to_pylist() == ["delivered", "cancelled"]

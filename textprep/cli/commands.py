@@ -55,7 +55,7 @@ COMMANDS = {
         schema=settings.TrainSettings,
         common=(
             *("train", "out", "method", "model", "dev", "test", "text_column", "label_column"),
-            *("num_epochs", "learning_rate", "resume", "overwrite"),
+            *("folds", "num_epochs", "learning_rate", "resume", "overwrite"),
         ),
         arguments=_CONFIG | _JSON,
     ),
@@ -64,7 +64,7 @@ COMMANDS = {
         usage="MODEL FILE",
         example="run test.csv --report test.html",
         schema=settings.EvaluateSettings,
-        common=("text_column", "label_column", "device"),
+        common=("max_error", "text_column", "label_column", "device"),
         arguments={
             **_MODEL,
             **_DATA,
@@ -77,14 +77,14 @@ COMMANDS = {
         usage="MODEL FILE",
         example="run new-tickets.csv --out answers.csv",
         schema=settings.PredictSettings,
-        common=("top_k", "abstain", "text_column", "device"),
+        common=("top_k", "max_error", "abstain", "explain", "text_column", "device"),
         arguments=_MODEL | _DATA | _OUT_FILE,
     ),
     "compare": Command(
         summary="Score several models on the same rows, and tell a real difference from noise.",
         usage="MODEL MODEL... --on FILE",
         example="run other-run --on test.csv",
-        schema=settings.EvaluateSettings,
+        schema=settings.CompareSettings,
         common=("text_column", "label_column", "device"),
         arguments={
             "models": {
@@ -93,6 +93,19 @@ COMMANDS = {
                 "help": f"{_MODEL_HELP} Each model is compared with the first.",
             },
             "--on": _DATA["data"] | {"required": True, "help": f"The labelled rows. {_FILES_HELP}"},
+            **_JSON,
+        },
+    ),
+    "calibrate": Command(
+        summary="Write a copy of a model that can promise an error rate.",
+        usage="MODEL FILE --out FOLDER",
+        example="run fresh.csv --out calibrated",
+        schema=settings.CalibrateSettings,
+        common=("group_column", "text_column", "label_column", "device"),
+        arguments={
+            **_MODEL,
+            "data": _DATA["data"] | {"help": f"Labelled rows that are new to the model. {_FILES_HELP}"},
+            "--out": {"metavar": "FOLDER", "required": True, "help": "A new folder for the copy."},
             **_JSON,
         },
     ),

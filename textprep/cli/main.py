@@ -13,7 +13,7 @@ import textprep
 from textprep.cli.commands import COMMANDS
 from textprep.cli.flags import main_parser
 from textprep.cli.inspect_text import render
-from textprep.cli.scores_text import comparison_text, scores_table
+from textprep.cli.scores_text import calibration_text, comparison_text, scores_table
 from textprep.config.loading import flag, suggestion
 from textprep.errors import TextprepError
 from textprep.model.heap import limit_kernel_caches, reusing_freed_memory
@@ -57,5 +57,7 @@ def _run(command: str, given: dict[str, Any]) -> None:
         print(scores_table(result))
     elif command == "compare":
         print(comparison_text(result))
+    elif command == "calibrate":
+        print(calibration_text(result))
     elif command == "inspect":
         print(render(result))

@@ -12,11 +12,31 @@ def scores_table(scores: dict[str, Any]) -> str:
         if isinstance(value, float):
             rows.append([name, f"{value:.4f}", _interval(scores["intervals"].get(name, []))])
     lines = list(_table(rows))
+    if found := scores.get("max_error"):
+        answered = (
+            f"With at most {100 * found['limit']:g}% wrong, {found['answered']:.1%} of the rows are answered."
+        )
+        lines.append(f"\n{answered}")
+        if found["answered_rows"]:
+            low, high = found["error_interval"]
+            lines.append(f"Of those, {found['error']:.2%} are wrong (95% interval: {low:.2%} to {high:.2%}).")
     if "per_class" in scores:
         lines.append("\nprecision  recall      f1     rows  label")
         for label, row in scores["per_class"].items():
             lines.append("{precision:9.4f}{recall:8.4f}{f1:8.4f}{rows:9,}  ".format(**row) + _shown(label))
     return "\n".join(lines)
+
+
+def calibration_text(result: dict[str, Any]) -> str:
+    opening = f"Calibrated on {result['rows']:,} rows, with a temperature of {result['temperature']:.2f}."
+    if result["independent_rows"] < result["rows"]:
+        opening += f"\nBecause of duplicates or groups, they count as {result['independent_rows']:,} rows."
+    promises = result["max_errors"]
+    rows = [
+        [f"{one['max_error']:g}", f"{one['max_error']:.0%}", f"{one['answered']:.1%}"] for one in promises
+    ]
+    table = _table([["--max-error", "wrong, at most", "rows answered"], *rows])
+    return "\n".join([opening, "", *table, *(f"\n{one['advice']}" for one in promises if one["advice"])])
 
 
 def comparison_text(result: dict[str, Any]) -> str:

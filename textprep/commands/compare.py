@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from textprep.config.documented import takes_settings
-from textprep.config.keywords import EvaluateKeywords
-from textprep.config.settings import EvaluateSettings
+from textprep.config.keywords import CompareKeywords
+from textprep.config.settings import CompareSettings
 from textprep.config.values import Data, TextStep
 from textprep.data.labelled import StoredInput
 from textprep.errors import TextprepError
@@ -24,14 +24,14 @@ from textprep.tasks.metrics import is_minimized
 _WARM_UP_ROWS, _MOST_EXAMPLES = 8, 100
 
 
-@takes_settings(EvaluateSettings)
+@takes_settings(CompareSettings)
 @notices()
 def compare(
     *models: StrPath | Model | Sequence[StrPath | Model],
     on: Data,
     text_steps: Sequence[TextStep] | None = None,
     preprocess: Preprocess | None = None,
-    **settings: Unpack[EvaluateKeywords],
+    **settings: Unpack[CompareKeywords],
 ) -> dict[str, Any]:
     """Score two or more models on the same rows, and tell how each differs from the first.
 
@@ -50,7 +50,7 @@ def compare(
     ]
     if len(given) < 2:
         raise TextprepError("compare needs two or more models. To score one, use evaluate.")
-    loaded = [open_model(model, EvaluateSettings, settings, text_steps, preprocess) for model in given]
+    loaded = [open_model(model, CompareSettings, settings, text_steps, preprocess) for model in given]
     names = [str(model.files) for model in loaded]
     task = loaded[0].predictor.spec.task
     predictors = []

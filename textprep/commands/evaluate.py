@@ -14,10 +14,13 @@ from textprep.data.labelled import StoredInput
 from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Preprocess
+from textprep.inference.unsure import threshold_for
 from textprep.notices import notices, only_warnings, warnings_so_far
 from textprep.report.file import check_report_path, write_report_file
 from textprep.report.run import render_run
 from textprep.storage import StrPath
+from textprep.tasks import Outcomes, Task
+from textprep.tasks.intervals import wilson
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +47,8 @@ def evaluate(
         preprocess: A function that adds `input_ids` to a frame, in place of the model's own preprocessing.
 
     Returns:
-        Each score by its name, and under `intervals` the scores' 95% intervals.
+        Each score by its name, and under `intervals` the scores' 95% intervals. With `max_error`, the entry
+        of that name gives the share of rows that were `answered`, and the `error` among them.
     """
     only_warnings(bool(settings.get("quiet")))
     if report is not None:
@@ -54,13 +58,22 @@ def evaluate(
     task = predictor.spec.task
     source = open_data(data, loaded.options, want_label="required", like=predictor.spec.columns)
     source = loaded.checked_for_overlap(source)
+    max_error = loaded.options.max_error
+    threshold = threshold_for(predictor.spec, max_error) if max_error else None
+
+    def score(outcomes: Outcomes) -> dict[str, Any]:
+        scores = task.score_with_intervals(outcomes)
+        if threshold is not None:
+            scores["max_error"] = {"limit": max_error, **_answered(task, outcomes, threshold)}
+        return scores
+
     if report is None:
-        return task.score_with_intervals(predictor.evaluate(source))
+        return score(predictor.evaluate(source))
 
     rows = StoredInput.of(source)  # The mistakes are known only at the end, and the input may be a pipe.
     outcomes = predictor.evaluate(rows.open())
     answers = Answers.of_input(outcomes, rows, "evaluation")
-    scores = task.score_with_intervals(outcomes)
+    scores = score(outcomes)
     page = render_run(
         title=source.name,
         task=task,
@@ -69,8 +82,19 @@ def evaluate(
         metric=task.metrics[0],
         warnings=warnings_so_far(),
         outcomes=outcomes,
-        examples=partial(answers.examples, tokenizer=predictor.spec.preprocessor.tokenizer),
+        examples=partial(answers.explained_examples, model=predictor),
+        risk=predictor.spec.risk,
     )
     write_report_file(report, page)
     logger.info("The report is %s.", report)
     return scores
+
+
+def _answered(task: Task, outcomes: Outcomes, threshold: float) -> dict[str, Any]:
+    is_answered = task.answer_probabilities(outcomes.probabilities) >= threshold
+    rows = int(is_answered.sum())
+    found = {"answered": rows / len(is_answered), "answered_rows": rows}
+    if not rows:
+        return found | {"error": None, "error_interval": None}
+    error = float((outcomes.errors[is_answered] != 0).mean())
+    return found | {"error": error, "error_interval": list(wilson(error, rows))}

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -10,6 +9,7 @@ from textprep.batching.padding import padded_inputs
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
 from textprep.inference.model_folder import ONNX_FILE, ModelSpec, onnx_file
+from textprep.inference.outputs import new_folder
 from textprep.inference.predictor import load_weights
 from textprep.model.onnx_export import write_onnx
 from textprep.notices import notices
@@ -38,14 +38,17 @@ def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
         out: A new folder for `model.onnx`, the tokenizer and the labels.
         int8: Quantize the weights. The model is then faster on a CPU, and slightly less exact.
     """
-    folder = Path(out).expanduser().absolute()
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise TextprepError(f"{out} exists already. Choose another --out, or delete it.")
+    folder = new_folder(out)
     files = ModelFiles.resolve(model)
     if onnx_file(files):
         raise TextprepError(f"{model} is an export itself. Give the folder that it was made from.")
     spec = ModelSpec.load(files)
     classifier, probe = load_weights(files, spec), None
+    if int8 and spec.risk:
+        logger.warning(
+            "An int8 model's answers differ a little, so calibrate the export again for --max-error."
+        )
+        spec = replace(spec, risk=None)
     if int8:
         ids = Ragged.of(replace(spec.preprocessor, text_steps=())([pa.array(_PROBE_TEXTS)]), "export")
         probe = padded_inputs(ids, pad_id=spec.preprocessor.pad_id, separator_id=classifier.separator_id)

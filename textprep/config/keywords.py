@@ -25,6 +25,12 @@ class _Data(TypedDict, total=False):
     dev_fraction: float
     """The share of the rows to hold out as dev rows, up to 50,000 rows. With 0, no rows are held out.
     Default: 0.1."""
+    folds: int | None
+    """Cross-validate the whole recipe in this many folds, and train the saved model on all the rows. It takes
+    about N times as long."""
+
+
+class _Renaming(TypedDict, total=False):
     rename_labels: Mapping[Any, str] | str | None
     """Rename labels as they are read, as in 0=negative,1=positive. Labels that get one name are merged."""
 
@@ -236,10 +242,22 @@ class _Tuning(TypedDict, total=False):
     """The name of the search in `storage`. Default: textprep."""
 
 
+class _Promise(TypedDict, total=False):
+    max_error: float | None
+    """Answer only as many rows as keep the share of wrong answers under X, with 95% confidence, and count the
+    others as unsure. The model must come from textprep calibrate."""
+
+
 class _Threshold(TypedDict, total=False):
     threshold: float | None
     """In a multi-label task, predict the labels whose probability is above this. Default: the threshold that
     is saved with the model."""
+
+
+class _Group(TypedDict, total=False):
+    group_column: str | int | None
+    """A column such as a customer id. Rows that share its value do not count as independent. Default: the
+    column that the model's run was split by, if any."""
 
 
 class _Answer(TypedDict, total=False):
@@ -249,10 +267,14 @@ class _Answer(TypedDict, total=False):
     abstain: float | None
     """Mark as unsure about this share of ordinary rows, and most rows that fit no label. Adds the columns
     confidence and unsure."""
+    explain: int | None
+    """Add the N words that most support each answer, as top_words and word_weights. The model then runs once
+    more for each word of a text."""
 
 
 class TrainKeywords(
-    _Data, _Split, _Run, _Encoding, _Recipe, _Stopping, _Device, _Speed, _Column, _File, total=False
+    _Data, _Renaming, _Split, _Run, _Encoding, _Recipe, _Stopping, _Device, _Speed, _Column, _File,
+    total=False
 ):
     pass
 
@@ -319,7 +341,8 @@ class DistillKeywords(_Teaching, _Split, _Run, _Stopping, _Device, _Speed, _Colu
 
 
 class SearchKeywords(
-    _Tuning, _Data, _Split, _Run, _Encoding, _Stopping, _Device, _Speed, _Column, _File, total=False
+    _Tuning, _Data, _Renaming, _Split, _Run, _Encoding, _Stopping, _Device, _Speed, _Column, _File,
+    total=False
 ):
     method: Method
     """How each trial trains: fine-tune, or few-shot for few rows or many labels. Default: fine-tune."""
@@ -366,11 +389,19 @@ class LoadKeywords(_Device, total=False):
     pass
 
 
-class EvaluateKeywords(_Threshold, _Column, _File, _Device, total=False):
+class EvaluateKeywords(_Promise, _Threshold, _Column, _File, _Device, total=False):
     pass
 
 
-class PredictKeywords(_Answer, _Threshold, _Column, _File, _Device, total=False):
+class CompareKeywords(_Threshold, _Column, _File, _Device, total=False):
+    pass
+
+
+class CalibrateKeywords(_Group, _Column, _File, _Device, total=False):
+    pass
+
+
+class PredictKeywords(_Answer, _Promise, _Threshold, _Column, _File, _Device, total=False):
     pass
 
 

@@ -15,8 +15,11 @@ from textprep.config.topics import (
     DeviceSettings,
     EncodingSettings,
     FileSettings,
+    GroupSettings,
     Method,
+    PromiseSettings,
     RecipeSettings,
+    RenamingSettings,
     RunSettings,
     SpeedSettings,
     SplitSettings,
@@ -108,7 +111,7 @@ class FileRunSettings(FitSettings, ColumnSettings, FileSettings):
         return self
 
 
-class TrainSettings(DataSettings, SplitSettings, FileRunSettings):
+class TrainSettings(DataSettings, RenamingSettings, SplitSettings, FileRunSettings):
     """Fine-tune a model on a labelled file."""
 
 
@@ -140,7 +143,7 @@ class DistillSettings(TeachingSettings, SplitSettings, FileRunSettings):
 class SearchSettings(TuningSettings, TrainSettings):
     """Run many trials, and keep the best model."""
 
-    unlisted = ("save_steps", "keep_checkpoints")
+    unlisted = ("save_steps", "keep_checkpoints", "folds")
 
     method: Method = setting(
         "fine-tune", "How each trial trains: fine-tune, or few-shot for few rows or many labels."
@@ -148,6 +151,8 @@ class SearchSettings(TuningSettings, TrainSettings):
 
     @model_validator(mode="after")
     def _has_a_method(self) -> Self:
+        if self.folds:
+            raise ValueError("A search ranks its trials on dev rows, so it takes no --folds. Leave that out")
         if self.method in ("auto", "ngrams"):
             raise ValueError(f"A search takes no --method {self.method}. Give fine-tune or few-shot")
         return self
@@ -159,10 +164,20 @@ class LoadSettings(DeviceSettings):
     unlisted = ("quiet",)
 
 
-class EvaluateSettings(ThresholdSettings, ColumnSettings, FileSettings, DeviceSettings):
-    """Score a trained model on a file."""
+class CompareSettings(ThresholdSettings, ColumnSettings, FileSettings, DeviceSettings):
+    """Score several trained models on a file."""
 
     unlisted: ClassVar[tuple[str, ...]] = ("task",)
+
+
+class EvaluateSettings(PromiseSettings, CompareSettings):
+    """Score a trained model on a file."""
+
+    @model_validator(mode="after")
+    def _promises_at_its_own_threshold(self) -> Self:
+        if self.max_error and self.threshold:
+            raise ValueError("--max-error holds for the model's own threshold. Leave out --threshold")
+        return self
 
 
 class PredictSettings(AnswerSettings, EvaluateSettings):
@@ -175,6 +190,12 @@ class PredictSettings(AnswerSettings, EvaluateSettings):
         if self.abstain and self.threshold:
             raise ValueError("--abstain holds for the model's own threshold. Leave out --threshold")
         return self
+
+
+class CalibrateSettings(GroupSettings, ColumnSettings, FileSettings, DeviceSettings):
+    """Calibrate a trained model on a file."""
+
+    unlisted = ("task",)
 
 
 class AuditSettings(EncodingSettings, SplitSettings, ColumnSettings, FileSettings, DeviceSettings):

@@ -95,6 +95,18 @@ class DataSettings(Settings):
         keyword_type="Data",
     )
     dev_fraction: float = setting(0.1, _DEV_FRACTION, ge=0, lt=1)
+    folds: int | None = setting(
+        None,
+        "Cross-validate the whole recipe in this many folds, and train the saved model on all the rows. "
+        "It takes about N times as long.",
+        ge=2,
+        le=20,
+    )
+
+
+class RenamingSettings(Settings):
+    """Renaming labels"""
+
     rename_labels: NewNames | None = setting(
         None,
         "Rename labels as they are read, as in 0=negative,1=positive. Labels that get one name are merged.",
@@ -421,6 +433,29 @@ class ThresholdSettings(Settings):
     )
 
 
+class PromiseSettings(Settings):
+    """A promised error rate"""
+
+    max_error: float | None = setting(
+        None,
+        "Answer only as many rows as keep the share of wrong answers under X, with 95% confidence, and count "
+        "the others as unsure. The model must come from textprep calibrate.",
+        gt=0,
+        lt=1,
+    )
+
+
+class GroupSettings(Settings):
+    """Groups"""
+
+    group_column: str | None = setting(
+        None,
+        "A column such as a customer id. Rows that share its value do not count as independent. "
+        "Default: the column that the model's run was split by, if any.",
+        keyword_type="str | int",
+    )
+
+
 class AnswerSettings(Settings):
     """Answers"""
 
@@ -436,4 +471,11 @@ class AnswerSettings(Settings):
         "Adds the columns confidence and unsure.",
         gt=0,
         lt=1,
+    )
+    explain: int | None = setting(
+        None,
+        "Add the N words that most support each answer, as top_words and word_weights. "
+        "The model then runs once more for each word of a text.",
+        ge=1,
+        le=40,
     )

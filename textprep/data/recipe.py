@@ -27,6 +27,10 @@ class Recipe:
     needs_preprocess: bool = False  # Whether a graph's ids differ from those that `preprocessor` makes.
     inherited_threshold: float | None = None  # It serves where no held-out rows can tune a new one.
 
+    @property
+    def has_folds(self) -> bool:
+        return bool(getattr(self.settings, "folds", None))
+
     def check_ids(self, ids: Ragged, name: str) -> None:
         """Refuse rows that the model or the batches cannot take. `name` is "train" or "dev"."""
         vocab_size = self.start.config.get("vocab_size", math.inf)

@@ -51,6 +51,7 @@ class Teacher:
         sums = [checksum(path) for path in weight_files(self.files)]
         self._identity = repr([FORMAT_VERSION, sums, self.files.config, self.spec.preprocessor.windows])
         self._identity += "sigmoid" * self.spec.applies_sigmoid
+        self._identity += f"at {self.spec.temperature}" * (self.spec.temperature != 1)
 
     def judge(self, frames: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """Give the rows in smaller frames, each with its logits."""

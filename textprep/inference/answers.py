@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +10,20 @@ import pyarrow as pa
 from textprep.data.inputs import RowFilter, text_columns
 from textprep.data.labelled import StoredInput
 from textprep.frames.origin import LINE_COLUMN, place
+from textprep.inference.predictor import Predictor
 from textprep.steps.encoding import decode
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Outcomes
 from textprep.tasks.mistakes import Example
 
 Source = Literal["dev", "cross_validation", "test", "evaluation"]  # As metrics.json names the scores.
+
+
+class Folding(NamedTuple):
+    """How answers were cross-validated."""
+
+    of: Literal["frozen embeddings", "the whole recipe"]
+    folds: int
 
 
 @dataclass(frozen=True)
@@ -26,9 +34,14 @@ class Answers:
     # The same rows, with `text` and `pair`, or `input_ids`, or both, and with their origin if it is known.
     frames: Callable[[], Iterable[pa.RecordBatch]]
     source: Source
-    # The model's own logits, where they are kept: of every row, or with very many labels of a random few.
+    # Held-out logits on the model's own scale, with their targets. They are of every row if there is room.
     logits: np.ndarray | None = None
-    logit_rows: np.ndarray | None = None
+    logit_targets: np.ndarray | None = None
+    folding: Folding | None = None
+
+    @property
+    def is_of_frozen_embeddings(self) -> bool:
+        return self.folding is not None and self.folding.of == "frozen embeddings"
 
     @classmethod
     def of_input(cls, outcomes: Outcomes, rows: StoredInput, source: Source) -> Self:
@@ -48,6 +61,13 @@ class Answers:
             start += len(frame)
         table = pa.concat_tables(parts, promote_options="permissive")
         return table.take(ordered.searchsorted(rows)).combine_chunks().to_batches()[0]
+
+    def explained_examples(self, rows: Sequence[int], model: Predictor) -> list[Example]:
+        """Also mark the words that support each row's answer, if the model can read altered texts."""
+        examples = self.examples(rows, model.spec.preprocessor.tokenizer)
+        if model.preprocess or model.spec.needs_preprocess:
+            return examples
+        return model.explainer.highlighted(examples, [self.outcomes.predicted[row] for row in rows])
 
     def examples(self, rows: Sequence[int], tokenizer: Tokenizer) -> list[Example]:
         if not rows:

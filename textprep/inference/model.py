@@ -103,7 +103,8 @@ class Configured(NamedTuple):
         if out is not None:
             check_output(out, inputs, self.files.folder)
         source = open_data(data, self.options, want_label="no", like=self.predictor.spec.columns)
-        frames = self.predictor.predict(source, top_k=self.options.top_k, abstain=self.options.abstain)
+        asked = {name: getattr(self.options, name) for name in ("top_k", "abstain", "max_error", "explain")}
+        frames = self.predictor.predict(source, **asked)
         if out is None:
             return pa.Table.from_batches(list(frames))
         rows = write_frames(frames, out)
@@ -150,11 +151,13 @@ def _configure(
     options = load_settings(schema, **settings)
     loaded = model._predictor
     task = loaded.spec.task.for_file(options.task, options.label_separator, options.decimal)
-    if options.threshold:
-        task = task.with_threshold(options.threshold)
+    spec = replace(loaded.spec, task=task)
+    if threshold := getattr(options, "threshold", None):
+        # What was found on held-out rows holds only at the model's own threshold.
+        spec = replace(spec, task=task.with_threshold(threshold), sureness=(), risk=None)
     predictor = replace(
         loaded,
-        spec=replace(loaded.spec, task=task),
+        spec=spec,
         batch_size=options.eval_batch_size or loaded.batch_size,
         preprocess=preprocess or loaded.preprocess,
     )

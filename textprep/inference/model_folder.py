@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -20,6 +20,7 @@ from textprep.hub import ModelFiles
 from textprep.steps.loading import load_tokenizer
 from textprep.storage import as_record, read_json, write_json
 from textprep.tasks import Task, task_of_config
+from textprep.tasks.risk import RiskTable
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,8 @@ class Record:
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     sureness: tuple[float, ...] = ()
     class_names: tuple[str, ...] = ()
+    temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
+    risk: RiskTable | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,9 @@ class ModelSpec:
     sureness: tuple[float, ...] = ()  # Evenly spaced quantiles of `Task.sureness` on held-out rows.
     applies_sigmoid: bool = False  # Whether the score is the sigmoid of the model's one output.
     is_ngrams: bool = False
+    # Only `calibrate` sets these two. A run folds its temperature into the weights.
+    temperature: float = 1.0
+    risk: RiskTable | None = None
 
     @classmethod
     def load(cls, files: ModelFiles) -> Self:
@@ -104,16 +110,23 @@ class ModelSpec:
             record.needs_preprocess,
             record.sureness,
             is_ngrams=files.is_ngrams,
+            temperature=record.temperature,
+            risk=record.risk,
         )
 
     def check_can_abstain(self) -> None:
-        self.task.sureness(np.zeros((1, len(self.task.labels))))
+        self.task.check_has_probabilities("--abstain")
         if not self.sureness:
             raise TextprepError(
                 "--abstain compares each row with the model's dev rows, but this model has no record of "
                 f"how sure it was of its dev rows. Train it again with {FEWEST_HELD_OUT} or more dev rows "
                 "(--dev, or --dev-fraction)."
             )
+
+    def sureness_at(self, share: float) -> float:
+        """Return the sureness that this share of the held-out rows fell below."""
+        shares = np.arange(1, len(self.sureness) + 1) / (len(self.sureness) + 1)
+        return float(np.interp(share, shares, self.sureness))
 
     def confidence(self, logits: np.ndarray) -> np.ndarray:
         """For each row, the share of ordinary rows that the model is less sure of."""
@@ -143,13 +156,14 @@ class ModelSpec:
             "label_separator": self.task.separator,
         }
         added = {"text_steps": list(steps), "needs_preprocess": self.needs_preprocess}
+        needs_version_4 = self.is_ngrams or self.risk or self.temperature != 1
         is_new = sentence_pooling or keep == "all" or self.task.threshold not in (None, 0.5)
-        if is_new or self.is_ngrams or any(added.values()) or self.columns.needs_version_2:
+        if is_new or needs_version_4 or any(added.values()) or self.columns.needs_version_2:
             record |= {"version": 2, **added, "threshold": self.task.threshold}
         if sentence_pooling == "first":
             record["version"] = 3
-        if self.is_ngrams:
-            record["version"] = 4
+        if needs_version_4:
+            record |= {"version": 4, "temperature": self.temperature, "risk": self.risk and asdict(self.risk)}
         # No prediction depends on these, so they need no new version.
         optional = {"sureness": self.sureness, "class_names": self.task.class_names}
         write_json(folder / RECORD_FILE, record | {name: value for name, value in optional.items() if value})

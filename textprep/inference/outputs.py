@@ -29,3 +29,11 @@ def check_output(out: StrPath, inputs: Iterable[Path], model: StrPath | None) ->
         raise TextprepError(
             f"{path} is one of a run's own files, and would be replaced. Choose another --out."
         )
+
+
+def new_folder(out: StrPath) -> Path:
+    """Return the path for a model's copy or export, which must not replace anything."""
+    folder = Path(out).expanduser().absolute()
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise TextprepError(f"{out} exists already. Choose another --out, or delete it.")
+    return folder

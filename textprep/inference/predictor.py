@@ -22,9 +22,11 @@ from textprep.frames.origin import without_origin
 from textprep.frames.tally import Tally
 from textprep.hub import ModelFiles
 from textprep.inference.backend import Backend, batching_options, run_in_windows
+from textprep.inference.explaining import Explainer
 from textprep.inference.model_folder import ModelSpec, onnx_file
 from textprep.inference.onnx_backend import OnnxBackend
 from textprep.inference.scorer import Scorer
+from textprep.inference.unsure import UnsureRows
 from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Outcomes
@@ -72,6 +74,8 @@ class Predictor:
 
     def logits(self, ids: pa.Array) -> np.ndarray:
         logits = self._outputs(ids, embeddings=False)
+        if self.spec.temperature != 1:
+            logits = logits / self.spec.temperature
         return np.exp(-np.logaddexp(0, -logits)) if self.spec.applies_sigmoid else logits
 
     def embeddings(self, ids: pa.Array) -> np.ndarray:
@@ -109,21 +113,31 @@ class Predictor:
         *,
         top_k: int | None = None,
         abstain: float | None = None,
+        max_error: float | None = None,
+        explain: int | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """One row for each input row: its own columns, then the task's answers."""
-        if abstain:
-            self.spec.check_can_abstain()
+        unsure = UnsureRows(self.spec, abstain=abstain, max_error=max_error)
+        if explain and self.preprocess:
+            raise TextprepError("explain changes the texts, so it cannot be used with your own preprocess.")
         for frame, blank, ids in self._encoded(source):
             logits = self.logits(ids)
             if scorer is not None:
                 scorer.add_if_readable(frame.filter(~blank), logits)
             answers = self.spec.task.answers(logits, top_k)
-            if abstain:
-                confidence = self.spec.confidence(logits)
-                answers = assign(answers, confidence=confidence, unsure=confidence < abstain)
+            added = unsure.columns(logits)
+            if explain:
+                added |= self.explainer.columns(source.texts(frame.filter(~blank)), explain)
+            if added:
+                answers = assign(answers, **added)
             if blank.any():
                 answers = answers.take(pa.array((~blank).cumsum() - 1, mask=blank))
             yield side_by_side(without_origin(frame), answers)
+        unsure.report_drift()
+
+    @property
+    def explainer(self) -> Explainer:
+        return Explainer(self.spec.task, self.spec.preprocessor, self.logits)
 
     def probabilities(self, source: Input) -> Iterator[np.ndarray]:
         for _, blank, ids in self._encoded(source):

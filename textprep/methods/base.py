@@ -32,7 +32,8 @@ class Fitting:
     progress: Progress
     stopped: str  # The reason why it ended.
     epochs: float
-    answers: Answers | None  # On the dev rows, or else out of fold, if the method has either.
+    dev: Answers | None
+    out_of_fold: Answers | None = None
 
 
 class Method(ABC):
@@ -41,6 +42,7 @@ class Method(ABC):
     default_model: ClassVar[str]
     multilingual_model: ClassVar[str]
     has_sentence_head: ClassVar[bool] = False
+    fits_in_seconds: ClassVar[bool] = False  # If so, a run with few dev rows is cross-validated unasked.
     identity: Identity
 
     def __init__(self, recipe: Recipe, split: Split, run: Run) -> None:

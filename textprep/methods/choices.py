@@ -15,6 +15,7 @@ _KEPT_ON_RESUME = [
     ("method",),
     ("model",),
     ("dev_fraction",),
+    ("folds",),
     ("layers",),
     ("ffn_width",),
     ("learning_rate", "head_learning_rate"),

@@ -147,13 +147,14 @@ class EncoderMethod(Method):
         )
         # Once the model that the run started from is replaced, only a checkpoint can resume it.
         replaces_start = ranks.on_main(partial(folder.holds_model, self.recipe.start))
-        stopped = self._loop.run(save_at_end=self.split.test is not None or replaces_start)
+        has_long_end = self.split.test is not None or self.recipe.has_folds
+        stopped = self._loop.run(save_at_end=has_long_end or replaces_start)
 
         cursor = self._loop.progress.cursor
         epochs = cursor.epoch + cursor.step / self._loop.plan.epoch_steps[cursor.epoch]
         best = self._loop.best
-        answers = self._evaluator.answers(best) if self._evaluator and best else self._out_of_fold
-        return Fitting(self._loop.progress, stopped, epochs, answers)
+        dev = self._evaluator.answers(best) if self._evaluator and best else None
+        return Fitting(self._loop.progress, stopped, epochs, dev, None if dev else self._out_of_fold)
 
     def scale_logits(self, factor: float) -> None:
         self._model.rescale_outputs(factor, 0)

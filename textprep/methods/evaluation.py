@@ -74,4 +74,5 @@ class Evaluator:
 
     def answers(self, evaluation: Evaluation) -> Answers:
         frames = partial(frames_of, self._graph)
-        return Answers(evaluation.outcomes, frames, "dev", evaluation.logits, evaluation.logit_rows)
+        targets = evaluation.outcomes.targets[evaluation.logit_rows]
+        return Answers(evaluation.outcomes, frames, "dev", evaluation.logits, targets)

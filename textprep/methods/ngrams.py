@@ -56,6 +56,7 @@ class NgramMethod(Method):
 
     default_model = SENTENCE_MODEL
     multilingual_model = MULTILINGUAL_SENTENCE_MODEL
+    fits_in_seconds = True
 
     @classmethod
     def offer_model(cls, choices: Choices, rows: LabelledRows) -> None:
@@ -89,12 +90,12 @@ class NgramMethod(Method):
         settings = self.recipe.settings
         self.run.folder.begin_training(settings)
         self._callbacks = [JsonLinesLog(self.run.folder.log), *callbacks]
-        if not settings.quiet:
+        if not (settings.quiet or self.run.folder.is_fold):
             self._callbacks.append(self.run.cleanup.enter_context(closing(ProgressDisplay())))
-        logger.info(
-            f"Fitting an n-gram model to {self.split.lengths.rows:,} rows, "
-            f"with the tokenizer of {self.recipe.start}."
-        )
+            logger.info(
+                f"Fitting an n-gram model to {self.split.lengths.rows:,} rows, "
+                f"with the tokenizer of {self.recipe.start}."
+            )
         started = time.monotonic()
         fitter = self._fitter()
         self._total_steps = fitter.count_steps()
@@ -131,7 +132,7 @@ class NgramMethod(Method):
             kept.append(logits[keeps_logits[start : start + len(frame)]])
             start += len(frame)
         tuned = self.task.tuned(Outcomes.join(outcomes))[1]
-        return Answers(tuned, dev.frames, "dev", np.concatenate(kept), np.flatnonzero(keeps_logits))
+        return Answers(tuned, dev.frames, "dev", np.concatenate(kept), tuned.targets[keeps_logits])
 
     def end_training(self, metrics: dict[str, Any]) -> None:
         assert self._model

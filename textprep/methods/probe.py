@@ -9,7 +9,7 @@ import torch
 from textprep.data.preprocessor import Preprocessor
 from textprep.data.sentence_files import SentenceFiles
 from textprep.hub import ModelFiles
-from textprep.inference.answers import Answers
+from textprep.inference.answers import Answers, Folding
 from textprep.inference.model_folder import ModelSpec
 from textprep.inference.predictor import Predictor
 from textprep.inference.torch_backend import TorchBackend
@@ -56,7 +56,12 @@ class Probe:
             self._penalty, logits = cross_validate_probe(task, self._embeddings, self._targets, folds)
             scored = self.sample.rows.filter(self.sample.folds.is_scored)
             outcomes = task.tuned(task.outcomes(logits, self._targets[folds.is_scored]))[1]
-            self.answers = Answers(outcomes, lambda: [scored], source="cross_validation")
+            self.answers = Answers(
+                outcomes,
+                lambda: [scored],
+                "cross_validation",
+                folding=Folding("frozen embeddings", len(folds)),
+            )
         if isinstance(task, Classification) and len(sample) < _VERY_FEW_ROWS_A_CLASS * len(task.labels):
             # A head that is sure of every row already would leave the encoder nothing to learn.
             self._penalty = max(self._penalty, _SOFT_PENALTY)

@@ -54,6 +54,8 @@ def resolve(given: FitSettings, rows: LabelledRows, run: Run, choose: ChooseMeth
     task = replace(rows.task, decimal=choices.settings.decimal)
     recipe = resolve_for_model(choices, start, task, rows.columns, run, tokenizer)
     mean_length = recipe.preprocessor(text_columns(rows.sample())).value_lengths().to_numpy().mean()
+    if recipe.has_folds and not (given.patience or given.target_score is not None):
+        choices.offer(dev_fraction=0.0)
     method_class(recipe.method).offer_data_defaults(choices, start, rows, mean_length)
     choices.replace(task=task.kind)
     if rows.needs_labels:
@@ -89,7 +91,11 @@ def resolve_for_model(
     if record is None:
         return recipe
     keeps_head = kept_outputs(start, task, has_sentence_head=method_class(method).has_sentence_head)
-    return replace(recipe, inherited_threshold=record.threshold if keeps_head else None)
+    if not (keeps_head and record.threshold):
+        return recipe
+    # The weights that the run starts from lack the temperature of a calibrated copy.
+    inherited = task.with_threshold(record.threshold).at_temperature(1 / record.temperature)
+    return replace(recipe, inherited_threshold=inherited.threshold)
 
 
 def _starting_model(settings: FitSettings) -> ModelFiles:

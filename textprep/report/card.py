@@ -3,10 +3,12 @@
 import html
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import yaml
 
+from textprep.hub import ModelFiles
 from textprep.report.page import render
 from textprep.report.verdict import SCORE_NAMES, scored_splits, verdict
 from textprep.tasks import Task
@@ -49,6 +51,18 @@ def render_card(
         plain=_plain,
         **preprocessing,
     )
+
+
+def write_derived_card(source: ModelFiles, folder: Path, heading: str, paragraph: str) -> None:
+    """Give a model's copy or export the card of its source, with a section on what is different."""
+    card = source.folder and source.find("README.md")
+    if card:
+        text = card.read_text(encoding="utf-8", errors="replace")
+    else:
+        origin = "a local model" if source.folder else _plain(source.name)
+        front = yaml.safe_dump({"library_name": "textprep", "pipeline_tag": "text-classification"})
+        text = f"---\n{front}---\n\n# A text classifier\n\nThis folder was made by textprep from {origin}.\n"
+    (folder / "README.md").write_text(f"{text.rstrip()}\n\n## {heading}\n\n{paragraph}\n", encoding="utf-8")
 
 
 def _plain(text: str) -> str:

@@ -49,15 +49,15 @@ class _Box(NamedTuple):
 
 
 def lines(
-    series: Sequence[Series], *, title: str, x_label: str, mark: tuple[float, str] | None = None
+    series: Sequence[Series], *, title: str, x_label: str, marks: Sequence[tuple[float, str]] = ()
 ) -> Markup:
-    """A long series is drawn as the means of neighbouring points. `mark` names one x with an upright rule."""
+    """A long series is drawn as the means of neighbouring points. A mark is an upright rule at an x."""
     points = [_averaged(_points(one, "linear")) for one in series]
-    x_axis = linear_axis([point.x for some in points for point in some] + ([mark[0]] if mark else []))
+    x_axis = linear_axis([point.x for some in points for point in some] + [x for x, _ in marks])
     y_axis = linear_axis([point.y for some in points for point in some])
-    rule = (x_axis.position(mark[0]), mark[1]) if mark else None
+    rules = [(x_axis.position(x), name) for x, name in marks]
     return _chart(
-        series, points, x_axis, y_axis, _Box(), title=title, x_label=x_label, joined=True, mark=rule
+        series, points, x_axis, y_axis, _Box(), title=title, x_label=x_label, joined=True, marks=rules
     )
 
 
@@ -100,7 +100,7 @@ def _chart(
         for colour, (one, some) in enumerate(zip(series, points, strict=True))
         if some
     ]
-    options = {"joined": False, "diagonal": False, "mark": None, "bars": [], **options}
+    options = {"joined": False, "diagonal": False, "marks": [], "bars": [], **options}
     return render("chart.html", box=box, series=drawn, x_ticks=x_axis.ticks, y_ticks=y_axis.ticks, **options)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from numbers import Integral
 from typing import Any
@@ -68,6 +68,23 @@ def clipped(text: str, most: int) -> str:
     return f"{text[: math.ceil((most - 1) / 2)]}…{text[len(text) - (most - 1) // 2 :]}"
 
 
+def marked(text: str, spans: Sequence[tuple[int, int]], most: int) -> Markup:
+    """Escape a text, clip it as `clipped` does, and mark those spans that are left whole."""
+    shown = clipped(text, most)
+    head = len(shown) if shown is text else math.ceil((most - 1) / 2)
+    shift = len(text) - len(shown)
+    parts = []
+    position = 0
+    for start, end in spans:
+        if end > head:
+            start, end = start - shift, end - shift
+            if start <= head:
+                continue
+        parts += [shown[position:start], Markup("<mark>{}</mark>").format(shown[start:end])]
+        position = end
+    return Markup().join([*parts, shown[position:]])
+
+
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -79,6 +96,6 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters |= {
         function.__name__: function
-        for function in (number, score, interval, percent, duration, counted, clipped)
+        for function in (number, score, interval, percent, duration, counted, clipped, marked)
     }
     return environment

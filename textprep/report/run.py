@@ -10,6 +10,7 @@ from textprep.report.page import render
 from textprep.report.verdict import SCORE_NAMES, scored_splits, verdict
 from textprep.tasks import Outcomes, Task
 from textprep.tasks.mistakes import Example
+from textprep.tasks.risk import USUAL_LIMITS, RiskTable
 
 _OWN_SCALE = ("rmse", "loss", "calibration_error")
 
@@ -27,8 +28,9 @@ def render_run(
     history: Sequence[dict[str, Any]] = (),
     epochs: float = 0,
     suggestion: str | None = None,
+    risk: RiskTable | None = None,
 ) -> str:
-    """`outcomes` and `examples` are of the first of the `scored_splits`."""
+    """`outcomes` and `examples` are of the first of the `scored_splits`. `risk` is a calibrated model's."""
     opening = verdict(metrics, metric, is_ngrams=settings.get("method") == "ngrams")
     return render(
         "run.html",
@@ -44,7 +46,8 @@ def render_run(
         score_names=SCORE_NAMES,
         curves=_curves(history, metrics.get("best", {}).get("step")),
         classes=_weakest_first(opening.scores.get("per_class", {})),
-        details=None if outcomes is None else _details(task, outcomes, examples),
+        details=None if outcomes is None else _details(task, outcomes, examples, risk),
+        is_calibrated=risk is not None,
     )
 
 
@@ -64,9 +67,9 @@ def _curves(history: Sequence[dict[str, Any]], best_step: int | None) -> list[Ma
         if len(logs) > 1 and "learning_rate" in logs[0]
         else [],
     }
-    mark = None if best_step is None else (best_step, "best")
+    marks = [] if best_step is None else [(best_step, "best")]
     return [
-        lines(curves, title=title, x_label="Step", mark=mark)
+        lines(curves, title=title, x_label="Step", marks=marks)
         for title, curves in charts.items()
         if any(curve.x for curve in curves)
     ]
@@ -78,7 +81,7 @@ def _weakest_first(per_class: Mapping[str, Mapping[str, float]]) -> list[tuple[s
 
 
 def _details(
-    task: Task, outcomes: Outcomes, examples: Callable[[Sequence[int]], list[Example]]
+    task: Task, outcomes: Outcomes, examples: Callable[[Sequence[int]], list[Example]], risk: RiskTable | None
 ) -> dict[str, Any]:
     mistakes = task.worst_mistakes(outcomes)
     shown = examples([mistake.row for mistake in mistakes]) if mistakes else []
@@ -97,6 +100,7 @@ def _details(
                 [curve],
                 title="Accuracy on the rows answered",
                 x_label="Rows answered, highest probability first (%)",
+                marks=_promises(task, outcomes, risk),
             ),
         ]
     if not task.has_classes:
@@ -104,3 +108,14 @@ def _details(
         sections["fit"] = scatter([dots], title="Predicted value", x_label="True value", diagonal=True)
         sections["sampled"] = len(outcomes.targets) > MOST_DOTS
     return sections
+
+
+def _promises(task: Task, outcomes: Outcomes, risk: RiskTable | None) -> list[tuple[float, str]]:
+    """Place each limit on the error at the percentage of these rows that its threshold answers."""
+    probabilities = task.answer_probabilities(outcomes.probabilities)
+    risk = risk or RiskTable.of(probabilities, outcomes.errors != 0)
+    marks: dict[float, str] = {}
+    for limit in USUAL_LIMITS:
+        if (cut := risk.cut(limit)) is not None:
+            marks.setdefault(100 * float((probabilities >= risk.thresholds[cut]).mean()), f"{limit:.0%}")
+    return list(marks.items())

@@ -28,6 +28,11 @@ class Verdict(NamedTuple):
     rivals: dict[str, float]
     is_agreement: bool  # The scores are against a teacher's answers.
 
+    @property
+    def is_frozen(self) -> bool:
+        """Tell whether the scores are those of a linear head on frozen embeddings."""
+        return self.scores.get("of") == "frozen embeddings"
+
 
 def scored_splits(metrics: Mapping[str, Any]) -> list[str]:
     return [split for split in _SPLITS if "intervals" in metrics.get(split, {})]

@@ -122,10 +122,12 @@ def _against_baselines(metrics: Mapping[str, Any], recipe: Recipe, longer: str) 
         and recipe.method != "ngrams"
     ):
         ours = metrics["cross_validation"][metric]
+        is_frozen = metrics["cross_validation"]["of"] == "frozen embeddings"
+        subject = "the frozen embeddings lose" if is_frozen else "the model loses"
         theirs = baselines["cross_validation"]["ngrams"][metric]
         if (ours - theirs if is_minimized(metric) else theirs - ours) > _TRAINING_GAIN * abs(theirs):
             yield (
-                f"The frozen embeddings lose to {BASELINE_NAMES['ngrams']} in cross-validation: {metric} "
+                f"In cross-validation, {subject} to {BASELINE_NAMES['ngrams']}: {metric} "
                 f"{ours:.3f} against {theirs:.3f}. Check the model with --test, or try another --model."
             )
 

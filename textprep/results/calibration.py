@@ -1,24 +1,18 @@
-"""Fit a model's temperature and threshold to its held-out answers, and note how sure it is of them."""
+"""Fit a run's temperature and threshold to its held-out answers, and note how sure the model is of them."""
 
-import math
 from dataclasses import replace
-
-import numpy as np
 
 from textprep.inference.answers import Answers
 from textprep.inference.model_folder import FEWEST_HELD_OUT, ModelSpec
-from textprep.methods.base import Method
+from textprep.methods.base import Fitting, Method
 from textprep.tasks import Task
+from textprep.tasks.temperature import fit_temperature, sureness_quantiles
 
-_MIN_ROWS_FOR_TEMPERATURE = 200
-_MAX_QUANTILES = 199
-_COLDEST = 0.1
-_HOTTEST = 10.0
+MIN_DEV_ROWS = 200  # For a temperature. Dev rows also choose the model, so a few of them would mislead.
+MIN_OUT_OF_FOLD_ROWS = 20
 
 
-def calibrate(
-    model: Method, answers: Answers | None, *, has_labels: bool
-) -> tuple[ModelSpec, Answers | None]:
+def calibrate(model: Method, fitting: Fitting, *, has_labels: bool) -> tuple[ModelSpec, Fitting]:
     """Return the model as it will be saved, and its answers then. The temperature is folded into its head.
 
     Without `has_labels` the targets are a teacher's answers, and a temperature fitted to those would make the
@@ -27,50 +21,52 @@ def calibrate(
     recipe = model.recipe
     spec = ModelSpec(recipe.task, recipe.preprocessor, recipe.columns, recipe.needs_preprocess)
     spec = replace(spec, is_ngrams=recipe.method == "ngrams")
+    answers = _best_to_calibrate_on(fitting)
     if answers is None:
         threshold = recipe.task.threshold or recipe.inherited_threshold
-        return replace(spec, task=replace(recipe.task, threshold=threshold)), None
+        return replace(spec, task=replace(recipe.task, threshold=threshold)), fitting
 
+    is_dev = answers.source == "dev"
+    rows = 0 if answers.logits is None or not model.task.has_classes else len(answers.logits)
+    task = model.task.tuned(answers.outcomes)[0]
+    temperature = 1.0
     # At a given threshold, a temperature would change the answers that the best step was chosen by.
-    if has_labels and not recipe.settings.threshold:
-        answers = _with_temperature(model, answers)
-    task, outcomes = model.task.tuned(answers.outcomes)
+    may_scale = has_labels and not recipe.settings.threshold
+    if (
+        may_scale
+        and rows
+        and len(answers.outcomes.targets) >= (MIN_DEV_ROWS if is_dev else MIN_OUT_OF_FOLD_ROWS)
+    ):
+        assert answers.logits is not None and answers.logit_targets is not None
+        temperature = fit_temperature(task, answers.logits, answers.logit_targets)
+        model.scale_logits(1 / temperature)
+        task = task.at_temperature(temperature)
     spec = replace(spec, task=replace(recipe.task, threshold=task.threshold))
-    if task.has_classes and answers.logits is not None and len(answers.logits) >= FEWEST_HELD_OUT:
-        count = min(len(answers.logits), _MAX_QUANTILES)
-        shares = np.arange(1, count + 1) / (count + 1)
-        quantiles = np.quantile(task.sureness(answers.logits), shares, method="weibull")
-        spec = replace(spec, sureness=tuple(quantiles.round(5).tolist()))
-    return spec, replace(answers, outcomes=outcomes)
+    if answers.logits is not None and rows >= (FEWEST_HELD_OUT if is_dev else MIN_OUT_OF_FOLD_ROWS):
+        spec = replace(spec, sureness=sureness_quantiles(task, answers.logits / temperature))
+    dev = fitting.dev and _as_saved(fitting.dev, model, task, temperature)
+    out_of_fold = fitting.out_of_fold
+    if out_of_fold and not out_of_fold.is_of_frozen_embeddings:
+        out_of_fold = _as_saved(out_of_fold, model, task, temperature)
+    return spec, replace(fitting, dev=dev, out_of_fold=out_of_fold)
 
 
-def _with_temperature(model: Method, answers: Answers) -> Answers:
-    task = model.task
-    targets = answers.outcomes.targets
-    if answers.logits is None or not task.has_classes or len(targets) < _MIN_ROWS_FOR_TEMPERATURE:
-        return answers
-    temperature = fit_temperature(task, answers.logits, targets[answers.logit_rows])
-    model.scale_logits(1 / temperature)
-    logits = answers.logits / temperature
-    if len(logits) < len(targets):
-        return model.answer_dev_rows()
-    return replace(answers, outcomes=task.outcomes(logits, targets), logits=logits)
+def _best_to_calibrate_on(fitting: Fitting) -> Answers | None:
+    """Dev rows are answered by the saved model itself, so they come first unless they are few."""
+    dev = fitting.dev
+    if dev and (len(dev.outcomes.targets) >= MIN_DEV_ROWS or not fitting.out_of_fold):
+        return dev
+    return fitting.out_of_fold
 
 
-def fit_temperature(task: Task, logits: np.ndarray, targets: np.ndarray) -> float:
-    """Find the temperature with the least loss, after adding one row's worth of doubt to the targets.
-
-    Without that doubt, dev rows that are all right would drive every probability to 0 or 1.
-    """
-    doubt = task.trivial_logits(targets)[None]
-    soft = (len(targets) * task.as_matrix(targets) + task.probabilities(doubt)) / (len(targets) + 1)
-    low = _COLDEST
-    high = _HOTTEST
-    for _ in range(16):  # The loss is convex in 1 / temperature, and this sum is its slope.
-        middle = math.sqrt(low * high)
-        slope = ((task.probabilities(logits / middle) - soft) * logits).sum(dtype=np.float64)
-        if slope > 0:
-            low = middle
+def _as_saved(answers: Answers, model: Method, task: Task, temperature: float) -> Answers:
+    """Return the answers with the saved model's temperature and threshold."""
+    if temperature != 1 and answers.logits is not None:
+        logits = answers.logits / temperature
+        if len(logits) < len(answers.outcomes.targets):  # With very many labels, only some logits are kept.
+            answers = model.answer_dev_rows()
         else:
-            high = middle
-    return math.sqrt(low * high)
+            answers = replace(
+                answers, outcomes=task.outcomes(logits, answers.outcomes.targets), logits=logits
+            )
+    return replace(answers, outcomes=task.tuned(answers.outcomes)[1])

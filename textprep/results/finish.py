@@ -17,11 +17,11 @@ from textprep.methods.base import Fitting, Method
 from textprep.results.advice import advice, comparison_metric, ngrams_would_do
 from textprep.results.baselines import BASELINE_NAMES, brief_scores, cross_validate_baselines, score_baselines
 from textprep.results.calibration import calibrate
+from textprep.results.cross_validation import with_out_of_fold_answers
 from textprep.results.report import write_report
 from textprep.results.testing import predict_test_rows
 from textprep.runs.folder import METRICS_VERSION
-from textprep.splits.folds import FOLDS
-from textprep.tasks import Outcomes
+from textprep.tasks import Outcomes, Task
 from textprep.training.monitors import brief
 
 logger = logging.getLogger(__name__)
@@ -46,8 +46,8 @@ class SaveError(TextprepError):
 
 def finish(model: Method, fitting: Fitting, teaching: Teaching | None = None) -> dict[str, Any]:
     """Calibrate the model, write the run's results, and return its metrics."""
-    spec, answers = calibrate(model, fitting.answers, has_labels=not teaching or teaching.has_dev_labels)
-    fitting = replace(fitting, answers=answers)
+    fitting = with_out_of_fold_answers(model, fitting)
+    spec, fitting = calibrate(model, fitting, has_labels=not teaching or teaching.has_dev_labels)
     metrics = _training_metrics(model, fitting, spec)
     model.end_training(metrics)
     return model.run.ranks.on_main(partial(_write_results, model, fitting, spec, metrics, teaching))
@@ -56,7 +56,6 @@ def finish(model: Method, fitting: Fitting, teaching: Teaching | None = None) ->
 def _training_metrics(model: Method, fitting: Fitting, spec: ModelSpec) -> dict[str, Any]:
     settings = model.recipe.settings
     progress = fitting.progress
-    answers = fitting.answers
     if fitting.stopped != "completed":
         logger.info("Stopped at step %d by %s.", progress.step, fitting.stopped.replace("_", " "))
     metrics: dict[str, Any] = {"version": METRICS_VERSION, "title": settings.title}
@@ -67,17 +66,24 @@ def _training_metrics(model: Method, fitting: Fitting, spec: ModelSpec) -> dict[
         "stopped": fitting.stopped,
         "distinct_rows": min(model.split.lengths.rows, progress.rows),
     }
-    if answers and answers.source == "dev":
+    if fitting.dev:
         metrics["best"] = {"metric": settings.metric, "step": progress.best_step}
         if spec.task.threshold:
             metrics["best"]["threshold"] = spec.task.threshold
-        metrics["dev"] = model.task.score_with_intervals(answers.outcomes)
-    elif answers:
-        scores = brief_scores(spec.task, answers.outcomes)
-        intervals = spec.task.score_with_intervals(answers.outcomes)["intervals"]
-        scores["intervals"] = {name: ends for name, ends in intervals.items() if name in scores}
-        metrics["cross_validation"] = {"of": "frozen embeddings", "folds": FOLDS, **scores}
+        metrics["dev"] = model.task.score_with_intervals(fitting.dev.outcomes)
+    if fitting.out_of_fold:
+        metrics["cross_validation"] = _cross_validation_scores(model.task, fitting.out_of_fold)
     return metrics | {"identity": asdict(model.identity)}
+
+
+def _cross_validation_scores(task: Task, answers: Answers) -> dict[str, Any]:
+    assert answers.folding
+    scores = task.score_with_intervals(answers.outcomes)
+    if answers.is_of_frozen_embeddings:  # Their probabilities say nothing of the trained model's.
+        for entries in (scores, scores["intervals"]):
+            entries.pop("loss", None)
+            entries.pop("calibration_error", None)
+    return answers.folding._asdict() | scores
 
 
 def _write_results(
@@ -87,7 +93,7 @@ def _write_results(
     split = model.split
     _save_model(model, spec)
     predictor = model.predictor(spec)
-    dev = fitting.answers if fitting.answers and fitting.answers.source == "dev" else None
+    dev = fitting.dev
     test: Answers | None = None
     if split.test:
         metrics["test"], test = predict_test_rows(predictor, split.test, folder)
@@ -96,9 +102,11 @@ def _write_results(
     metrics["baselines"] = score_baselines(sample, list(filter(None, [dev, test])), model.recipe)
     if (
         not dev
-        and (fitting.answers or not test)
+        and (fitting.out_of_fold or not test)
         and (scores := cross_validate_baselines(sample, model.recipe))
     ):
+        if fitting.out_of_fold and spec.is_ngrams:  # The model is its own n-gram baseline.
+            scores["ngrams"] = brief_scores(model.task, fitting.out_of_fold.outcomes)
         metrics["baselines"]["cross_validation"] = scores
     _log_scores(metrics, model.recipe)
     if teaching:
@@ -107,8 +115,9 @@ def _write_results(
         logger.info(suggestion)
     for warning in advice(metrics, model.recipe, sample, dev, fitting.progress.history):
         logger.warning(warning)
-    write_report(model, fitting, spec, metrics, test or dev)
+    write_report(model, fitting, spec, metrics, test or dev or fitting.out_of_fold)
     folder.write_json(folder.metrics, metrics)
+    folder.remove(folder.folds)
     logger.info("The model is in %s, and the report is %s.", folder.model, folder.report)
     return metrics
 
@@ -119,7 +128,10 @@ def _log_scores(metrics: dict[str, Any], recipe: Recipe) -> None:
         if scores := brief(metrics.get(name, {})):
             logger.info("Final model on %s %s rows: %s", f"{metrics[name]['rows']:,}", name, scores)
     if scores := brief(metrics.get("cross_validation", {})):
-        logger.info("A cross-validated estimate, from the frozen embeddings before training: %s", scores)
+        found = metrics["cross_validation"]
+        logger.info(
+            "An estimate from cross-validating %s in %d folds: %s", found["of"], found["folds"], scores
+        )
     for name, entry in metrics["baselines"].items():
         rivals = ", and ".join(
             f"{entry[key][metric]:.4f} for {rival}"

@@ -45,7 +45,7 @@ def write_report(
         metric=metric,
         warnings=warnings_so_far(),
         outcomes=answers.outcomes if answers else None,
-        examples=lambda rows: answers.examples(rows, preprocessor.tokenizer) if answers else [],
+        examples=lambda rows: answers.explained_examples(rows, model.predictor(spec)) if answers else [],
         suggestion=ngrams_would_do(metrics, model.recipe),
         history=fitting.progress.history,
         epochs=fitting.epochs,

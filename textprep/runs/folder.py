@@ -1,5 +1,6 @@
 """A run's folder: what it holds, and when a new run may write to it."""
 
+import copy
 import logging
 import os
 import re
@@ -61,6 +62,16 @@ class RunFolder(OwnedFolder):
         self.tensorboard = self.path / "tensorboard"
         self.teacher = self.path / "teacher"  # Its logits.
         self.search = self.path / "search.json"
+        self.folds = self.path / "folds"  # Only while the run cross-validates.
+        self.is_fold = False
+
+    def for_fold(self, number: int) -> "RunFolder":
+        """Return this folder as one fold's training sees it, with a log and checkpoints of its own."""
+        view = copy.copy(self)
+        view.is_fold = True
+        view.log = self.folds / "log.jsonl"
+        view.checkpoints = self.folds / f"checkpoints-{number}"
+        return view
 
     def check_can_train(self, settings: RunSettings) -> None:
         steps = self.checkpoints.glob("step-????????")
@@ -115,6 +126,10 @@ class RunFolder(OwnedFolder):
         return RunRules(self.record.began_in_version) if self.is_resumed else CURRENT_RULES
 
     def begin_training(self, settings: RunSettings) -> None:
+        if self.is_fold:
+            self.claim(self.log)
+            self.folds.mkdir(exist_ok=True)
+            return
         self.begin(afresh=not self.is_resumed)
         self.claim(self.settings, self.log)
         save_settings(settings, self.settings)

@@ -22,8 +22,8 @@ class Folds:
     def is_scored(self) -> np.ndarray:
         return self.numbers != NEVER_HELD_OUT
 
-    def __bool__(self) -> bool:
-        return bool(self.is_scored.any())
+    def __len__(self) -> int:
+        return len(np.unique(self.numbers[self.is_scored]))
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each fold, mark the rows to learn from, and the rows that are held out."""
@@ -33,8 +33,10 @@ class Folds:
 
     def out_of_fold(self, predict: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """Collect what `predict` gives for each fold's held-out rows, in the order of the scored rows."""
-        answers = np.concatenate([predict(*fold) for fold in self])
-        return answers[self.numbers[self.is_scored].argsort(kind="stable").argsort()]
+        return self.in_order_of_rows([predict(*fold) for fold in self])
+
+    def in_order_of_rows(self, by_fold: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(by_fold)[self.numbers[self.is_scored].argsort(kind="stable").argsort()]
 
     def with_unscored_rows(self, count: int) -> "Folds":
         """Append rows that every fold learns from."""
@@ -42,7 +44,9 @@ class Folds:
         return Folds(numbers, self.learns_only_from_earlier)
 
 
-def deal_folds(task: Task, rows: pa.RecordBatch, targets: np.ndarray, *, scores_all: bool = False) -> Folds:
+def deal_folds(
+    task: Task, rows: pa.RecordBatch, targets: np.ndarray, *, count: int = FOLDS, scores_all: bool = False
+) -> Folds:
     """Keep duplicates and groups in one fold, and never hold out a row that `is_learnt` marks.
 
     Each class is spread evenly. With a `time` column, the folds are spans of time instead, and each learns
@@ -54,12 +58,12 @@ def deal_folds(task: Task, rows: pa.RecordBatch, targets: np.ndarray, *, scores_
         starts = np.full(sets.max() + 1, np.inf)
         np.minimum.at(starts, sets, rows["time"].to_numpy())
         older_rows = np.searchsorted(np.sort(starts[sets]), starts[sets])
-        spans = older_rows * (FOLDS + 1) // len(rows)
+        spans = older_rows * (count + 1) // len(rows)
         numbers = spans if scores_all else spans - 1
     else:
         first_rows = np.unique(sets, return_index=True)[1]
         turns = np.lexsort((rows["input_key"].to_numpy()[first_rows], task.fingerprints(targets)[first_rows]))
-        numbers = turns.argsort()[sets] % FOLDS
+        numbers = turns.argsort()[sets] % count
     if "is_learnt" in rows.schema.names:
         numbers[in_marked_set(sets, np.asarray(rows["is_learnt"]))] = NEVER_HELD_OUT
     if len(np.unique(numbers)) == 1:  # A lone fold has nothing to learn from.

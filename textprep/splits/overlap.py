@@ -53,12 +53,18 @@ class KeyCollector:
         return pa.concat_batches(self._parts)
 
 
+def with_split_columns(source: Input, history: History) -> Input:
+    """Read the group and time columns that the model's run was split by, where the input has them too."""
+    theirs = history.split_by() if history else {}
+    present = {role: column for role, column in theirs.items() if column in source.schema.names}
+    return replace(source, split_by=present | source.split_by)
+
+
 def checked_against(history: History, source: Input, preprocessor: Preprocessor | None, model: str) -> Input:
     """Return the same input. Once it has been read, it warns of the rows that `model` has learnt from."""
     if not history:
         return source
-    split_by = {role: column for role, column in history.split_by().items() if column in source.schema.names}
-    collector = KeyCollector(replace(source, split_by=split_by), preprocessor)
+    collector = KeyCollector(with_split_columns(source, history), preprocessor)
 
     def frames() -> Iterator[pa.RecordBatch]:
         yield from map(collector.add, source.frames)

@@ -7,8 +7,11 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from textprep.data.preprocessor import unpadded_ids
+from textprep.errors import TextprepError
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN
 from textprep.splits.folds import Folds, deal_folds
 from textprep.splits.history import History
 from textprep.splits.keys import key_columns
@@ -20,10 +23,21 @@ from textprep.tasks.cells import targets_as_numpy
 logger = logging.getLogger(__name__)
 
 _MAX_TOKENS = 400_000
+_MAX_CHARACTERS = 5000  # Of a text, which is kept only for the report to quote.
 # A linear model has a logit for each row and label. To hold every label, a sample may have up to the second.
 _USUAL_LOGITS = 2**22
 _MAX_LOGITS = 2**25
 _MIN_ROWS_A_LABEL = 2  # One to learn from while the other is held out.
+_MAX_CROSS_VALIDATED_ROWS = 200_000
+
+
+def check_fits_in_one_sample(rows: int, task: Task) -> None:
+    limit = min(_MAX_CROSS_VALIDATED_ROWS, _MAX_LOGITS // len(task.labels))
+    if rows > limit:
+        raise TextprepError(
+            f"--folds takes up to {limit:,} rows with this many labels, and there are {rows:,}. Leave it "
+            "out: with so many rows, the dev rows give a precise score."
+        )
 
 
 @dataclass(frozen=True)
@@ -32,7 +46,7 @@ class RowSample:
 
     task: Task
     tokenizer: Tokenizer
-    rows: pa.RecordBatch  # `input_ids`, `label` as targets, the key columns, and `is_learnt`.
+    rows: pa.RecordBatch  # `input_ids`, `label` as targets, the keys, `is_learnt`, and texts and origin.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -69,7 +83,8 @@ class RowSample:
 class Sampler:
     """Keeps the rows that draw the lowest random numbers, and a few rows of each label that those lack."""
 
-    def __init__(self, task: Task, tokenizer: Tokenizer) -> None:
+    def __init__(self, task: Task, tokenizer: Tokenizer, *, keeps_all: bool = False) -> None:
+        self._keeps_all = keeps_all
         self._task = task
         self._tokenizer = tokenizer
         self._generator = np.random.default_rng(0)
@@ -88,7 +103,10 @@ class Sampler:
             return
         frame = frame.filter(is_kept)
         ids = unpadded_ids(frame).to_arrow().cast(pa.large_list(pa.int32()))
-        new = assign(key_columns(frame, "label"), input_ids=ids, draw=draws[is_kept])
+        names = [name for name in ("text", "pair") if name in frame.schema.names]
+        texts = {name: pc.utf8_slice_codeunits(frame[name], 0, _MAX_CHARACTERS) for name in names}
+        kept = key_columns(frame, "label", FILE_COLUMN, LINE_COLUMN)
+        new = assign(kept, **texts, input_ids=ids, draw=draws[is_kept])
         self._trim(
             new if self._rows is None else pa.concat_batches([self._rows, new.cast(self._rows.schema)])
         )
@@ -108,6 +126,9 @@ class Sampler:
 
     def _trim(self, rows: pa.RecordBatch) -> None:
         rows = rows.sort_by("draw")
+        if self._keeps_all:
+            self._rows = rows
+            return
         count = max(
             2, min(_rows_within(rows["input_ids"], _MAX_TOKENS), _USUAL_LOGITS // len(self._task.labels))
         )

@@ -24,7 +24,7 @@ from textprep.splits.dev_rows import DevChooser, same_rows_as, wanted_dev_rows
 from textprep.splits.history import History, write_history
 from textprep.splits.keys import KeyMaker, all_keys, key_columns
 from textprep.splits.overlap import KeyCollector, warn_of_overlap
-from textprep.splits.sample import RowSample, Sampler
+from textprep.splits.sample import RowSample, Sampler, check_fits_in_one_sample
 from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Task
@@ -67,7 +67,7 @@ class Split:
         """Describe the two sides in one pass over their frames, which have the key columns too."""
         history = starting_history(recipe)
         lengths = LengthCounts.of(recipe.preprocessor)
-        sampler = Sampler(recipe.task, recipe.preprocessor.tokenizer)
+        sampler = Sampler(recipe.task, recipe.preprocessor.tokenizer, keeps_all=recipe.has_folds)
         totals = np.zeros(1)
 
         def described() -> Iterator[pa.RecordBatch]:
@@ -114,6 +114,8 @@ def hold_out(
 
     With `like`, the dev rows are those of that split, so that the two can be compared.
     """
+    if recipe.has_folds:
+        check_fits_in_one_sample(rows.count, recipe.task)
     train_frames, dev_frames = divide(rows, recipe, starting_history(recipe), scratch, like)
     # A decimal mark that was found in the training file says nothing of other files.
     dev = store(with_targets(dev_frames(), recipe.task if rows.dev else rows.task), folder=scratch)

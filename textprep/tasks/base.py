@@ -235,9 +235,25 @@ class Task(ABC):
         """[labels]: those of a model that gives every row the mean of these targets."""
         return self.logits_for(self.as_matrix(targets).sum(axis=0) / max(len(targets), 1))
 
+    def check_has_probabilities(self, what: str) -> None:
+        if not self.has_classes:
+            raise TextprepError(f"{what} needs a model of classes or labels. This is a regression model.")
+
     def sureness(self, logits: np.ndarray) -> np.ndarray:
-        """A number for each row, higher where the answer can be trusted more."""
-        raise TextprepError("Regression models cannot abstain. Leave out --abstain.")
+        """A number for each row, which is low where the text fits no label well."""
+        raise NotImplementedError
+
+    def answer_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
+        """From the labels' probabilities, give the probability that each row's whole answer is right."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def support(self, logits: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        """For each row, a number that is higher where the logits favour this one answer more."""
+
+    def at_temperature(self, temperature: float) -> Self:
+        """Return the task that gives the same answers once the logits are divided by `temperature`."""
+        return self
 
     def with_threshold(self, threshold: float) -> Self:
         raise TextprepError(

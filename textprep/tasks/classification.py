@@ -56,6 +56,13 @@ class Classification(Task):
         """The softmax would hide that a text is far from every class."""
         return logits.max(axis=1)
 
+    def answer_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
+        return probabilities.max(axis=1) if probabilities.ndim > 1 else probabilities
+
+    def support(self, logits: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        """The log-odds of the class."""
+        return logits[:, int(answer)] - np.logaddexp.reduce(np.delete(logits, int(answer), axis=1), axis=1)
+
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         powers = logits - logits.max(axis=1, keepdims=True)
         np.exp(powers, out=powers)  # In place, since this is much of an n-gram model's time.

@@ -18,6 +18,7 @@ class Example(NamedTuple):
 
     texts: tuple[str, ...]
     place: str | None
+    highlights: Sequence[Sequence[tuple[int, int]]] = ()  # For each text, the spans of the words to mark.
 
 
 class Mistake(NamedTuple):

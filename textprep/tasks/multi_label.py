@@ -74,6 +74,22 @@ class MultiLabel(Task):
         """How far the most doubtful label is from the threshold."""
         return np.abs(logits - self.logits_for(np.array(self.threshold or _PLAIN_THRESHOLD))).min(axis=1)
 
+    def answer_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
+        """A row is right only if every label is, and the labels are taken as independent."""
+        return np.where(self.chosen(probabilities), probabilities, 1 - probabilities).prod(
+            axis=1, dtype=np.float64
+        )
+
+    def support(self, logits: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        """The mean log-odds of the chosen labels. With none chosen, those against the likeliest label."""
+        return logits[:, answer].mean(axis=1) if answer.any() else -logits.max(axis=1)
+
+    def at_temperature(self, temperature: float) -> Self:
+        if self.threshold is None or temperature == 1:
+            return self
+        moved = self.probabilities(self.logits_for(np.array(self.threshold)) / temperature)
+        return self.with_threshold(float(moved.clip(1e-12, 1 - 1e-7)))
+
     def with_threshold(self, threshold: float) -> Self:
         return replace(self, threshold=threshold)
 
@@ -126,10 +142,9 @@ class MultiLabel(Task):
 
     def reliability(self, outcomes: Outcomes) -> Reliability:
         probabilities = outcomes.probabilities
-        lowest_chosen = probabilities.min(axis=1, where=outcomes.predicted, initial=1)
-        highest_other = probabilities.max(axis=1, where=~outcomes.predicted, initial=0)
-        sureness = np.minimum(lowest_chosen, 1 - highest_other)
-        return reliability(probabilities, outcomes.targets, sureness, outcomes.errors == 0)
+        return reliability(
+            probabilities, outcomes.targets, self.answer_probabilities(probabilities), outcomes.errors == 0
+        )
 
     def names(self, answer: np.ndarray) -> list[str]:
         return [self.labels[number] for number in np.flatnonzero(answer)]

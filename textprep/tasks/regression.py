@@ -108,6 +108,9 @@ class Regression(Task):
     def logits_for(self, estimates: np.ndarray) -> np.ndarray:
         return estimates
 
+    def support(self, logits: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        return self._prediction(logits)
+
     def soft_targets(self, logits: np.ndarray) -> np.ndarray:
         return self._prediction(logits)
 

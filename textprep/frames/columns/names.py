@@ -43,8 +43,8 @@ PAIR_NAMES = (
 ID_NAMES = ("id", "idx", "index", "uid", "uuid", "guid", "key", "row", "unnamed:0", "indexlevel0")
 KNOWN_NAMES = {*TEXT_NAMES, *LABEL_NAMES, *ID_NAMES, *(name for pair in PAIR_NAMES for name in pair)} - {"y"}
 
-_ALWAYS_ADDED = ("prediction", "top_labels", "top_probabilities", "suspicion")
-_ADDED_BESIDE = re.compile(r"probability_.*|confidence|unsure|suggestion|line|file", re.DOTALL)
+_ALWAYS_ADDED = ("prediction", "top_labels", "top_probabilities", "word_weights", "suspicion")
+_ADDED_BESIDE = re.compile(r"probability_.*|confidence|unsure|top_words|suggestion|line|file", re.DOTALL)
 
 NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 

@@ -1,0 +1,86 @@
+"""Mark the rows that a person should handle, and notice when there are far more of them than usual."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from textprep.errors import TextprepError
+from textprep.inference.model_folder import ModelSpec
+from textprep.notices import row_logger
+
+logger = logging.getLogger(__name__)
+_row_logger = row_logger(__name__)
+
+_WATCHED_SHARE = 0.05  # Without --abstain or --max-error, drift is measured as if --abstain had this value.
+_FALSE_ALARM_CHANCE = 0.002
+_MIN_EXCESS = 0.05
+
+
+def threshold_for(spec: ModelSpec, max_error: float) -> float:
+    """Return the least probability at which an answer is given. It is infinite if none can be."""
+    spec.task.check_has_probabilities("--max-error")
+    if spec.risk is None:
+        raise TextprepError(
+            "--max-error needs a calibrated model. Run textprep calibrate MODEL FILE --out FOLDER on "
+            "labelled rows that the model has not learnt from, and then use that folder as the model."
+        )
+    place = spec.risk.cut(max_error)
+    if place is None:
+        logger.warning("Every row is marked as unsure. %s", spec.risk.why_none_is_answered(max_error))
+        return np.inf
+    return spec.risk.thresholds[place]
+
+
+class UnsureRows:
+    def __init__(self, spec: ModelSpec, *, abstain: float | None, max_error: float | None) -> None:
+        if abstain:
+            spec.check_can_abstain()
+        self._spec = spec
+        self._abstain = abstain
+        self._max_error = max_error
+        self._threshold = threshold_for(spec, max_error) if max_error else None
+        self._rows = 0
+        self._unsure_rows = 0
+
+    def columns(self, logits: np.ndarray) -> dict[str, Any]:
+        """Return `confidence` and `unsure`, if they were asked for. With both flags, either marks a row."""
+        spec = self._spec
+        confidences = []
+        marks = []
+        if self._threshold is not None and spec.risk:
+            probabilities = spec.task.answer_probabilities(spec.task.probabilities(logits.astype(np.float64)))
+            confidences.append(spec.risk.confidence(probabilities))
+            marks.append(probabilities < self._threshold)
+        if self._abstain:
+            confidences.append(spec.confidence(logits))
+            marks.append(confidences[-1] < self._abstain)
+        self._rows += len(logits)
+        if marks:
+            self._unsure_rows += int(marks[0].sum())
+            return {"confidence": np.min(confidences, axis=0), "unsure": np.any(marks, axis=0)}
+        if spec.sureness:
+            self._unsure_rows += int((spec.task.sureness(logits) < spec.sureness_at(_WATCHED_SHARE)).sum())
+        return {}
+
+    def report_drift(self) -> None:
+        """The held-out rows were a sample too, so the test allows for their number as well as the file's."""
+        expected, held_out_rows = self._expected_share()
+        if not (self._rows and held_out_rows) or self._unsure_rows / self._rows < 2 * expected + _MIN_EXCESS:
+            return
+        from scipy.stats import betabinom  # Slow to import.
+
+        shape = (expected * held_out_rows + 1, (1 - expected) * held_out_rows + 1)
+        if betabinom.sf(self._unsure_rows - 1, self._rows, *shape) < _FALSE_ALARM_CHANCE:
+            _row_logger.warning(
+                f"The model is unsure of {self._unsure_rows / self._rows:.0%} of these rows, against "
+                f"{expected:.0%} of its held-out rows, so the texts may have drifted: textprep select finds "
+                "the rows that are most worth labelling."
+            )
+
+    def _expected_share(self) -> tuple[float, float]:
+        """Return the share of the held-out rows that the first rule marks, and the number of those rows."""
+        risk = self._spec.risk
+        if self._max_error and risk:
+            return 1 - risk.share_answered(self._max_error), risk.rows[-1]
+        return self._abstain or _WATCHED_SHARE, len(self._spec.sureness)

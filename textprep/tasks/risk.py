@@ -1,0 +1,142 @@
+"""Choose which rows to answer, so that the share of wrong answers stays under a limit with 95% confidence.
+
+A threshold at which the calibration rows just meet the limit would break it on new rows half of the time. So
+each threshold must pass an exact binomial test. The thresholds are tested in a fixed order, from a strict one
+on, and testing stops at the first failure. This is "Learn then Test" (Angelopoulos et al. 2021). A weak model
+may fail at the usual starting point, so part of the 5% goes to stricter starting points. A chain of tests that
+reaches the next starting point passes its part on, as in Wiens's fallback procedure.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+USUAL_LIMITS = (0.01, 0.02, 0.05, 0.1)
+
+_FAILURE_CHANCE = 0.05
+_THRESHOLDS = 200
+_MAIN_START = 0.5  # This and the next are shares of the rows.
+_STRICTER_STARTS = (0.25, 0.1, 0.02)
+_SHARE_FOR_EACH_STRICTER_START = 0.2  # Of the chance of failure.
+
+
+@dataclass(frozen=True)
+class RiskTable:
+    """For each threshold, from the strictest on: what was found on the calibration rows at or above it."""
+
+    thresholds: tuple[float, ...]  # Of `Task.answer_probabilities`.
+    shares: tuple[float, ...]  # Of all the rows.
+    rows: tuple[float, ...]  # The number of independent rows that they are worth.
+    error_rates: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.thresholds) == len(self.shares) == len(self.rows) == len(self.error_rates):
+            raise ValueError("its columns must have one length")
+
+    @classmethod
+    def of(
+        cls,
+        probabilities: np.ndarray,
+        is_wrong: np.ndarray,
+        duplicates: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
+    ) -> Self:
+        """Rows with one number in `duplicates` count once, and rows of one group may all err together."""
+        count = len(probabilities)
+        order = np.argsort(-probabilities, kind="stable")
+        doubts = -probabilities[order]
+        wanted = np.ceil(np.arange(1, _THRESHOLDS + 1) * count / _THRESHOLDS).astype(np.int64)
+        last = np.unique(doubts.searchsorted(doubts[wanted - 1], "right")) - 1  # Rows that tie stay together.
+
+        is_wrong = is_wrong[order]
+        is_first = np.ones(count, bool) if duplicates is None else _earlier_equals(duplicates[order]) == 0
+        distinct = is_first.cumsum()[last]
+        # Counting duplicates once may hide a mistake that is common, and counting all may hide the rare ones.
+        rates = np.maximum(
+            is_wrong.cumsum()[last] / (last + 1), (is_wrong & is_first).cumsum()[last] / distinct
+        )
+        # Kish's effective sample size: the squared sum of the groups' sizes, over the sum of their squares.
+        growth = is_first.astype(np.int64)
+        if groups is not None:
+            growth[is_first] += 2 * _earlier_equals(groups[order][is_first])
+        rows = distinct**2 / growth.cumsum()[last]
+        return cls(*(tuple(column.tolist()) for column in (-doubts[last], (last + 1) / count, rows, rates)))
+
+    def cut(self, max_error: float) -> int | None:
+        """Return the place of the most lenient threshold that keeps the promise, if any does."""
+        from scipy.special import betainc  # Slow to import.
+
+        rows = np.array(self.rows)
+        wrong = rows * self.error_rates
+        # The chance of so few wrong rows, if the true error were at the limit.
+        chances = np.where(wrong < rows, betainc(np.maximum(rows - wrong, 1e-9), wrong + 1, 1 - max_error), 1)
+        found = None
+        level = 0.0
+        for place, (chance, added) in enumerate(zip(chances, self._levels(max_error), strict=True)):
+            level += added
+            if level and chance <= level:
+                found = place
+            else:
+                level = 0.0
+        return found
+
+    def share_answered(self, max_error: float) -> float:
+        place = self.cut(max_error)
+        return 0.0 if place is None else self.shares[place]
+
+    def why_none_is_answered(self, max_error: float) -> str:
+        """Estimate how many rows would do, if further rows had the same error rates as these."""
+        limit = f"{100 * max_error:g}%"
+        is_within = np.array(self.error_rates) < max_error
+        if is_within.any():
+            worthwhile = min(_STRICTER_STARTS[0], np.array(self.shares)[is_within].max() / 2)
+            # No mistake among a few rows does not mean that there will be none among many.
+            rates = tuple(np.maximum(self.error_rates, max_error / 4).tolist())
+            for factor in np.geomspace(1.1, 1000, 80):
+                more = replace(self, rows=tuple(factor * np.array(self.rows)), error_rates=rates)
+                if more.share_answered(max_error) >= worthwhile:
+                    needed = float(f"{factor * self.rows[-1]:.2g}")
+                    return (
+                        f"The {self.rows[-1]:,.0f} independent calibration rows are too few to promise "
+                        f"{limit} wrong. About {needed:,.0f} rows are needed."
+                    )
+        fewest = math.ceil(_fewest_rows(max_error, _FAILURE_CHANCE))
+        return (
+            f"Even the model's most probable answers are too often wrong to promise {limit}. That needs a "
+            f"better model, and at least {fewest:,} calibration rows."
+        )
+
+    def confidence(self, probabilities: np.ndarray) -> np.ndarray:
+        """For each answer, return the share of the calibration rows whose answer was less probable."""
+        below = 1 - np.array(self.shares[::-1])
+        return np.interp(probabilities, self.thresholds[::-1], below).astype(np.float32)
+
+    def _levels(self, max_error: float) -> np.ndarray:
+        """Deal the chance of failure out to the starting points. They follow from no row's label."""
+        levels = np.zeros(len(self.shares))
+        small = _SHARE_FOR_EACH_STRICTER_START * _FAILURE_CHANCE
+        for share in _STRICTER_STARTS:
+            place = np.searchsorted(self.shares, share)
+            if self.rows[place] >= _fewest_rows(max_error, small):
+                levels[place] += small
+        rest = _FAILURE_CHANCE - levels.sum()
+        could_pass = (np.array(self.shares) >= _MAIN_START) & (
+            np.array(self.rows) >= _fewest_rows(max_error, rest)
+        )
+        levels[could_pass.argmax() if could_pass.any() else -1] += rest
+        return levels
+
+
+def _fewest_rows(max_error: float, level: float) -> float:
+    """Return the number of rows that pass a test at this level if none of them is wrong."""
+    return math.log(level) / math.log1p(-max_error)
+
+
+def _earlier_equals(values: np.ndarray) -> np.ndarray:
+    """For each value, count the equal values before it."""
+    order = values.argsort(kind="stable")
+    counts = np.empty(len(values), np.int64)
+    counts[order] = np.arange(len(values)) - values[order].searchsorted(values[order])
+    return counts
