@@ -59,7 +59,7 @@ def test_the_typed_keywords_and_the_signature_match_the_settings(name):
     declared = inspect.signature(inspect.unwrap(function)).parameters
     typed = inspect.get_annotations(function)["settings"].__args__[0]
     schema = SCHEMAS[typed.__name__.removesuffix("Keywords")]
-    positional = {"train", "texts", "teacher"} & declared.keys()
+    positional = {"train", "texts", "teacher", "count"} & declared.keys()
     assert typed.__optional_keys__ == schema.model_fields.keys() - positional
     assert schema.model_fields.keys() <= inspect.signature(function).parameters.keys()
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from textprep.commands.predict import predict
     from textprep.commands.prepare import prepare
     from textprep.commands.search import search
+    from textprep.commands.select import select
     from textprep.commands.train import train
     from textprep.errors import TextprepError
     from textprep.frames.reading import read_frames
@@ -70,6 +71,7 @@ __all__ = [
     "read_frames",
     "replace",
     "search",
+    "select",
     "sliding_windows",
     "tokenize",
     "train",
@@ -90,6 +92,7 @@ _COMMANDS = [
     "predict",
     "prepare",
     "search",
+    "select",
     "train",
 ]
 _NAMES_BY_MODULE = {

@@ -23,11 +23,17 @@ SCHEMAS: dict[str, type[Settings]] = {
     "Compare": settings.CompareSettings,
     "Calibrate": settings.CalibrateSettings,
     "Predict": settings.PredictSettings,
+    "Select": settings.SelectSettings,
     "Audit": settings.AuditSettings,
     "Inspect": settings.InspectSettings,
     "Prepare": settings.PrepareSettings,
 }
-_PARAMETERS = ("train", "texts", "teacher")  # Each function that has these settings takes them by position.
+_PARAMETERS = (
+    "train",
+    "texts",
+    "teacher",
+    "count",
+)  # Each function that has these settings takes them by position.
 _ALIASES = ("KeptPart", "Method", "Metric", "TaskKind")
 _WIDTH = 110
 

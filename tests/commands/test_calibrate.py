@@ -133,8 +133,9 @@ def test_a_regression_model_is_refused(tmp_path):
 
 
 def test_drift_is_told_in_one_line_and_ordinary_rows_are_not(folder, caplog):
+    model = tp.load_model(folder / "run")
     for start in range(0, len(NEW), 30):
-        tp.predict(folder / "run", NEW[start : start + 30])
+        tp.predict(model, NEW[start : start + 30])
     assert "drifted" not in caplog.text
     for model, options in [("run", {}), ("run", {"abstain": 0.1}), ("calibrated", {"max_error": 0.02})]:
         caplog.clear()

@@ -30,11 +30,10 @@ def test_the_top_word_is_the_one_that_decides_as_it_was_written(run):
 
 def test_a_weight_is_the_fall_in_log_odds_without_the_word(run):
     model = tp.load_model(run)
-    whole, without = model.probabilities(["small apple today apple", "small today"])[
-        :, model.labels.index("fruit")
-    ]
+    animal, fruit, tool = model.probabilities(["small apple today apple", "small today"]).T
+    whole, without = np.log(fruit / (animal + tool))
     [[weight]] = model.predict(["small apple today apple"], explain=1)["word_weights"].to_pylist()
-    assert weight == pytest.approx(np.log(whole / (1 - whole)) - np.log(without / (1 - without)), rel=0.02)
+    assert weight == pytest.approx(whole - without, rel=1e-3)
 
 
 def test_a_long_text_costs_a_bounded_number_of_passes(run, monkeypatch):

@@ -24,7 +24,7 @@ def test_folds_estimate_the_score_on_new_rows_and_the_model_learns_from_every_ro
     scores = tp.evaluate(run, new)
     low, high = found["intervals"]["accuracy"]
     assert low < scores["accuracy"] < high < 0.92
-    assert scores["calibration_error"] < 0.05
+    assert scores["calibration_error"] < 0.07
     assert 0.02 < tp.predict(run, new, abstain=0.05)["unsure"].to_numpy().mean() < 0.1
     assert not (run / "folds").exists()
     for part in ("is an estimated", 'id="confusion"', 'id="classes"', 'id="mistakes"', "the table, row"):

@@ -21,7 +21,7 @@ MAX_BROKEN = binom.ppf(0.999, DRAWS, 0.05)
 
 
 def outcomes(model, rows, limit, *, copies=1, **known):
-    """For each draw of the calibration rows, return the true share answered, and the true error among those."""
+    """For each draw of the rows, return the true share answered, and the true error among those."""
     generator = np.random.default_rng(0)
     found = []
     for _ in range(DRAWS):

@@ -85,7 +85,7 @@ COMMANDS = {
         usage="MODEL MODEL... --on FILE",
         example="run other-run --on test.csv",
         schema=settings.CompareSettings,
-        common=("text_column", "label_column", "device"),
+        common=("rename_labels", "text_column", "label_column", "device"),
         arguments={
             "models": {
                 "metavar": "MODEL",
@@ -116,6 +116,14 @@ COMMANDS = {
         schema=settings.AuditSettings,
         common=("text_column", "label_column", "group_column", "model"),
         arguments={"data": _PATH["path"], **_OUT_FILE},
+    ),
+    "select": Command(
+        summary="Choose the unlabelled rows that are most worth labelling next.",
+        usage="MODEL FILE --count N",
+        example="run unlabelled.csv --count 200 --out to-label.csv",
+        schema=settings.SelectSettings,
+        common=("count", "text_column", "device"),
+        arguments=_MODEL | _DATA | _OUT_FILE,
     ),
     "search": Command(
         summary="Train with many settings, and keep the best model.",

@@ -45,7 +45,20 @@ def comparison_text(result: dict[str, Any]) -> str:
     for one in models:
         score, ends = one["scores"][metric], one["scores"]["intervals"][metric]
         rows.append([f"{score:.4f}", _interval(ends), f"{one['rows_per_second']:,.1f}", _shown(one["model"])])
-    return "\n".join([*_table(rows), *(line for one in models[1:] for line in _against_first(one))])
+    details = [line for one in models[1:] for line in _against_first(one)]
+    return "\n".join([*_table(rows), *details, *_other_labels(result)])
+
+
+def _other_labels(result: dict[str, Any]) -> Iterator[str]:
+    if not result["other_labels"]:
+        return
+    yield "\nSome models lack the following labels, so the rows with these labels were left out above."
+    header = [*(f"F1 of {_shown(one['model'])}" for one in result["models"]), "rows", "label"]
+    rows = [
+        [*("-" if f1 is None else f"{f1:.2f}" for f1 in one["f1"]), f"{one['rows']:,}", _shown(one["label"])]
+        for one in result["other_labels"]
+    ]
+    yield from _table([header, *rows])
 
 
 def _against_first(model: dict[str, Any]) -> Iterator[str]:

@@ -1,9 +1,7 @@
 """`audit`: a file's rows, ranked by how likely their label is wrong."""
 
 import logging
-import os
 from functools import partial
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -20,16 +18,15 @@ from textprep.data.labelled import find_task
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.data.preprocessor import LengthCounts
 from textprep.errors import TextprepError
-from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place, without_origin
-from textprep.frames.writing import write_frames
+from textprep.frames.origin import line_columns, place, without_origin
 from textprep.hub import ModelFiles
-from textprep.inference.outputs import check_output
+from textprep.inference.outputs import check_is_unedited, check_output, write_for_editing
 from textprep.inference.predictor import side_by_side
 from textprep.notices import notices, only_warnings
 from textprep.splits.folds import deal_folds
 from textprep.splits.keys import KeyMaker, text_keys
 from textprep.steps.columns import assign
-from textprep.storage import StrPath, checksum
+from textprep.storage import StrPath
 from textprep.tasks import Task, task_of_config
 from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.detection import LabelCounts
@@ -58,7 +55,7 @@ def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywor
     only_warnings(options.quiet)
     if out is not None:
         check_output(out, files_among(data), options.model)
-        _check_is_unedited(out)
+        check_is_unedited(out, "audit")
     source = open_input(data, options, want_label="required", keeps_all_columns=True)
     if source.columns.pair is not None:
         raise TextprepError(
@@ -87,9 +84,7 @@ def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywor
     )
 
     places = pa.array(judged.cumsum() - 1, mask=~judged)
-    added = {"file": frame[FILE_COLUMN]} if len(frame[FILE_COLUMN].unique()) > 1 else {}
-    added |= {
-        "line": frame[LINE_COLUMN],
+    added = line_columns(frame) | {
         "suggestion": task.answers(logits)["prediction"].take(places),
         "suspicion": pa.array(-np.expm1(-outcomes.losses)).take(places),
     }
@@ -99,28 +94,7 @@ def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywor
     ranked = side_by_side(without_origin(frame), pa.record_batch(added)).take(order)
     if out is None:
         return pa.Table.from_batches([ranked])
-    _check_is_unedited(out)  # Again, since the work has taken a while.
-    count = write_frames([ranked], out)
-    if os.fspath(out) != "-":
-        _checksum_file(out).write_text(str(checksum(Path(out).expanduser())), encoding="utf-8")
-    return count
-
-
-def _check_is_unedited(out: StrPath) -> None:
-    """People correct their labels in this file, so only one that is as audit wrote it may be replaced."""
-    path = Path(out).expanduser()
-    if os.fspath(out) != "-" and path.is_file() and path.stat().st_size:
-        stored = _checksum_file(out)
-        if not stored.is_file() or stored.read_bytes() != str(checksum(path)).encode():
-            raise TextprepError(
-                f"{path} was not written by audit or has changed since, so it may hold your corrections. "
-                "Choose another --out, or move it away."
-            )
-
-
-def _checksum_file(out: StrPath) -> Path:
-    path = Path(out).expanduser()
-    return path.with_name(f".{path.name}.textprep-crc32")
+    return write_for_editing(ranked, out, "audit")
 
 
 def _whole(source: Input) -> pa.RecordBatch:

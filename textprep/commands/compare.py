@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, Unpack
 
 from textprep.config.documented import takes_settings
@@ -12,13 +13,15 @@ from textprep.config.settings import CompareSettings
 from textprep.config.values import Data, TextStep
 from textprep.data.labelled import StoredInput
 from textprep.errors import TextprepError
-from textprep.inference.aligned import shared_rows, with_labels_of
+from textprep.inference.aligned import common_task, label_places, shared_labels, shared_rows, with_labels_in
 from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Predictor, Preprocess
 from textprep.notices import notices, only_warnings, without_notices
+from textprep.steps.tokenizer import Tokenizer
 from textprep.storage import StrPath
-from textprep.tasks.comparison import differences, differing_labels, differing_rows
+from textprep.tasks import Task
+from textprep.tasks.comparison import differences, differing_labels, differing_rows, has_only_labels
 from textprep.tasks.metrics import is_minimized
 
 _WARM_UP_ROWS, _MOST_EXAMPLES = 8, 100
@@ -42,7 +45,9 @@ def compare(
         preprocess: As in `evaluate`, for all the models.
 
     Returns:
-        The number of `rows`, the main `metric`, and an entry for each of the `models`.
+        The number of `rows`, the main `metric`, and an entry for each of the `models`. If the models'
+        labels differ, they are compared on the rows whose labels they all know, and `other_labels` has
+        the rest.
     """
     only_warnings(bool(settings.get("quiet")))
     given: list[Any] = [
@@ -52,33 +57,87 @@ def compare(
         raise TextprepError("compare needs two or more models. To score one, use evaluate.")
     loaded = [open_model(model, CompareSettings, settings, text_steps, preprocess) for model in given]
     names = [str(model.files) for model in loaded]
-    task = loaded[0].predictor.spec.task
-    predictors = []
-    for model in loaded:
-        aligned = with_labels_of(task, model.predictor)
-        if aligned is None:
-            raise TextprepError(
-                f"{names[0]} is for {task.describe()}, and {model.files} for "
-                f"{model.predictor.spec.task.describe()}. "
-                "Only models of one task and the same labels can be compared. Use evaluate on each."
-            )
-        predictors.append(aligned)
-    inputs = shared_rows(on, loaded[0].options, [predictor.spec.columns for predictor in predictors])
-    if not inputs[0].blocks.count or len(inputs[0].blocks.read([0])) < 2:
-        raise TextprepError(f"{inputs[0].source.name} needs two or more rows with both a text and a label.")
+    tasks = [model.predictor.spec.task for model in loaded]
+    task = common_task(tasks)
+    if task is None:
+        described = ", and ".join(
+            f"{name} is for {own.describe()}" for name, own in zip(names, tasks, strict=True)
+        )
+        raise TextprepError(
+            f"{described}. Only models of one task that share some labels can be compared. If the labels "
+            "have been renamed, add --rename-labels OLD=NEW. Otherwise use evaluate on each model."
+        )
+    inputs = shared_rows(on, loaded[0].options, [model.predictor.spec.columns for model in loaded])
+    shared = shared_labels(task, tasks)
+    places = [label_places(task, own) for own in tasks]
+    labels_differ = len(shared) < len(task.labels)
+    if labels_differ:
+        task = with_labels_in(inputs[0], task)
+    _check_has_rows(sum(map(len, inputs[0].blocks.frames())), inputs[0], "both a text and a label")
 
     entries: list[dict[str, Any]] = []
     answers = []
-    for model, predictor, rows in zip(loaded, predictors, inputs, strict=True):
+    for model, own_places, rows in zip(loaded, places, inputs, strict=True):
         deque(model.checked_for_overlap(rows.open()).frames, maxlen=0)  # Apart from the timed pass.
+        predictor = replace(model.predictor, spec=model.predictor.spec.for_labels_of(task, own_places))
         own, speed = _timed(predictor, rows)
-        scores = task.score_with_intervals(own.outcomes)
-        entries.append({"model": str(model.files), "scores": scores, "rows_per_second": speed})
+        entries.append({"model": str(model.files), "rows_per_second": speed})
         answers.append(own)
+    other_labels = _other_labels(task, answers, places, shared) if labels_differ else []
+    if labels_differ:
+        is_shared = has_only_labels(task, answers[0].outcomes.targets, shared)
+        _check_has_rows(int(is_shared.sum()), inputs[0], "only labels that all the models know")
+        answers = [own.filter(is_shared) for own in answers]
+
+    for entry, own in zip(entries, answers, strict=True):
+        scores = task.score_with_intervals(own.outcomes)
+        entry["scores"] = (
+            _of_shared_labels(scores, [task.labels[n] for n in shared]) if labels_differ else scores
+        )
+    tokenizer = loaded[0].predictor.spec.preprocessor.tokenizer
     for entry, other in zip(entries[1:], answers[1:], strict=True):
-        entry |= _against_first(predictors[0], answers[0], other, (names[0], entry["model"]))
+        entry |= _against_first(task, tokenizer, answers[0], other, (names[0], entry["model"]))
         entry["differing_labels"] = differing_labels(entries[0]["scores"], entry["scores"])
-    return {"rows": scores["rows"], "metric": task.metrics[0], "models": entries}
+        if labels_differ:
+            del entry["differences"]["macro_f1"]
+    return {
+        "rows": scores["rows"],
+        "metric": task.metrics[0],
+        "models": entries,
+        "other_labels": other_labels,
+    }
+
+
+def _check_has_rows(count: int, rows: StoredInput, what: str) -> None:
+    if count < 2:
+        raise TextprepError(f"{rows.source.name} needs two or more rows with {what}.")
+
+
+def _other_labels(
+    task: Task, answers: list[Answers], places: list[list[int]], shared: list[int]
+) -> list[dict[str, Any]]:
+    """For each label that some model lacks, give each model's F1 on all the rows, or None if it lacks it."""
+    by_model = [task.score(own.outcomes)["per_class"] for own in answers]
+    return [
+        {
+            "label": label,
+            "rows": by_model[0][label]["rows"],
+            "f1": [
+                found[label]["f1"] if place in known else None
+                for found, known in zip(by_model, places, strict=True)
+            ],
+        }
+        for place, label in enumerate(task.labels)
+        if place not in shared
+    ]
+
+
+def _of_shared_labels(scores: dict[str, Any], shared: list[str]) -> dict[str, Any]:
+    """Macro F1 would count each other label as a failure, so it is taken over the shared labels alone."""
+    per_class = {label: scores["per_class"][label] for label in shared}
+    macro_f1 = fmean([found["f1"] for found in per_class.values() if found["rows"]] or [0.0])
+    intervals = {name: ends for name, ends in scores["intervals"].items() if name != "macro_f1"}
+    return scores | {"per_class": per_class, "macro_f1": macro_f1, "intervals": intervals}
 
 
 def _timed(predictor: Predictor, rows: StoredInput) -> tuple[Answers, float]:
@@ -93,9 +152,10 @@ def _timed(predictor: Predictor, rows: StoredInput) -> tuple[Answers, float]:
 
 
 def _against_first(
-    predictor: Predictor, first: Answers, other: Answers, names: tuple[str, str]
+    task: Task, tokenizer: Tokenizer, first: Answers, other: Answers, names: tuple[str, str]
 ) -> dict[str, Any]:
-    task, before, after = predictor.spec.task, first.outcomes, other.outcomes
+    before = first.outcomes
+    after = other.outcomes
     found, metric = differences(task, before, after), task.metrics[0]
     rows, counts = differing_rows(task, before, after)
     shown = rows[:_MOST_EXAMPLES].tolist()
@@ -107,9 +167,7 @@ def _against_first(
             "first": task.names(before.predicted[row]),
             "prediction": task.names(after.predicted[row]),
         }
-        for row, example in zip(
-            shown, first.examples(shown, predictor.spec.preprocessor.tokenizer), strict=True
-        )
+        for row, example in zip(shown, first.examples(shown, tokenizer), strict=True)
     ]
     if not counts["count"]:
         verdict = "{1} gives the same answers as {0} on every row."

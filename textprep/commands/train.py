@@ -43,6 +43,7 @@ def train(
     from textprep.methods import method_class
     from textprep.methods.resolve import resolve
     from textprep.results.finish import finish
+    from textprep.results.update import Update
     from textprep.runs.run import open_run
     from textprep.splits.split import hold_out
 
@@ -52,4 +53,9 @@ def train(
         split = hold_out(rows, recipe, run.scratch)
         del rows  # The split has all that is needed, and these may fill a temporary file.
         model = method_class(recipe.method)(recipe, split, run)
-        return run.finished_metrics(model.identity) or finish(model, model.fit(callbacks))
+        if finished := run.finished_metrics(model.identity):
+            return finished
+        update = Update.of(recipe, split)
+        if update:
+            update.warn_of_forgetting()
+        return finish(model, model.fit(callbacks), update=update)

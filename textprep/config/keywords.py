@@ -32,7 +32,8 @@ class _Data(TypedDict, total=False):
 
 class _Renaming(TypedDict, total=False):
     rename_labels: Mapping[Any, str] | str | None
-    """Rename labels as they are read, as in 0=negative,1=positive. Labels that get one name are merged."""
+    """Rename labels in the rows and in the model, as in 0=negative,1=positive. Labels that get one name are
+    merged."""
 
 
 class _Split(TypedDict, total=False):
@@ -272,6 +273,11 @@ class _Answer(TypedDict, total=False):
     more for each word of a text."""
 
 
+class _Selection(TypedDict, total=False):
+    seed: int
+    """The random seed for grouping similar rows. Default: 0."""
+
+
 class TrainKeywords(
     _Data, _Renaming, _Split, _Run, _Encoding, _Recipe, _Stopping, _Device, _Speed, _Column, _File,
     total=False
@@ -389,23 +395,27 @@ class LoadKeywords(_Device, total=False):
     pass
 
 
-class EvaluateKeywords(_Promise, _Threshold, _Column, _File, _Device, total=False):
+class EvaluateKeywords(_Promise, _Renaming, _Threshold, _Column, _File, _Device, total=False):
     pass
 
 
-class CompareKeywords(_Threshold, _Column, _File, _Device, total=False):
+class CompareKeywords(_Renaming, _Threshold, _Column, _File, _Device, total=False):
     pass
 
 
-class CalibrateKeywords(_Group, _Column, _File, _Device, total=False):
+class CalibrateKeywords(_Group, _Renaming, _Column, _File, _Device, total=False):
     pass
 
 
-class PredictKeywords(_Answer, _Promise, _Threshold, _Column, _File, _Device, total=False):
+class PredictKeywords(_Answer, _Promise, _Renaming, _Threshold, _Column, _File, _Device, total=False):
     pass
 
 
-class AuditKeywords(_Split, _Column, _File, _Device, total=False):
+class SelectKeywords(_Selection, _Column, _File, _Device, total=False):
+    pass
+
+
+class AuditKeywords(_Renaming, _Split, _Column, _File, _Device, total=False):
     model: StrPath | None
     """The sentence encoder that judges the rows. Default: all-MiniLM-L6-v2, or a multilingual model if the
     texts are not English."""
@@ -422,7 +432,7 @@ class AuditKeywords(_Split, _Column, _File, _Device, total=False):
     as normalize,lower, or a JSON list."""
 
 
-class InspectKeywords(_Encoding, _Column, _File, total=False):
+class InspectKeywords(_Renaming, _Encoding, _Column, _File, total=False):
     pass
 
 

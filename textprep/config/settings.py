@@ -21,6 +21,7 @@ from textprep.config.topics import (
     RecipeSettings,
     RenamingSettings,
     RunSettings,
+    SelectionSettings,
     SpeedSettings,
     SplitSettings,
     StoppingSettings,
@@ -164,7 +165,7 @@ class LoadSettings(DeviceSettings):
     unlisted = ("quiet",)
 
 
-class CompareSettings(ThresholdSettings, ColumnSettings, FileSettings, DeviceSettings):
+class CompareSettings(RenamingSettings, ThresholdSettings, ColumnSettings, FileSettings, DeviceSettings):
     """Score several trained models on a file."""
 
     unlisted: ClassVar[tuple[str, ...]] = ("task",)
@@ -192,13 +193,15 @@ class PredictSettings(AnswerSettings, EvaluateSettings):
         return self
 
 
-class CalibrateSettings(GroupSettings, ColumnSettings, FileSettings, DeviceSettings):
+class CalibrateSettings(GroupSettings, RenamingSettings, ColumnSettings, FileSettings, DeviceSettings):
     """Calibrate a trained model on a file."""
 
     unlisted = ("task",)
 
 
-class AuditSettings(EncodingSettings, SplitSettings, ColumnSettings, FileSettings, DeviceSettings):
+class AuditSettings(
+    EncodingSettings, RenamingSettings, SplitSettings, ColumnSettings, FileSettings, DeviceSettings
+):
     """Rank a file's rows by how likely their label is wrong."""
 
     unlisted = ("pair_column",)
@@ -212,11 +215,19 @@ class AuditSettings(EncodingSettings, SplitSettings, ColumnSettings, FileSetting
     )
 
 
-class InspectSettings(EncodingSettings, ColumnSettings, FileSettings):
-    """Summarise a file as training would read it."""
+class SelectSettings(SelectionSettings, ColumnSettings, FileSettings, DeviceSettings):
+    """Choose the rows to label next."""
+
+    unlisted = ("task", "label_separator", "decimal")
 
 
-class PrepareSettings(InspectSettings):
+class PrepareSettings(EncodingSettings, ColumnSettings, FileSettings):
     """Tokenize a file without training."""
 
-    unlisted = _LABEL_SETTINGS
+    unlisted: ClassVar[tuple[str, ...]] = _LABEL_SETTINGS
+
+
+class InspectSettings(RenamingSettings, PrepareSettings):
+    """Summarise a file as training would read it."""
+
+    unlisted = ()

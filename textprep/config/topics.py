@@ -109,7 +109,8 @@ class RenamingSettings(Settings):
 
     rename_labels: NewNames | None = setting(
         None,
-        "Rename labels as they are read, as in 0=negative,1=positive. Labels that get one name are merged.",
+        "Rename labels in the rows and in the model, as in 0=negative,1=positive. Labels that get one name "
+        "are merged.",
         keyword_type="Mapping[Any, str] | str",
     )
 
@@ -479,3 +480,10 @@ class AnswerSettings(Settings):
         ge=1,
         le=40,
     )
+
+
+class SelectionSettings(Settings):
+    """Choosing rows"""
+
+    count: int = setting(..., "The number of rows to choose.", ge=1, le=10_000)
+    seed: int = setting(0, "The random seed for grouping similar rows.", ge=0, lt=2**63)

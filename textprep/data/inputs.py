@@ -145,13 +145,14 @@ def open_input(
 
 
 def open_data(data: Any, settings: Any, *, want_label: WantLabel, like: Columns | None) -> Input:
-    """Files, a table, or (where no label is wanted) a list of texts or of (text, pair) tuples."""
-    if is_table(data) or _names_files(data, strings_are_texts=want_label == "no"):
+    """Files, a table, or (where no label is needed) a list of texts or of (text, pair) tuples."""
+    needs_labels = want_label == "required"
+    if is_table(data) or _names_files(data, strings_are_texts=not needs_labels):
         return open_input(
-            data, settings, want_label=want_label, like=like, keeps_all_columns=want_label == "no"
+            data, settings, want_label=want_label, like=like, keeps_all_columns=not needs_labels
         )
-    if want_label != "no":
-        raise TextprepError(f"evaluate expects a labelled file or table, got {type(data).__name__}.")
+    if needs_labels:
+        raise TextprepError(f"Expected a labelled file or table, got {type(data).__name__}.")
 
     has_pairs = isinstance(_first(data), list | tuple)
     if has_pairs and not all(isinstance(row, list | tuple) and len(row) == 2 for row in data):
@@ -161,7 +162,12 @@ def open_data(data: Any, settings: Any, *, want_label: WantLabel, like: Columns 
         raise TextprepError(f"This model takes {wanted}.")
     columns = [list(column) for column in zip(*data, strict=True)] if has_pairs else [data]
     table = pa.table({n: as_strings(c, "predict") for n, c in zip(("text", "pair"), columns, strict=False)})
-    return Input("The list", Columns(*table.column_names), table.schema, _frames(table))
+    return Input(
+        "The list",
+        Columns(*table.column_names),
+        table.schema,
+        _frames(table) if want_label == "no" else _with_row_numbers(_frames(table)),
+    )
 
 
 def input_files(data: Any) -> list[Path]:

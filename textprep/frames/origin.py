@@ -55,3 +55,11 @@ def layout(schema: pa.Schema) -> dict[str, Any]:
 def without_origin(frame: pa.RecordBatch) -> pa.RecordBatch:
     names = frame.schema.names
     return frame.select([index for index, name in enumerate(names) if name not in (FILE_COLUMN, LINE_COLUMN)])
+
+
+def line_columns(frame: pa.RecordBatch) -> dict[str, pa.Array]:
+    """Return the columns that tell a user where each row came from. One file needs no `file` column."""
+    if LINE_COLUMN not in frame.schema.names:
+        return {}
+    files = {"file": frame[FILE_COLUMN]} if len(frame[FILE_COLUMN].unique()) > 1 else {}
+    return files | {"line": frame[LINE_COLUMN]}

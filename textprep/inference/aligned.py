@@ -1,8 +1,8 @@
 """Several models made to give the same labels, in the same order, for the same rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -15,34 +15,44 @@ from textprep.errors import TextprepError
 from textprep.frames.blocks import store
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.tally import Tally
-from textprep.inference.backend import Backend, Outputs
-from textprep.inference.predictor import Predictor
-from textprep.steps.ragged import Ragged
 from textprep.tasks import Task
-from textprep.tasks.cells import UnknownLabelError
+from textprep.tasks.cells import UnknownLabelError, label_key, split_labels
+from textprep.tasks.multi_label import MultiLabel
+from textprep.tasks.relabelling import DROPPED, names_to_match, places_in, with_more_labels
 
 
-@dataclass
-class _Reordered:
-    backend: Backend
-    order: list[int]
-    on_cpu: bool
-    wants_batches: bool
-
-    def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
-        for outputs in self.backend.run(batches, embeddings=embeddings):
-            yield outputs._replace(logits=outputs.logits[:, self.order])
-
-
-def with_labels_of(task: Task, predictor: Predictor) -> Predictor | None:
-    """None if its labels are others. It keeps its own threshold."""
-    own, backend = predictor.spec.task, predictor.backend
-    if (order := _order(task, own)) is None:
+def common_task(tasks: Sequence[Task]) -> Task | None:
+    """Return a task with the labels of all these, or None if they differ in kind or share no label."""
+    common = tasks[0]
+    if any(task.kind != common.kind for task in tasks):
         return None
-    spec = replace(predictor.spec, task=replace(task, threshold=own.threshold))
-    return replace(
-        predictor, spec=spec, backend=_Reordered(backend, order, backend.on_cpu, backend.wants_batches)
-    )
+    for task in tasks[1:]:
+        names = zip(names_to_match(task, common), label_places(common, task), strict=True)
+        common = with_more_labels(common, [name for name, place in names if place == DROPPED])
+    return common if shared_labels(common, tasks) else None
+
+
+def shared_labels(common: Task, tasks: Sequence[Task]) -> list[int]:
+    return sorted(set.intersection(*(set(label_places(common, task)) for task in tasks)))
+
+
+def label_places(common: Task, own: Task) -> list[int]:
+    """For each of a model's own labels, return its place in `common`."""
+    order = _order(common, own)
+    return places_in(common, own) if order is None else np.argsort(order).tolist()
+
+
+def with_labels_in(rows: StoredInput, task: Task) -> Task:
+    """Add the labels that these rows have, and that the task lacks."""
+    source = rows.source.matched_to(task)
+    cells = {cell for frame in rows.blocks.frames() for cell in source.labels(frame).unique().to_pylist()}
+    is_multi_label = isinstance(task, MultiLabel)
+    names = [
+        x
+        for cell in sorted(cells)
+        for x in (split_labels(cell, task.separator) if is_multi_label else [cell])
+    ]
+    return with_more_labels(task, list({label_key(x): x for x in names if not task.knows(x)}.values()))
 
 
 def shared_rows(data: Any, options: Any, trained_on: Sequence[Columns | None]) -> list[StoredInput]:

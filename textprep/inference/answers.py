@@ -50,6 +50,15 @@ class Answers:
 
         return cls(outcomes, labelled_rows, source)
 
+    def filter(self, is_kept: np.ndarray) -> "Answers":
+        def frames() -> Iterator[pa.RecordBatch]:
+            start = 0
+            for frame in self.frames():
+                yield frame.filter(is_kept[start : start + len(frame)])
+                start += len(frame)
+
+        return Answers(self.outcomes.take(np.flatnonzero(is_kept)), frames, self.source)
+
     def take(self, rows: np.ndarray) -> pa.RecordBatch:
         """Return one or more rows, in the order given."""
         ordered = np.sort(rows)

@@ -151,10 +151,10 @@ def _configure(
     options = load_settings(schema, **settings)
     loaded = model._predictor
     task = loaded.spec.task.for_file(options.task, options.label_separator, options.decimal)
-    spec = replace(loaded.spec, task=task)
+    spec = replace(loaded.spec, task=task).with_renamed_labels(getattr(options, "rename_labels", None) or {})
     if threshold := getattr(options, "threshold", None):
         # What was found on held-out rows holds only at the model's own threshold.
-        spec = replace(spec, task=task.with_threshold(threshold), sureness=(), risk=None)
+        spec = replace(spec, task=spec.task.with_threshold(threshold), sureness=(), risk=None)
     predictor = replace(
         loaded,
         spec=spec,

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -20,6 +21,7 @@ from textprep.hub import ModelFiles
 from textprep.steps.loading import load_tokenizer
 from textprep.storage import as_record, read_json, write_json
 from textprep.tasks import Task, task_of_config
+from textprep.tasks.relabelling import DROPPED, renamed
 from textprep.tasks.risk import RiskTable
 
 logger = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ class Record:
     class_names: tuple[str, ...] = ()
     temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
     risk: RiskTable | None = None
+    output_labels: tuple[str, ...] = ()  # Where they differ from those in config.json.
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class ModelSpec:
     # Only `calibrate` sets these two. A run folds its temperature into the weights.
     temperature: float = 1.0
     risk: RiskTable | None = None
+    # For each of the weights' outputs, the place of its label. It is empty if they are the labels in order.
+    places: tuple[int, ...] = ()
 
     @classmethod
     def load(cls, files: ModelFiles) -> Self:
@@ -97,7 +102,7 @@ class ModelSpec:
                 None,
                 applies_sigmoid=_applies_sigmoid(files, task),
             )
-        return cls(
+        spec = cls(
             replace(
                 task,
                 numbered=record.numbered_labels,
@@ -113,6 +118,27 @@ class ModelSpec:
             temperature=record.temperature,
             risk=record.risk,
         )
+        if not record.output_labels:
+            return spec
+        relabelled, places = renamed(spec.task, _stored_renaming(task, record, files))
+        return replace(spec, task=relabelled, places=tuple(places))
+
+    @property
+    def output_count(self) -> int:
+        return len(self.places or self.task.labels)
+
+    def with_renamed_labels(self, new_names: Mapping[str, str]) -> Self:
+        task, places = renamed(self.task, new_names)
+        return self if task is self.task else self.for_labels_of(task, places)
+
+    def for_labels_of(self, task: Task, places: Sequence[int]) -> Self:
+        """Make the model answer for another task, in which its own labels have these places."""
+        own = self.places or range(len(self.task.labels))
+        new = tuple(DROPPED if place == DROPPED else places[place] for place in own)
+        spec = replace(self, task=replace(task, threshold=self.task.threshold), places=new)
+        # What was found on held-out rows holds only while the answers stay the same.
+        keeps_answers = DROPPED not in places and len(set(places)) == len(places)
+        return spec if keeps_answers else replace(spec, sureness=(), risk=None)
 
     def check_can_abstain(self) -> None:
         self.task.check_has_probabilities("--abstain")
@@ -156,7 +182,7 @@ class ModelSpec:
             "label_separator": self.task.separator,
         }
         added = {"text_steps": list(steps), "needs_preprocess": self.needs_preprocess}
-        needs_version_4 = self.is_ngrams or self.risk or self.temperature != 1
+        needs_version_4 = self.is_ngrams or self.risk or self.places or self.temperature != 1
         is_new = sentence_pooling or keep == "all" or self.task.threshold not in (None, 0.5)
         if is_new or needs_version_4 or any(added.values()) or self.columns.needs_version_2:
             record |= {"version": 2, **added, "threshold": self.task.threshold}
@@ -164,6 +190,7 @@ class ModelSpec:
             record["version"] = 3
         if needs_version_4:
             record |= {"version": 4, "temperature": self.temperature, "risk": self.risk and asdict(self.risk)}
+            record["output_labels"] = [self.task.labels[place] for place in self.places]
         # No prediction depends on these, so they need no new version.
         optional = {"sureness": self.sureness, "class_names": self.task.class_names}
         write_json(folder / RECORD_FILE, record | {name: value for name, value in optional.items() if value})
@@ -175,6 +202,23 @@ class ModelSpec:
                 "Apply them yourself before you use transformers' pipeline or tokenizer.",
                 describe_steps(steps),
             )
+
+
+def output_task(files: ModelFiles) -> tuple[Task | None, list[int]]:
+    """Return a model's task without loading its tokenizer, and the place of each output's label."""
+    task = task_of_config(files.config)
+    if task is None:
+        return None, []
+    record = read_record(files)
+    if record is None:
+        return renamed(task, {})
+    return renamed(replace(task, class_names=record.class_names), _stored_renaming(task, record, files))
+
+
+def _stored_renaming(task: Task, record: Record, files: ModelFiles) -> dict[str, str]:
+    if len(record.output_labels) not in (0, len(task.labels)):
+        raise TextprepError(f"In {files}, {RECORD_FILE} does not fit config.json. Copy the folder again.")
+    return dict(zip(task.labels, record.output_labels, strict=False))
 
 
 def _applies_sigmoid(files: ModelFiles, task: Task) -> bool:

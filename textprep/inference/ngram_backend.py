@@ -18,7 +18,5 @@ class NgramBackend:
         return "cpu"
 
     def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
-        """The model has no hidden layer, so its logits stand in for embeddings."""
         for ids in batches:
-            logits = self.model.logits(ids)
-            yield Outputs(logits, logits if embeddings else None)
+            yield Outputs(self.model.logits(ids), self.model.embeddings(ids) if embeddings else None)

@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+import pyarrow as pa
+
 from textprep.errors import TextprepError
-from textprep.frames.writing import check_output_path
+from textprep.frames.writing import check_output_path, write_frames
 from textprep.hub import model_folder
 from textprep.ownership import is_recorded
-from textprep.storage import StrPath, check_not_an_input
+from textprep.storage import StrPath, check_not_an_input, checksum
 
 # A run of version 1 has no record of its files.
 _RUN_FILES = ("metrics.json", "settings.json", "log.jsonl", "search.json", "best.json", "trials.json")
@@ -37,3 +39,28 @@ def new_folder(out: StrPath) -> Path:
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise TextprepError(f"{out} exists already. Choose another --out, or delete it.")
     return folder
+
+
+def check_is_unedited(out: StrPath, command: str) -> None:
+    """People write labels into the files of `audit` and `select`, so an edited one is never replaced."""
+    path = Path(out).expanduser()
+    if os.fspath(out) != "-" and path.is_file() and path.stat().st_size:
+        stored = _checksum_file(path)
+        if not stored.is_file() or stored.read_bytes() != str(checksum(path)).encode():
+            raise TextprepError(
+                f"{path} was not written by {command} or has changed since, so it may hold your corrections. "
+                "Choose another --out, or move it away."
+            )
+
+
+def write_for_editing(rows: pa.RecordBatch, out: StrPath, command: str) -> int:
+    check_is_unedited(out, command)  # Again, since the work has taken a while.
+    count = write_frames([rows], out)
+    if os.fspath(out) != "-":
+        path = Path(out).expanduser()
+        _checksum_file(path).write_text(str(checksum(path)), encoding="utf-8")
+    return count
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.textprep-crc32")

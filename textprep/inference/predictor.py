@@ -27,14 +27,17 @@ from textprep.inference.model_folder import ModelSpec, onnx_file
 from textprep.inference.onnx_backend import OnnxBackend
 from textprep.inference.scorer import Scorer
 from textprep.inference.unsure import UnsureRows
+from textprep.notices import row_logger
 from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Outcomes
+from textprep.tasks.relabelling import gathered_logits
 
 if TYPE_CHECKING:
     from textprep.model.classifier import Classifier
 
 logger = logging.getLogger(__name__)
+_call_logger = row_logger(f"{__name__}.calls")
 
 Preprocess = Callable[[pa.RecordBatch], Any]
 _MOST_LOGITS = 2**22  # At one time, so that memory stays flat with thousands of labels.
@@ -67,13 +70,15 @@ class Predictor:
                 "preprocess or text_steps, not both."
             )
         backend = _backend(files, spec, settings)
-        logger.info("Running %s on %s.", files, backend)
+        _call_logger.info("Running %s on %s.", files, backend)
         longest = spec.preprocessor.longest_row if spec.preprocessor.windows else files.token_limit
         limits = files.config.get("vocab_size", math.inf), longest or math.inf
         return cls(spec, backend, settings.eval_batch_size, preprocess, *limits)
 
     def logits(self, ids: pa.Array) -> np.ndarray:
         logits = self._outputs(ids, embeddings=False)
+        if self.spec.places:
+            logits = gathered_logits(self.spec.task, logits, self.spec.places)
         if self.spec.temperature != 1:
             logits = logits / self.spec.temperature
         return np.exp(-np.logaddexp(0, -logits)) if self.spec.applies_sigmoid else logits
@@ -84,7 +89,7 @@ class Predictor:
     def _outputs(self, ids: pa.Array, *, embeddings: bool) -> np.ndarray:
         """In input order, though rows of like length are batched together."""
         if not len(ids):
-            return np.empty((0, len(self.spec.task.labels)), np.float32)
+            return np.empty((0, self.spec.output_count), np.float32)
         preprocessor = self.spec.preprocessor
         plan: list[Any] = []
         batches: Any = [Ragged.of(ids, "Prediction", "ids")]
@@ -196,7 +201,7 @@ def load_weights(files: ModelFiles, spec: ModelSpec) -> "Classifier":
     from textprep.model.loading import load_classifier  # Only now, since an export needs no torch.
 
     separator_id = spec.preprocessor.separator_id
-    return load_classifier(files, len(spec.task.labels), keep_head=True, separator_id=separator_id).eval()
+    return load_classifier(files, spec.output_count, keep_head=True, separator_id=separator_id).eval()
 
 
 def _with_text_steps(spec: ModelSpec, given: Any, files: ModelFiles) -> ModelSpec:
@@ -235,7 +240,7 @@ def _backend(files: ModelFiles, spec: ModelSpec, settings: DeviceSettings) -> Ba
 
         if settings.device not in ("auto", "cpu"):
             logger.warning("An n-gram model runs on the CPU, and not on %s.", settings.device)
-        return NgramBackend(NgramModel.load(files, len(spec.task.labels)))
+        return NgramBackend(NgramModel.load(files, spec.output_count))
     if graph := onnx_file(files):
         if settings.device not in ("auto", "cpu"):
             logger.warning(

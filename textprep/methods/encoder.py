@@ -28,7 +28,8 @@ from textprep.methods.base import Fitting, Method
 from textprep.methods.choices import Choices
 from textprep.methods.evaluation import Evaluator
 from textprep.methods.graphs import dev_graph, plan_training, scan, training_graph
-from textprep.methods.starting_model import kept_outputs
+from textprep.methods.head_update import relabel_head
+from textprep.methods.starting_model import kept_outputs, share_of_new_rows
 from textprep.model.classifier import Classifier
 from textprep.model.loading import load_classifier
 from textprep.model.packed import PackedClassifier
@@ -55,6 +56,7 @@ _MODERNBERT_RATE = 8e-5  # Its authors' choice for SST-2. Its weights are about 
 _FEW_ROWS = 2000
 _LONG_ROW = 128
 _MAX_EPOCHS = 20
+_MIN_UPDATE_STEPS = 100
 _PRUNING_TOKENS = 16_000
 
 
@@ -67,7 +69,7 @@ class EncoderMethod(Method):
             return
         if start.config.get("hidden_size", math.inf) <= _SMALL_WIDTH:
             choices.offer(learning_rate=_SMALL_ENCODER_RATE)
-            if not kept_outputs(start, task, has_sentence_head=cls.has_sentence_head):
+            if not kept_outputs(start, task, choices.settings, has_sentence_head=cls.has_sentence_head):
                 choices.offer(head_learning_rate=cls.new_head_rate)
         elif start.config.get("model_type") == "modernbert":
             choices.offer(learning_rate=_MODERNBERT_RATE)
@@ -89,7 +91,14 @@ class EncoderMethod(Method):
             )
             usual = 3 if count < 100_000 else 2 if count < 500_000 else 1
             needed = math.ceil(cls._epochs_for_few_rows(count, step_rows, len(rows.task.labels)))
-            choices.offer(num_epochs=min(max(usual, needed), _MAX_EPOCHS))
+            epochs = min(max(usual, needed), _MAX_EPOCHS)
+            if kept_outputs(start, rows.task, settings, has_sentence_head=cls.has_sentence_head):
+                # A model that has met most of the rows needs only as much training as the new rows do.
+                for_new_rows = max(
+                    epochs * share_of_new_rows(start, rows), _MIN_UPDATE_STEPS * step_rows / count
+                )
+                epochs = min(epochs, math.ceil(for_new_rows))
+            choices.offer(num_epochs=epochs)
 
     def __init__(self, recipe: Recipe, split: Split, run: Run) -> None:
         """Build the graphs, and read them once for the run's identity."""
@@ -210,10 +219,8 @@ class EncoderMethod(Method):
 
     def _first_model(self) -> Classifier:
         start = self.recipe.start
-        outputs = kept_outputs(start, self.task, has_sentence_head=self.has_sentence_head)
-        if outputs:
-            logger.info("Keeping the model's head.")
-        elif task_of_config(start.config):
+        outputs = kept_outputs(start, self.task, self.settings, has_sentence_head=self.has_sentence_head)
+        if not outputs and task_of_config(start.config):
             logger.info(
                 "The labels or the method differ from those that the model was trained with, so the model "
                 "gets a new head."
@@ -221,7 +228,7 @@ class EncoderMethod(Method):
         torch.default_generator.manual_seed(self.settings.seed)
         model = load_classifier(
             start,
-            len(self.task.labels),
+            len(outputs or self.task.labels),
             keep_head=bool(outputs),
             dropout=self.settings.dropout,
             separator_id=self.recipe.preprocessor.separator_id,
@@ -233,8 +240,8 @@ class EncoderMethod(Method):
             run_on_texts = partial(self._predictor_of(model, self._training_spec).logits, ids)
             prune_feed_forward(model.encoder, self.settings.ffn_width, run_on_texts)
         if outputs:
-            for weight in model.output_layer.parameters():
-                weight.data = weight.data[outputs]
+            sample = replace(self.split.sample, task=self.task)
+            relabel_head(model, outputs, sample, partial(self._predictor_of, spec=self._training_spec))
             model.rescale_outputs(1 / self.task.spread, -self.task.center / self.task.spread)
         else:
             self._start_new_head(model)

@@ -17,7 +17,7 @@ from textprep.frames.columns.choosing import Columns
 from textprep.hub import ModelFiles
 from textprep.methods import method_class
 from textprep.methods.choices import Choices
-from textprep.methods.starting_model import inherit_ngrams, inherit_reading, kept_outputs, record_of
+from textprep.methods.starting_model import inherit_method, inherit_reading, kept_outputs, record_of
 from textprep.runs.run import Run
 from textprep.steps.loading import load_tokenizer_as_version_1
 from textprep.steps.tokenizer import Tokenizer
@@ -32,8 +32,8 @@ def resolve(given: FitSettings, rows: LabelledRows, run: Run, choose: ChooseMeth
     """`choose` offers a method and a model, in place of `--method auto`. `distill` chooses its student so."""
     choices = Choices(given, run.resumed_settings)
     choices.offer(**rows.train.prepared.defaults())
-    if not choices.is_open("model"):
-        inherit_ngrams(choices, ModelFiles.resolve(choices.settings.model))
+    if run.rules.follows_starting_model and not choices.is_open("model"):
+        inherit_method(choices, ModelFiles.resolve(choices.settings.model))
     if choose:
         choose(choices, rows, run)
     elif given.method == "auto" and choices.is_open("method"):
@@ -90,7 +90,7 @@ def resolve_for_model(
     record = record_of(start) if run.rules.follows_starting_model and method != "ngrams" else None
     if record is None:
         return recipe
-    keeps_head = kept_outputs(start, task, has_sentence_head=method_class(method).has_sentence_head)
+    keeps_head = kept_outputs(start, task, settings, has_sentence_head=method_class(method).has_sentence_head)
     if not (keeps_head and record.threshold):
         return recipe
     # The weights that the run starts from lack the temperature of a calibrated copy.

@@ -1,23 +1,32 @@
 """What a run takes over from a starting model that textprep has trained."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
 
 from textprep.config.loading import flag
+from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows
 from textprep.data.preprocessor import WHOLE_TEXT
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
-from textprep.inference.model_folder import Record, read_record
+from textprep.inference.model_folder import Record, output_task, read_record
 from textprep.methods.choices import Choices
+from textprep.splits.history import History
+from textprep.splits.keys import text_keys
 from textprep.tasks import Task, task_of_config
+from textprep.tasks.relabelling import DROPPED, places_in, renamed
 
 logger = logging.getLogger(__name__)
 
 
-def inherit_ngrams(choices: Choices, start: ModelFiles) -> None:
+def inherit_method(choices: Choices, start: ModelFiles) -> None:
     """An n-gram model has no encoder, so a run that starts from it can only fit n-grams again."""
     if not start.is_ngrams:
+        if start.find("config.json") and start.has_sentence_head:
+            choices.offer(method="few-shot")
         return
     choices.offer(method="ngrams")
     if choices.settings.method != "ngrams":
@@ -65,12 +74,34 @@ def record_of(start: ModelFiles) -> Record | None:
     return read_record(start) if task_of_config(start.config) else None
 
 
-def kept_outputs(start: ModelFiles, task: Task, *, has_sentence_head: bool) -> list[int] | None:
-    """For each label, return the output of the starting model's own head, if that head can serve."""
-    stored = task_of_config(start.config)
-    if stored is None or has_sentence_head != start.has_sentence_head:
+def starting_task(start: ModelFiles, new_names: Mapping[str, str] | None) -> tuple[Task | None, list[int]]:
+    """Return the starting model's task after --rename-labels, and the place of each output's label in it."""
+    task, places = output_task(start)
+    if task is None:
+        return None, []
+    task, new_places = renamed(task, new_names or {})
+    return task, [new_places[place] for place in places]
+
+
+def kept_outputs(
+    start: ModelFiles, task: Task, settings: Any, *, has_sentence_head: bool
+) -> list[int] | None:
+    """For each output of the starting model's head, return its label's place, unless no output can serve."""
+    stored, places = starting_task(start, getattr(settings, "rename_labels", None))
+    if stored is None or stored.kind != task.kind or has_sentence_head != start.has_sentence_head:
         return None
-    if not stored.has_classes and start.config.get("problem_type") is None:
-        return None  # Its one output is a logit, on another scale than any score.
-    record = read_record(start)
-    return task.outputs_in(replace(stored, class_names=record.class_names) if record else stored)
+    if not stored.has_classes:
+        # Without a problem type, its one output is a logit, which is on another scale than any label.
+        return [0] if start.config.get("problem_type") and len(places) == 1 else None
+    new_places = places_in(task, stored)
+    return None if set(new_places) == {DROPPED} else [new_places[place] for place in places]
+
+
+def share_of_new_rows(start: ModelFiles, rows: LabelledRows) -> float:
+    """Estimate the share of the rows that the starting model has not met."""
+    history = History.of(start)
+    if not (history and rows.needs_labels):
+        return 1.0
+    return 1 - float(
+        history.has_met(pa.record_batch({"text_key": text_keys(text_columns(rows.sample()))})).mean()
+    )

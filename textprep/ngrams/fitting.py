@@ -25,7 +25,8 @@ _MAX_COLUMNS = 2**20
 _ROWS_TO_SEE = 600_000  # Over all epochs, within the next two limits.
 _MIN_EPOCHS = 2
 _MAX_EPOCHS = 12
-_STEPS_AN_EPOCH = 48  # Unless the batches would be larger than the next two limits.
+_STEPS_AN_EPOCH = 24  # Within the next limits on a batch.
+_MIN_BATCH_ROWS = 64
 _MAX_BATCH_ROWS = 2048
 _MAX_BATCH_TOKENS = 2**17
 _MAX_BATCH_LOGITS = 2**21
@@ -75,7 +76,9 @@ class Fitter:
         self._squared_gradients = np.ones(len(self._parameters), np.float32)
         self._bias = task.logits_for((target_sums + 0.5) / (self.row_count + 1)).astype(np.float32)
         self.epochs = int(np.clip(round(_ROWS_TO_SEE / max(self.row_count, 1)), _MIN_EPOCHS, _MAX_EPOCHS))
-        self._batch_rows = int(np.clip(math.ceil(self.row_count / _STEPS_AN_EPOCH), 16, _MAX_BATCH_ROWS))
+        self._batch_rows = int(
+            np.clip(math.ceil(self.row_count / _STEPS_AN_EPOCH), _MIN_BATCH_ROWS, _MAX_BATCH_ROWS)
+        )
 
     def count_steps(self) -> int:
         return sum(1 for epoch in range(self.epochs) for _ in self._epoch(epoch))

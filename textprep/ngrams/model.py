@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
+from scipy.sparse import csr_array
 
 from textprep.errors import TextprepError
 from textprep.hub import NGRAMS_CONFIG, ModelFiles
@@ -16,6 +17,7 @@ from textprep.storage import write_json
 from textprep.tasks import Task
 
 _WEIGHTS_FILE = "model.safetensors"
+_EMBEDDING_WIDTH = 256
 _PART_ROWS = 4096
 _PART_TOKENS = 2**15  # The arrays of so many tokens stay in the processor's cache.
 
@@ -34,6 +36,16 @@ class NgramModel:
             features.data *= self.scale
             np.add(features @ self.weights, self.bias, out=logits[rows])
         return logits
+
+    def embeddings(self, ids: Ragged) -> np.ndarray:
+        """Fold each row's features into a short vector, so that rows which share n-grams get similar ones."""
+        columns = np.arange(len(self.weights))
+        generator = np.random.default_rng(0)
+        signs = generator.choice(np.array([-1, 1], np.float32), len(columns)) * (columns >= FIRST_COLUMN)
+        places = (columns, generator.integers(_EMBEDDING_WIDTH, size=len(columns)))
+        folding = csr_array((signs, places), shape=(len(columns), _EMBEDDING_WIDTH))
+        parts = in_parts(ids, max_rows=_PART_ROWS, max_tokens=_PART_TOKENS)
+        return np.concatenate([(self.features(part) @ folding).toarray() for _, part in parts])
 
     def rescaled(self, factor: float, shift: float = 0.0) -> Self:
         return replace(self, scale=self.scale * factor, bias=(self.bias * factor + shift).astype(np.float32))

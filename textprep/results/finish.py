@@ -20,6 +20,7 @@ from textprep.results.calibration import calibrate
 from textprep.results.cross_validation import with_out_of_fold_answers
 from textprep.results.report import write_report
 from textprep.results.testing import predict_test_rows
+from textprep.results.update import Update
 from textprep.runs.folder import METRICS_VERSION
 from textprep.tasks import Outcomes, Task
 from textprep.training.monitors import brief
@@ -44,13 +45,15 @@ class SaveError(TextprepError):
         self.cause = cause
 
 
-def finish(model: Method, fitting: Fitting, teaching: Teaching | None = None) -> dict[str, Any]:
+def finish(
+    model: Method, fitting: Fitting, teaching: Teaching | None = None, update: Update | None = None
+) -> dict[str, Any]:
     """Calibrate the model, write the run's results, and return its metrics."""
     fitting = with_out_of_fold_answers(model, fitting)
     spec, fitting = calibrate(model, fitting, has_labels=not teaching or teaching.has_dev_labels)
     metrics = _training_metrics(model, fitting, spec)
     model.end_training(metrics)
-    return model.run.ranks.on_main(partial(_write_results, model, fitting, spec, metrics, teaching))
+    return model.run.ranks.on_main(partial(_write_results, model, fitting, spec, metrics, teaching, update))
 
 
 def _training_metrics(model: Method, fitting: Fitting, spec: ModelSpec) -> dict[str, Any]:
@@ -87,10 +90,16 @@ def _cross_validation_scores(task: Task, answers: Answers) -> dict[str, Any]:
 
 
 def _write_results(
-    model: Method, fitting: Fitting, spec: ModelSpec, metrics: dict[str, Any], teaching: Teaching | None
+    model: Method,
+    fitting: Fitting,
+    spec: ModelSpec,
+    metrics: dict[str, Any],
+    teaching: Teaching | None,
+    update: Update | None,
 ) -> dict[str, Any]:
     folder = model.run.folder
     split = model.split
+    old_model = update and update.load_old_model()  # The new model may be about to replace it.
     _save_model(model, spec)
     predictor = model.predictor(spec)
     dev = fitting.dev
@@ -109,6 +118,8 @@ def _write_results(
             scores["ngrams"] = brief_scores(model.task, fitting.out_of_fold.outcomes)
         metrics["baselines"]["cross_validation"] = scores
     _log_scores(metrics, model.recipe)
+    if update and old_model:
+        metrics["update"] = update.compare(old_model, test or dev, spec.task if test else model.task)
     if teaching:
         metrics["distillation"] = teaching.compare(predictor, folder.model, dev.outcomes if dev else None)
     if suggestion := ngrams_would_do(metrics, model.recipe):

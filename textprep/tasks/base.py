@@ -243,6 +243,10 @@ class Task(ABC):
         """A number for each row, which is low where the text fits no label well."""
         raise NotImplementedError
 
+    def margins(self, logits: np.ndarray) -> np.ndarray:
+        """A number for each row, which is low where the model nearly gave another answer."""
+        return self.sureness(logits)
+
     def answer_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
         """From the labels' probabilities, give the probability that each row's whole answer is right."""
         raise NotImplementedError

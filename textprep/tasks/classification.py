@@ -56,6 +56,11 @@ class Classification(Task):
         """The softmax would hide that a text is far from every class."""
         return logits.max(axis=1)
 
+    def margins(self, logits: np.ndarray) -> np.ndarray:
+        """The gap between the two highest probabilities."""
+        second, first = np.partition(self.probabilities(logits.astype(np.float64)), -2, axis=1)[:, -2:].T
+        return first - second
+
     def answer_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities.max(axis=1) if probabilities.ndim > 1 else probabilities
 

@@ -1,5 +1,6 @@
 """How a model's outcomes differ from another's, on the same rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,12 @@ def differences(task: Task, first: Outcomes, other: Outcomes) -> dict[str, dict[
         low, high = paired_interval(name, value, effects[1][name] - effects[0][name])
         found[name] = {"value": value, "interval": [low, high], "is_noise": low <= 0 <= high}
     return found
+
+
+def has_only_labels(task: Task, targets: np.ndarray, labels: Sequence[int]) -> np.ndarray:
+    """Mark the rows that have no label but these."""
+    rows, own = task.rows_and_labels(targets)
+    return np.bincount(rows, ~np.isin(own, labels), len(targets)) == 0
 
 
 def differing_rows(task: Task, first: Outcomes, other: Outcomes) -> tuple[np.ndarray, dict[str, int]]:

@@ -3,8 +3,8 @@
 A threshold at which the calibration rows just meet the limit would break it on new rows half of the time. So
 each threshold must pass an exact binomial test. The thresholds are tested in a fixed order, from a strict one
 on, and testing stops at the first failure. This is "Learn then Test" (Angelopoulos et al. 2021). A weak model
-may fail at the usual starting point, so part of the 5% goes to stricter starting points. A chain of tests that
-reaches the next starting point passes its part on, as in Wiens's fallback procedure.
+may fail at the usual starting point, so part of the 5% goes to stricter starting points. A chain of tests
+that reaches the next starting point passes its part on, as in Wiens's fallback procedure.
 """
 
 import math

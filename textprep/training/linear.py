@@ -46,6 +46,34 @@ def cross_validate_probe(
     return penalty, folds.out_of_fold(partial(predict, penalty))
 
 
+def refit_outputs(
+    task: Task, features: Tensor, targets: np.ndarray, weight: Tensor, bias: Tensor, *, is_free: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return a linear layer in which only the marked outputs are fitted, each held near its start."""
+    scale = features.norm(dim=1).mean()
+    features = features / scale
+    logits = F.linear(features, weight * scale, bias)
+    truth = torch.tensor(targets)
+    change = torch.zeros(int(is_free.sum()), features.shape[1], requires_grad=True)
+    shift = torch.zeros(len(change), requires_grad=True)
+    places = is_free.nonzero()[:, 0]
+    optimizer = torch.optim.LBFGS(
+        [change, shift], max_iter=_STEPS, history_size=5, line_search_fn="strong_wolfe"
+    )
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        losses = row_losses(task)(logits.index_add(1, places, F.linear(features, change, shift)), truth)
+        # The shift is penalised too, since a label may have no row in the sample.
+        penalty = _PENALTIES[1] / 2 * (change.square().sum() + shift.square().sum())
+        loss = losses.sum() * truth.shape[1:].numel() + penalty
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    return weight.index_add(0, places, change.detach() / scale), bias.index_add(0, places, shift.detach())
+
+
 def _fit_layer(task: Task, features: Tensor, targets: np.ndarray, penalty: float) -> tuple[Tensor, Tensor]:
     """A weight of [features, labels] and a bias, by L-BFGS on the task's loss."""
     rows, losses, truth = max(len(targets), 1), row_losses(task), torch.tensor(targets)

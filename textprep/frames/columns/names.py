@@ -43,7 +43,7 @@ PAIR_NAMES = (
 ID_NAMES = ("id", "idx", "index", "uid", "uuid", "guid", "key", "row", "unnamed:0", "indexlevel0")
 KNOWN_NAMES = {*TEXT_NAMES, *LABEL_NAMES, *ID_NAMES, *(name for pair in PAIR_NAMES for name in pair)} - {"y"}
 
-_ALWAYS_ADDED = ("prediction", "top_labels", "top_probabilities", "word_weights", "suspicion")
+_ALWAYS_ADDED = ("prediction", "top_labels", "top_probabilities", "word_weights", "suspicion", "selected_as")
 _ADDED_BESIDE = re.compile(r"probability_.*|confidence|unsure|top_words|suggestion|line|file", re.DOTALL)
 
 NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
@@ -65,7 +65,7 @@ def name_words(name: str) -> list[str]:
 
 
 def added_by_textprep(names: Collection[str]) -> set[str]:
-    """Find the columns that `predict` or `audit` has added to a file. They hold a model's opinions."""
+    """Find the columns that `predict`, `audit` or `select` has added. They hold a model's opinions."""
     found = {name for name in names if name.removeprefix("input_") in _ALWAYS_ADDED}
     if found:  # Alone, these names may well be the user's own.
         found |= {name for name in names if _ADDED_BESIDE.fullmatch(name.removeprefix("input_"))}

@@ -1,0 +1,108 @@
+"""`select`: the unlabelled rows that are most worth labelling next."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import pyarrow as pa
+
+from textprep.config.documented import takes_settings
+from textprep.config.keywords import SelectKeywords
+from textprep.config.settings import SelectSettings
+from textprep.config.values import Data, TextStep
+from textprep.data.inputs import Input, input_files, open_data
+from textprep.errors import TextprepError
+from textprep.frames.columns.choosing import Columns
+from textprep.frames.origin import line_columns, without_origin
+from textprep.inference.model import Model, open_model
+from textprep.inference.outputs import check_is_unedited, check_output, write_for_editing
+from textprep.inference.predictor import side_by_side
+from textprep.inference.selection import Selector
+from textprep.notices import notices, only_warnings
+from textprep.splits.history import History
+from textprep.steps.columns import assign
+from textprep.storage import StrPath
+
+logger = logging.getLogger(__name__)
+
+
+@takes_settings(SelectSettings)
+@notices()
+def select(
+    model: StrPath | Model,
+    data: Data,
+    count: int | None = None,
+    out: StrPath | None = None,
+    *,
+    text_steps: Sequence[TextStep] | None = None,
+    **settings: Unpack[SelectKeywords],
+) -> Any:
+    """Choose the unlabelled rows that are most worth labelling next.
+
+    Args:
+        model: A run's folder, a model's folder, an export, a hub name, or a model from `load_model`.
+        data: The rows to choose from: a file, a table, a list of texts, or a list of `(text, pair)` tuples.
+        count: The number of rows to choose.
+        out: A file to write the result to. Its suffix chooses the format.
+        text_steps: The list of text steps that the model was trained with. It is needed only if the list
+            held a function of your own.
+
+    Returns:
+        A `pyarrow.Table` with the rows' own columns, an empty label column to fill in, `line`, `suggestion`
+        and `selected_as`. With `out`, the number of rows that were written.
+    """
+    only_warnings(bool(settings.get("quiet")))
+    inputs = input_files(data)
+    given = {**settings} if count is None else {**settings, "count": count}
+    loaded = open_model(model, SelectSettings, given, text_steps)
+    spec = loaded.predictor.spec
+    spec.task.check_has_probabilities("select")
+    if out is not None:
+        check_output(out, inputs, loaded.files.folder)
+        check_is_unedited(out, "select")
+    history = History.of(loaded.files)
+    if "rows" in history.gaps:
+        logger.warning(
+            f"textprep has no record of the rows that {loaded.files} has learnt from, so it may choose "
+            "some of them. To leave them out, give the run's own folder as the model."
+        )
+
+    source = open_data(data, loaded.options, want_label="optional", like=spec.columns)
+    selector = Selector(loaded.predictor, history, loaded.options.count, loaded.options.seed)
+    selector.read(source)
+    if selector.labelled_rows:
+        logger.info(f"{selector.labelled_rows:,} rows have a label already, so they are not chosen.")
+    chosen = selector.chosen()
+    if chosen is None:
+        raise TextprepError(
+            f"{source.name} has no row to choose. Each row has a label already, has no text, or is one that "
+            "the model has learnt from."
+        )
+    if len(chosen) < loaded.options.count:
+        logger.warning(f"Only {len(chosen):,} different rows are new to the model and have no label yet.")
+    rows = _to_label(chosen, source, spec.columns)
+    if out is None:
+        return pa.Table.from_batches([rows])
+    return write_for_editing(rows, out, "select")
+
+
+def _to_label(chosen: pa.RecordBatch, source: Input, trained_on: Columns | None) -> pa.RecordBatch:
+    """Lay the rows out so that they can join the model's training file once their labels are filled in."""
+    rows = pa.RecordBatch.from_struct_array(chosen["original"])
+    added = line_columns(rows) | {"suggestion": chosen["suggestion"], "selected_as": chosen["reason"]}
+    own = without_origin(rows)
+    if trained_on:
+        wanted = zip((trained_on.text, trained_on.pair), source.texts(rows), strict=False)
+        is_plain = not trained_on.needs_version_2
+        own = assign(
+            own, **{name: x for name, x in wanted if is_plain and name and not _has_column(own, name)}
+        )
+    labels = source.columns.labels or (trained_on.labels if trained_on else ()) or ("label",)
+    own = assign(
+        own, **{name: pa.nulls(len(own), pa.string()) for name in labels if not _has_column(own, name)}
+    )
+    return side_by_side(own, pa.record_batch(added))
+
+
+def _has_column(rows: pa.RecordBatch, name: str) -> bool:
+    return name.casefold() in map(str.casefold, rows.schema.names)

@@ -1,0 +1,61 @@
+"""Carry a trained head over to a run's labels, which may be reordered, merged, more or fewer."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from textprep.errors import listed
+from textprep.inference.predictor import Predictor
+from textprep.model.classifier import Classifier
+from textprep.splits.sample import RowSample
+from textprep.tasks.relabelling import DROPPED
+from textprep.training.linear import refit_outputs
+
+logger = logging.getLogger(__name__)
+
+_TOKENS = 30_000
+_ROWS_A_LABEL = 20
+
+
+def relabel_head(
+    model: Classifier, places: list[int], sample: RowSample, predictor_of: Callable[[Classifier], Predictor]
+) -> None:
+    """`places` has the label of each output. A label with exactly one output keeps that output as it is.
+
+    The outputs of new and merged labels are fitted to a sample of the rows, with all other weights fixed.
+    """
+    task = sample.task
+    layer = model.output_layer
+    numbers = torch.tensor(places)
+    is_kept = numbers != DROPPED
+    counts = torch.bincount(numbers[is_kept], minlength=len(task.labels))
+    old = torch.cat([layer.weight.data, layer.bias.data[:, None]], dim=1).cpu()[is_kept]
+    new = (
+        torch.zeros(len(task.labels), old.shape[1]).index_add(0, numbers[is_kept], old)
+        / counts.clamp(min=1)[:, None]
+    )
+    weight = new[:, :-1]
+    bias = torch.where(counts > 0, new[:, -1], old[:, -1].mean())
+    if (counts == 1).all():
+        logger.info("Keeping the model's head.")
+    else:
+        fitted = [task.labels[number] for number in np.flatnonzero(counts != 1)]
+        logger.info(
+            f"Keeping the model's head for {int((counts == 1).sum()):,} labels. {len(fitted):,} are new or "
+            f"merged, and start from their rows: {listed(fitted, 8)}."
+        )
+        sample = sample.first(tokens=_TOKENS, rows_a_label=_ROWS_A_LABEL)
+        # With the identity as its output layer, the model gives what that layer is fed.
+        _set(layer, torch.eye(layer.in_features), torch.zeros(layer.in_features))
+        features = torch.from_numpy(predictor_of(model).logits(sample.ids))
+        weight, bias = refit_outputs(task, features, sample.targets, weight, bias, is_free=counts != 1)
+    _set(layer, weight, bias)
+
+
+def _set(layer: nn.Linear, weight: Tensor, bias: Tensor) -> None:
+    layer.weight.data = weight.to(layer.weight).contiguous()
+    layer.bias.data = bias.to(layer.bias).contiguous()
+    layer.out_features = len(bias)

@@ -1,0 +1,161 @@
+"""A run that starts from a trained model: warn of forgetting, and compare the new model with the old."""
+
+import logging
+import shlex
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.config.loading import read_config_file
+from textprep.config.values import TABLE
+from textprep.data.inputs import text_columns
+from textprep.data.recipe import Recipe
+from textprep.errors import TextprepError, listed
+from textprep.inference.answers import Answers
+from textprep.inference.predictor import Predictor
+from textprep.methods.starting_model import starting_task
+from textprep.notices import without_notices
+from textprep.results.baselines import brief_scores
+from textprep.splits.history import History
+from textprep.splits.keys import DUPLICATE_KEYS, KeyMaker, Matches, all_keys, key_columns
+from textprep.splits.split import Split
+from textprep.steps.columns import assign
+from textprep.tasks import Task
+from textprep.tasks.comparison import differences, has_only_labels
+from textprep.tasks.relabelling import DROPPED, places_in
+
+logger = logging.getLogger(__name__)
+
+_MAX_COMPARED_ROWS = 3000
+_SAMPLED_KEYS = 50_000
+
+
+@dataclass(frozen=True)
+class Update:
+    recipe: Recipe
+    split: Split
+    old_task: Task  # With --rename-labels applied.
+    places: list[int]  # For each of its labels, the place among the new labels.
+    history: History
+
+    @classmethod
+    def of(cls, recipe: Recipe, split: Split) -> Self | None:
+        """Return None unless the starting model is a classifier that has some of the run's labels."""
+        old_task = starting_task(recipe.start, recipe.settings.rename_labels)[0]
+        if old_task is None or old_task.kind != recipe.task.kind or not recipe.rules.follows_starting_model:
+            return None
+        places = places_in(recipe.task, old_task) if old_task.has_classes else [0]
+        if set(places) == {DROPPED}:
+            return None
+        return cls(recipe, split, old_task, places, History.of(recipe.start))
+
+    @property
+    def dropped_labels(self) -> list[str]:
+        return [
+            name for name, place in zip(self.old_task.labels, self.places, strict=True) if place == DROPPED
+        ]
+
+    def warn_of_forgetting(self) -> None:
+        start = self.recipe.start
+        advice = f"Give the old rows together with the new ones: --train {self._old_and_new_files()}"
+        if dropped := self.dropped_labels:
+            logger.warning(
+                f"The training rows lack {len(dropped):,} of the labels that {start} knows "
+                f"({listed(dropped, 10)}), so the new model will forget them. If those labels have new "
+                f"names, add --rename-labels OLD=NEW. {advice}"
+            )
+        elif self.history and (share := self._share_of_old_rows()) < 0.5:
+            logger.warning(
+                f"The training rows include only {share:.0%} of the rows that {start} has learnt from, so "
+                f"the new model may forget much of what those taught. {advice}"
+            )
+
+    def load_old_model(self) -> Predictor | None:
+        """Return it as a model of the new labels, if it can be compared fairly with the new model."""
+        settings = self.recipe.settings
+        if not self.history or not (self.split.test or self.split.dev):
+            return None
+        has_own_steps = any("function" in step for step in settings.text_steps or ())
+        try:
+            with without_notices():
+                old = Predictor.load(
+                    self.recipe.start,
+                    settings.model_copy(update={"precision": "auto"}),
+                    text_steps=settings.text_steps if has_own_steps else None,
+                )
+        except TextprepError as problem:
+            logger.warning("The new model is not compared with the old one. %s", problem)
+            return None
+        spec = old.spec.with_renamed_labels(settings.rename_labels or {})
+        return replace(old, spec=spec.for_labels_of(self.recipe.task, self.places))
+
+    def compare(self, old_model: Predictor, answers: Answers | None, task: Task) -> dict[str, Any]:
+        """Score both models on the rows that neither has learnt from, and whose labels both know.
+
+        `task` is that of the new model's `answers`.
+        """
+        shared = sorted(set(self.places) - {DROPPED})
+        found: dict[str, Any] = {
+            "new_labels": [name for place, name in enumerate(task.labels) if place not in shared],
+            "dropped_labels": self.dropped_labels,
+            "rows": 0,
+        }
+        rows = np.empty(0, np.int64) if answers is None else self._fair_rows(answers, task, shared)
+        if answers is None or len(rows) < 2:
+            logger.info("The new model is not compared with the old one: no scored rows are new to both.")
+            return found
+        logits = old_model.logits(old_model.spec.preprocessor(text_columns(answers.take(rows))))
+        threshold = old_model.spec.task.threshold
+        new = answers.outcomes.take(rows)
+        old = replace(task, threshold=threshold).outcomes((logits - task.center) / task.spread, new.targets)
+        metric = task.metrics[0]
+        difference = differences(task, old, new)[metric]
+        scores = {name: brief_scores(task, one)[metric] for name, one in (("old", old), ("new", new))}
+        low, high = difference["interval"]
+        logger.info(
+            f"On {len(rows):,} {answers.source} rows that are new to both models, and whose labels both "
+            f"know, {metric} went from {scores['old']:.4f} to {scores['new']:.4f} "
+            f"(95% interval of the change: {low:+.4f} to {high:+.4f})."
+        )
+        return found | {
+            "rows": len(rows),
+            "source": answers.source,
+            "metric": metric,
+            **scores,
+            "difference": difference,
+        }
+
+    def _fair_rows(self, answers: Answers, task: Task, shared: list[int]) -> np.ndarray:
+        add_keys = KeyMaker(requires_times=False)
+        keys = all_keys(
+            frame if "text_key" in frame.schema.names else add_keys(self._with_ids(frame))
+            for frame in answers.frames()
+        )
+        is_fair = has_only_labels(task, answers.outcomes.targets, shared) & ~self.history.has_learnt(keys)
+        is_fair &= ~Matches(keys).search(self.split.train_keys.frames()).sharing([*DUPLICATE_KEYS, "group"])
+        return np.random.default_rng(0).permutation(np.flatnonzero(is_fair))[:_MAX_COMPARED_ROWS]
+
+    def _with_ids(self, frame: pa.RecordBatch) -> pa.RecordBatch:
+        return assign(frame, input_ids=self.recipe.preprocessor(text_columns(frame)))
+
+    def _share_of_old_rows(self) -> float:
+        """Estimate it from the old rows with the lowest keys, which are a fair sample."""
+        sample = None
+        for frame in self.history.learnt():
+            frame = key_columns(frame).select(DUPLICATE_KEYS)
+            sample = frame if sample is None else pa.concat_batches([sample, frame])
+            sample = sample.sort_by("text_key")[:_SAMPLED_KEYS]
+        if not sample:
+            return 1.0
+        return float(Matches(sample).search(self.split.train_keys.frames()).sharing(DUPLICATE_KEYS).mean())
+
+    def _old_and_new_files(self) -> str:
+        old = []
+        if self.history and (path := self.history.paths[0].with_name("settings.json")).is_file():
+            old = read_config_file(path).get("train") or []
+        new = [path for path in self.recipe.settings.train if path not in old]
+        if not (old and new) or {TABLE, "-"} & {*old, *new}:
+            return "OLD_FILE NEW_FILE"
+        return shlex.join([*old, *new])
