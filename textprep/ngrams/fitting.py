@@ -30,7 +30,6 @@ _MIN_BATCH_ROWS = 64
 _MAX_BATCH_ROWS = 2048
 _MAX_BATCH_TOKENS = 2**17
 _MAX_BATCH_LOGITS = 2**21
-_LEARNING_RATES = {"classification": 2.0, "multi-label": 1.5, "regression": 0.3}
 _BIAS_RATE = 0.1  # As a share of the learning rate.
 _DROPOUT = 0.2
 _MARGIN = 4.0  # By which the right class's logit should lead, before a row stops pulling on the weights.
@@ -89,7 +88,7 @@ class Fitter:
         rows_seen = 0
         for epoch in range(self.epochs):
             for ids, targets in self._epoch(epoch):
-                rate = _LEARNING_RATES[self._task.kind] * (1 - rows_seen / (self.epochs * self.row_count))
+                rate = _learning_rate(self._task) * (1 - rows_seen / (self.epochs * self.row_count))
                 rows_seen += len(targets)
                 yield Step(epoch, len(targets), self._update(ids, targets, rate, generator))
 
@@ -148,6 +147,13 @@ class Fitter:
         probabilities = task.probabilities(logits)
         pulls_up = wanted * (1 - probabilities)
         return (1 - wanted) * probabilities - (pulls_up if weights is None else pulls_up * weights)
+
+
+def _learning_rate(task: Task) -> float:
+    """With many classes, each row's gradient is spread thinly, so the rate is higher."""
+    if isinstance(task, Classification):
+        return 1 + math.log(len(task.labels)) / 4
+    return 1.5 if task.has_classes else 0.3
 
 
 def _choose_columns(
