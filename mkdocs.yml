@@ -25,6 +25,7 @@ nav:
           - guides/inspect-a-file.md
           - guides/find-wrong-labels.md
           - guides/choose-a-method.md
+          - guides/train-on-ngrams.md
           - guides/hold-out-the-right-rows.md
           - guides/control-a-run.md
           - guides/clean-texts.md
@@ -36,8 +37,10 @@ nav:
           - guides/compare-models.md
           - guides/predict.md
           - guides/handle-unsure-rows.md
+          - guides/explain-an-answer.md
           - guides/make-a-smaller-model.md
           - guides/ship-a-model.md
+          - guides/keep-a-model-up-to-date.md
       - Build your own pipeline:
           - guides/build-a-graph.md
           - guides/write-your-own-loop.md
