@@ -1,6 +1,7 @@
 """Editors, `help()` and type checkers know every keyword of the public functions."""
 
 import inspect
+import pkgutil
 import pydoc
 import re
 import subprocess
@@ -88,3 +89,8 @@ def test_mypy_rejects_each_wrong_call_and_no_right_one(tmp_path):
     lines = program.splitlines()
     rejected = {lines[int(number) - 1] for number in re.findall(r"program\.py:(\d+): error", printed)}
     assert rejected == set(WRONG_CALLS.strip().splitlines()), printed
+
+
+def test_no_module_has_the_name_of_a_public_function():
+    """Importing such a module would put it in the function's place."""
+    assert {module.name for module in pkgutil.iter_modules(tp.__path__)}.isdisjoint(tp.__all__)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import textprep as tp
 from tests import noisy
 from textprep.inference.explaining import word_spans
-from textprep.ngrams.model import NgramModel
+from textprep.ngram_model.model import NgramModel
 from textprep.report.page import clipped, marked
 
 

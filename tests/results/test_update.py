@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 import torch
+import transformers
 
 import textprep as tp
 from tests import noisy, tiny
@@ -71,6 +72,20 @@ def test_a_new_output_is_fitted_while_the_others_stay_as_they_are():
     )
     assert torch.equal(fitted[:2], weight[:2]) and not bias[:2].any()
     assert ((features @ fitted.T + bias).argmax(dim=1).numpy() == targets).mean() > 0.97
+
+
+def test_a_model_that_runs_in_transformers_gets_a_new_label_too(tmp_path):
+    sizes = {"hidden_size": 16, "embedding_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.ElectraConfig(intermediate_size=16, id2label=dict(enumerate(OLD_CUES)), **sizes)
+    transformers.ElectraForSequenceClassification(config).save_pretrained(tmp_path / "electra")
+    tp.load_tokenizer("google-bert/bert-base-uncased").save(tmp_path / "electra")
+    tp.train(TEST, model=tmp_path / "electra", out=tmp_path / "run", max_steps=2)
+    theirs = transformers.pipeline("text-classification", str(tmp_path / "run/model"))("a drill", top_k=None)
+    [ours] = tp.predict(tmp_path / "run", ["a drill"]).to_pylist()
+    assert len(theirs) == 3
+    assert [ours[f"probability_{x['label']}"] for x in theirs] == pytest.approx(
+        [x["score"] for x in theirs], abs=1e-5
+    )
 
 
 def test_the_comparison_uses_no_row_that_either_model_learnt(old, tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from textprep.inference.backend import Outputs
-from textprep.ngrams.model import NgramModel
+from textprep.ngram_model.model import NgramModel
 from textprep.steps.ragged import Ragged
 
 

@@ -236,7 +236,7 @@ def _backend(files: ModelFiles, spec: ModelSpec, settings: DeviceSettings) -> Ba
     if spec.is_ngrams:
         # Only now, since SciPy takes a while to import.
         from textprep.inference.ngram_backend import NgramBackend
-        from textprep.ngrams.model import NgramModel
+        from textprep.ngram_model.model import NgramModel
 
         if settings.device not in ("auto", "cpu"):
             logger.warning("An n-gram model runs on the CPU, and not on %s.", settings.device)

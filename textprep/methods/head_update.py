@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from textprep.errors import listed
 from textprep.inference.predictor import Predictor
@@ -49,13 +48,7 @@ def relabel_head(
         )
         sample = sample.first(tokens=_TOKENS, rows_a_label=_ROWS_A_LABEL)
         # With the identity as its output layer, the model gives what that layer is fed.
-        _set(layer, torch.eye(layer.in_features), torch.zeros(layer.in_features))
+        model.set_output_layer(torch.eye(layer.in_features), torch.zeros(layer.in_features))
         features = torch.from_numpy(predictor_of(model).logits(sample.ids))
         weight, bias = refit_outputs(task, features, sample.targets, weight, bias, is_free=counts != 1)
-    _set(layer, weight, bias)
-
-
-def _set(layer: nn.Linear, weight: Tensor, bias: Tensor) -> None:
-    layer.weight.data = weight.to(layer.weight).contiguous()
-    layer.bias.data = bias.to(layer.bias).contiguous()
-    layer.out_features = len(bias)
+    model.set_output_layer(weight, bias)

@@ -24,10 +24,10 @@ from textprep.inference.ngram_backend import NgramBackend
 from textprep.inference.predictor import Predictor
 from textprep.methods.base import Fitting, Method
 from textprep.methods.choices import Choices
-from textprep.ngrams.features import Ngrams
-from textprep.ngrams.fitting import Fitter
-from textprep.ngrams.model import NgramModel
-from textprep.ngrams.spelling import character_ngrams
+from textprep.ngram_model.features import Ngrams
+from textprep.ngram_model.fitting import Fitter
+from textprep.ngram_model.model import NgramModel
+from textprep.ngram_model.spelling import character_ngrams
 from textprep.runs.identity import Scan, identity_of
 from textprep.runs.run import Run
 from textprep.splits.split import Split, in_slices

@@ -69,6 +69,13 @@ class Classifier(nn.Module, ABC):
             part.requires_grad_(False)
         self._frozen_parts = len(parts[: layers + 1])
 
+    def set_output_layer(self, weight: Tensor, bias: Tensor) -> None:
+        """Give the model other outputs, of any number."""
+        layer = self.output_layer
+        layer.weight.data = weight.to(layer.weight).contiguous()
+        layer.bias.data = bias.to(layer.bias).contiguous()
+        layer.out_features = len(bias)
+
     @torch.no_grad()
     def rescale_outputs(self, scale: float, shift: float) -> None:
         """Make the model give `scale * logits + shift`."""

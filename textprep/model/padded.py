@@ -74,6 +74,11 @@ class TransformersClassifier(Classifier):
         linears = [part for part in self.model.modules() if isinstance(part, nn.Linear) and part not in base]
         return [linear for linear in linears if linear.out_features == self.model.config.num_labels][-1]
 
+    def set_output_layer(self, weight: Tensor, bias: Tensor) -> None:
+        super().set_output_layer(weight, bias)
+        if not self.has_sentence_head:
+            self.model.config.num_labels = len(bias)
+
     def save(self, folder: Path, config: dict[str, Any]) -> None:
         with quiet_transformers():
             self.model.save_pretrained(folder)

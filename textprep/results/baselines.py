@@ -11,8 +11,8 @@ from textprep.data.recipe import Recipe
 from textprep.frames.blocks import store
 from textprep.inference.answers import Answers
 from textprep.methods.ngrams import ngrams_of
-from textprep.ngrams.fitting import Fitter
-from textprep.ngrams.spelling import character_ngrams
+from textprep.ngram_model.fitting import Fitter
+from textprep.ngram_model.spelling import character_ngrams
 from textprep.splits.folds import FOLDS
 from textprep.splits.sample import RowSample
 from textprep.steps.ragged import Ragged

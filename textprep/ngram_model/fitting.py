@@ -12,8 +12,8 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, hstack
 
 from textprep.frames.blocks import Blocks
-from textprep.ngrams.features import FIRST_COLUMN, UNKNOWN_COLUMN, Features, Ngrams, in_parts
-from textprep.ngrams.model import NgramModel
+from textprep.ngram_model.features import FIRST_COLUMN, UNKNOWN_COLUMN, Features, Ngrams, in_parts
+from textprep.ngram_model.model import NgramModel
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Classification, Task
 from textprep.tasks.cells import targets_as_numpy

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from textprep.errors import TextprepError
 from textprep.hub import NGRAMS_CONFIG, ModelFiles
-from textprep.ngrams.features import FIRST_COLUMN, Features, Ngrams, in_parts
+from textprep.ngram_model.features import FIRST_COLUMN, Features, Ngrams, in_parts
 from textprep.steps.ragged import Ragged
 from textprep.storage import write_json
 from textprep.tasks import Task

@@ -8,9 +8,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 import textprep as tp
 from tests import tiny
 from textprep.frames.blocks import store
-from textprep.ngrams import fitting
-from textprep.ngrams.features import SIMILARITY_COLUMN, Ngrams, in_parts
-from textprep.ngrams.spelling import character_ngrams
+from textprep.ngram_model import fitting
+from textprep.ngram_model.features import SIMILARITY_COLUMN, Ngrams, in_parts
+from textprep.ngram_model.spelling import character_ngrams
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Classification
 from textprep.testing import tiny_tokenizer
