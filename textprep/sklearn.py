@@ -17,7 +17,7 @@ from textprep.config.documented import describe
 from textprep.config.keywords import EstimatorKeywords
 from textprep.config.loading import load_settings
 from textprep.config.settings import FitSettings, TrainSettings
-from textprep.config.topics import DeviceSettings, RunSettings
+from textprep.config.topics import DeviceSettings, RunSettings, TaskKind
 from textprep.config.values import as_weights
 from textprep.conversion import as_table, is_table
 from textprep.errors import TextprepError, import_extra, listed
@@ -85,7 +85,7 @@ class _TextEstimator(BaseEstimator):
     def _fit(self, X: Any, y: Any) -> None:
         raise NotImplementedError
 
-    def _train(self, X: Any, labels: pa.Array, task: str, **changes: Any) -> None:
+    def _train(self, X: Any, labels: pa.Array, task: TaskKind, **changes: Any) -> None:
         texts = dict(zip(("text", "pair"), _text_columns(X), strict=False))
         if len(labels) != len(texts["text"]):
             raise TextprepError(f"X has {len(texts['text']):,} rows, and y has {len(labels):,}.")

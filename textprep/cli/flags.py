@@ -70,7 +70,9 @@ def _page(name: str, command: Command) -> dict[str, Any]:
 
 def _add_arguments(parser: argparse.ArgumentParser, name: str, command: Command) -> None:
     parser.add_argument("-h", "--help", action="help", help="Show the common flags.")
-    parser.add_argument("--help-all", action=_HelpAll, const=name, nargs=0, help="Show every flag.")
+    parser.add_argument(
+        "--help-all", action=_HelpAll, const=name, nargs=0, default=argparse.SUPPRESS, help="Show every flag."
+    )
     for argument, options in command.arguments.items():
         parser.add_argument(argument, **options)
 
@@ -86,9 +88,6 @@ def _add_setting(parser: Any, schema: type[Settings], name: str, *, is_shown: bo
 
 
 class _HelpAll(argparse.Action):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, default=argparse.SUPPRESS, **options)
-
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         print(full_help(self.const), end="")
         parser.exit()

@@ -127,7 +127,7 @@ class RowFilter:
 
 
 def open_input(
-    path: Paths,
+    path: Any,
     settings: Any,
     *,
     want_label: WantLabel,

@@ -84,7 +84,7 @@ class PreparedFiles:
     records: dict[Path, tuple[Preparation, bytes | None]] = field(default_factory=dict)
 
     @classmethod
-    def among(cls, paths: Paths) -> Self:
+    def among(cls, paths: Any) -> Self:
         return cls(_preparations(paths))
 
     def defaults(self) -> dict[str, Any]:

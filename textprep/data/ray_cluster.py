@@ -17,7 +17,7 @@ import pyarrow as pa
 from textprep.config.topics import FileSettings
 from textprep.errors import TextprepError, import_extra
 from textprep.frames.reading import conform, read_frames
-from textprep.frames.sources import STANDARD_STREAM, Paths, expand_paths
+from textprep.frames.sources import STANDARD_STREAM, expand_paths
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR
 _MESSAGE = pa.schema({"frame": pa.large_binary(), "warning": pa.string(), "error": pa.string()})
 
 
-def shared_files(path: Paths) -> list[Path]:
+def shared_files(path: Any) -> list[Path]:
     """The files by their full paths, since a worker has a working folder of its own."""
     _import_ray()
     files = expand_paths(path)

@@ -18,7 +18,7 @@ from textprep.errors import TextprepError
 from textprep.frames.blocks import store
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, layout, place
 from textprep.frames.reading import Gaps
-from textprep.frames.sources import STANDARD_STREAM, Paths
+from textprep.frames.sources import STANDARD_STREAM
 from textprep.inspection.duplicates import NO_ANSWER, find_duplicates
 from textprep.splits.keys import text_keys
 from textprep.steps.columns import assign
@@ -33,7 +33,7 @@ _EXCERPT_CHARACTERS = 120
 _MOST_BINS = 12
 
 
-def summarise(path: Paths, options: InspectSettings) -> dict[str, Any]:
+def summarise(path: Any, options: InspectSettings) -> dict[str, Any]:
     files = ["standard input" if file == STANDARD_STREAM else str(file) for file in files_among(path)]
     source, obstacle = _open(path, files[0] if files else "The table", options)
     scan = _Scan(RowFilter(source, needs_label=False), Preprocessor.from_settings(options))
@@ -116,7 +116,7 @@ class _Scan:
         }
 
 
-def _open(path: Paths, name: str, options: InspectSettings) -> tuple[Input, str | None]:
+def _open(path: Any, name: str, options: InspectSettings) -> tuple[Input, str | None]:
     """With the columns that training would choose, or else with no label and the reason why."""
     gaps = Gaps()
     frames = read_input(path, options, gaps)[1]

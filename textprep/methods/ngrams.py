@@ -89,7 +89,7 @@ class NgramMethod(Method):
         """There are no checkpoints. Fitting takes seconds, so a run that is resumed starts afresh."""
         settings = self.recipe.settings
         self.run.folder.begin_training(settings)
-        self._callbacks = [JsonLinesLog(self.run.folder.log), *callbacks]
+        self._callbacks: list[Callback] = [JsonLinesLog(self.run.folder.log), *callbacks]
         if not (settings.quiet or self.run.folder.is_fold):
             self._callbacks.append(self.run.cleanup.enter_context(closing(ProgressDisplay())))
             logger.info(

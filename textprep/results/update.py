@@ -152,7 +152,7 @@ class Update:
         return float(Matches(sample).search(self.split.train_keys.frames()).sharing(DUPLICATE_KEYS).mean())
 
     def _old_and_new_files(self) -> str:
-        old = []
+        old: list[str] = []
         if self.history and (path := self.history.paths[0].with_name("settings.json")).is_file():
             old = read_config_file(path).get("train") or []
         new = [path for path in self.recipe.settings.train if path not in old]

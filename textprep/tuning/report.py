@@ -71,9 +71,9 @@ def _dots(trials: Sequence[Trial], x: Callable[[Trial], Any]) -> list[Series]:
 
 
 def _curves(plan: SearchPlan, trial: Trial) -> list[Markup]:
-    mark = (trial.best_step, "best") if trial.best_step else None
+    marks = [(trial.best_step, "best")] if trial.best_step else []
     return [
-        lines([_series(title, points)], title=title, x_label="Step", mark=mark)
+        lines([_series(title, points)], title=title, x_label="Step", marks=marks)
         for title, kind in _curve_titles(plan).items()
         if (points := getattr(trial, kind))
     ]
