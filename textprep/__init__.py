@@ -1,7 +1,9 @@
 """Text preprocessing on Arrow columns, and RoBERTa fine-tuning on top of it."""
 
 import importlib
+import importlib.util
 import sys
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -113,11 +115,21 @@ _NAMES_BY_MODULE = {
     "steps.vectors": ["load_vectors"],
     "steps.vocab": ["Vocab", "lookup"],
 }
+_NEED_TORCH = ("export", "fit", "load_encoder")
+
+
+def _refuse(name: str, /, *_: Any, **__: Any) -> None:
+    """Stands in for a function that cannot be imported, so that `help(textprep)` still works."""
+    from textprep.errors import require_torch
+
+    require_torch(name)
 
 
 def _load(name: str) -> Any:
     for module, names in _NAMES_BY_MODULE.items():
         if name in names:
+            if name in _NEED_TORCH and importlib.util.find_spec("torch") is None:
+                return partial(_refuse, name)
             globals()[name] = getattr(importlib.import_module(f"textprep.{module}"), name)
             return globals()[name]
     raise AttributeError(f"module 'textprep' has no attribute {name!r}")

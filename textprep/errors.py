@@ -1,6 +1,7 @@
 """The errors that a user can cause and fix. The command line prints them and exits with 2."""
 
 import importlib
+import importlib.util
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -16,15 +17,32 @@ class ColumnTypeError(TextprepError, TypeError):
     """A step was given a column of the wrong type."""
 
 
+class TorchMissingError(TextprepError, ImportError):
+    """Something needs torch, and this is an install without it."""
+
+
+def require_torch(purpose: str, *, alternative: str = "") -> None:
+    if not _is_installed("torch"):
+        raise TorchMissingError(
+            f"{purpose} needs torch, which is not installed. {alternative}{' ' * bool(alternative)}"
+            'To get torch, run "pip uninstall textprep-lite" and then "pip install ." in your clone.'
+        )
+
+
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        package = "." if _is_installed("torch") else "./packaging/lite"
         raise TextprepError(
             f"{purpose} needs the '{extra}' extra ({error}). "
-            f'In your clone of textprep, run: pip install ".[{extra}]"'
+            f'In your clone of textprep, run: pip install "{package}[{extra}]"'
         ) from error
+
+
+def _is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
 
 
 def listed(names: Sequence[str], most: int = 30) -> str:

@@ -108,11 +108,10 @@ def test_with_several_labels_a_row_is_wrong_if_any_label_is(tmp_path):
     assert is_wrong[is_answered].mean() <= 0.1 < is_wrong.mean()
 
 
-def test_it_takes_a_hub_classifier_and_an_int8_export(train, tmp_path, caplog):
-    train(num_epochs=4)
-    hub_model = shutil.copytree(tmp_path / "run/model", tmp_path / "hub-model")
+def test_it_takes_a_hub_classifier_and_an_int8_export(finished_run, tmp_path, caplog):
+    hub_model = shutil.copytree(finished_run / "model", tmp_path / "hub-model")
     (hub_model / "textprep.json").unlink()
-    tp.export(tmp_path / "run", tmp_path / "int8", int8=True)
+    tp.export(finished_run, tmp_path / "int8", int8=True)
     rows = tiny.write_csv(tmp_path / "fresh.csv", tiny.reviews(300, seed=5))
     for model in (hub_model, tmp_path / "int8"):
         out = model.with_suffix(".calibrated")

@@ -104,8 +104,8 @@ def test_what_cannot_be_compared_is_refused(good, tmp_path):
     topic = changed(good, tmp_path / "topic", label_columns=["topic"])
     for models, data, message in [
         ([good], TABLE, "two or more models"),
-        ([good, SAMPLES / "model-regression"], TABLE, "one task and the same labels"),
-        ([good, changed(good, tmp_path / "b", ["bad", "fine"])], TABLE, "one task and the same labels"),
+        ([good, SAMPLES / "model-regression"], TABLE, "one task that share some labels"),
+        ([good, changed(good, tmp_path / "b", ["bad", "fine"])], TABLE, "one task that share some labels"),
         ([good, topic], TABLE | {"topic": TABLE["label"]}, "different label columns"),
         ([good, good], {"text": ["dull", ""], "label": ["bad", "good"]}, "two or more rows"),
         ([good, good], {"text": [""], "label": ["bad"]}, "two or more rows"),

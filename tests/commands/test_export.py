@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import onnx
 import onnxruntime
+import pyarrow as pa
 import pytest
 import torch
 import transformers
@@ -11,6 +12,7 @@ from onnx import helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
 import textprep as tp
+from tests import tiny
 from textprep.cli.main import main
 from textprep.model.int8 import quantize
 
@@ -30,6 +32,11 @@ def test_an_export_gives_our_answers_here_and_elsewhere(finished_run, tmp_path):
     [logits] = session.run(None, {name: np.array(values) for name, values in inputs.items()})
     assert torch.tensor(logits).softmax(1)[:, 1].numpy() == pytest.approx(chances(finished_run), abs=1e-5)
 
+    exported, original = (tp.load_model(x)._predictor for x in (tmp_path, finished_run))
+    ids = original.spec.preprocessor([pa.array(TEXTS)])
+    assert exported.embeddings(ids) == pytest.approx(original.embeddings(ids), abs=1e-5)
+    assert len(tp.select(tmp_path, TEXTS, count=2)) == 2
+
     no_torch = "import sys; sys.modules['torch'] = None; import textprep as tp; model = sys.argv[1]; "
     no_torch += "tp.predict(model, ['dull'], '-', device='cuda'); "
     no_torch += "print(tp.evaluate(model, {'text': ['dull'], 'label': ['bad']})['accuracy'])"
@@ -47,6 +54,23 @@ def test_int8_is_close_but_not_equal(finished_run, reviews_csv, tmp_path):
     assert main(["export", str(finished_run), "--out", str(tmp_path / "int8"), "--int8"]) == 0
     assert 0 < np.abs(chances(tmp_path / "int8") - chances(finished_run)).max() < 0.1
     assert tp.evaluate(tmp_path / "int8", reviews_csv)["accuracy"] == 1
+
+    model = tp.load_model(tmp_path / "int8")
+    texts = [*TEXTS, *(text for text, _ in tiny.reviews(60))]
+    alone = np.concatenate([model.probabilities([text]) for text in texts])
+    assert model.probabilities(texts) == pytest.approx(alone, abs=1e-6)
+    graph = onnx.load(tmp_path / "int8/model.onnx").graph
+    weights = [numpy_helper.to_array(x) for x in graph.initializer if len(x.dims) == 2 and min(x.dims) > 1]
+    assert {weight.dtype.name for weight in weights} == {"int8"}
+    # Without VNNI, two products of a byte and a weight are added in 16 bits.
+    factors = {node.input[1] for node in graph.node if node.op_type == "MatMulIntegerToFloat"}
+    assert (
+        2
+        * 255
+        * max(int(np.abs(numpy_helper.to_array(x)).max()) for x in graph.initializer if x.name in factors)
+        < 2**15
+    )
+    assert "quantized to 8 bits" in (tmp_path / "int8/README.md").read_text(encoding="utf-8")
 
 
 def test_another_tools_bert_on_pairs(tmp_path):

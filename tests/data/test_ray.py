@@ -171,3 +171,17 @@ def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray.data", None)
     with pytest.raises(tp.TextprepError, match=r'pip install "\.\[ray\]"'):
         tp.prepare("a.csv", tmp_path / "out.parquet", ray=True)
+
+
+def test_the_documented_classifier_runs_in_map_batches(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny.write_csv(tmp_path / "tickets.csv", tiny.reviews(40))
+    texts = [text for text, _ in tiny.reviews(50, seed=1)]
+    (tmp_path / "texts").mkdir()
+    pq.write_table(pa.table({"row": range(50), "text": texts}), tmp_path / "texts" / "a.parquet")
+    page = (ROOT / "docs/guides/ship-a-model.md").read_text(encoding="utf-8")
+    code = "".join(re.findall(r"^```py(?:thon)?\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    exec(re.sub(r'"(\w+)/"', lambda name: repr(str(tmp_path / name[1])), code), {"__name__": "__main__"})
+
+    answers = pq.read_table(tmp_path / "answers").sort_by("row")
+    assert answers["prediction"].to_pylist() == tp.predict("quick", texts)["prediction"].to_pylist()

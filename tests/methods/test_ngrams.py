@@ -122,6 +122,8 @@ def test_a_long_text_is_read_whole_unless_max_length_cuts_it(fit, tmp_path):
     assert (
         tp.predict(tmp_path / "run", ["river " * 50_000 + "terrible"])["prediction"][0].as_py() == "terrible"
     )
+    tp.prepare(table(rows), tmp_path / "cut.parquet", max_length=16)
+    assert fit(tmp_path / "cut.parquet", dev_fraction=0.3, overwrite=True)["dev"]["accuracy"] > 0.95
     assert fit(table(rows), dev_fraction=0.3, max_length=500, overwrite=True)["dev"]["accuracy"] < 0.75
 
 

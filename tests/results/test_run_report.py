@@ -114,7 +114,7 @@ def test_a_few_shot_card_names_its_base_and_its_estimate(train, tiny_model, tmp_
     assert card.data.base_model == "someone/tiny"
     assert "transformers does not load" in card.text and "pipeline(" not in card.text
     for shown in (card.text, words(page_of(tmp_path / "run/report.html"), "verdict")):
-        assert "was not scored" in shown and "frozen embeddings before training" in shown
+        assert "is an estimated" in shown and "untrained encoder" in shown
 
 
 def test_a_card_is_renewed_until_the_user_edits_it(train, tmp_path, caplog):

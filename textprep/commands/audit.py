@@ -17,7 +17,7 @@ from textprep.data.inputs import Input, RowFilter, files_among, open_input, text
 from textprep.data.labelled import find_task
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.data.preprocessor import LengthCounts
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, require_torch
 from textprep.frames.origin import line_columns, place, without_origin
 from textprep.hub import ModelFiles
 from textprep.inference.outputs import check_is_unedited, check_output, write_for_editing
@@ -53,6 +53,7 @@ def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywor
     """
     options = load_settings(AuditSettings, **settings)
     only_warnings(options.quiet)
+    require_torch("audit")
     if out is not None:
         check_output(out, files_among(data), options.model)
         check_is_unedited(out, "audit")
@@ -139,7 +140,9 @@ def _out_of_fold(task: Task, rows: pa.RecordBatch, targets: np.ndarray, options:
             "show the model the same text. Check --group-column, --time-column and --max-length."
         )
     logger.info("Embedding %s rows with %s, on %s.", f"{len(ids):,}", files, hardware)
-    judge = partial(cross_validate_probe, task, encoder.embeddings(ids), targets, folds)
+    with encoder.showing_progress(len(ids)) as counting:
+        embeddings = counting.embeddings(ids)
+    judge = partial(cross_validate_probe, task, embeddings, targets, folds)
     # Wrong labels mislead the judge too, so a second one learns without the worst suspects.
     losses = task.outcomes(judge()[1], targets).losses
     return judge(trusted=losses <= np.quantile(losses, 1 - _SET_ASIDE, method="higher"))[1]

@@ -71,7 +71,8 @@ def calibrate(
     source = open_data(data, loaded.options, want_label="required", like=spec.columns)
     rows = _fresh_rows(source.matched_to(spec.task), loaded)
     targets = targets_as_numpy(spec.task.targets(rows["label"], partial(place, rows)))
-    logits = loaded.predictor.logits(rows["input_ids"])
+    with loaded.predictor.showing_progress(len(rows)) as counting:
+        logits = counting.logits(rows["input_ids"])
 
     temperature = fit_temperature(spec.task, logits, targets)
     spec = _calibrated(replace(spec, columns=spec.columns or source.columns), logits, temperature)

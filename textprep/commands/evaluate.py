@@ -9,7 +9,7 @@ from textprep.config.documented import takes_settings
 from textprep.config.keywords import EvaluateKeywords
 from textprep.config.settings import EvaluateSettings
 from textprep.config.values import Data, TextStep
-from textprep.data.inputs import open_data
+from textprep.data.inputs import known_row_count, open_data
 from textprep.data.labelled import StoredInput
 from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
@@ -61,19 +61,17 @@ def evaluate(
     max_error = loaded.options.max_error
     threshold = threshold_for(predictor.spec, max_error) if max_error else None
 
-    def score(outcomes: Outcomes) -> dict[str, Any]:
-        scores = task.score_with_intervals(outcomes)
-        if threshold is not None:
-            scores["max_error"] = {"limit": max_error, **_answered(task, outcomes, threshold)}
+    # The mistakes are known only at the end, and the input may be a pipe, so a report needs the rows kept.
+    rows = None if report is None else StoredInput.of(source)
+    with predictor.showing_progress(known_row_count(data, strings_are_texts=False)) as counting:
+        outcomes = counting.evaluate(rows.open() if rows else source)
+    scores = task.score_with_intervals(outcomes)
+    if threshold is not None:
+        scores["max_error"] = {"limit": max_error, **_answered(task, outcomes, threshold)}
+    if report is None or rows is None:
         return scores
 
-    if report is None:
-        return score(predictor.evaluate(source))
-
-    rows = StoredInput.of(source)  # The mistakes are known only at the end, and the input may be a pipe.
-    outcomes = predictor.evaluate(rows.open())
     answers = Answers.of_input(outcomes, rows, "evaluation")
-    scores = score(outcomes)
     page = render_run(
         title=source.name,
         task=task,

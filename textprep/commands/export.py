@@ -13,6 +13,7 @@ from textprep.inference.outputs import new_folder
 from textprep.inference.predictor import load_weights
 from textprep.model.onnx_export import write_onnx
 from textprep.notices import notices
+from textprep.report.card import write_derived_card
 from textprep.steps.ragged import Ragged
 from textprep.storage import StrPath, atomic_path, write_json
 
@@ -27,6 +28,15 @@ _PROBE_TEXTS = [
     "Not good, I'm afraid: the battery is weak, the screen is dim and it costs too much.",
     "Le train part à huit heures. Der Zug fährt um acht. 火车八点出发。",
 ]
+_ABOUT_AN_EXPORT = (
+    "This folder is an ONNX export of the model above. It runs with `textprep.load_model` and ONNX Runtime, "
+    "without torch, but transformers cannot load it. The graph takes padded `input_ids` and "
+    "`attention_mask`, and `token_type_ids` if the model has token types. It gives `logits`."
+)
+_ABOUT_INT8 = (
+    " Its weights are quantized to 8 bits. Any scores above were measured before that, so check the export "
+    "with `textprep compare`."
+)
 
 
 @notices()
@@ -57,4 +67,5 @@ def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
         write_onnx(classifier, draft / ONNX_FILE, int8_probe=probe)
         write_json(draft / "config.json", files.config)
         spec.save(draft, sentence_pooling=files.head_pooling)
+        write_derived_card(files, draft, "ONNX export", _ABOUT_AN_EXPORT + _ABOUT_INT8 * int8)
     logger.info("Wrote %s.", out)

@@ -45,4 +45,6 @@ def predict(
     input_files(data)  # A wrong path is told before the model is loaded.
     if out is not None:
         check_output_path(out)
-    return open_model(model, PredictSettings, settings, text_steps, preprocess).predict(data, out)
+    return open_model(model, PredictSettings, settings, text_steps, preprocess).predict(
+        data, out, shows_progress=True
+    )

@@ -12,7 +12,7 @@ from textprep.config.loading import Config, flag
 from textprep.config.run_settings import settings_for_run
 from textprep.config.settings import SearchSettings
 from textprep.config.values import Data
-from textprep.errors import TextprepError, import_extra
+from textprep.errors import TextprepError, import_extra, require_torch
 from textprep.notices import notices, only_warnings
 from textprep.tuning.space import read_space
 from textprep.tuning.trial import Listener
@@ -60,6 +60,7 @@ def search(
         raise TextprepError(
             "A search does not run under torchrun. Use --jobs, or --storage between machines."
         )
+    require_torch("A search")
     for module in ("optuna", "rich", "cloudpickle"):
         import_extra(module, extra="search", purpose="A search")
 

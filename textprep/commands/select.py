@@ -10,7 +10,7 @@ from textprep.config.documented import takes_settings
 from textprep.config.keywords import SelectKeywords
 from textprep.config.settings import SelectSettings
 from textprep.config.values import Data, TextStep
-from textprep.data.inputs import Input, input_files, open_data
+from textprep.data.inputs import Input, input_files, known_row_count, open_data
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.origin import line_columns, without_origin
@@ -69,7 +69,7 @@ def select(
 
     source = open_data(data, loaded.options, want_label="optional", like=spec.columns)
     selector = Selector(loaded.predictor, history, loaded.options.count, loaded.options.seed)
-    selector.read(source)
+    selector.read(source, known_row_count(data))
     if selector.labelled_rows:
         logger.info(f"{selector.labelled_rows:,} rows have a label already, so they are not chosen.")
     chosen = selector.chosen()

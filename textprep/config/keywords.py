@@ -273,6 +273,11 @@ class _Answer(TypedDict, total=False):
     more for each word of a text."""
 
 
+class _Job(TypedDict, total=False):
+    resume: bool
+    """Go on with a job for the same `out` that was stopped. If there is none, start afresh."""
+
+
 class _Selection(TypedDict, total=False):
     seed: int
     """The random seed for grouping similar rows. Default: 0."""
@@ -407,7 +412,7 @@ class CalibrateKeywords(_Group, _Renaming, _Column, _File, _Device, total=False)
     pass
 
 
-class PredictKeywords(_Answer, _Promise, _Renaming, _Threshold, _Column, _File, _Device, total=False):
+class PredictKeywords(_Answer, _Job, _Promise, _Renaming, _Threshold, _Column, _File, _Device, total=False):
     pass
 
 

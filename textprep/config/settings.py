@@ -16,6 +16,7 @@ from textprep.config.topics import (
     EncodingSettings,
     FileSettings,
     GroupSettings,
+    JobSettings,
     Method,
     PromiseSettings,
     RecipeSettings,
@@ -181,7 +182,7 @@ class EvaluateSettings(PromiseSettings, CompareSettings):
         return self
 
 
-class PredictSettings(AnswerSettings, EvaluateSettings):
+class PredictSettings(AnswerSettings, JobSettings, EvaluateSettings):
     """Run a trained model over a file."""
 
     unlisted = _LABEL_SETTINGS

@@ -482,6 +482,14 @@ class AnswerSettings(Settings):
     )
 
 
+class JobSettings(Settings):
+    """Long jobs"""
+
+    resume: bool = setting(
+        False, "Go on with a job for the same --out that was stopped. If there is none, start afresh."
+    )
+
+
 class SelectionSettings(Settings):
     """Choosing rows"""
 

@@ -1,7 +1,7 @@
 """A user's file as every command sees it: its columns found, and its unusable rows reported."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from textprep.config.topics import FileSettings
 from textprep.config.values import TABLE, as_paths
@@ -177,6 +178,17 @@ def input_files(data: Any) -> list[Path]:
     except TextprepError as error:
         hint = " To classify one text, pass [text]." if isinstance(data, str) else ""
         raise TextprepError(f"{error}{hint}") from None
+
+
+def known_row_count(data: Any, *, strings_are_texts: bool = True) -> int | None:
+    """Count the rows, if that needs no reading: those of a list, of most tables, or of Parquet files."""
+    if not _names_files(data, strings_are_texts=strings_are_texts):
+        return len(data) if isinstance(data, Sized) and not isinstance(data, Mapping) else None
+    paths = expand_paths(data)
+    if all(path.suffix == ".parquet" and path.is_file() for path in paths):
+        with suppress(pa.ArrowException, OSError):  # The reader explains what is wrong with the file.
+            return sum(pq.read_metadata(path).num_rows for path in paths)
+    return None
 
 
 def open_companion(

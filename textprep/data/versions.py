@@ -47,5 +47,10 @@ class RunRules:
         """Before version 3, a run ignored what its starting model says of itself, and had learnt from."""
         return self.version >= 3
 
+    @property
+    def calibrates_out_of_fold(self) -> bool:
+        """Before version 3, a run without dev rows got no temperature."""
+        return self.version >= 3
+
 
 CURRENT_RULES = RunRules()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import tee
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from textprep.steps.ragged import Ragged
 _CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 4096
 
 
+# Which rows a back end wants in one batch.
+Batching = Literal["any", "similar lengths", "equal lengths"]
+
+
 class Outputs(NamedTuple):
     logits: np.ndarray  # [rows, labels], fp32
     embeddings: np.ndarray | None = None  # [rows, width]
@@ -20,7 +24,7 @@ class Outputs(NamedTuple):
 
 class Backend(Protocol):
     on_cpu: bool
-    wants_batches: bool  # Whether it needs small batches of rows of similar length.
+    batching: Batching
 
     def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
         """The outputs of each batch, in order."""

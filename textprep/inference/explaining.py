@@ -73,9 +73,15 @@ class Explainer:
             kept = max(_STRETCHES // 4, math.ceil(count / size) + 1)
             words = [word for number in np.sort(order[:kept]) for word in stretches[number]]
 
-    def columns(self, texts: Sequence[pa.Array], count: int) -> dict[str, pa.Array]:
+    def columns(
+        self, texts: Sequence[pa.Array], count: int, on_rows: Callable[[int], None] | None
+    ) -> dict[str, pa.Array]:
         """Return the columns that `predict --explain` adds."""
-        rows = [self.top_words(row, count) for row in zip(*(one.to_pylist() for one in texts), strict=True)]
+        rows = []
+        for row in zip(*(column.to_pylist() for column in texts), strict=True):
+            rows.append(self.top_words(row, count))
+            if on_rows:
+                on_rows(1)
         return {
             "top_words": pa.array([list(row) for row in rows], pa.large_list(pa.string())),
             "word_weights": pa.array([list(row.values()) for row in rows], pa.large_list(pa.float32())),

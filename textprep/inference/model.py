@@ -1,9 +1,13 @@
 """The object that `load_model` gives."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -15,20 +19,22 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import PredictSettings
 from textprep.config.topics import DeviceSettings
 from textprep.config.values import Data
-from textprep.data.inputs import Input, input_files, open_data
+from textprep.data.inputs import Input, input_files, known_row_count, open_data
 from textprep.errors import TextprepError
 from textprep.frames.writing import write_frames
 from textprep.hub import ModelFiles
+from textprep.inference.journal import Job, Journal, open_journal
 from textprep.inference.outputs import check_output
 from textprep.inference.predictor import Predictor, Preprocess
 from textprep.notices import without_notices
 from textprep.splits.history import History
 from textprep.splits.overlap import checked_against
-from textprep.storage import StrPath
+from textprep.storage import StrPath, checksum
 
 logger = logging.getLogger(__name__)
 
 _SET_WHEN_LOADING = ("device", "precision", "tf32", "text_steps")
+_PROBE_TEXTS = ["It was not what I had hoped for.", "Please send the 2 invoices by Friday, thanks!", "a"]
 
 
 class Model:
@@ -98,19 +104,55 @@ class Configured(NamedTuple):
     options: Any
     files: ModelFiles
 
-    def predict(self, data: Any, out: StrPath | None) -> Any:
+    def predict(self, data: Any, out: StrPath | None, *, shows_progress: bool = False) -> Any:
         inputs = input_files(data)
         if out is not None:
             check_output(out, inputs, self.files.folder)
-        source = open_data(data, self.options, want_label="no", like=self.predictor.spec.columns)
-        asked = {name: getattr(self.options, name) for name in ("top_k", "abstain", "max_error", "explain")}
-        frames = self.predictor.predict(source, **asked)
-        if out is None:
-            return pa.Table.from_batches(list(frames))
-        rows = write_frames(frames, out)
+        with ExitStack() as stack:
+            journal = stack.enter_context(self._journal(inputs, out))
+            source = open_data(data, self.options, want_label="no", like=self.predictor.spec.columns)
+            predictor = self.predictor
+            if shows_progress:
+                predictor = stack.enter_context(predictor.showing_progress(known_row_count(data)))
+            asked = {
+                name: getattr(self.options, name) for name in ("top_k", "abstain", "max_error", "explain")
+            }
+            frames = predictor.predict(source, journal=journal, **asked)
+            if out is None:
+                return pa.Table.from_batches(list(frames))
+            rows = write_frames(frames, out)
         if os.fspath(out) != "-":
             logger.info("Wrote %s rows to %s.", f"{rows:,}", out)
         return rows
+
+    def _journal(self, inputs: list[Path], out: StrPath | None) -> AbstractContextManager[Journal | None]:
+        if out is not None and os.fspath(out) != "-" and inputs and all(path.is_file() for path in inputs):
+            path = Path(os.path.realpath(Path(out).expanduser()))
+            return open_journal(path, partial(self._job, inputs), resume=self.options.resume)
+        if self.options.resume:
+            raise TextprepError(
+                "--resume needs files as the input and a file as --out. It cannot resume a job on a pipe, "
+                "a table or a list."
+            )
+        return nullcontext()
+
+    def _job(self, inputs: list[Path]) -> Job:
+        spec = self.predictor.spec
+        preprocessor = spec.preprocessor
+        model = [spec.task, spec.columns, spec.sureness, spec.risk, preprocessor.tokenizer.fingerprint]
+        model += [
+            preprocessor.max_length,
+            preprocessor.keep,
+            preprocessor.text_steps,
+            bool(self.predictor.preprocess),
+        ]
+        probe = [self.predictor.logits(preprocessor([pa.array([text])]))[0] for text in _PROBE_TEXTS]
+        return Job(
+            [[path.stat().st_size, checksum(path)] for path in inputs],
+            self.options.model_dump(mode="json", exclude={"resume", "quiet"}),
+            hashlib.sha256(repr(model).encode()).hexdigest(),
+            np.concatenate(probe).tolist(),
+        )
 
     def checked_for_overlap(self, source: Input) -> Input:
         """Return the same input, which warns at its end of the rows that the model has learnt from."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from textprep.inference.backend import Outputs
+from textprep.inference.backend import Batching, Outputs
 from textprep.ngram_model.model import NgramModel
 from textprep.steps.ragged import Ragged
 
@@ -11,8 +11,8 @@ from textprep.steps.ragged import Ragged
 @dataclass
 class NgramBackend:
     model: NgramModel
-    on_cpu = True
-    wants_batches = False
+    on_cpu: bool = True
+    batching: Batching = "any"
 
     def __str__(self) -> str:
         return "cpu"

@@ -1,10 +1,11 @@
 """A trained model at work on a stream of rows."""
 
-import importlib.util
 import logging
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,20 +18,23 @@ from textprep.conversion import as_table, is_table
 from textprep.data.inputs import Input, blank_rows
 from textprep.data.preprocessor import LengthCounts, unpadded_ids
 from textprep.data.text_steps import step_functions
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, require_torch
 from textprep.frames.origin import without_origin
 from textprep.frames.tally import Tally
 from textprep.hub import ModelFiles
 from textprep.inference.backend import Backend, batching_options, run_in_windows
 from textprep.inference.explaining import Explainer
+from textprep.inference.journal import Journal
 from textprep.inference.model_folder import ModelSpec, onnx_file
 from textprep.inference.onnx_backend import OnnxBackend
 from textprep.inference.scorer import Scorer
 from textprep.inference.unsure import UnsureRows
 from textprep.notices import row_logger
+from textprep.progress import row_progress
 from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Outcomes
+from textprep.tasks.cells import targets_as_column, targets_as_numpy
 from textprep.tasks.relabelling import gathered_logits
 
 if TYPE_CHECKING:
@@ -40,6 +44,7 @@ logger = logging.getLogger(__name__)
 _call_logger = row_logger(f"{__name__}.calls")
 
 Preprocess = Callable[[pa.RecordBatch], Any]
+_PART_ROWS = 2048  # A stopped job loses at most one part, which takes an encoder about a minute on a CPU.
 _MOST_LOGITS = 2**22  # At one time, so that memory stays flat with thousands of labels.
 
 
@@ -51,6 +56,7 @@ class Predictor:
     preprocess: Preprocess | None = None  # A user's frame function, in place of the model's preprocessor.
     vocab_size: float = math.inf
     token_limit: float = math.inf
+    on_rows: Callable[[int], None] | None = None  # It is told of each batch that is finished.
 
     @classmethod
     def load(
@@ -90,18 +96,16 @@ class Predictor:
         """In input order, though rows of like length are batched together."""
         if not len(ids):
             return np.empty((0, self.spec.output_count), np.float32)
-        preprocessor = self.spec.preprocessor
-        plan: list[Any] = []
-        batches: Any = [Ragged.of(ids, "Prediction", "ids")]
         # For one text, planning would take as long as a small model does.
-        if len(ids) > 1 and self.backend.wants_batches:
-            options = batching_options(
-                on_cpu=self.backend.on_cpu, batch_size=self.batch_size, longest_row=preprocessor.longest_row
-            )
-            plan = plan_batches(ids.value_lengths().to_numpy(), **options)
-            batches = (Ragged.of(ids.take(rows), "Prediction", "ids") for rows in plan)
-        results = run_in_windows(self.backend, batches, preprocessor.windows, embeddings=embeddings)
-        parts: list[Any] = [part.embeddings if embeddings else part.logits for part in results]
+        plan = self._plan(ids) if len(ids) > 1 and self.backend.batching != "any" else []
+        batches = (Ragged.of(part, "Prediction", "ids") for part in (map(ids.take, plan) if plan else [ids]))
+        parts: list[Any] = []
+        for result in run_in_windows(
+            self.backend, batches, self.spec.preprocessor.windows, embeddings=embeddings
+        ):
+            parts.append(result.embeddings if embeddings else result.logits)
+            if self.on_rows:
+                self.on_rows(len(result.logits))
         outputs = np.concatenate(parts)[np.concatenate(plan).argsort()] if plan else parts[0]
         if not np.isfinite(outputs).all():
             raise TextprepError(
@@ -110,6 +114,21 @@ class Predictor:
                 "--precision bf16 or fp32."
             )
         return outputs
+
+    def _plan(self, ids: pa.Array) -> list[np.ndarray]:
+        options = batching_options(
+            on_cpu=self.backend.on_cpu,
+            batch_size=self.batch_size,
+            longest_row=self.spec.preprocessor.longest_row,
+        )
+        if self.backend.batching == "equal lengths":
+            options["buckets"] = 1
+        return plan_batches(ids.value_lengths().to_numpy(), **options)
+
+    @contextmanager
+    def showing_progress(self, total: int | None) -> Iterator[Self]:
+        with row_progress(total) as advance:
+            yield replace(self, on_rows=advance)
 
     def predict(
         self,
@@ -120,19 +139,22 @@ class Predictor:
         abstain: float | None = None,
         max_error: float | None = None,
         explain: int | None = None,
+        journal: Journal | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """One row for each input row: its own columns, then the task's answers."""
         unsure = UnsureRows(self.spec, abstain=abstain, max_error=max_error)
         if explain and self.preprocess:
             raise TextprepError("explain changes the texts, so it cannot be used with your own preprocess.")
         for frame, blank, ids in self._encoded(source):
-            logits = self.logits(ids)
+            compute = partial(
+                self._results, ids, source.texts(frame.filter(~blank)) if explain else [], explain
+            )
+            results = journal.part(compute) if journal else compute()
+            logits = targets_as_numpy(results["logits"])
             if scorer is not None:
                 scorer.add_if_readable(frame.filter(~blank), logits)
             answers = self.spec.task.answers(logits, top_k)
-            added = unsure.columns(logits)
-            if explain:
-                added |= self.explainer.columns(source.texts(frame.filter(~blank)), explain)
+            added = unsure.columns(logits) | {name: results[name] for name in results.schema.names[1:]}
             if added:
                 answers = assign(answers, **added)
             if blank.any():
@@ -140,9 +162,17 @@ class Predictor:
             yield side_by_side(without_origin(frame), answers)
         unsure.report_drift()
 
+    def _results(self, ids: pa.Array, texts: list[pa.Array], explain: int | None) -> pa.RecordBatch:
+        """Do the slow part of predicting, which is what a journal keeps."""
+        if not explain:
+            return pa.record_batch({"logits": targets_as_column(self.logits(ids))})
+        logits = replace(self, on_rows=None).logits(ids)  # Nearly all the time goes to explaining.
+        words = self.explainer.columns(texts, explain, self.on_rows)
+        return pa.record_batch({"logits": targets_as_column(logits), **words})
+
     @property
     def explainer(self) -> Explainer:
-        return Explainer(self.spec.task, self.spec.preprocessor, self.logits)
+        return Explainer(self.spec.task, self.spec.preprocessor, replace(self, on_rows=None).logits)
 
     def probabilities(self, source: Input) -> Iterator[np.ndarray]:
         for _, blank, ids in self._encoded(source):
@@ -160,7 +190,10 @@ class Predictor:
 
     def _encoded(self, source: Input) -> Iterator[tuple[pa.RecordBatch, np.ndarray, pa.Array]]:
         """Each frame, which of its rows are blank, and the ids of the others."""
-        preprocessor, most_rows = self.spec.preprocessor, max(1, _MOST_LOGITS // len(self.spec.task.labels))
+        preprocessor = self.spec.preprocessor
+        most_rows = max(1, _MOST_LOGITS // len(self.spec.task.labels))
+        if self.backend.on_cpu and self.backend.batching != "any":
+            most_rows = min(most_rows, _PART_ROWS)
         empty, lengths = Tally(), LengthCounts.of(preprocessor)
         for whole in source.frames:
             for frame in (whole.slice(start, most_rows) for start in range(0, len(whole) or 1, most_rows)):
@@ -251,11 +284,7 @@ def _backend(files: ModelFiles, spec: ModelSpec, settings: DeviceSettings) -> Ba
         return OnnxBackend(
             graph, pad_id=spec.preprocessor.pad_id, separator_id=spec.preprocessor.separator_id
         )
-    if importlib.util.find_spec("torch") is None:
-        raise TextprepError(
-            f"Running {files} needs torch, which is not installed. Install it with pip install torch, or run "
-            "textprep export where torch is installed, and give the export here."
-        )
+    require_torch(f"Running {files}", alternative="An export from textprep export runs without it.")
     from textprep.inference.torch_backend import TorchBackend
     from textprep.model.devices import Hardware
 

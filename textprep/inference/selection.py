@@ -54,8 +54,12 @@ class Selector:
         self._strays = Candidates(max(3 * self._stray_count, 1))
         self.labelled_rows = 0
 
-    def read(self, source: Input) -> None:
-        task = self._model.spec.task
+    def read(self, source: Input, row_count: int | None) -> None:
+        with self._model.showing_progress(row_count) as counting:
+            self._read(source, counting)
+
+    def _read(self, source: Input, model: Predictor) -> None:
+        task = model.spec.task
         usable = RowFilter(source, needs_label=False)
         for frame in in_slices(source.frames, task):
             rows, has_text = usable.mark(frame)
@@ -64,8 +68,8 @@ class Selector:
             rows = assign(rows, original=frame.to_struct_array()).filter(has_text & ~is_labelled)
             if not len(rows):
                 continue
-            rows = assign(rows, input_ids=self._model.spec.preprocessor(text_columns(rows)))
-            logits = self._model.logits(rows["input_ids"])
+            rows = assign(rows, input_ids=model.spec.preprocessor(text_columns(rows)))
+            logits = model.logits(rows["input_ids"])
             rows = assign(rows, suggestion=task.answers(logits, top_k=1)["prediction"])
             self._offer(rows, task.margins(logits), logits.max(axis=1))
         usable.report()

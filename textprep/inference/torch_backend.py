@@ -6,7 +6,7 @@ from itertools import islice
 
 import torch
 
-from textprep.inference.backend import Outputs
+from textprep.inference.backend import Batching, Outputs
 from textprep.locks import ProcessLock
 from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware
@@ -17,7 +17,7 @@ _BATCHES_IN_FLIGHT = 16  # The host waits for a GPU only after this many.
 
 
 class TorchBackend:
-    wants_batches = True
+    batching: Batching = "similar lengths"
 
     def __init__(self, model: Classifier, hardware: Hardware) -> None:
         self._model, self._hardware = model, hardware

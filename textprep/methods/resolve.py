@@ -31,9 +31,13 @@ ChooseMethod = Callable[[Choices, LabelledRows, Run], None]
 def resolve(given: FitSettings, rows: LabelledRows, run: Run, choose: ChooseMethod | None = None) -> Recipe:
     """`choose` offers a method and a model, in place of `--method auto`. `distill` chooses its student so."""
     choices = Choices(given, run.resumed_settings)
-    choices.offer(**rows.train.prepared.defaults())
     if run.rules.follows_starting_model and not choices.is_open("model"):
         inherit_method(choices, ModelFiles.resolve(choices.settings.model))
+    prepared = rows.train.prepared.defaults()
+    if choices.settings.method == "ngrams":
+        choices.offer(text_steps=prepared.get("text_steps"))
+    else:
+        choices.offer(**prepared)
     if choose:
         choose(choices, rows, run)
     elif given.method == "auto" and choices.is_open("method"):

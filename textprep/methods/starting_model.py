@@ -45,9 +45,9 @@ def inherit_reading(choices: Choices, start: ModelFiles, rows: LabelledRows) -> 
     if record is None:
         return
     stored = {"max_length": record.max_length, "keep": record.keep, "text_steps": record.text_steps}
-    if record.max_length == WHOLE_TEXT:
-        del stored["max_length"]
-    if record.keep == "all" and rows.columns.pair:  # Pairs cannot be read in windows.
+    if record.max_length == WHOLE_TEXT or (choices.settings.method == "ngrams" and not start.is_ngrams):
+        stored = {"text_steps": record.text_steps}
+    elif record.keep == "all" and rows.columns.pair:  # Pairs cannot be read in windows.
         del stored["keep"]
     if any("function" in step for step in record.text_steps) and choices.is_open("text_steps"):
         logger.warning(

@@ -33,8 +33,8 @@ class Classifier(nn.Module, ABC):
         """A row's embedding is the encoder's pooled output."""
 
     @abstractmethod
-    def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
-        """The logits of a padded batch, in operations that an exporter can trace."""
+    def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The logits and embeddings of a padded batch, in operations that an exporter can trace."""
 
     @abstractmethod
     def parts_by_depth(self) -> list[nn.Module]:

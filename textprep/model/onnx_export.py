@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from textprep.errors import TextprepError, import_extra
 from textprep.locks import torch_state
 from textprep.model.classifier import Classifier
+from textprep.model.onnx_names import EMBEDDINGS
 
 _LARGEST_PROTOBUF = 2**31 - 2**26
 
@@ -24,7 +25,7 @@ class _Padded(nn.Module):
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
         return self.model.forward_padded(input_ids, attention_mask, token_type_ids)
 
 
@@ -34,18 +35,19 @@ def write_onnx(model: Classifier, path: Path, *, int8_probe: Mapping[str, np.nda
     names = ["input_ids", "attention_mask", *(["token_type_ids"] if model.separator_id is not None else [])]
     with torch_state(), _silenced():
         try:
-            torch.onnx.export(
+            program = torch.onnx.export(
                 _Padded(model).eval(),
                 tuple(torch.ones(2, 3, dtype=torch.int64) for _ in names),
-                path,
                 input_names=names,
-                output_names=["logits"],
+                output_names=["logits", EMBEDDINGS],
                 dynamic_shapes=[{0: "rows", 1: "tokens"} for _ in names],
-                external_data=4 * sum(weight.numel() for weight in model.parameters()) > _LARGEST_PROTOBUF,
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
             raise TextprepError(f"torch cannot export this model: {error.__cause__ or error}") from error
+        assert program
+        program.model.graph.outputs.pop()  # The embeddings keep their name, and the reader can ask for them.
+        program.save(path, external_data=4 * sum(x.numel() for x in model.parameters()) > _LARGEST_PROTOBUF)
         if int8_probe is not None:
             import_extra("onnxruntime", extra="onnx", purpose="--int8")
             from textprep.model.int8 import quantize

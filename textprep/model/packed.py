@@ -51,11 +51,12 @@ class PackedClassifier(Classifier):
         pooled = pool(self.encoder, inputs, self.pooling)
         return self.head(pooled), pooled
 
-    def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
+    def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> tuple[Tensor, Tensor]:
         states = self.encoder.forward_padded(
             ids, mask, token_types, first_tokens_only=self.pooling == "first"
         )
-        return self.head(states if self.pooling == "first" else masked_mean(states, mask))
+        pooled = states if self.pooling == "first" else masked_mean(states, mask)
+        return self.head(pooled), pooled
 
     def parts_by_depth(self) -> list[nn.Module]:
         return [self.encoder.embeddings, *self.encoder.layers]

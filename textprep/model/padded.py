@@ -55,9 +55,9 @@ class TransformersClassifier(Classifier):
         outputs = self.model(**inputs, output_hidden_states=True)
         return outputs.logits, outputs.hidden_states[-1][:, 0]
 
-    def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> Tensor:
+    def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> tuple[Tensor, Tensor]:
         types = {} if token_types is None else {"token_type_ids": token_types}
-        return self({"input_ids": ids, "attention_mask": mask, **types})
+        return self.logits_and_embeddings({"input_ids": ids, "attention_mask": mask, **types})
 
     def parts_by_depth(self) -> list[nn.Module]:
         base, depth = self.model.base_model, self.model.config.num_hidden_layers

@@ -1,5 +1,11 @@
 """DataPipe stages: `FrameSource(data).map(preprocess).batch_frames(32, shuffle=True).to_tensors(pad_id)`."""
 
+# ruff: noqa: E402 (an install without torch is explained before torch is imported)
+
+from textprep.errors import require_torch
+
+require_torch("textprep.pipes")
+
 from textprep.batching.windows import Cursor
 from textprep.pipes.batch import BatchFrames, seek, set_epoch
 from textprep.pipes.resumable import Resumable

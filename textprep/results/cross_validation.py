@@ -31,7 +31,7 @@ _FORMAT_VERSION = 1
 def with_out_of_fold_answers(model: Method, fitting: Fitting) -> Fitting:
     """Cross-validate where --folds asks for it, or where a small run could not be calibrated otherwise."""
     settings = model.recipe.settings
-    if not isinstance(settings, TrainSettings):
+    if not isinstance(settings, TrainSettings) or not model.recipe.rules.calibrates_out_of_fold:
         return fitting
     if fitting.stopped in PAUSES:
         if settings.folds:

@@ -12,7 +12,7 @@ import numpy as np
 
 from textprep.config.settings import FitSettings
 from textprep.data.versions import RunRules
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, require_torch
 from textprep.hub import ModelFiles, model_folder
 from textprep.runs.folder import METRICS_VERSION, RunFolder
 from textprep.runs.identity import check_same_run
@@ -93,6 +93,7 @@ def open_run(settings: FitSettings) -> Iterator[Run]:
 def _processes(settings: FitSettings) -> AbstractContextManager[tuple["Hardware | None", Ranks]]:
     has_ngram_start = model_folder(settings.model) and ModelFiles.resolve(settings.model).is_ngrams
     if settings.method != "ngrams" and not has_ngram_start:
+        require_torch(f"--method {settings.method}", alternative="--method ngrams trains without it.")
         from textprep.runs.torch_setup import using_torch  # Only now, since n-grams need no torch.
 
         return using_torch(settings)

@@ -130,9 +130,14 @@ def divide(
     add_keys = KeyMaker(settings.seed)
 
     def encoded_frames(stored: StoredRows, name: str) -> Iterator[pa.RecordBatch]:
-        has_ids = bool(stored.prepared.records) and stored.prepared.fits(
-            Preparation.of(recipe.preprocessor, stored.columns, settings.model),
-            any_tokenizer=recipe.is_automatic or settings.resume,
+        # An n-gram model reads whole texts, and tokenizing them again takes it little time.
+        has_ids = (
+            recipe.method != "ngrams"
+            and bool(stored.prepared.records)
+            and stored.prepared.fits(
+                Preparation.of(recipe.preprocessor, stored.columns, settings.model),
+                any_tokenizer=recipe.is_automatic or settings.resume,
+            )
         )
         for frame in stored.blocks.frames():
             if not (has_ids and "input_ids" in frame.schema.names):

@@ -4,6 +4,12 @@ These take Python lists, often one sentence at a time, so small jobs are done in
 Arrow would cost more than the work. For whole columns, use textprep's own steps.
 """
 
+# ruff: noqa: E402 (an install without torch is explained before torch is imported)
+
+from textprep.errors import require_torch
+
+require_torch("textprep.compat.torchtext")
+
 from textprep.compat.torchtext import data, datasets, functional, models, transforms, vocab
 from textprep.compat.torchtext._absent import explain_absent, register_absent_modules
 
