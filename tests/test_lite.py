@@ -19,7 +19,7 @@ assert tp.inspect(data, model=encoder)["rows"] == tp.prepare(data, "rows.parquet
 tp.train("rows.parquet", out="run", method="ngrams")
 assert tp.predict("run", ["a great film"])["prediction"][0].as_py() == "good"
 assert len(tp.predict(export, data)) > 0
-assert "load_encoder" in pydoc.render_doc(tp)
+assert "load_encoder" in pydoc.render_doc(tp, renderer=pydoc.plaintext)
 
 for call in [
     lambda: tp.train(data, out="other"),

@@ -105,7 +105,7 @@ def test_what_cannot_be_compared_is_refused(good, tmp_path):
     for models, data, message in [
         ([good], TABLE, "two or more models"),
         ([good, SAMPLES / "model-regression"], TABLE, "one task that share some labels"),
-        ([good, changed(good, tmp_path / "b", ["bad", "fine"])], TABLE, "one task that share some labels"),
+        ([good, changed(good, tmp_path / "b", ["poor", "fine"])], TABLE, "one task that share some labels"),
         ([good, topic], TABLE | {"topic": TABLE["label"]}, "different label columns"),
         ([good, good], {"text": ["dull", ""], "label": ["bad", "good"]}, "two or more rows"),
         ([good, good], {"text": [""], "label": ["bad"]}, "two or more rows"),

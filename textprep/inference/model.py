@@ -139,7 +139,13 @@ class Configured(NamedTuple):
     def _job(self, inputs: list[Path]) -> Job:
         spec = self.predictor.spec
         preprocessor = spec.preprocessor
-        model = [spec.task, spec.columns, spec.sureness, spec.risk, preprocessor.tokenizer.fingerprint]
+        model: list[Any] = [
+            spec.task,
+            spec.columns,
+            spec.sureness,
+            spec.risk,
+            preprocessor.tokenizer.fingerprint,
+        ]
         model += [
             preprocessor.max_length,
             preprocessor.keep,
