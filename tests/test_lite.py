@@ -50,7 +50,7 @@ def test_it_has_the_same_dependencies_but_for_torch():
     assert lite["dependencies"] == [one for one in full["dependencies"] if not one.startswith("torch")]
     for extra, wanted in lite["optional-dependencies"].items():
         assert wanted == [one for one in full["optional-dependencies"][extra] if "onnxscript" not in one]
-    for key in ("version", "requires-python", "scripts", "license"):
+    for key in ("requires-python", "scripts", "license"):
         assert lite[key] == full[key]
 
 

@@ -247,3 +247,11 @@ def test_a_tilde_works_in_a_runs_paths(commands, tmp_path, monkeypatch):
     commands["train"]("~/r", callbacks=[tiny.stop_at(1)])
     assert tp.train(out="~/r", resume=True)["train"]["steps"] == 3
     assert not Path("~").exists()
+
+
+def test_nested_drafts_leave_room_under_the_limit_of_windows_paths(tmp_path):
+    with storage.atomic_path(tmp_path / "model") as folder:
+        folder.mkdir()
+        with storage.atomic_path(folder / "config.json") as draft:
+            draft.touch()
+    assert len(str(draft)) - len(str(tmp_path / "model/config.json")) <= 64

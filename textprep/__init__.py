@@ -7,6 +7,8 @@ from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from textprep.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from textprep.batching.plan import plan_batches
     from textprep.commands.audit import audit
@@ -37,8 +39,6 @@ if TYPE_CHECKING:
     from textprep.steps.tokenizer import Tokenizer
     from textprep.steps.vectors import load_vectors
     from textprep.steps.vocab import Vocab, lookup
-
-__version__ = "0.1.0"
 
 __all__ = [
     "TextprepError",

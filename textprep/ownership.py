@@ -1,8 +1,8 @@
 """A folder that records which of its files textprep wrote. No other file in it is deleted or replaced."""
 
 import os
+import secrets
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -134,7 +134,7 @@ class OwnedFolder:
         ours = self.own_files(path)
         if ours and path.is_dir() and ours == _files(path) and not path.is_symlink():
             # Renamed first, so that a kill leaves no half of it, but only a stale draft.
-            aside = path.rename(path.with_name(f".textprep-{uuid.uuid4().hex}.partial"))
+            aside = path.rename(path.with_name(f".textprep-{secrets.token_hex(6)}.partial"))
             shutil.rmtree(aside, ignore_errors=True)
         for file in ours:
             file.unlink(missing_ok=True)

@@ -3,9 +3,9 @@
 import ctypes
 import json
 import os
+import secrets
 import shutil
 import sys
-import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # From Linux's fcntl.h and fs.h.
 _REPLACED = ".textprep-replaced"
+# On Windows, 0o700 makes an owner-only access list, which a draft would inherit and keep after its move.
+_SCRATCH_MODE = 0o777 if os.name == "nt" else 0o700
 
 
 def is_table(value: Any) -> bool:
@@ -51,19 +53,20 @@ def atomic_path(target: StrPath, *, replace_folder: bool = False) -> Iterator[Pa
 
 @contextmanager
 def scratch_beside(target: Path) -> Iterator[Path]:
-    """A private temporary folder. Those that killed writers of the same target left are deleted first."""
+    """A temporary folder. Those that killed writers of the same target left are deleted first."""
     from filelock import FileLock  # Slow to import.
 
     target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".textprep-{zlib.crc32(os.fsencode(target.name)):08x}-"
+    # The name is short because drafts nest, and Windows limits a path to 260 characters.
+    prefix = f".textprep-{zlib.crc32(os.fsencode(target.name)) >> 16:04x}"
     remove_stale_drafts(target.parent, prefix)
-    scratch = target.parent / f"{prefix}{uuid.uuid4().hex}.partial"
+    scratch = target.parent / f"{prefix}{secrets.token_hex(4)}.partial"
     # Locked before it exists, or another writer could take it for a stale one.
     lock = FileLock(scratch.with_suffix(".lock"))
     try:
         with suppress(OSError, NotImplementedError):  # Some network file systems have no locks.
             lock.acquire()
-        scratch.mkdir(0o700)
+        scratch.mkdir(_SCRATCH_MODE)
         yield scratch
     finally:
         _discard(scratch, lock)

@@ -22,8 +22,7 @@ USER_ERROR = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A console that lacks a character must not end the command.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _prepare_output()
     parsed, unknown = main_parser().parse_known_args(arguments)
     given = vars(parsed)
     command = given.pop("command")
@@ -46,6 +45,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(str(stop) or "Stopped.", file=sys.stderr)
         return 128 + getattr(stop, "signal_number", signal.SIGINT)
     return 0
+
+
+def _prepare_output() -> None:
+    """Files and pipes get UTF-8, also on Windows. A console that lacks a character shows its code."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
+            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
 
 
 def _run(command: str, given: dict[str, Any]) -> None:

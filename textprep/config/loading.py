@@ -14,6 +14,7 @@ from textprep.config.files import parse_file
 from textprep.config.topics import Settings
 from textprep.errors import TextprepError
 from textprep.storage import StrPath, check_version, write_json
+from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ def read_config_file(config: Config) -> dict[str, Any]:
             f"{what} must hold settings by name, such as `learning_rate: 2e-5`, not {_describe(values)}."
         )
     values = _normalised(values)
+    values.pop("written_by", None)
     version = values.pop("version", FORMAT_VERSION)
     if not isinstance(version, int):
         raise TextprepError(f"{what} cannot have {_describe(version)} as its format version. Leave it out.")
@@ -66,7 +68,7 @@ def read_config_file(config: Config) -> dict[str, Any]:
 def save_settings(settings: Settings, path: StrPath) -> None:
     """Write a file that repeats the run as `--config`."""
     values = settings.model_dump(mode="json", exclude={"resume", "overwrite"})
-    write_json(path, {"version": FORMAT_VERSION, **values})
+    write_json(path, {"version": FORMAT_VERSION, **values, **WRITTEN_BY})
 
 
 def flag(name: str) -> str:

@@ -25,6 +25,7 @@ from textprep.frames.columns.fields import text_at
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import Paths
 from textprep.storage import as_record
+from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class Preparation:
         return cls(model, *ids, columns.text, columns.pair, [dict(step) for step in steps])
 
     def metadata(self, texts: "TextDigest") -> dict[bytes, bytes]:
-        record = json.dumps({"version": FORMAT_VERSION, **asdict(self)}).encode()
+        record = json.dumps({"version": FORMAT_VERSION, **asdict(self), **WRITTEN_BY}).encode()
         return {_RECORD: record, _RECORD_CHECKSUM: b"%d" % zlib.crc32(record), _TEXTS_DIGEST: texts.value()}
 
     def as_settings(self) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from textprep.storage import as_record, read_json, write_json
 from textprep.tasks import Task, task_of_config
 from textprep.tasks.relabelling import DROPPED, renamed
 from textprep.tasks.risk import RiskTable
+from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
 
@@ -192,7 +193,7 @@ class ModelSpec:
             record |= {"version": 4, "temperature": self.temperature, "risk": self.risk and asdict(self.risk)}
             record["output_labels"] = [self.task.labels[place] for place in self.places]
         # No prediction depends on these, so they need no new version.
-        optional = {"sureness": self.sureness, "class_names": self.task.class_names}
+        optional = {"sureness": self.sureness, "class_names": self.task.class_names, **WRITTEN_BY}
         write_json(folder / RECORD_FILE, record | {name: value for name, value in optional.items() if value})
         if keep == "all":
             logger.info("Only textprep reads long texts in windows. transformers will cut them.")

@@ -1,5 +1,6 @@
 """A model from its files. Only safetensors are read: a pickle could run code."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -166,7 +167,14 @@ def load_with_transformers(
     for name in [*found["missing_keys"], *(entry[0] for entry in found["mismatched_keys"])]:
         if keep_head or (name.startswith(prefix) and "pooler" not in name):
             raise TextprepError(f"Cannot use {folder}: it lacks the weight {name!r}.")
+    for weight in [*model.parameters(), *model.buffers()]:
+        weight.data = unmapped(weight.data)
     return model
+
+
+def unmapped(weight: Tensor) -> Tensor:
+    """safetensors maps its files into memory, and Windows cannot replace or delete a file that is mapped."""
+    return weight.clone() if sys.platform == "win32" else weight
 
 
 def _config_to_shrink(files: ModelFiles, flag: str) -> EncoderConfig:

@@ -24,6 +24,7 @@ from textprep.results.update import Update
 from textprep.runs.folder import METRICS_VERSION
 from textprep.tasks import Outcomes, Task
 from textprep.training.monitors import brief
+from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ def _training_metrics(model: Method, fitting: Fitting, spec: ModelSpec) -> dict[
     progress = fitting.progress
     if fitting.stopped != "completed":
         logger.info("Stopped at step %d by %s.", progress.step, fitting.stopped.replace("_", " "))
-    metrics: dict[str, Any] = {"version": METRICS_VERSION, "title": settings.title}
+    metrics: dict[str, Any] = {"version": METRICS_VERSION, "title": settings.title, **WRITTEN_BY}
     metrics["train"] = {
         "rows": progress.rows,
         "steps": progress.step,

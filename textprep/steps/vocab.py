@@ -14,6 +14,7 @@ from textprep.errors import TextprepError
 from textprep.steps.columns import Column, as_strings
 from textprep.steps.ragged import Ragged, row_of
 from textprep.storage import StrPath, check_version, write_json
+from textprep.version import WRITTEN_BY
 
 FORMAT = "textprep-vocab"
 FORMAT_VERSION = 1
@@ -88,9 +89,8 @@ class Vocab:
         Args:
             path: The file to write.
         """
-        write_json(
-            path, {"format": FORMAT, "version": FORMAT_VERSION, "default": self.default, "tokens": list(self)}
-        )
+        heading = {"format": FORMAT, "version": FORMAT_VERSION, **WRITTEN_BY}
+        write_json(path, heading | {"default": self.default, "tokens": list(self)})
 
     @property
     def tokens(self) -> pa.LargeStringArray:

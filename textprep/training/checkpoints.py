@@ -14,9 +14,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from textprep.errors import TextprepError
+from textprep.model.loading import unmapped
 from textprep.ownership import OwnedFolder, link
 from textprep.storage import as_record, check_version, checksum
 from textprep.training.state import STATE_FILE, State
+from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +34,8 @@ class Checkpoint:
 
     def tensors(self, group: str) -> Tensors:
         name = f"{group}.safetensors"
-        return load_file(self.folder / name) if name in self.files else {}
+        stored = load_file(self.folder / name) if name in self.files else {}
+        return {key: unmapped(tensor) for key, tensor in stored.items()}
 
 
 class Checkpoints:
@@ -52,7 +55,7 @@ class Checkpoints:
                     if tensors:
                         save_file(host_copy(tensors), draft / f"{group}.safetensors")
                 checksums = {path.name: checksum(path) for path in draft.iterdir()}
-                content = {"version": FORMAT_VERSION, **asdict(state), "checksums": checksums}
+                content = {"version": FORMAT_VERSION, **asdict(state), **WRITTEN_BY, "checksums": checksums}
                 (draft / STATE_FILE).write_text(
                     json.dumps(content | {"checksum": _checksum(content)}), "utf-8"
                 )

@@ -17,6 +17,7 @@ from textprep.runs.folder import RunFolder
 from textprep.storage import StrPath, as_record, read_json, write_json
 from textprep.tuning.plan import SearchPlan
 from textprep.tuning.trial import Goal, Trial
+from textprep.version import WRITTEN_BY
 
 FORMAT_VERSION = 1
 # Inside the model's folder, so that one rename replaces both the weights and the record of their trial.
@@ -95,7 +96,7 @@ class SearchFolder(RunFolder):
         """Enough for `--out FOLDER --resume` alone."""
         space = {name: asdict(dimension) for name, dimension in plan.space.items()}
         record = SearchRecord(worker, bool(plan.settings.storage), given_settings(plan.settings, space=space))
-        self.write_json(self.search, {"version": FORMAT_VERSION, **asdict(record)})
+        self.write_json(self.search, {"version": FORMAT_VERSION, **asdict(record), **WRITTEN_BY})
 
     def trial_folder(self, trial: Trial) -> RunFolder:
         return RunFolder(self.work / str(trial.number))

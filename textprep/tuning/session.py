@@ -30,6 +30,7 @@ from textprep.tuning.scheduler import Scheduler
 from textprep.tuning.space import Space
 from textprep.tuning.study import open_study
 from textprep.tuning.trial import Listener, Trial, count_statuses, described
+from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
 
@@ -120,6 +121,7 @@ def _finish(
         **metrics,
         "title": plan.settings.title,
         "search": summary | outlines,
+        **WRITTEN_BY,
     }
     folder.write_json(folder.metrics, metrics)
     return metrics
