@@ -82,3 +82,8 @@ def test_it_works_with_an_encoder_and_with_several_labels(train, tmp_path):
     chosen = tp.select(tmp_path / "run", [text for text, _ in tiny.reviews(100, seed=9)], count=10)
     assert len(set(chosen["text"].to_pylist())) == 10
     assert pa.types.is_large_list(chosen["suggestion"].type)
+
+
+def test_a_hidden_label_is_no_label(run):
+    chosen = tp.select(run, {"text": TORN, "label": [-1] * len(TORN)}, count=5)
+    assert chosen["label"].to_pylist() == [None] * 5

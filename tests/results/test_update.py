@@ -186,3 +186,14 @@ def test_an_old_model_and_an_old_file_take_the_new_names(models, tmp_path):
 def test_audit_takes_the_new_names(tiny_model):
     ranked = tp.audit(TEST, model=tiny_model, rename_labels={"animal": "alive", "fruit": "alive"})
     assert set(ranked["suggestion"].to_pylist()) <= {"alive", "tool"}
+
+
+def test_an_update_in_place_does_not_score_the_old_model_on_its_own_rows(tmp_path):
+    old_rows = noisy.rows(1000, seed=5)
+    both = pa.concat_tables([old_rows, noisy.rows(300, seed=6)])
+    run = tmp_path / "run"
+    tp.train(old_rows, out=run, method="ngrams", quiet=True)
+    beside = tp.train(both, model=run, out=tmp_path / "other", quiet=True)
+    in_place = tp.train(both, model=run, out=run, overwrite=True, quiet=True)
+    assert in_place["update"] == beside["update"]
+    assert in_place["update"]["rows"] > 0

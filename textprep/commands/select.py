@@ -98,9 +98,9 @@ def _to_label(chosen: pa.RecordBatch, source: Input, trained_on: Columns | None)
             own, **{name: x for name, x in wanted if is_plain and name and not _has_column(own, name)}
         )
     labels = source.columns.labels or (trained_on.labels if trained_on else ()) or ("label",)
-    own = assign(
-        own, **{name: pa.nulls(len(own), pa.string()) for name in labels if not _has_column(own, name)}
-    )
+    # A label column of the file's own is emptied too, since it may hold -1 for a hidden label.
+    empty = [name for name in labels if name in own.schema.names or not _has_column(own, name)]
+    own = assign(own, **{name: pa.nulls(len(own), pa.string()) for name in empty})
     return side_by_side(own, pa.record_batch(added))
 
 

@@ -33,8 +33,10 @@ from textprep.frames.tally import Tally
 from textprep.notices import row_logger
 from textprep.steps.columns import as_strings, assign
 from textprep.tasks import Task
-from textprep.tasks.cells import label_cells, label_key, renamed_cells
+from textprep.tasks.cells import label_cells, label_key
 from textprep.tasks.label_lists import with_single_labels
+from textprep.tasks.relabelling import new_class_names
+from textprep.tasks.renaming import Renaming
 
 logger = row_logger(__name__)
 
@@ -52,7 +54,7 @@ class Input:
     frames: Iterator[pa.RecordBatch]
     tool: str | None = None  # The annotation tool that exported it.
     split_by: dict[str, str] = field(default_factory=dict)  # The columns of `group` and `time`, where given.
-    renamed: Mapping[str, str] = field(default_factory=dict)  # What `labels` gives in place of a label.
+    renaming: Renaming = field(default_factory=Renaming)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -63,21 +65,22 @@ class Input:
         """Return each row's label as one cell, which is null where the row has none."""
         if not self.columns.labels:
             return pa.nulls(len(frame), pa.large_string())
-        return renamed_cells(label_cells(frame, self.columns.labels), self.renamed)
+        return self.renaming(label_cells(frame, self.columns.labels))
 
     def matched_to(self, task: Task) -> "Input":
         """Where both this file and the task name their classes, match them by name and not by number."""
-        names = [self.renamed.get(str(number), name) for number, name in enumerate(self.class_names)]
-        if not (names and task.has_classes and task.has_names):
-            return self
-        if not task.shares_names(names):
-            logger.warning(
-                f"{self.name} names its classes {listed(names, 8)}, but the model's classes are "
-                f"{listed(task.class_names or task.labels, 8)}. The names differ, so the classes are "
-                "matched by their numbers."
-            )
-            return self
-        return replace(self, renamed={**self.renamed, **{str(number): x for number, x in enumerate(names)}})
+        renaming = replace(self.renaming, kind=task.kind, separator=task.separator)
+        names = self.class_names
+        if names and task.has_classes and task.has_names and "0" not in renaming.new_names:
+            if task.shares_names(names):
+                renaming = replace(renaming, new_names={**renaming.new_names, **_by_number(names)})
+            else:
+                logger.warning(
+                    f"{self.name} names its classes {listed(names, 8)}, but the model's classes are "
+                    f"{listed(task.class_names or task.labels, 8)}. The names differ, so the classes are "
+                    "matched by their numbers."
+                )
+        return replace(self, renaming=renaming)
 
     def texts(self, frame: pa.RecordBatch) -> list[pa.Array]:
         """The text column and its pair, if any."""
@@ -272,7 +275,9 @@ def as_input(
     source = Input(
         name, columns, first.schema, chain([first], frames), export.tool if export else None, split_by
     )
-    source.renamed = getattr(settings, "rename_labels", None) or {}
+    if new_names := getattr(settings, "rename_labels", None):
+        by_number = new_class_names(_by_number(source.class_names), new_names, name)
+        source.renaming = Renaming(new_names | by_number, settings.task, settings.label_separator)
     if gaps is not None:
         source.frames = _without_gaps(
             source.frames, gaps, [columns.text, columns.pair, *columns.labels, *split_by.values()]
@@ -283,6 +288,10 @@ def as_input(
     elif not set(columns.labels) <= set(first.schema.names):
         source.frames = _with_columns(source.frames, columns.labels)
     return source
+
+
+def _by_number(class_names: Sequence[str]) -> dict[str, str]:
+    return {str(number): name for number, name in enumerate(class_names)}
 
 
 def _without_gaps(

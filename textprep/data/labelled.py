@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -83,7 +83,7 @@ def read_labelled(
             yield frame
 
     train = StoredRows(store(counted(), folder=scratch), source.columns, prepared)
-    task = _with_class_names(find_task(counts, source, given), source)
+    task = _with_class_names(find_task(counts, source, given), source, given.rename_labels or {})
     rows = LabelledRows(task, source.columns, row_count, train, split_by=source.split_by)
     return replace(rows, dev=read_dev(given, rows, rules, scratch), test=read_test(given, rows, scratch))
 
@@ -129,15 +129,15 @@ def read_test(given: TrainSettings, rows: LabelledRows, scratch: Path | None) ->
     return test
 
 
-def _with_class_names(task: Task, source: Input) -> Task:
+def _with_class_names(task: Task, source: Input, new_names: Mapping[str, str]) -> Task:
     """Keep the names that the file gives its class numbers, so that other files can be matched by them."""
-    if unused := [old for old, new in source.renamed.items() if not task.knows(new)]:
+    if unused := [old for old, new in new_names.items() if not task.knows(new)]:
         raise TextprepError(
             f"--rename-labels: {source.name} has no label {listed(unused)}. Check its spelling."
         )
     names = {str(number): name for number, name in enumerate(source.class_names)}
     numbered = {label: names[label] for label in task.labels if label in names}
-    if not (task.has_classes and numbered) or source.renamed:
+    if not (task.has_classes and numbered) or new_names:
         return task
     flag = shlex.quote(",".join(f"{number}={name}" for number, name in numbered.items()))
     logger.warning(
@@ -156,6 +156,7 @@ def find_task(counts: LabelCounts, source: Input, settings: ColumnSettings) -> T
         separator=settings.label_separator,
         decimal=settings.decimal,
     )
+    source.renaming.check_guesses(task)
     if counts.has_one_label:
         raise TextprepError(
             f"{source.name}: every row has the label {listed(list(counts.counts)[:1])}, and there is "

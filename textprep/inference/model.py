@@ -152,10 +152,11 @@ class Configured(NamedTuple):
             preprocessor.text_steps,
             bool(self.predictor.preprocess),
         ]
+        device = "cpu" if self.predictor.backend.on_cpu else "gpu"  # It decides the size of the parts.
         probe = [self.predictor.logits(preprocessor([pa.array([text])]))[0] for text in _PROBE_TEXTS]
         return Job(
             [[path.stat().st_size, checksum(path)] for path in inputs],
-            self.options.model_dump(mode="json", exclude={"resume", "quiet"}),
+            self.options.model_dump(mode="json", exclude={"resume", "quiet"}) | {"device": device},
             hashlib.sha256(repr(model).encode()).hexdigest(),
             np.concatenate(probe).tolist(),
         )

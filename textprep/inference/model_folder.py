@@ -21,7 +21,7 @@ from textprep.hub import ModelFiles
 from textprep.steps.loading import load_tokenizer
 from textprep.storage import as_record, read_json, write_json
 from textprep.tasks import Task, task_of_config
-from textprep.tasks.relabelling import DROPPED, renamed
+from textprep.tasks.relabelling import DROPPED, renamed, with_labels
 from textprep.tasks.risk import RiskTable
 from textprep.version import WRITTEN_BY
 
@@ -121,7 +121,7 @@ class ModelSpec:
         )
         if not record.output_labels:
             return spec
-        relabelled, places = renamed(spec.task, _stored_renaming(task, record, files))
+        relabelled, places = with_labels(spec.task, _stored_labels(task, record, files))
         return replace(spec, task=relabelled, places=tuple(places))
 
     @property
@@ -213,13 +213,13 @@ def output_task(files: ModelFiles) -> tuple[Task | None, list[int]]:
     record = read_record(files)
     if record is None:
         return renamed(task, {})
-    return renamed(replace(task, class_names=record.class_names), _stored_renaming(task, record, files))
+    return with_labels(replace(task, class_names=record.class_names), _stored_labels(task, record, files))
 
 
-def _stored_renaming(task: Task, record: Record, files: ModelFiles) -> dict[str, str]:
+def _stored_labels(task: Task, record: Record, files: ModelFiles) -> Sequence[str]:
     if len(record.output_labels) not in (0, len(task.labels)):
         raise TextprepError(f"In {files}, {RECORD_FILE} does not fit config.json. Copy the folder again.")
-    return dict(zip(task.labels, record.output_labels, strict=False))
+    return record.output_labels or task.labels
 
 
 def _applies_sigmoid(files: ModelFiles, task: Task) -> bool:

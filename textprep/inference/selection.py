@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.cluster.vq import kmeans2
 
 from textprep.data.inputs import Input, RowFilter, text_columns
@@ -12,6 +13,7 @@ from textprep.splits.history import History
 from textprep.splits.keys import DUPLICATE_KEYS, KeyMaker, key_columns, linked_sets
 from textprep.splits.split import in_slices
 from textprep.steps.columns import assign
+from textprep.tasks.base import HIDDEN_LABEL
 
 UNCERTAIN = "uncertain"
 UNFAMILIAR = "unfamiliar"
@@ -64,6 +66,8 @@ class Selector:
         for frame in in_slices(source.frames, task):
             rows, has_text = usable.mark(frame)
             is_labelled = np.asarray(rows["label"].is_valid())
+            if not task.knows(HIDDEN_LABEL):
+                is_labelled = is_labelled & ~np.asarray(pc.is_in(rows["label"], pa.array([HIDDEN_LABEL])))
             self.labelled_rows += int((is_labelled & has_text).sum())
             rows = assign(rows, original=frame.to_struct_array()).filter(has_text & ~is_labelled)
             if not len(rows):

@@ -22,6 +22,7 @@ from textprep.results.report import write_report
 from textprep.results.testing import predict_test_rows
 from textprep.results.update import Update
 from textprep.runs.folder import METRICS_VERSION
+from textprep.storage import scratch_beside
 from textprep.tasks import Outcomes, Task
 from textprep.training.monitors import brief
 from textprep.version import WRITTEN_BY
@@ -100,7 +101,10 @@ def _write_results(
 ) -> dict[str, Any]:
     folder = model.run.folder
     split = model.split
-    old_model = update and update.load_old_model()  # The new model may be about to replace it.
+    old_model = update and update.load_old_model()
+    if update and old_model:  # The new model and its row keys may be about to replace the old ones.
+        scratch = model.run.cleanup.enter_context(scratch_beside(folder.path / "keys"))
+        update = replace(update, history=update.history.copied_to(scratch))
     _save_model(model, spec)
     predictor = model.predictor(spec)
     dev = fitting.dev

@@ -5,8 +5,9 @@ and a key confirms a guess at a text.
 """
 
 import json
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -50,6 +51,11 @@ class History:
         # Only a classifier can have been trained here, so the hub is not asked about a plain encoder.
         was_trained_here = task_of_config(model.config) and model.find("textprep.json")
         return cls(gaps=("rows",) if was_trained_here else ())
+
+    def copied_to(self, folder: Path) -> Self:
+        """Return a history that still holds after the run's own file has been replaced."""
+        copies = (shutil.copyfile(path, folder / str(number)) for number, path in enumerate(self.paths))
+        return replace(self, paths=tuple(copies))
 
     def __bool__(self) -> bool:
         return bool(self.paths)

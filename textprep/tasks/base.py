@@ -15,7 +15,7 @@ from textprep.tasks.cells import UnknownLabelError, label_key, parse_number
 from textprep.tasks.intervals import interval, mean_effects
 from textprep.tasks.mistakes import MOST_MISTAKES, Confusion, Mistake, Reliability
 
-_HIDDEN_LABEL = "-1"
+HIDDEN_LABEL = "-1"  # As in GLUE's test files.
 
 
 class Outcomes(NamedTuple):
@@ -204,7 +204,7 @@ class Task(ABC):
                     "every label is -1, which means that the true labels are hidden. Use predict on this "
                     "file."
                 )
-                problem = hidden if distinct == [_HIDDEN_LABEL] else error
+                problem = hidden if distinct == [HIDDEN_LABEL] else error
                 raise UnknownLabelError(f"{where(int(np.argmax(codes == code)))}: {problem}") from None
         return values, codes
 

@@ -4,7 +4,7 @@ import ast
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from textprep.errors import TextprepError
 from textprep.frames.origin import place
 
+SEPARATORS = ["|", ";", ",", "#"]  # Those that may join a row's labels, unless another is given.
 _YES, _NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+\.?\d*""")
@@ -43,26 +44,6 @@ def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
     strings = _strings(frame, columns[0])
     blanks = ["", "-"] if columns[0] == "gold_label" else [""]  # SNLI's mark where annotators disagreed.
     return pc.if_else(pc.is_in(pc.utf8_trim_whitespace(strings), pa.array(blanks)), None, strings)
-
-
-def renamed_cells(cells: pa.Array, renamed: Mapping[str, str]) -> pa.Array:
-    """Replace labels by their new names, whether a cell holds one label, a list, or joined labels."""
-    if not renamed:
-        return cells
-    new_names = {label_key(old): new for old, new in renamed.items()}
-
-    def rename(label: str) -> str:
-        return new_names.get(label_key(label), label)
-
-    def rename_in(cell: str) -> str:
-        if label_key(cell) in new_names:
-            return rename(cell)
-        if (labels := as_list(cell)) is not None:
-            return repr(list(dict.fromkeys(map(rename, labels))))
-        return re.sub(r"[^|;,#]+", lambda part: rename(part[0]), cell)
-
-    encoded = cells.dictionary_encode()
-    return pa.array(map(rename_in, encoded.dictionary.to_pylist()), pa.large_string()).take(encoded.indices)
 
 
 def targets_as_numpy(targets: pa.Array) -> np.ndarray:

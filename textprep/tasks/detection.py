@@ -11,14 +11,21 @@ import pyarrow as pa
 from textprep.errors import TextprepError, listed
 from textprep.tasks import task_class
 from textprep.tasks.base import Task
-from textprep.tasks.cells import as_bare_list, as_list, decimal_mark, label_key, parse_number, split_labels
+from textprep.tasks.cells import (
+    SEPARATORS,
+    as_bare_list,
+    as_list,
+    decimal_mark,
+    label_key,
+    parse_number,
+    split_labels,
+)
 from textprep.tasks.regression import check_scores_differ_enough
 
 logger = logging.getLogger(__name__)
 
 # Scores may all differ, so counting stops here. No classifier has this many classes.
 _MOST_CELLS = 100_000
-_SEPARATORS = ["|", ";", ",", "#"]
 _MISSING = {"na", "n/a", "#n/a", "#na", "<na>", "n.a.", "nan", "null", "nil", "none", "missing", "unknown"}
 _MISSING |= {"\\n", "?", "-", "--", "–", "—", "."}
 
@@ -163,7 +170,7 @@ class LabelCounts:
 
     def _separator(self, *, surely: bool) -> str | None:
         """It is surely one if the parts also occur apart: "a", "b" and "a|b", but not "Paris, Texas"."""
-        for separator in _SEPARATORS:
+        for separator in SEPARATORS:
             joined = [cell for cell in self.counts if separator in cell and as_list(cell) is None]
             # doccano's mark is also part of names, as in "C#" and "FOOD#PRICE".
             joined = [cell for cell in joined if separator != "#" or all(cell.split("#"))]
