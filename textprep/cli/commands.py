@@ -55,7 +55,7 @@ COMMANDS = {
         schema=settings.TrainSettings,
         common=(
             *("train", "out", "method", "model", "dev", "test", "text_column", "label_column"),
-            *("folds", "num_epochs", "learning_rate", "resume", "overwrite"),
+            *("group_column", "folds", "num_epochs", "learning_rate", "resume", "overwrite"),
         ),
         arguments=_CONFIG | _JSON,
     ),

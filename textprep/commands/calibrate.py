@@ -104,6 +104,12 @@ def _fresh_rows(source: Input, loaded: Configured) -> pa.RecordBatch:
             f"The promise holds only if {source.name} has none of them."
         )
     source = with_split_columns(source, history)
+    if history and "group" not in source.split_by and (column := history.split_by().get("group")):
+        logger.warning(
+            f"The model's run grouped its rows by {column!r}, but {source.name} has no such column. Each row "
+            "is taken to be from a new group of its own, and otherwise the promise does not hold. Add the "
+            "column, or name another with --group-column."
+        )
     rows = _all_rows(source, min(_MAX_ROWS, _MAX_LOGITS // len(spec.task.labels)))
     rows = assign(rows, input_ids=spec.preprocessor(text_columns(rows)))
     add_keys = KeyMaker(requires_times=False)

@@ -83,7 +83,9 @@ def select(
     rows = _to_label(chosen, source, spec.columns)
     if out is None:
         return pa.Table.from_batches([rows])
-    return write_for_editing(rows, out, "select")
+    written = write_for_editing(rows, out, "select")
+    logger.info(f"Wrote {written:,} rows to {out}. Fill in their labels, and add that file to --train.")
+    return written
 
 
 def _to_label(chosen: pa.RecordBatch, source: Input, trained_on: Columns | None) -> pa.RecordBatch:

@@ -26,7 +26,7 @@ class _Data(TypedDict, total=False):
     """The share of the rows to hold out as dev rows, up to 50,000 rows. With 0, no rows are held out.
     Default: 0.1."""
     folds: int | None
-    """Cross-validate the whole recipe in this many folds, and train the saved model on all the rows. It takes
+    """Estimate the scores by cross-validation in N folds, and train the saved model on all the rows. It takes
     about N times as long."""
 
 
@@ -64,7 +64,8 @@ class _Run(TypedDict, total=False):
 
 class _Encoding(TypedDict, total=False):
     model: StrPath
-    """The pretrained model: a name on the Hugging Face hub, or a folder. Default: FacebookAI/roberta-base."""
+    """The pretrained model: a name on the Hugging Face hub, or a folder. Methods other than fine-tune choose
+    their own. Default: FacebookAI/roberta-base."""
     max_length: int | None
     """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
     whole texts."""
@@ -447,7 +448,8 @@ class PrepareKeywords(_Encoding, _Column, _File, total=False):
 
 class EstimatorKeywords(_Recipe, _Stopping, _Device, _Speed, total=False):
     model: StrPath | None
-    """The pretrained model: a name on the Hugging Face hub, or a folder. Default: FacebookAI/roberta-base."""
+    """The pretrained model: a name on the Hugging Face hub, or a folder. Methods other than fine-tune choose
+    their own. Default: FacebookAI/roberta-base."""
     max_length: int | None
     """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
     whole texts."""

@@ -116,6 +116,8 @@ def _explain(problem: Mapping[str, Any], schema: type[Settings]) -> str:
     description = schema.model_fields[name].description
     if problem["type"] == "missing":
         return f"{'A teacher' if name == 'teacher' else flag(name)} is required. {description}"
+    if problem["type"] == "float_parsing" and str(problem["input"]).endswith("%"):
+        reason = "write a share as a fraction, such as 0.02 for 2%"
     if problem["type"] == "string_pattern_mismatch":
         reason = f"give {str(description).partition(': ')[2].removesuffix('.')}"
     return f"{name} ({flag(name)}) cannot be {_describe(problem['input'])}: {reason[0].lower()}{reason[1:]}."

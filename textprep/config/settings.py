@@ -58,15 +58,11 @@ class FitSettings(
     @model_validator(mode="after")
     def _suits_ngrams(self) -> Self:
         """A value that equals the default is accepted, since a run's settings.json lists every setting."""
-        if self.method != "ngrams":
-            return self
         fields = type(self).model_fields
-        # In `distill`, the settings for the device are the teacher's.
-        for_device = () if "teacher" in fields else ("device", "precision", "tf32", "eval_batch_size")
         names = [
             f"--{name.replace('_', '-')}"
-            for name in (*_ONLY_FOR_ENCODERS, *for_device)
-            if name in fields and getattr(self, name) not in (fields[name].default, "cpu", "fp32")
+            for name in self.unused()
+            if getattr(self, name) not in (fields[name].default, "cpu", "fp32")
         ]
         if names:
             raise ValueError(
@@ -74,6 +70,15 @@ class FitSettings(
                 "chooses its own schedule. Leave that out, or choose another --method"
             )
         return self
+
+    def unused(self) -> list[str]:
+        """Name the settings that the method has no use for."""
+        if self.method != "ngrams":
+            return []
+        fields = type(self).model_fields
+        # In `distill`, the settings for the device are the teacher's.
+        for_device = () if "teacher" in fields else ("device", "precision", "tf32", "eval_batch_size")
+        return [name for name in (*_ONLY_FOR_ENCODERS, *for_device) if name in fields]
 
     def warnings(self) -> list[str]:
         found = []

@@ -97,7 +97,7 @@ class DataSettings(Settings):
     dev_fraction: float = setting(0.1, _DEV_FRACTION, ge=0, lt=1)
     folds: int | None = setting(
         None,
-        "Cross-validate the whole recipe in this many folds, and train the saved model on all the rows. "
+        "Estimate the scores by cross-validation in N folds, and train the saved model on all the rows. "
         "It takes about N times as long.",
         ge=2,
         le=20,
@@ -176,7 +176,8 @@ class EncodingSettings(Settings):
 
     model: str = setting(
         DEFAULT_MODEL,
-        "The pretrained model: a name on the Hugging Face hub, or a folder.",
+        "The pretrained model: a name on the Hugging Face hub, or a folder. Methods other than fine-tune "
+        "choose their own.",
         keyword_type="StrPath",
         min_length=1,
     )
@@ -444,6 +445,15 @@ class PromiseSettings(Settings):
         gt=0,
         lt=1,
     )
+
+    @field_validator("max_error")
+    @classmethod
+    def _is_a_share_of_mistakes(cls, value: float | None) -> float | None:
+        if value is not None and value > 0.5:
+            raise ValueError(
+                f"it is the share of wrong answers, so for {value:.0%} right give {1 - value:.3g}"
+            )
+        return value
 
 
 class GroupSettings(Settings):

@@ -57,6 +57,7 @@ class Explainer:
         """Return the words of one row that most support `answer`, which by default is the model's own.
 
         A word's weight is how far `Task.support` falls when every occurrence of the word is left out.
+        Words that count against a class are left out, so there may be fewer than `count`.
         """
         spans = [list(word_spans(text)) for text in texts]
         words = list(dict.fromkeys(text[a:b] for text, own in zip(texts, spans, strict=True) for a, b in own))
@@ -69,7 +70,7 @@ class Explainer:
             strengths = weights if self.task.has_classes else np.abs(weights)
             order = np.argsort(-np.nan_to_num(strengths, nan=-np.inf), kind="stable")
             if size == 1:
-                return {words[n]: float(weights[n]) for n in order[:count] if not np.isnan(weights[n])}
+                return {words[n]: float(weights[n]) for n in order[:count] if strengths[n] >= 0}
             kept = max(_STRETCHES // 4, math.ceil(count / size) + 1)
             words = [word for number in np.sort(order[:kept]) for word in stretches[number]]
 
@@ -96,7 +97,7 @@ class Explainer:
             if (tokens := self._tokens_to_read(example.texts)) <= tokens_left:
                 tokens_left -= tokens
                 weights = self.top_words(example.texts, _WORDS_IN_A_REPORT, answer)
-                words = {word for word, weight in weights.items() if weight > 0 or not self.task.has_classes}
+                words = {word for word, weight in weights.items() if weight}
             spans = [
                 [(a, b) for a, b in word_spans(text) if text[a:b] in words] for text in example.texts if words
             ]

@@ -20,7 +20,7 @@ from textprep.config.settings import PredictSettings
 from textprep.config.topics import DeviceSettings
 from textprep.config.values import Data
 from textprep.data.inputs import Input, input_files, known_row_count, open_data
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, listed
 from textprep.frames.writing import write_frames
 from textprep.hub import ModelFiles
 from textprep.inference.journal import Job, Journal, open_journal
@@ -200,7 +200,10 @@ def _configure(
     options = load_settings(schema, **settings)
     loaded = model._predictor
     task = loaded.spec.task.for_file(options.task, options.label_separator, options.decimal)
-    spec = replace(loaded.spec, task=task).with_renamed_labels(getattr(options, "rename_labels", None) or {})
+    new_names = getattr(options, "rename_labels", None) or {}
+    spec = replace(loaded.spec, task=task).with_renamed_labels(new_names)
+    if unused := [old for old, new in new_names.items() if not spec.task.knows(new)]:
+        logger.warning(f"--rename-labels: {model._files} has no label {listed(unused)}. Check its spelling.")
     if threshold := getattr(options, "threshold", None):
         # What was found on held-out rows holds only at the model's own threshold.
         spec = replace(spec, task=spec.task.with_threshold(threshold), sureness=(), risk=None)

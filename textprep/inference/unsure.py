@@ -23,7 +23,8 @@ def threshold_for(spec: ModelSpec, max_error: float) -> float:
     if spec.risk is None:
         raise TextprepError(
             "--max-error needs a calibrated model. Run textprep calibrate MODEL FILE --out FOLDER on "
-            "labelled rows that the model has not learnt from, and then use that folder as the model."
+            "labelled rows that the model has not learnt from, and then use that folder as the model. "
+            "If you merge labels with --rename-labels, give that flag to calibrate too."
         )
     place = spec.risk.cut(max_error)
     if place is None:

@@ -156,7 +156,8 @@ class EncoderMethod(Method):
         )
         # Once the model that the run started from is replaced, only a checkpoint can resume it.
         replaces_start = ranks.on_main(partial(folder.holds_model, self.recipe.start))
-        has_long_end = self.split.test is not None or self.recipe.has_folds
+        fits_again = self.recipe.has_folds or (self._out_of_fold is not None and self._dev is None)
+        has_long_end = self.split.test is not None or fits_again
         stopped = self._loop.run(save_at_end=has_long_end or replaces_start)
 
         cursor = self._loop.progress.cursor

@@ -27,6 +27,8 @@ class Verdict(NamedTuple):
     baselines: Mapping[str, Any]  # As in metrics.json, for this split.
     rivals: dict[str, float]
     is_agreement: bool  # The scores are against a teacher's answers.
+    chose_the_model: bool  # The scored rows also served to choose the weights or the threshold.
+    estimate: Mapping[str, Any]  # Cross-validated scores, where they are of more rows than the dev rows.
 
     @property
     def is_frozen(self) -> bool:
@@ -44,4 +46,9 @@ def verdict(metrics: Mapping[str, Any], metric: str, *, is_ngrams: bool = False)
     shown = ["trivial"] if is_ngrams else _BASELINES
     rivals = {_BASELINES[key]: baselines[key][metric] for key in shown if key in baselines}
     is_agreement = metrics.get("distillation", {}).get("dev_targets") == "teacher"
-    return Verdict(split, metric, metrics[split] if split else {}, baselines, rivals, is_agreement)
+    scores = metrics[split] if split else {}
+    chose_the_model = split == "dev" and (not is_ngrams or "threshold" in metrics.get("best", {}))
+    estimate = metrics.get("cross_validation", {})
+    if split != "dev" or estimate.get("rows", 0) <= scores["rows"]:
+        estimate = {}
+    return Verdict(split, metric, scores, baselines, rivals, is_agreement, chose_the_model, estimate)

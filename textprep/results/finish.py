@@ -145,8 +145,10 @@ def _log_scores(metrics: dict[str, Any], recipe: Recipe) -> None:
             logger.info("Final model on %s %s rows: %s", f"{metrics[name]['rows']:,}", name, scores)
     if scores := brief(metrics.get("cross_validation", {})):
         found = metrics["cross_validation"]
+        what = " of frozen embeddings" if found["of"] == "frozen embeddings" else ""
         logger.info(
-            "An estimate from cross-validating %s in %d folds: %s", found["of"], found["folds"], scores
+            f"An estimate from {found['folds']}-fold cross-validation{what} on {found['rows']:,} training "
+            f"rows: {scores}"
         )
     for name, entry in metrics["baselines"].items():
         rivals = ", and ".join(

@@ -40,7 +40,7 @@ def write_report(
     page = render_run(
         title=settings.title or folder.path.resolve().name,
         task=spec.task,
-        settings=settings.model_dump(mode="json"),
+        settings=settings.model_dump(mode="json", exclude=set(settings.unused())),
         metrics=metrics,
         metric=metric,
         warnings=warnings_so_far(),

@@ -29,6 +29,7 @@ from textprep.tasks.relabelling import DROPPED, places_in
 logger = logging.getLogger(__name__)
 
 _MAX_COMPARED_ROWS = 3000
+_MAX_REPORTED_LABELS = 10
 _SAMPLED_KEYS = 50_000
 
 
@@ -102,6 +103,7 @@ class Update:
             "dropped_labels": self.dropped_labels,
             "rows": 0,
         }
+        self._report_new_labels(answers, task, shared)
         rows = np.empty(0, np.int64) if answers is None else self._fair_rows(answers, task, shared)
         if answers is None or len(rows) < 2:
             logger.info("The new model is not compared with the old one: no scored rows are new to both.")
@@ -126,6 +128,16 @@ class Update:
             **scores,
             "difference": difference,
         }
+
+    def _report_new_labels(self, answers: Answers | None, task: Task, shared: list[int]) -> None:
+        """A new label often has few rows, and the overall scores would hide that it was not learnt."""
+        new = [place for place in range(len(task.labels)) if place not in shared]
+        by_label = task.score(answers.outcomes).get("per_class", {}) if answers and new else {}
+        for place in new[:_MAX_REPORTED_LABELS]:
+            line = f"The new label {task.labels[place]!r} has {self.split.totals[place]:,.0f} training rows"
+            if answers and (scores := by_label.get(task.labels[place])) and scores["rows"]:
+                line += f", and an F1 of {scores['f1']:.2f} on {scores['rows']:,} {answers.source} rows"
+            logger.info("%s.", line)
 
     def _fair_rows(self, answers: Answers, task: Task, shared: list[int]) -> np.ndarray:
         add_keys = KeyMaker(requires_times=False)

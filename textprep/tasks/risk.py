@@ -100,7 +100,8 @@ class RiskTable:
                     needed = float(f"{factor * self.rows[-1]:.2g}")
                     return (
                         f"The {self.rows[-1]:,.0f} independent calibration rows are too few to promise "
-                        f"{limit} wrong. About {needed:,.0f} rows are needed."
+                        f"{limit} wrong. About {needed:,.0f} independent rows are needed, so give about "
+                        f"{factor:,.1f} times as many rows as now."
                     )
         fewest = math.ceil(_fewest_rows(max_error, _FAILURE_CHANCE))
         return (
