@@ -450,9 +450,7 @@ class PromiseSettings(Settings):
     @classmethod
     def _is_a_share_of_mistakes(cls, value: float | None) -> float | None:
         if value is not None and value > 0.5:
-            raise ValueError(
-                f"it is the share of wrong answers, so for {value:.0%} right give {1 - value:.3g}"
-            )
+            raise ValueError(f"it counts the wrong answers, so for {value:.0%} right give {1 - value:.3g}")
         return value
 
 

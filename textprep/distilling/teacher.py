@@ -72,10 +72,11 @@ class Teacher:
     def compare(self, student: Predictor, folder: Path, dev: Outcomes | None) -> dict[str, Any]:
         costs = _costs(student, ModelFiles.resolve(folder), self._timed_rows)
         result: dict[str, Any] = {"teacher": dict(self._costs), "student": costs}
+        advice = "" if student.spec.is_ngrams else " For more speed on a CPU, export the student with --int8."
         logger.info(
             f"The student is {costs['rows_per_second'] / self._costs['rows_per_second']:.1f} times as fast "
             f"as its teacher, and takes {costs['megabytes']:.0f} MB against the teacher's "
-            f"{self._costs['megabytes']:.0f} MB. For more speed on a CPU, export the student with --int8."
+            f"{self._costs['megabytes']:.0f} MB.{advice}"
         )
         if dev is None:
             return result
