@@ -63,7 +63,7 @@ def test_every_sample_is_read_or_its_advice_works(path, tiny_model, capsys):
         status = run_command("inspect", path, "--model", tiny_model, "--json", *flags)
         printed = capsys.readouterr()
         problem = printed.err if status else json.loads(printed.out)["cannot_train"]
-        if problem is None or re.search(r"Convert (it|the file) to \w", problem):
+        if problem is None or re.search(r"Convert (it|the file|each label) (to|so that) \w", problem):
             return
         if choices := re.search(r"may be any of '([^']+)'.*Pass (--[\w-]+)", problem):
             flags += [choices[2], choices[1]]

@@ -175,7 +175,7 @@ def test_a_model_without_torch_gets_advice(finished_run, reviews_csv):
         [sys.executable, "-c", script, "predict", finished_run, reviews_csv], capture_output=True, text=True
     )
     assert done.returncode == 2
-    assert "pip install torch" in done.stderr and "textprep export" in done.stderr
+    assert "pip install ." in done.stderr and "textprep export" in done.stderr
 
 
 def test_a_missing_folder_is_named_first(monkeypatch):

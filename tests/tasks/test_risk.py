@@ -70,7 +70,8 @@ def test_with_too_few_rows_it_names_a_number_that_does():
     ranks = generator.random(80)
     table = RiskTable.of(ranks, generator.random(80) < MODELS["strong"](ranks))
     assert table.cut(0.02) is None
-    needed = int(re.search(r"About ([\d,]+) rows", table.why_none_is_answered(0.02))[1].replace(",", ""))
+    advice = table.why_none_is_answered(0.02)
+    needed = int(re.search(r"About ([\d,]+) independent rows", advice)[1].replace(",", ""))
     assert 149 < needed < 2000
     assert (outcomes("strong", needed, 0.02)[0] > 0).mean() > 0.4
     assert "better model" in RiskTable.of(ranks, np.ones(80, bool)).why_none_is_answered(0.02)

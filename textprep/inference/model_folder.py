@@ -130,7 +130,10 @@ class ModelSpec:
 
     def with_renamed_labels(self, new_names: Mapping[str, str]) -> Self:
         task, places = renamed(self.task, new_names)
-        return self if task is self.task else self.for_labels_of(task, places)
+        if task is self.task:
+            return self
+        task.check_labels()
+        return self.for_labels_of(task, places)
 
     def for_labels_of(self, task: Task, places: Sequence[int]) -> Self:
         """Make the model answer for another task, in which its own labels have these places."""

@@ -24,7 +24,7 @@ from textprep.splits.split import Split
 from textprep.steps.columns import assign
 from textprep.tasks import Task
 from textprep.tasks.comparison import differences, has_only_labels
-from textprep.tasks.relabelling import DROPPED, places_in
+from textprep.tasks.relabelling import DROPPED, places_in, renamed
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class Update:
         except TextprepError as problem:
             logger.warning("The new model is not compared with the old one. %s", problem)
             return None
-        spec = old.spec.with_renamed_labels(settings.rename_labels or {})
+        spec = old.spec.for_labels_of(*renamed(old.spec.task, settings.rename_labels or {}))
         return replace(old, spec=spec.for_labels_of(self.recipe.task, self.places))
 
     def compare(self, old_model: Predictor, answers: Answers | None, task: Task) -> dict[str, Any]:

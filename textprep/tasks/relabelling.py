@@ -56,7 +56,6 @@ def with_labels(task: Task, names: Sequence[str]) -> tuple[Task, list[int]]:
     places = {key: place for place, key in enumerate(spellings)}
     keeps_positions = task.numbered and len(spellings) == len(names)
     task = replace(task, labels=tuple(spellings.values()), numbered=keeps_positions, class_names=())
-    task.check_labels()
     return task, [places[label_key(name)] for name in names]
 
 
