@@ -93,14 +93,18 @@ def _supply_inputs(words, model):
             _write_reviews(Path(word))
         elif Path(word).parts[:1] == ("run",):
             _write_reviews(Path("tickets.csv"))
-            assert run_command("train", "--train", "tickets.csv", "--out", "run") == 0
+            dev = tiny.write_csv(Path("first-dev.csv"), tiny.reviews(150, seed=1))  # Enough for --abstain.
+            assert run_command("train", "--train", "tickets.csv", "--dev", dev, "--out", "run") == 0
         elif before == "--model" and word.count("/") == 1:
             _stand_in(word, model)
 
 
 def _write_reviews(path):
-    rows = tiny.reviews(120 if path.stem == "test" else 40)
-    if path.stem == "customers":
+    is_new_to_the_model = path.stem in ("fresh", "march", "unlabelled", "labelled", "march-test")
+    rows = tiny.reviews(120 if path.stem == "test" else 40, seed=path.stem if is_new_to_the_model else 0)
+    if path.stem in ("march", "unlabelled"):
+        tiny.write_csv(path, [row[:1] for row in rows], "text")
+    elif path.stem == "customers":
         rows = [
             (*row, f"customer {number // 4}", f"2024-01-{number % 28 + 1:02}")
             for number, row in enumerate(rows)

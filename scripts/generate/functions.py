@@ -45,7 +45,7 @@ def public_methods(owner: Any) -> Iterator[tuple[str, Any]]:
     if inspect.isclass(owner) and owner.__name__ in ("Model", "Tokenizer", "Vocab", "Batch"):
         for name in vars(owner):
             member = getattr(owner, name)
-            if not name.startswith("_") and inspect.isroutine(member) and member.__doc__:
+            if not name.startswith("_") and inspect.isroutine(member) and callable(member) and member.__doc__:
                 yield name, member
 
 
