@@ -244,6 +244,7 @@ def test_standard_output_that_is_cut_short_is_an_error(finished_run, tmp_path):
 
 def test_a_tilde_works_in_a_runs_paths(commands, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     commands["train"]("~/r", callbacks=[tiny.stop_at(1)])
     assert tp.train(out="~/r", resume=True)["train"]["steps"] == 3
     assert not Path("~").exists()

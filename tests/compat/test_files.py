@@ -88,6 +88,7 @@ def test_a_download_with_another_checksum_is_not_kept(server, tmp_path, name, fi
 
 def test_unpacked_files_need_no_archive(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     write(tmp_path / "datasets/SST2", SST2_FILES)
     write(tmp_path / "datasets/IMDB/aclImdb_v1/test", {"neg": "a\x85b\nc", "pos": "d\n"})
     assert list(datasets.SST2("~", "dev")) == [("007", 1)]

@@ -118,6 +118,7 @@ def test_a_file_that_expands_or_is_broken_gets_a_short_error(tmp_path, name, tex
 @pytest.mark.parametrize("title", ["2026-02-30", "2026-02-03", "2026-02-03 10:00:00", "12:30", "1.10", "no"])
 def test_a_title_is_text_as_written(tmp_path, monkeypatch, title):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     (tmp_path / "c.yaml").write_text(f"title: {title}\ntest: &files [2026-02-03]\ndev: *files\nsheet: null\n")
     settings = load_settings(TrainSettings, "~/c.yaml", **REQUIRED)
     assert (settings.title, settings.dev, settings.sheet) == (title, ["2026-02-03"], None)

@@ -152,7 +152,7 @@ def test_empty_lines_in_one_column_are_rows_except_at_the_end(
     tmp_path, monkeypatch, caplog, format, block_size
 ):
     monkeypatch.setattr(decoding, "BLOCK_SIZE", block_size)
-    (tmp_path / "a").write_text("text\n\na\n" + "\n" * 20 + '"b\n\n\n\n\n\n"\n""\n' + "\n" * 30)
+    (tmp_path / "a").write_text("text\n\na\n" + "\n" * 20 + '"b\n\n\n\n\n\n"\n""\n' + "\n" * 30, newline="")
     last = ["b" + "\n" * 6, ""] if format == "csv" else ['"b', *[""] * 5, '"', '""']
     table = read("a", format=format, header=True)
     assert table["text"] == ["", "a", *[""] * 20, *last]
@@ -162,7 +162,7 @@ def test_empty_lines_in_one_column_are_rows_except_at_the_end(
 
 def test_the_csv_modules_field_limit_is_neither_changed_nor_obeyed(tmp_path):
     text = "word\n" * 50_000
-    (tmp_path / "a.csv").write_text(f'text,label\n"{text}",1\n')
+    (tmp_path / "a.csv").write_text(f'text,label\n"{text}",1\n', newline="")
     before = csv.field_size_limit(10)
     try:
         with ThreadPoolExecutor(2) as pool:
@@ -188,5 +188,6 @@ def test_data_in_place_of_a_path_gets_a_short_error(path):
 
 def test_a_tilde_works_in_names_globs_and_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     (tmp_path / "a.csv").write_text("text\nfine\n")
     assert read(["~/a.csv", "~/*.csv", "~"])["text"] == ["fine"] * 3

@@ -169,7 +169,7 @@ def test_a_json_array_comes_back_at_any_window_size(rows, indent, window):
         ("a.json", '[{"text": "a"},\n{"text": "b"}', "line 2 is not valid JSON"),
         ("a.json", '{"text": {"0": "a"}, "label": {"0": 1}}', 'orient="records"'),
         ("a.json", "[" * 5000, "nests too deeply"),
-        ("a.json", '{"text": "a", "b": ' + "[" * 600 + "1" + "]" * 600 + "}", "nests too deeply"),
+        ("a.json", '{"text": "a", "b": ' + "[" * 1500 + "1" + "]" * 1500 + "}", "nests too deeply"),
         ("a.jsonl", "".join(f'{{"{key}": 1}}\n' for key in range(30_000)), "over 20000 keys"),
         ("a.json", "[]", "is empty"),
         ("a.parquet", "text,label\na,1\n", "cannot be read as Parquet.*--format"),

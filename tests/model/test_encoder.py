@@ -139,6 +139,7 @@ def test_it_takes_the_graphs_tensors(tiny_model):
 
 def test_what_it_saves_loads_in_transformers_and_here(saved, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     encoder, (ids, mask) = tp.load_encoder(saved[0]), tensors(ROWS)
     for _ in range(2):  # As after each epoch.
         for weight in encoder.parameters():
