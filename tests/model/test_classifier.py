@@ -159,7 +159,7 @@ def test_a_saved_classifier_gives_our_answers_in_transformers(pair, tmp_path):
     inputs = padded(ours, [[5, SEPARATOR, 6], [8]])
     torch.testing.assert_close(again(**inputs).logits, theirs(**inputs).logits)
     traced = ours.forward_padded(inputs["input_ids"], inputs["attention_mask"], inputs.get("token_type_ids"))
-    torch.testing.assert_close(traced, theirs(**inputs).logits, atol=1e-5, rtol=1e-5)
+    torch.testing.assert_close(traced[0], theirs(**inputs).logits, atol=1e-5, rtol=1e-5)
 
 
 def test_dropout_is_where_transformers_has_it(pair, monkeypatch):

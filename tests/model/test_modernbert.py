@@ -56,7 +56,7 @@ def test_rows_longer_than_the_window_match_transformers(config, tmp_path):
     logits = ours(ours.pack(Ragged.of(rows, "test")))
     expected = theirs(*padded(rows)).logits
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
-    torch.testing.assert_close(ours.forward_padded(*padded(rows), None), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(ours.forward_padded(*padded(rows), None)[0], expected, atol=1e-4, rtol=0)
     for output in (logits, expected):
         torch.nn.functional.cross_entropy(output, torch.arange(len(rows)) % 2).backward()
     gradients = to_hugging_face({name: weight.grad for name, weight in ours.named_parameters()}, "modernbert")

@@ -229,7 +229,6 @@ def test_paths_may_start_at_home(tmp_path, monkeypatch):
     tokenizer = tp.load_tokenizer(write(tmp_path / "model", "roberta"))
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("USERPROFILE", str(tmp_path))
-    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     tokenizer.save("~/t")
     tokenizer.vocab.save("~/v.json")
     (tmp_path / "vectors.txt").write_text("The 1 2\n")
