@@ -61,6 +61,11 @@ class Input:
         """The names that the file itself gives to its class numbers, if any."""
         return class_names_in(self.schema, self.columns.labels[0]) if len(self.columns.labels) == 1 else ()
 
+    @property
+    def names_by_number(self) -> dict[str, str]:
+        """The same names, each under its number as a label cell spells it."""
+        return {str(number): name for number, name in enumerate(self.class_names)}
+
     def labels(self, frame: pa.RecordBatch) -> pa.Array:
         """Return each row's label as one cell, which is null where the row has none."""
         if not self.columns.labels:
@@ -73,7 +78,7 @@ class Input:
         names = self.class_names
         if names and task.has_classes and task.has_names and "0" not in renaming.new_names:
             if task.shares_names(names):
-                renaming = replace(renaming, new_names={**renaming.new_names, **_by_number(names)})
+                renaming = replace(renaming, new_names={**renaming.new_names, **self.names_by_number})
             else:
                 logger.warning(
                     f"{self.name} names its classes {listed(names, 8)}, but the model's classes are "
@@ -276,7 +281,7 @@ def as_input(
         name, columns, first.schema, chain([first], frames), export.tool if export else None, split_by
     )
     if new_names := getattr(settings, "rename_labels", None):
-        by_number = new_class_names(_by_number(source.class_names), new_names, name)
+        by_number = new_class_names(source.names_by_number, new_names, name)
         source.renaming = Renaming(new_names | by_number, settings.task, settings.label_separator)
     if gaps is not None:
         source.frames = _without_gaps(
@@ -288,10 +293,6 @@ def as_input(
     elif not set(columns.labels) <= set(first.schema.names):
         source.frames = _with_columns(source.frames, columns.labels)
     return source
-
-
-def _by_number(class_names: Sequence[str]) -> dict[str, str]:
-    return {str(number): name for number, name in enumerate(class_names)}
 
 
 def _without_gaps(

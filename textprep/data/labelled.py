@@ -135,7 +135,7 @@ def _with_class_names(task: Task, source: Input, new_names: Mapping[str, str]) -
         raise TextprepError(
             f"--rename-labels: {source.name} has no label {listed(unused)}. Check its spelling."
         )
-    names = {str(number): name for number, name in enumerate(source.class_names)}
+    names = source.names_by_number
     numbered = {label: names[label] for label in task.labels if label in names}
     if not (task.has_classes and numbered) or new_names:
         return task
