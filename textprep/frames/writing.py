@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -116,11 +117,25 @@ def _write_binary(
         partial(pq.ParquetWriter, write_page_checksum=True) if suffix == ".parquet" else pa.ipc.new_file
     )
     with new_writer(file, schema) as writer:
-        for group in groups:
-            writer.write_table(group.combine_chunks(), len(group))
+        _write_while_computing(groups, lambda group: writer.write_table(group.combine_chunks(), len(group)))
         if metadata and suffix == ".parquet":  # Arrow reads a schema's metadata from this key.
             stored = schema.with_metadata(metadata()).serialize()
             writer.add_key_value_metadata({**metadata(), b"ARROW:schema": base64.b64encode(stored)})
+
+
+def _write_while_computing(groups: Iterator[pa.Table], write: Callable[[pa.Table], None]) -> None:
+    """Compress and write each group on a second thread, while this thread computes the next group."""
+    writing: Future[None] | None = None
+    with ThreadPoolExecutor(1, "textprep-write") as helper:
+        for group in groups:
+            if writing:
+                writing.result()
+            try:
+                writing = helper.submit(write, group)
+            except RuntimeError:  # The pool takes no work once the main thread has ended.
+                write(group)
+    if writing:
+        writing.result()
 
 
 def _as_text(frames: Iterator[pa.RecordBatch], schema: pa.Schema, suffix: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ above the ids. A model's folder stores keys, so how they are computed is part of
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
@@ -18,6 +19,7 @@ UNKNOWN_COLUMN = 0  # Every n-gram that has no column of its own. Its weights st
 SIMILARITY_COLUMN = 1  # For pairs of texts: the cosine between the two.
 FIRST_COLUMN = 2
 
+_KEY_BITS = 26  # Every key fits, with a vocabulary of up to 60 million tokens.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _PAIR_WEIGHT = 0.7  # A pair of tokens is rarer than a token, but no more telling.
 
@@ -80,8 +82,9 @@ class Ngrams:
         return rows, separators_before[:-1] > separators_before[ids.offsets[rows]]
 
     def _counted(self, keys: np.ndarray, offsets: np.ndarray) -> csr_array:
-        cells = (np.ones(len(keys), np.float32), keys, offsets.astype(np.int32))
+        cells = (np.ones(len(keys), np.float32), _sorted_in_rows(keys, offsets), offsets.astype(np.int32))
         matrix = csr_array(cells, shape=(len(offsets) - 1, self.key_count))
+        matrix.has_sorted_indices = True
         matrix.sum_duplicates()
         return matrix
 
@@ -121,6 +124,18 @@ class Features:
         lengths = np.sqrt(np.add.reduceat(values * values, counts.indptr[:-1][sizes > 0]))
         values /= np.repeat(lengths, sizes[sizes > 0])
         return values
+
+
+def _sorted_in_rows(keys: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Sort each row's keys. With the row's number in the spare bits, NumPy sorts 64 rows in one fast call."""
+    numbers = np.arange(len(offsets) - 1, dtype=np.uint32) << _KEY_BITS
+    numbered = np.repeat(numbers, np.diff(offsets))
+    numbered |= keys.view(np.uint32)
+    rows_a_call = 2 ** (32 - _KEY_BITS)
+    for start, stop in pairwise([*offsets[:-1:rows_a_call].tolist(), len(keys)]):
+        numbered[start:stop].sort()
+    numbered &= 2**_KEY_BITS - 1
+    return numbered.view(np.int32)
 
 
 def in_parts(ids: Ragged, *, max_rows: int, max_tokens: int) -> Iterator[tuple[slice, Ragged]]:

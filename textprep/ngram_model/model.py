@@ -13,6 +13,7 @@ from textprep.errors import TextprepError
 from textprep.hub import NGRAMS_CONFIG, ModelFiles
 from textprep.ngram_model.features import FIRST_COLUMN, Features, Ngrams, in_parts
 from textprep.steps.ragged import Ragged
+from textprep.steps.threads import map_in_threads, thread_count
 from textprep.storage import write_json
 from textprep.tasks import Task
 
@@ -31,10 +32,15 @@ class NgramModel:
 
     def logits(self, ids: Ragged) -> np.ndarray:
         logits = np.empty((len(ids.lengths), len(self.bias)), np.float32)
-        for rows, part in in_parts(ids, max_rows=_PART_ROWS, max_tokens=_PART_TOKENS):
-            features = self.features(part)
+
+        def fill(part: tuple[slice, Ragged]) -> None:
+            rows, part_ids = part
+            features = self.features(part_ids)
             features.data *= self.scale
             np.add(features @ self.weights, self.bias, out=logits[rows])
+
+        parts = list(in_parts(ids, max_rows=_PART_ROWS, max_tokens=_PART_TOKENS))
+        map_in_threads(fill, parts, thread_count())
         return logits
 
     def embeddings(self, ids: Ragged) -> np.ndarray:

@@ -22,6 +22,7 @@ from textprep.steps.utf8 import Utf8, byte_size
 _FEW_BYTES = 2**9  # Up to here, finding the distinct words costs more than it saves.
 # Loading tokie takes about as long as `tokenizers` does on so many bytes for each token of the vocabulary.
 _BYTES_TO_LOAD = 4
+_MAX_KNOWN_BYTES = 2**19  # Of the words whose ids are kept from one call to the next.
 _LONGEST_WORD = 2**12  # In characters. On a far longer one, tokie would start threads.
 _SEPARATOR = "\x00"  # An added token of tokie's, and so never safe in a word.
 _METASPACE = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
@@ -64,6 +65,8 @@ class FastWords:
         self._engine = Engine(self._load) if is_installed(self.library) else None
         self._verdicts = np.full(0x110000, _UNTESTED, np.int8)  # By code point.
         self._bytes_seen = 0
+        # The first words that it met, which include the common ones, and their ids. Threads replace the pair.
+        self._known = pa.array([], pa.large_string()), Ragged.of_lists([])
 
     def encode(self, texts: pa.LargeStringArray, exact: Encode) -> Ragged:
         if byte_size(texts) <= _FEW_BYTES:
@@ -72,11 +75,25 @@ class FastWords:
         is_bound = np.append(text.data == ord(" "), True)  # A word keeps the space before it.
         is_bound[text.offsets] = True
         bounds = np.flatnonzero(is_bound)
-        words = Utf8(text.data, bounds).to_arrow().dictionary_encode()
-        ids = self._encode_words(words.dictionary, exact).take(words.indices.to_numpy())
+        ids = self._encode_words(Utf8(text.data, bounds).to_arrow(), exact)
         return ids.grouped(np.searchsorted(bounds, text.offsets))
 
     def _encode_words(self, words: pa.LargeStringArray, exact: Encode) -> Ragged:
+        """Arrow numbers the distinct words in order. With the known words first, the new ones come last."""
+        known, ids = self._known
+        uses_known = len(known) <= 2 * len(words)  # Otherwise, hashing them would cost more than it saves.
+        if not uses_known:
+            known = known[:0]
+            ids = Ragged.of_lists([])
+        numbered = pa.chunked_array([known, words]).dictionary_encode().chunks[-1]
+        new_words = numbered.dictionary[len(known) :]
+        if len(new_words):
+            ids = Ragged.concatenate([ids, self._encode_distinct(new_words, exact)])
+            if uses_known and byte_size(numbered.dictionary) <= _MAX_KNOWN_BYTES:
+                self._known = numbered.dictionary, ids
+        return ids.take(numbered.indices.to_numpy())
+
+    def _encode_distinct(self, words: pa.LargeStringArray, exact: Encode) -> Ragged:
         self._bytes_seen += byte_size(words)
         if self._engine is None or self._bytes_seen < _BYTES_TO_LOAD * self._separator_id:
             return exact(words)

@@ -2,16 +2,20 @@
 
 import multiprocessing
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from textprep.steps.ragged import Ragged
 from textprep.steps.utf8 import byte_offsets, byte_size
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
 
 _IMPORTING_PROCESS = os.getpid()
 _BYTES_PER_THREAD = 2**18  # Less text does not repay waking a thread.
@@ -37,18 +41,24 @@ def map_parts(function: Callable[[pa.Array], Ragged], texts: pa.LargeStringArray
     threads = min(thread_count(), size // _BYTES_PER_THREAD)
     count = threads * (size // (threads * part_bytes) + 1)
     cuts = offsets.searchsorted(offsets[0] + np.arange(count) * size // count)
-    waiting = iter(list(pairwise(sorted({*cuts.tolist(), len(texts)}))))
-    results: dict[int, Ragged] = {}
+    parts = [texts[start:stop] for start, stop in pairwise(sorted({*cuts.tolist(), len(texts)}))]
+    return Ragged.concatenate(map_in_threads(function, parts, threads))
+
+
+def map_in_threads(function: Callable[[Part], Result], parts: Sequence[Part], threads: int) -> list[Result]:
+    """Return each part's result, in order. The calling thread works too, so a busy pool never blocks it."""
+    waiting = iter(range(len(parts)))
+    results: dict[int, Result] = {}
 
     def work() -> None:
-        for start, stop in waiting:
-            results[start] = function(texts.slice(start, stop - start))
+        for number in waiting:
+            results[number] = function(parts[number])
 
     helpers: list[Future[None]] = []
     with suppress(RuntimeError):  # The pool takes no work once the main thread has ended.
-        helpers.extend(_HELPERS.submit(work) for _ in range(threads - 1))
+        helpers.extend(_HELPERS.submit(work) for _ in range(min(threads, len(parts)) - 1))
     work()
     for helper in helpers:
         if not helper.cancel():
             helper.result()
-    return Ragged.concatenate([results[start] for start in sorted(results)])
+    return [results[number] for number in range(len(parts))]
