@@ -1,4 +1,5 @@
 import csv
+import errno
 import json
 
 import pandas as pd
@@ -69,6 +70,18 @@ def test_lists_nulls_and_nan(tmp_path):
     write_frames([frame], tmp_path / "a.json")
     assert csv_rows(tmp_path / "a.csv")[1:] == [['["é", "b"]', "nan"], ["", ""]]
     assert json.loads((tmp_path / "a.json").read_bytes())[0] == {"tags": ["é", "b"], "score": None}
+
+
+@pytest.mark.parametrize("failing_frame", [0, 2])
+def test_a_full_disk_is_reported_from_the_writing_thread(tmp_path, monkeypatch, failing_frame):
+    def write_table(writer, table, rows):
+        if table["n"][0].as_py() == failing_frame:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", write_table)
+    with pytest.raises(TextprepError, match="No space left"):
+        write_frames((pa.record_batch({"n": [n]}) for n in range(3)), tmp_path / "out.parquet")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_dash_is_csv_on_standard_output(capsys):

@@ -36,6 +36,23 @@ def test_the_counts_are_scikit_learns(rows):
     assert (ours @ ours.T).toarray().tolist() == ((theirs @ theirs.T).toarray() - 1).tolist()
 
 
+def test_counts_stay_in_their_rows_among_many_rows():
+    generator = np.random.default_rng(0)
+    rows = [generator.integers(20, size=generator.integers(9)).tolist() for _ in range(300)]
+    counts = Ngrams(20).counts(Ragged.of_lists(rows))[:, :20].toarray()
+    assert counts.tolist() == [[row.count(token) for token in range(20)] for row in rows]
+
+
+def test_threads_give_the_same_logits(monkeypatch):
+    generator = np.random.default_rng(0)
+    rows = [generator.integers(3, 13, size=generator.integers(12)).tolist() for _ in range(200)]
+    model = fitted(rows)
+    in_one_part = model.logits(Ragged.of_lists(rows))
+    monkeypatch.setattr("textprep.ngram_model.model._PART_ROWS", 7)
+    monkeypatch.setattr("textprep.ngram_model.model.thread_count", lambda: 4)
+    assert model.logits(Ragged.of_lists(rows)).tolist() == in_one_part.tolist()
+
+
 @pytest.mark.parametrize("separator_id", [None, 7])
 def test_a_rows_logits_do_not_depend_on_the_other_rows(separator_id):
     generator = np.random.default_rng(0)

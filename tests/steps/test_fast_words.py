@@ -14,6 +14,7 @@ import tokenizers
 
 import textprep as tp
 from tests.tiny import find_file
+from textprep.steps import fast_words
 from textprep.steps.fast_words import FastWords
 
 BERT, XLMR = "google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"
@@ -68,7 +69,20 @@ def test_only_an_unsafe_word_leaves_tokie(name):
     rows = ["It's café weather,\nisn't it? Да. " * 20, "an odd\ua7ce word"]
     assert real(name).backend == "tokie"
     assert_equals_tokenizers(rows, real(name))  # This also tests its characters.
-    assert assert_equals_tokenizers(rows, real(name)) == [" odd\ua7ce"]
+    backwards = [row[::-1] for row in rows]
+    assert assert_equals_tokenizers(backwards, real(name)) == [" \ua7ceddo"]
+
+
+@pytest.mark.parametrize("max_bytes", [0, 3000, 2**19])
+def test_words_from_earlier_calls_keep_their_ids_in_bounded_memory(max_bytes, monkeypatch):
+    monkeypatch.setattr(fast_words, "_MAX_KNOWN_BYTES", max_bytes)
+    monkeypatch.setitem(sys.modules, "tokie", None)
+    tokenizer = tp.load_tokenizer(BERT)
+    for seed, count in enumerate([150, 900, 100, 400]):
+        assert_equals_tokenizers(random_rows("abé, ", count, seed), tokenizer)
+    met_again = assert_equals_tokenizers(random_rows("abé, ", 150) * 9, tokenizer)
+    assert bool(met_again) == (max_bytes == 0)
+    assert sum(len(word.encode()) for word in tokenizer._fast._known[0].to_pylist()) <= max_bytes
 
 
 def random_tokenizer(kind, seed, folder):
@@ -113,8 +127,11 @@ def test_tokenizers_stands_in_for_tokie(obstacle, monkeypatch, tmp_path):
 
 def test_tokie_loads_only_once_it_would_have_paid(monkeypatch):
     monkeypatch.undo()
-    tokenizer, rows = tp.load_tokenizer(BERT), [f"the word{number:020}" for number in range(3000)]
-    took_part = [" word" + "7".zfill(20) not in assert_equals_tokenizers(rows, tokenizer) for _ in range(2)]
+    tokenizer = tp.load_tokenizer(BERT)
+    took_part = []
+    for stem in ("word", "term"):
+        seen = assert_equals_tokenizers([f"the {stem}{number:020}" for number in range(3000)], tokenizer)
+        took_part.append(f" {stem}{7:020}" not in seen)
     assert took_part == [False, True]
 
 
