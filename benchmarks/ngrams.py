@@ -22,8 +22,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
 import textprep as tp
-from benchmarks.harness import interleave, print_table, timed
-from benchmarks.labelled_data import draw, read
+from benchmarks.harness import Figures, interleave, print_table, timed
+from benchmarks.labelled_data import read
 
 DATA_SETS = ["SST-2", "banking77", "clinc150", "goemotions"]
 FASTTEXT_GRID = [
@@ -114,10 +114,20 @@ def tuned(peer: Any, grid: list[dict[str, Any]], data: Path, name: str) -> tuple
     return max(results, key=lambda result: result[0])[1:]
 
 
+def timed_on_new_texts(folder: Path, earlier_texts: list[str], texts: list[str]) -> Figures:
+    """A model remembers words, so each round loads it afresh, and lets it work on other rows first."""
+    model = tp.load_model(folder)
+    model.predict(earlier_texts, top_k=1)
+    return timed(partial(model.predict, texts, top_k=1))
+
+
 def measure(data: Path, name: str, out: Path, rounds: int) -> list[list[str]]:
     train = read(data, name, "train")
     test = read(data, name, "test")
-    timed_rows = draw(train, 0, rows=10_000)
+    shuffled = train.take(np.random.default_rng(0).permutation(len(train)))
+    timed_rows = shuffled[: min(10_000, len(train) // 2)]
+    texts = timed_rows["text"].to_pylist()
+    earlier_texts = shuffled["text"][len(texts) :].to_pylist()
     scores = {}
     seconds = {}
     predictors = {}
@@ -129,7 +139,7 @@ def measure(data: Path, name: str, out: Path, rounds: int) -> list[list[str]]:
         model = tp.load_model(folder)
         answers = model.predict(test)["prediction"].to_pylist()
         scores[contender] = micro_f1(test, [x if isinstance(x, list) else [x] for x in answers])
-        predictors[contender] = partial(model.predict, timed_rows["text"].to_pylist(), top_k=1)
+        predictors[contender] = partial(timed_on_new_texts, folder, earlier_texts, texts)
     size = sum(path.stat().st_size for path in (folder / "model").iterdir())
     print(f"{name}: textprep's model folder has {size / 1e6:.0f} MB.")
     peers = {
@@ -143,8 +153,8 @@ def measure(data: Path, name: str, out: Path, rounds: int) -> list[list[str]]:
         fitted = peer(train, settings, name == "goemotions")
         seconds[contender] = {"seconds": time.perf_counter() - start}
         scores[contender] = micro_f1(test, fitted.predict(test, threshold))
-        predictors[contender] = partial(fitted.run, fitted.inputs(timed_rows))
-    times = interleave({contender: partial(timed, run) for contender, run in predictors.items()}, rounds)
+        predictors[contender] = partial(timed, partial(fitted.run, fitted.inputs(timed_rows)))
+    times = interleave(predictors, rounds)
     return [
         [
             name,

@@ -1,3 +1,5 @@
+import pickle
+import shutil
 import subprocess
 import sys
 
@@ -50,16 +52,22 @@ def test_an_export_gives_our_answers_here_and_elsewhere(finished_run, tmp_path):
         tp.export(tmp_path, tmp_path / "again")
 
 
-def test_int8_is_close_but_not_equal(finished_run, reviews_csv, tmp_path):
-    assert main(["export", str(finished_run), "--out", str(tmp_path / "int8"), "--int8"]) == 0
-    assert 0 < np.abs(chances(tmp_path / "int8") - chances(finished_run)).max() < 0.1
-    assert tp.evaluate(tmp_path / "int8", reviews_csv)["accuracy"] == 1
+@pytest.fixture(scope="module")
+def int8_export(finished_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exports") / "int8"
+    assert main(["export", str(finished_run), "--out", str(folder), "--int8"]) == 0
+    return folder
 
-    model = tp.load_model(tmp_path / "int8")
+
+def test_int8_is_close_but_not_equal(finished_run, int8_export, reviews_csv):
+    assert 0 < np.abs(chances(int8_export) - chances(finished_run)).max() < 0.1
+    assert tp.evaluate(int8_export, reviews_csv)["accuracy"] == 1
+
+    model = tp.load_model(int8_export)
     texts = [*TEXTS, *(text for text, _ in tiny.reviews(60))]
     alone = np.concatenate([model.probabilities([text]) for text in texts])
     assert model.probabilities(texts) == pytest.approx(alone, abs=1e-6)
-    graph = onnx.load(tmp_path / "int8/model.onnx").graph
+    graph = onnx.load(int8_export / "model.onnx").graph
     weights = [numpy_helper.to_array(x) for x in graph.initializer if len(x.dims) == 2 and min(x.dims) > 1]
     assert {weight.dtype.name for weight in weights} == {"int8"}
     # Without VNNI, two products of a byte and a weight are added in 16 bits.
@@ -70,7 +78,32 @@ def test_int8_is_close_but_not_equal(finished_run, reviews_csv, tmp_path):
         * max(int(np.abs(numpy_helper.to_array(x)).max()) for x in graph.initializer if x.name in factors)
         < 2**15
     )
-    assert "quantized to 8 bits" in (tmp_path / "int8/README.md").read_text(encoding="utf-8")
+    assert "quantized to 8 bits" in (int8_export / "README.md").read_text(encoding="utf-8")
+
+
+def test_batches_side_by_side_give_each_rows_own_answer(int8_export, monkeypatch):
+    monkeypatch.setattr("textprep.inference.onnx_backend._threads", lambda: 2)
+    model = tp.load_model(int8_export)
+    texts = [" ".join([word] * count) for count in range(1, 15) for word in ("great", "dull")]
+    alone = np.concatenate([model.probabilities([text]) for text in texts])
+    assert model._predictor.backend._one_thread_session is None
+    assert model.probabilities(texts) == pytest.approx(alone, abs=1e-6)
+    assert model._predictor.backend._one_thread_session is not None
+
+
+def test_a_loaded_export_never_reads_the_file_that_replaced_it(int8_export, tmp_path, monkeypatch):
+    monkeypatch.setattr("textprep.inference.onnx_backend._threads", lambda: 2)
+    folder = shutil.copytree(int8_export, tmp_path / "served")
+    model = tp.load_model(folder)
+    graph = onnx.load(folder / "model.onnx")
+    [bias] = (x for x in graph.graph.initializer if x.name.endswith("out_proj.bias"))
+    bias.CopyFrom(numpy_helper.from_array(np.float32([9, -9]), bias.name))
+    onnx.save(graph, tmp_path / "new.onnx")
+    (tmp_path / "new.onnx").replace(folder / "model.onnx")
+    texts = ["great " * count for count in range(1, 15)]
+    assert model.probabilities(texts) == pytest.approx(tp.load_model(int8_export).probabilities(texts))
+    with pytest.raises(tp.TextprepError, match="has changed since it was loaded"):
+        pickle.dumps(model)
 
 
 def test_another_tools_bert_on_pairs(tmp_path):

@@ -3,8 +3,13 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from textprep.batching.padding import padded_inputs
 from textprep.errors import TextprepError, import_extra
@@ -12,23 +17,28 @@ from textprep.inference.backend import Batching, Outputs
 from textprep.model.onnx_names import EMBEDDINGS, PER_TOKEN_INT8
 from textprep.steps.ragged import Ragged
 
+_MIN_BATCHES_A_THREAD = 4  # With fewer, most threads would be left waiting for the last batch.
+
 
 class OnnxBackend:
     on_cpu = True
 
     def __init__(self, graph: Path | bytes, pad_id: int, separator_id: int | None) -> None:
         self._graph = graph.absolute() if isinstance(graph, Path) else graph
-        self._session = _open_session(graph)
+        self._stamp = _stamp(graph)
+        self._session = _open_session(graph, _threads())
+        self._one_thread_session: Any = None
         self._embedding_session: Any = None
         # Padding would change the order of sums, and rounding to 8 bits can magnify the last digit.
         is_per_token = PER_TOKEN_INT8 in self._session.get_modelmeta().custom_metadata_map
         self.batching: Batching = "equal lengths" if is_per_token else "similar lengths"
         takes_types = any(entry.name == "token_type_ids" for entry in self._session.get_inputs())
-        self._pad_id, self._separator_id = pad_id, separator_id if takes_types else None
+        self._pad_id = pad_id
+        self._separator_id = separator_id if takes_types else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A session cannot be pickled, so the graph travels. A large one goes by its path."""
-        graph = self._graph
+        graph = self._unchanged_graph()
         if isinstance(graph, Path) and not graph.with_name(f"{graph.name}.data").exists():
             graph = graph.read_bytes()
         return OnnxBackend, (graph, self._pad_id, self._separator_id)
@@ -37,35 +47,69 @@ class OnnxBackend:
         return "cpu, with ONNX Runtime"
 
     def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
-        session, names = self._with_embeddings() if embeddings else (self._session, ["logits"])
-        for ids in batches:
-            inputs = padded_inputs(ids, pad_id=self._pad_id, separator_id=self._separator_id)
-            outputs = session.run(names, inputs)
-            yield Outputs(outputs[0], outputs[-1] if embeddings else None)
+        if embeddings:
+            return map(partial(self._run_batch, *self._with_embeddings()), batches)
+        if self.batching == "equal lengths":
+            batches = list(batches)
+            threads = _threads() or pa.cpu_count()
+            if 1 < threads <= len(batches) / _MIN_BATCHES_A_THREAD and self._has_one_thread_session():
+                return self._run_side_by_side(batches, threads)
+        return map(partial(self._run_batch, self._session, ["logits"]), batches)
+
+    def _run_side_by_side(self, batches: list[Ragged], threads: int) -> Iterator[Outputs]:
+        """Give each thread whole batches. They are small, so sharing each among the threads gains less."""
+        with ThreadPoolExecutor(threads, "textprep-onnx") as pool:
+            yield from pool.map(partial(self._run_batch, self._one_thread_session, ["logits"]), batches)
+
+    def _run_batch(self, session: Any, names: list[str], ids: Ragged) -> Outputs:
+        """The first name is that of the logits, and a second is that of the embeddings."""
+        inputs = padded_inputs(ids, pad_id=self._pad_id, separator_id=self._separator_id)
+        return Outputs(*session.run(names, inputs))
+
+    def _has_one_thread_session(self) -> bool:
+        """It holds a second copy of the weights, so it is opened only when it is first of use."""
+        if self._one_thread_session is None:
+            with suppress(TextprepError):
+                self._one_thread_session = _open_session(self._unchanged_graph(), threads=1)
+        return self._one_thread_session is not None
 
     def _with_embeddings(self) -> tuple[Any, list[str]]:
         """Return a session and the outputs to ask it for. In an older export, the logits must stand in."""
         if self._embedding_session is None:
             onnx = import_extra("onnx", extra="onnx", purpose="Getting embeddings from an export")
-            is_file = isinstance(self._graph, Path)
-            model = (
-                onnx.load(self._graph, load_external_data=False)
-                if is_file
-                else onnx.load_from_string(self._graph)
-            )
+            graph = self._unchanged_graph()
+            if isinstance(graph, Path):
+                model = onnx.load(graph, load_external_data=False)
+            else:
+                model = onnx.load_from_string(graph)
             if not any(EMBEDDINGS in node.output for node in model.graph.node):
-                return self._session, ["logits"]
+                return self._session, ["logits", "logits"]
             model.graph.output.append(onnx.helper.make_empty_tensor_value_info(EMBEDDINGS))
-            folder = self._graph.parent if isinstance(self._graph, Path) else None
-            self._embedding_session = _open_session(model.SerializeToString(), folder)
+            folder = graph.parent if isinstance(graph, Path) else None
+            self._embedding_session = _open_session(model.SerializeToString(), _threads(), folder)
         return self._embedding_session, ["logits", EMBEDDINGS]
 
+    def _unchanged_graph(self) -> Path | bytes:
+        """A service may get a new export while it runs. The two models' outputs must not be mixed."""
+        if _stamp(self._graph) != self._stamp:
+            raise TextprepError(f"{self._graph!s} has changed since it was loaded. Load the model again.")
+        return self._graph
 
-def _open_session(graph: Path | bytes, weights_folder: Path | None = None) -> Any:
+
+def _stamp(graph: Path | bytes) -> tuple[int, ...] | None:
+    """Return numbers that change when the graph's file is replaced."""
+    if isinstance(graph, Path):
+        with suppress(OSError):
+            status = graph.stat()
+            return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
+
+
+def _open_session(graph: Path | bytes, threads: int, weights_folder: Path | None = None) -> Any:
     runtime = import_extra("onnxruntime", extra="onnx", purpose="An exported model")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = _threads()
+    options.intra_op_num_threads = threads
     if weights_folder:
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(weights_folder)
