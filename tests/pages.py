@@ -118,8 +118,7 @@ def _write_reviews(path):
 
 def _stand_in(hub_name, model):
     """A folder is looked for before a hub model of the same name."""
-    Path(hub_name).parent.mkdir(exist_ok=True)
-    Path(hub_name).symlink_to(model)
+    shutil.copytree(model, hub_name)
 
 
 def broken_links(path):

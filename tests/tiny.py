@@ -36,7 +36,8 @@ def reviews(rows, seed=0):
 
 
 def write_csv(path, rows, header="text,label"):
-    path.write_text("".join(f"{line}\n" for line in [header, *(",".join(map(str, row)) for row in rows)]))
+    lines = [header, *(",".join(map(str, row)) for row in rows)]
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return path
 
 
