@@ -22,7 +22,9 @@ def write_rows(sst2: pa.Table, count: int, path: Path) -> None:
     rows = sst2.take(generator.integers(len(sst2), size=count))
     endings = words.take(generator.integers(len(words), size=count))
     texts = pc.binary_join_element_wise(rows["text"].cast(pa.string()), endings.cast(pa.string()), " ")
-    pq.write_table(pa.table({"text": texts, "label": rows["label"]}), path, row_group_size=100_000)
+    pq.write_table(
+        rows.set_column(rows.column_names.index("text"), "text", texts), path, row_group_size=100_000
+    )
 
 
 def run(*arguments: object) -> Figures:
@@ -39,7 +41,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[300_000, 3_000_000])
     parser.add_argument("--predict-only", action="store_true", help="train only on the first number of rows")
     args = parser.parse_args()
-    sst2 = load_sst2(args.sst2).train
+    sst2 = load_sst2(args.sst2).train.select(["text", "label"])
     table = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -1,20 +1,25 @@
-"""Keep a model of Banking77 up to date: add intents to it, and choose which rows to label next."""
+"""Keep a model up to date: add intents to it, choose which rows to label next, and notice drift."""
 
 import argparse
+import logging
 import tempfile
 import time
+from functools import partial
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 import textprep as tp
-from benchmarks.harness import print_table
+from benchmarks.harness import in_own_process, print_table
 from benchmarks.labelled_data import draw, read
+from benchmarks.ngrams_at_scale import run, write_rows
 
 NEW_INTENTS = 7
 ROUNDS = 3
 ROWS_A_ROUND = 200
+FILES = 200
 
 
 def update(data: Path, out: Path, _seeds: int) -> None:
@@ -72,10 +77,47 @@ def selecting(data: Path, out: Path, seeds: int) -> None:
     print_table(["At random", "With select"], [[f"{mean:.2%}" for mean in np.mean(accuracies, axis=0)]])
 
 
+def large_pool(data: Path, out: Path, _seeds: int) -> None:
+    """Measure the memory of `select`. An n-gram model keeps the time short."""
+    rows = read(data, "SST-2", "train")
+    tp.train(draw(rows, 0, rows=2_000), out=out / "sst2", method="ngrams", overwrite=True, quiet=True)
+    table = []
+    for count in (100_000, 1_000_000):
+        write_rows(rows.select(["text"]), count, out / "pool.parquet")
+        arguments = [out / "sst2", out / "pool.parquet", "--count", 200, "--out", out / f"{count}.csv"]
+        found = in_own_process(partial(run, "select", *arguments))
+        table.append([f"{count:,}", f"{found['seconds']:.1f}", f"{found['megabytes']:.0f}"])
+    print_table(["Rows in the pool", "Seconds", "Peak MB"], table)
+
+
+def drift(data: Path, out: Path, _seeds: int) -> None:
+    """Count the files that `predict` warns of. They are drawn from CLINC150's test and off-topic rows."""
+    tp.train(read(data, "clinc150", "train"), out=out / "clinc", method="ngrams", overwrite=True, quiet=True)
+    model = tp.load_model(out / "clinc")
+    ordinary = read(data, "clinc150", "test")["text"].to_pylist()
+    off_topic = read(data, "clinc150", "off-topic")["text"].to_pylist()
+    generator = np.random.default_rng(0)
+    heard = BufferingHandler(capacity=FILES * 10)
+    logging.getLogger("textprep").addHandler(heard)
+
+    def warned_files(rows: int, share: float) -> str:
+        heard.flush()
+        strange = round(rows * share)
+        for _ in range(FILES):
+            texts = [*generator.choice(ordinary, rows - strange), *generator.choice(off_topic, strange)]
+            tp.predict(model, list(map(str, texts)), top_k=1, quiet=True)
+        return str(sum("drifted" in record.getMessage() for record in heard.buffer))
+
+    sizes = (20, 100, 1_000)
+    table = [[f"{share:.0%}", *(warned_files(rows, share) for rows in sizes)] for share in (0, 0.1, 0.3)]
+    print(f"Of {FILES} files, so many got the warning:")
+    print_table(["Off-topic rows", *(f"{rows:,} rows a file" for rows in sizes)], table)
+
+
 def main() -> None:
-    parts = {"update": update, "select": selecting}
+    parts = {"update": update, "select": selecting, "pool": large_pool, "drift": drift}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder that holds banking77")
+    parser.add_argument("data", type=Path, help="a folder that holds banking77, clinc150 and SST-2")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--out", type=Path, help="keep the runs here")
