@@ -13,7 +13,7 @@ def search(model, rows, out, **settings):
 
 
 def trials_of(folder):
-    return json.loads((folder / "trials.json").read_text())["trials"]
+    return json.loads((folder / "trials.json").read_text(encoding="utf-8"))["trials"]
 
 
 def statuses(events):

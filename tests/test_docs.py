@@ -88,7 +88,7 @@ def test_a_wrong_block_fails_at_its_line(tmp_path, monkeypatch):
     )
     with pytest.raises(AssertionError) as failure:
         pages.run_page(path, tmp_path, monkeypatch)
-    assert path.read_text().splitlines()[failure.traceback[-1].lineno] == "  assert x == 2"
+    assert path.read_text(encoding="utf-8").splitlines()[failure.traceback[-1].lineno] == "  assert x == 2"
 
 
 @pytest.mark.parametrize("start", ["textprep inspect a.csv", "cat a.csv | textprep inspect -"])

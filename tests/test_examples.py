@@ -34,7 +34,8 @@ def sst2(tmp_path):
 def test_sst2_trains_with_the_original_defaults(run, sst2, tiny_model):
     assert run("sst2.py", "--data-dir", ".", "--model", tiny_model, "--out", "run").startswith("SST-2: ")
     settings, metrics = (
-        json.loads(Path("run", name).read_text()) for name in ("settings.json", "metrics.json")
+        json.loads(Path("run", name).read_text(encoding="utf-8"))
+        for name in ("settings.json", "metrics.json")
     )
     assert (settings["batch_size"], settings["num_epochs"], settings["learning_rate"]) == (16, 1, 1e-5)
     assert (metrics["train"]["rows"], metrics["dev"]["rows"]) == (40, 10)
@@ -51,7 +52,7 @@ def test_quick_sst2_suits_a_shallow_encoder_with_fp16_weights(run, sst2, tmp_pat
     transformers.DistilBertModel(config).half().save_pretrained("encoder")
     flags = ["--quick", "--max-steps", "none", "--device", "cpu"]
     run("sst2.py", "--data-dir", ".", "--model", "encoder", "--out", "run", *flags)
-    settings = json.loads(Path("run/settings.json").read_text())
+    settings = json.loads(Path("run/settings.json").read_text(encoding="utf-8"))
     expected = {"freeze_layers": 1, "max_steps": None, "device": "cpu", "max_length": 64}
     assert {name: settings[name] for name in expected} == expected
     assert tiny.log_of(tmp_path / "run", "log")[-1]["rows"] == 5 * 40
@@ -64,7 +65,7 @@ def test_sst2_without_the_data(run, tiny_model, capsys):
     flags = ["--allow-sample", "--quick", "--model", tiny_model, "--freeze-layers", 1, "--max-steps", 2]
     assert "not SST-2" in run("sst2.py", *flags)
     [metrics] = Path("runs").glob("sample-*/metrics.json")
-    assert "model-written" in json.loads(metrics.read_text())["title"]
+    assert "model-written" in json.loads(metrics.read_text(encoding="utf-8"))["title"]
 
 
 def test_padded_pairs(run):

@@ -21,7 +21,7 @@ ABSENT = ["datasets", "gigatoken", "hypothesis", "optuna", "python_calamine", "t
 @pytest.fixture
 def benchmark_run(tmp_path):
     def run(*flags, absent=ABSENT):
-        startup = (ROOT / "tests/startup/sitecustomize.py").read_text()
+        startup = (ROOT / "tests/startup/sitecustomize.py").read_text(encoding="utf-8")
         hiding = f"import sys\nsys.modules.update(dict.fromkeys({absent}))"
         (tmp_path / "sitecustomize.py").write_text(startup + hiding)
         # A CPU's compiler would take minutes. The static shapes still run.
@@ -30,7 +30,7 @@ def benchmark_run(tmp_path):
         done = subprocess.run(
             [sys.executable, *command], cwd=ROOT, env=environment, capture_output=True, text=True
         )
-        return done, json.loads((tmp_path / "results.json").read_text())
+        return done, json.loads((tmp_path / "results.json").read_text(encoding="utf-8"))
 
     return run
 

@@ -91,7 +91,7 @@ def test_all_files_come_from_the_commit_that_was_resolved(hub):
     hub.main = NEW
     copy = pickle.loads(pickle.dumps(files))
     assert (str(copy), copy.folder, copy.token_limit, tea(copy)) == ("our/model", None, 8, 3)
-    assert OLD in copy.find("textprep.json").read_text()
+    assert OLD in copy.find("textprep.json").read_text(encoding="utf-8")
     assert tea("our/model") == 3  # No look-up moved the cache on to the new commit.
 
 
@@ -129,7 +129,7 @@ def test_only_a_404_means_absent(hub, fault, advice):
     with pytest.raises(tp.TextprepError, match=rf"textprep\.json.*({advice})"):
         files.find("textprep.json")
     hub.fault = None
-    assert files.find("textprep.json").read_text() == f'"{OLD}"'
+    assert files.find("textprep.json").read_text(encoding="utf-8") == f'"{OLD}"'
     assert files.find("other.json") is None
 
 

@@ -40,7 +40,7 @@ def plant(folder, names):
 
 
 def assert_intact(folder, planted):
-    assert {name: (folder / name).read_text() for name in planted} == planted
+    assert {name: (folder / name).read_text(encoding="utf-8") for name in planted} == planted
 
 
 def states_at_each_rename(folder, command, monkeypatch):
@@ -157,7 +157,7 @@ def test_a_file_of_ours_that_the_user_has_rewritten_is_theirs(commands, tmp_path
     (tmp_path / "out" / name).write_text("my corrections")
     with pytest.raises(tp.TextprepError, match=f"{name} exists already"):
         commands["train"](tmp_path / "out", overwrite=True)
-    assert (tmp_path / "out" / name).read_text() == "my corrections"
+    assert (tmp_path / "out" / name).read_text(encoding="utf-8") == "my corrections"
 
 
 @pytest.mark.parametrize("left_out", [[".*"], [".*", "settings.json", "log.jsonl"]])
@@ -197,7 +197,7 @@ def test_an_output_keeps_its_mode_and_its_link(finished_run, tmp_path):
     target.touch(0o600)
     link.symlink_to(target)
     tp.predict(finished_run, ["dull"], link)
-    assert link.is_symlink() and "dull,bad" in target.read_text()
+    assert link.is_symlink() and "dull,bad" in target.read_text(encoding="utf-8")
     assert stat.S_IMODE(target.stat().st_mode) == 0o600
 
 

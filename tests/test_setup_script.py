@@ -21,7 +21,7 @@ def setup(tmp_path, monkeypatch, capsys):
         def version_of(python):
             if python == sys.executable:
                 return (3, minor)
-            return (3, int(python.read_text())) if python.exists() else ()
+            return (3, int(python.read_text(encoding="utf-8"))) if python.exists() else ()
 
         def call(command, **_):
             if "venv" in command:
@@ -30,7 +30,7 @@ def setup(tmp_path, monkeypatch, capsys):
                 tasks.program("python").write_text(str(minor))
                 return 0
             with (tmp_path / "installs").open("a") as file:
-                print(f"3.{tasks.program('python').read_text()}", file=file)
+                print(f"3.{tasks.program('python').read_text(encoding='utf-8')}", file=file)
             return pip_status
 
         monkeypatch.setattr(tasks, "version_of", version_of)
@@ -55,7 +55,7 @@ def test_other_pythons_are_refused_before_anything_is_made(setup, tmp_path, mino
 def test_a_corrected_python_gets_a_new_environment_once(setup, tmp_path):
     assert "3.11 to 3.14" in setup(14, pip_status=1)[1]
     assert [setup(minor)[0] for minor in (12, 12, 11)] == [0, 0, 0]
-    assert (tmp_path / "installs").read_text().split() == ["3.14", "3.12", "3.11"]
+    assert (tmp_path / "installs").read_text(encoding="utf-8").split() == ["3.14", "3.12", "3.11"]
 
 
 def test_the_users_own_environment_is_not_deleted(setup, tmp_path):

@@ -57,7 +57,7 @@ def test_without_hard_links_a_replaced_model_folder_keeps_the_users_file(train, 
     notes = tmp_path / "run" / "model" / "notes.txt"
     notes.write_text("mine")
     train(max_steps=2, overwrite=True)
-    assert notes.read_text() == "mine"
+    assert notes.read_text(encoding="utf-8") == "mine"
     assert len(tp.predict(tmp_path / "run", ["a warm film"])) == 1
 
 

@@ -115,7 +115,7 @@ def weights_of(run):
 
 
 def log_of(run, kind):
-    entries = map(json.loads, (run / "log.jsonl").read_text().splitlines())
+    entries = map(json.loads, (run / "log.jsonl").read_text(encoding="utf-8").splitlines())
     return [entry for entry in entries if entry["kind"] == kind]
 
 

@@ -43,6 +43,8 @@ def atomic_path(target: StrPath, *, replace_folder: bool = False) -> Iterator[Pa
         if target.exists():
             shutil.copymode(target, draft)
         if not (replace_folder and target.is_dir()):
+            if os.name == "nt" and draft.is_dir() and target.is_dir():
+                target.rmdir()  # Other systems let a folder replace an empty one.
             draft.replace(target)
         elif not _exchange(draft, target):
             replaced.parent.mkdir()

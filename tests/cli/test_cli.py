@@ -30,7 +30,7 @@ def test_train_shows_its_choices_and_progress(tiny_model, reviews_csv, tmp_path)
     ]
     command += ["--config", "recipe.yaml", "--max-steps", "3", "--json"]
     done = subprocess.run(
-        command, input=reviews_csv.read_text(), cwd=tmp_path, capture_output=True, text=True
+        command, input=reviews_csv.read_text(encoding="utf-8"), cwd=tmp_path, capture_output=True, text=True
     )
     assert json.loads(done.stdout)["train"]["steps"] == 3
     for expected in [
@@ -41,7 +41,9 @@ def test_train_shows_its_choices_and_progress(tiny_model, reviews_csv, tmp_path)
         "rows/s",
     ]:
         assert expected in done.stderr
-    assert json.loads((tmp_path / "run" / "settings.json").read_text())["learning_rate"] == 1e-4
+    assert (
+        json.loads((tmp_path / "run" / "settings.json").read_text(encoding="utf-8"))["learning_rate"] == 1e-4
+    )
 
 
 def test_evaluate_and_predict(capsys, finished_run, reviews_csv):

@@ -20,7 +20,7 @@ def test_wrong_labels_come_first_even_if_they_are_repeated(tmp_path):
     path = tiny.write_csv(tmp_path / "rows.csv", [("no label here", ""), *rows])
     before = path.read_bytes()
     assert run_command("audit", path, "--out", tmp_path / "ranked.csv") == 0
-    ranked = list(csv.DictReader((tmp_path / "ranked.csv").read_text().splitlines()))
+    ranked = list(csv.DictReader((tmp_path / "ranked.csv").read_text(encoding="utf-8").splitlines()))
     assert list(ranked[0]) == ["text", "label", "line", "suggestion", "suspicion"]
     assert {int(row["line"]) for row in ranked[:7]} == set(range(27, 34))
     assert all(row["suggestion"] != row["label"] for row in ranked[:7])

@@ -43,14 +43,14 @@ def test_it_changes_no_prediction_and_no_file_of_the_model(folder):
     before, after = (tp.predict(folder / name, NEW) for name in ("run", "calibrated"))
     assert before["prediction"] == after["prediction"]
     assert "unsure" not in after.column_names
-    assert json.loads((folder / "run/model/textprep.json").read_text())["risk"] is None
+    assert json.loads((folder / "run/model/textprep.json").read_text(encoding="utf-8"))["risk"] is None
     with pytest.raises(tp.TextprepError, match="exists already"):
         tp.calibrate(folder / "run", FRESH, folder / "run")
 
 
 def test_the_temperature_mends_a_model_that_is_too_sure(folder, tmp_path):
     shutil.copytree(folder / "calibrated", tmp_path / "sure")
-    record = json.loads((tmp_path / "sure/textprep.json").read_text())
+    record = json.loads((tmp_path / "sure/textprep.json").read_text(encoding="utf-8"))
     (tmp_path / "sure/textprep.json").write_text(
         json.dumps(record | {"temperature": record["temperature"] / 5})
     )

@@ -20,7 +20,9 @@ def changed(source, folder, labels=None, *, reverse=False, **record):
     shutil.copytree(source, folder)
     entries = {"id2label": dict(enumerate(labels))} if labels else {}
     for name, values in (("config.json", entries), ("textprep.json", record)):
-        (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | values))
+        (folder / name).write_text(
+            json.dumps(json.loads((folder / name).read_text(encoding="utf-8")) | values)
+        )
     if reverse:
         weights = load_file(folder / "model.safetensors")
         heads = {name: weight[::-1].copy() for name, weight in weights.items() if "out_proj" in name}
@@ -81,7 +83,9 @@ def test_each_model_reads_its_own_column_of_the_same_rows(good, tmp_path):
 
 @pytest.mark.parametrize("name", ["model-multi-label", "model-regression"])
 def test_the_other_tasks(name, tmp_path, capsys):
-    data = SAMPLES / json.loads((SAMPLES / "answers.json").read_text())["models"][name]["data"]
+    data = (
+        SAMPLES / json.loads((SAMPLES / "answers.json").read_text(encoding="utf-8"))["models"][name]["data"]
+    )
     models = SAMPLES / name, changed(SAMPLES / name, tmp_path / "short", max_length=4)
     first, other = tp.compare(*models, on=data)["models"]
     assert [first["scores"], other["scores"]] == [tp.evaluate(model, data) for model in models]

@@ -75,7 +75,7 @@ def test_unlabelled_texts_teach_a_student_and_the_result_says_what_was_lost(dist
     assert found["agreement"]["accuracy"] == 1 - compared[1]["differing_rows"]["count"] / 80
     assert found["student"]["megabytes"] == (out / "model/model.safetensors").stat().st_size / 1e6
     assert found["student"]["megabytes"] < found["teacher"]["megabytes"]
-    assert "Against the teacher" in (out / "report.html").read_text()
+    assert "Against the teacher" in (out / "report.html").read_text(encoding="utf-8")
 
     ours = tp.load_model(out)
     assert ours.labels == tp.load_model(finished_run).labels
@@ -110,7 +110,7 @@ def test_without_labels_the_scores_are_named_as_agreement(distill, taught, tmp_p
     assert found["dev_targets"] == "teacher" and "differences" not in found
     assert found["agreement"]["accuracy"] == metrics["dev"]["accuracy"]
     assert "agreement with the teacher" in caplog.text
-    card = (tmp_path / "student/model/README.md").read_text()
+    card = (tmp_path / "student/model/README.md").read_text(encoding="utf-8")
     assert "this score measures agreement with the teacher" in card
 
 
@@ -180,7 +180,8 @@ def test_the_student_reads_texts_as_its_teacher_does(distill, train, tmp_path):
     train(out="teacher", max_steps=1, text_steps=[tp.lower], max_length=6, keep="all")
     distill(teacher=tmp_path / "teacher", max_steps=1)
     theirs, ours = (
-        json.loads((tmp_path / name / "model/textprep.json").read_text()) for name in ("teacher", "student")
+        json.loads((tmp_path / name / "model/textprep.json").read_text(encoding="utf-8"))
+        for name in ("teacher", "student")
     )
     assert ours == theirs
 
@@ -275,5 +276,5 @@ def test_the_default_student_suits_the_texts_and_the_labels(
     train(table([(f"{text} {row}", f"kind {row % labels}") for row in range(32)]), out="teacher", max_steps=1)
     rows = pa.table({"text": [f"{text} {row}" for row in range(12)]})
     tp.distill(tmp_path / "teacher", rows, out=tmp_path / "student", max_steps=1)
-    stored = json.loads((tmp_path / "student/settings.json").read_text())
+    stored = json.loads((tmp_path / "student/settings.json").read_text(encoding="utf-8"))
     assert [stored["model"].split("/")[1], *map(stored.get, ["method", "layers", "ffn_width"])] == expected

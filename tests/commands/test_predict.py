@@ -24,7 +24,9 @@ def test_one_output_row_for_each_input_row(finished_run, tmp_path, caplog):
     for name in ["out.csv", "out.jsonl", "out.parquet"]:
         assert tp.predict(finished_run, path, tmp_path / name) == 4
         assert next(tp.read_frames(tmp_path / name))["text"][3].as_py() == "=1+1 great"
-    assert "'=1+1 great" in (tmp_path / "out.csv").read_text()  # So a spreadsheet does not run it.
+    assert "'=1+1 great" in (tmp_path / "out.csv").read_text(
+        encoding="utf-8"
+    )  # So a spreadsheet does not run it.
 
 
 def test_lists_and_tables(finished_run):
@@ -127,7 +129,7 @@ def test_weights_that_give_nan_are_an_error(finished_run, reviews_csv, tmp_path,
 @pytest.mark.parametrize("name", ["config.json", "textprep.json", "tokenizer_config.json"])
 def test_a_damaged_json_file_changes_nothing_or_is_a_clear_error(finished_run, tmp_path, name):
     path = shutil.copytree(finished_run / "model", tmp_path / "model") / name
-    whole = json.loads(path.read_text())
+    whole = json.loads(path.read_text(encoding="utf-8"))
     lacking = [{k: v for k, v in whole.items() if k != key} for key in whole]
     refused = 0
     for damaged in [[], *lacking, *(whole | {key: [[]]} for key in whole)]:

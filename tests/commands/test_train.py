@@ -19,12 +19,12 @@ def three_topics(rows):
 
 
 def test_a_file_and_a_folder_are_enough(finished_run):
-    metrics = json.loads((finished_run / "metrics.json").read_text())
+    metrics = json.loads((finished_run / "metrics.json").read_text(encoding="utf-8"))
     assert metrics["dev"]["rows"] == 12
     assert metrics["dev"]["accuracy"] == 1
     assert metrics["train"]["rows"] == 108 * 20
     assert metrics["train"]["steps"] == 7 * 20
-    assert "confusion" in (finished_run / "report.html").read_text().lower()
+    assert "confusion" in (finished_run / "report.html").read_text(encoding="utf-8").lower()
 
 
 def test_transformers_pipeline_gives_our_answers(finished_run):
@@ -61,7 +61,7 @@ def test_the_users_own_files_are_left_alone(train, tmp_path, name, resume):
     path.write_text("{}")
     with pytest.raises(tp.TextprepError, match="Choose another --out"):
         train(resume=resume)
-    assert path.read_text() == "{}"
+    assert path.read_text(encoding="utf-8") == "{}"
 
 
 def test_each_file_has_its_own_decimal_mark_and_column_order(train, tmp_path):
@@ -265,5 +265,5 @@ def test_dev_rows_that_are_also_trained_on_are_counted(train, tmp_path, caplog):
 def test_our_own_predictions_can_be_evaluated(train, tmp_path, labels):
     rows = [(text, labels[number % 3]) for number, (text, _) in enumerate(tiny.reviews(30))]
     metrics = train(path := tiny.write_csv(tmp_path / "d.csv", rows), test=path, max_steps=1)
-    assert f"'{labels[0]}" in (tmp_path / "run" / "predictions.csv").read_text()
+    assert f"'{labels[0]}" in (tmp_path / "run" / "predictions.csv").read_text(encoding="utf-8")
     assert tp.evaluate(tmp_path / "run", tmp_path / "run" / "predictions.csv") == metrics["test"]

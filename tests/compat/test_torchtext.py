@@ -15,7 +15,7 @@ from tests.compat import scenarios
 from tests.tiny import find_file
 from textprep.compat import torchtext
 
-RECORDING = json.loads(Path(__file__).with_name("recording.json").read_text())
+RECORDING = json.loads(Path(__file__).with_name("recording.json").read_text(encoding="utf-8"))
 
 
 @pytest.fixture(scope="module")

@@ -51,7 +51,9 @@ def test_a_model_finds_its_fields_again(train, tiny_model, tmp_path):
     ids = [pq.read_table(tmp_path / name)["input_ids"] for name in ("a.parquet", "b.parquet")]
     assert ids[0] == ids[1]
     train(tmp_path / "a.parquet", max_steps=1)
-    assert json.loads((tmp_path / "run/model/textprep.json").read_text())["text_column"] == BOTH
+    assert (
+        json.loads((tmp_path / "run/model/textprep.json").read_text(encoding="utf-8"))["text_column"] == BOTH
+    )
 
     model, reordered = tp.load_model(tmp_path / "run/model"), dict(reversed(MAILS.items()))
     assert model.predict(reordered)["probability_good"] == model.predict(JOINED)["probability_good"]

@@ -50,7 +50,7 @@ def test_our_steps_are_saved_as_data_and_applied_everywhere(train, tiny_model, t
     )
     assert tp.predict(tmp_path / "run", dirty)["text"][0].as_py() == DIRTY[0][0]
     versions = [
-        json.loads((tmp_path / run / "model/textprep.json").read_text())["version"]
+        json.loads((tmp_path / run / "model/textprep.json").read_text(encoding="utf-8"))["version"]
         for run in ("clean", "run")
     ]
     assert versions == [1, 2]

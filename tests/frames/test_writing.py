@@ -94,7 +94,7 @@ def test_a_failure_leaves_the_old_file(tmp_path, name):
     (tmp_path / name).write_text("old")
     with pytest.raises(TextprepError, match="change their columns"):
         write_frames([FRAME, FRAME.select([0])], tmp_path / name)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_text(encoding="utf-8") for path in tmp_path.iterdir()] == ["old"]
 
 
 @pytest.mark.parametrize(

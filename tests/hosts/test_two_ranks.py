@@ -62,7 +62,7 @@ def test_the_encoder_under_ddp_gets_the_mean_of_the_ranks_gradients(results, tin
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_every_rank_refuses_misuse(results, rank):
-    refusals = json.loads((results / f"refusals{rank}.json").read_text())
+    refusals = json.loads((results / f"refusals{rank}.json").read_text(encoding="utf-8"))
     assert "before the process group" in refusals.pop("early")
     assert "Remove sharding_filter" in refusals.pop("sharded")
     assert ["out of accelerator.prepare" in str(message) for message in refusals.values()] == [True] * 4

@@ -95,7 +95,7 @@ def test_a_file_of_someone_elses_is_left_alone(job, tmp_path):
     theirs.write_text("my notes")
     assert job() == (0, 4)
     assert job("--resume") == (2, 0)
-    assert theirs.read_text() == "my notes"
+    assert theirs.read_text(encoding="utf-8") == "my notes"
 
 
 def test_a_killed_process_resumes(tmp_path):

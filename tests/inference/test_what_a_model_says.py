@@ -31,7 +31,7 @@ def classifier(tiny_model, tmp_path):
         sizes |= {"bos_token_id": 0, "eos_token_id": 2}
         tiny.save_random(folder, kind, "AutoModelForSequenceClassification", **sizes)
         tokenizer.save(folder)
-        config = json.loads((folder / "config.json").read_text()) | changes
+        config = json.loads((folder / "config.json").read_text(encoding="utf-8")) | changes
         (folder / "config.json").write_text(json.dumps({k: v for k, v in config.items() if v is not None}))
         return folder
 
@@ -121,8 +121,10 @@ def test_few_shot_follows_sentence_transformers_files(sentence_model, train, tin
     base = tiny_model if kind == "roberta" else tiny.save_other_encoder(tmp_path / "base", kind)
     train(model=sentence_model("cls_token", model=base), method="few-shot", max_steps=2)
     run = tmp_path / "run/model"
-    assert json.loads((run / "textprep.json").read_text())["version"] == 3
-    config = transformers.AutoConfig.for_model(**json.loads((run / "config.json").read_text())["encoder"])
+    assert json.loads((run / "textprep.json").read_text(encoding="utf-8"))["version"] == 3
+    config = transformers.AutoConfig.for_model(
+        **json.loads((run / "config.json").read_text(encoding="utf-8"))["encoder"]
+    )
     encoder = transformers.AutoModel.from_pretrained(run, config=config)
     weights = {
         k.split(".")[-1]: v
@@ -216,7 +218,7 @@ def test_audit_replaces_its_own_file_but_not_corrections(tiny_model, reviews_csv
     out = tmp_path / "suspects.csv"
     for _ in range(2):
         tp.audit(reviews_csv, out=out, model=tiny_model)
-    out.write_text(corrected := out.read_text().replace(",good,", ",bad,", 1))
+    out.write_text(corrected := out.read_text(encoding="utf-8").replace(",good,", ",bad,", 1))
     with pytest.raises(tp.TextprepError, match="may hold your corrections"):
         tp.audit(reviews_csv, out=out, model=tiny_model)
-    assert out.read_text() == corrected
+    assert out.read_text(encoding="utf-8") == corrected

@@ -23,7 +23,7 @@ def table(rows):
 
 
 def settings_of(run):
-    return json.loads((run / "settings.json").read_text())
+    return json.loads((run / "settings.json").read_text(encoding="utf-8"))
 
 
 @pytest.fixture(scope="module", params=["roberta", "mpnet"])
@@ -36,7 +36,7 @@ def run(request, tiny_model, reviews_csv, tmp_path_factory):
 
 
 def test_no_rows_go_to_a_small_dev_set_and_the_estimate_is_named(run):
-    metrics = json.loads((run / "metrics.json").read_text())
+    metrics = json.loads((run / "metrics.json").read_text(encoding="utf-8"))
     assert metrics["train"]["distinct_rows"] == 120
     assert "dev" not in metrics
     assert metrics["cross_validation"]["of"] == "frozen embeddings"
@@ -49,7 +49,7 @@ def test_no_rows_go_to_a_small_dev_set_and_the_estimate_is_named(run):
 
 def test_its_answers_are_a_linear_layer_on_transformers_mean_embedding(run):
     config, weights = (
-        json.loads((run / "model/config.json").read_text()),
+        json.loads((run / "model/config.json").read_text(encoding="utf-8")),
         load_file(run / "model/model.safetensors"),
     )
     encoder = transformers.AutoModel.from_pretrained(
@@ -70,7 +70,7 @@ def test_its_answers_are_a_linear_layer_on_transformers_mean_embedding(run):
 def test_transformers_and_version_1_refuse_it(run):
     with pytest.raises(ValueError, match="textprep"):
         transformers.AutoModelForSequenceClassification.from_pretrained(run / "model")
-    assert json.loads((run / "model/textprep.json").read_text())["version"] == 2
+    assert json.loads((run / "model/textprep.json").read_text(encoding="utf-8"))["version"] == 2
 
 
 def test_its_export_gives_its_answers(run, tmp_path):

@@ -12,7 +12,7 @@ UNCHANGED = {"learning_rate": 1e-12, "max_steps": 1, "dev_fraction": 0}
 
 
 def record_of(run):
-    stored = json.loads((run / "model/textprep.json").read_text())
+    stored = json.loads((run / "model/textprep.json").read_text(encoding="utf-8"))
     return {name: stored.get(name) for name in ("max_length", "keep", "text_steps", "threshold")}
 
 

@@ -126,7 +126,7 @@ def test_it_trains_resumes_and_exports_without_transformers(
     train(callbacks=[tiny.stop_at(7)], **settings)
     train(resume=True, **settings)
     assert tiny.weights_of(tmp_path / "run") == tiny.weights_of(tmp_path / "whole")
-    config = json.loads((tmp_path / "run/model/config.json").read_text())
+    config = json.loads((tmp_path / "run/model/config.json").read_text(encoding="utf-8"))
     assert config["model_type"] == ("textprep" if method == "few-shot" else "modernbert")
 
     texts = ["a warm film", "the plot is dull and the cast is very tired and cold " * 3, "weak"]

@@ -83,7 +83,7 @@ def test_dev_scores_are_the_saved_models_even_if_few_logits_were_kept(run, tiny_
     monkeypatch.setattr(evaluation, "_MAX_LOGITS", 600)
     train_overconfident(tiny_model, tmp_path)
     for folder in (run, tmp_path):
-        stored = json.loads((folder / "metrics.json").read_text())["dev"]["loss"]
+        stored = json.loads((folder / "metrics.json").read_text(encoding="utf-8"))["dev"]["loss"]
         assert stored == pytest.approx(tp.evaluate(folder, noisy_reviews(600, 1))["loss"], abs=1e-5)
 
 
@@ -152,6 +152,6 @@ def test_a_given_threshold_is_saved_and_a_record_that_lost_it_is_refused(train, 
     assert train(tagged(100, 0), max_steps=1, threshold=0.02)["best"]["threshold"] == 0.02
     assert len(tp.predict(tmp_path / "run", ["a film"])["prediction"][0]) == 6
     path = shutil.copytree(tmp_path / "run/model", tmp_path / "copy") / "textprep.json"
-    path.write_text(path.read_text().replace("threshold", "treshold"))
+    path.write_text(path.read_text(encoding="utf-8").replace("threshold", "treshold"))
     with pytest.raises(tp.TextprepError, match="lost its threshold"):
         tp.load_model(path.parent)

@@ -101,7 +101,9 @@ def test_few_shot_without_dev_rows_has_a_full_report_and_can_abstain(train, tmp_
         "rows.csv, line 2<",
     ):
         assert part in page
-    assert len(json.loads((tmp_path / "run/model/textprep.json").read_text())["sureness"]) >= 20
+    assert (
+        len(json.loads((tmp_path / "run/model/textprep.json").read_text(encoding="utf-8"))["sureness"]) >= 20
+    )
     texts = [text for text, _ in tiny.reviews(300, seed=1)]
     assert tp.predict(tmp_path / "run", texts, abstain=0.1)["unsure"].to_numpy().mean() < 0.3
 

@@ -121,10 +121,10 @@ def test_a_card_is_renewed_until_the_user_edits_it(train, tmp_path, caplog):
     card = tmp_path / "run/model/README.md"
     for title in ("First", "Second"):
         train(max_steps=1, title=title, overwrite=True)
-        assert f"# {title}" in card.read_text()
-    card.write_text(edited := f"{card.read_text()}Mine")
+        assert f"# {title}" in card.read_text(encoding="utf-8")
+    card.write_text(edited := f"{card.read_text(encoding='utf-8')}Mine")
     train(max_steps=1, overwrite=True)
-    assert card.read_text() == edited
+    assert card.read_text(encoding="utf-8") == edited
     assert "no model card" in caplog.text
 
 

@@ -51,7 +51,9 @@ def test_labels_that_stay_keep_their_outputs_and_new_ones_start_from_their_rows(
     assert after[2].abs().sum() > 0
     assert "forget" not in caplog.text
 
-    settings, old_settings = (json.loads((x / "run/settings.json").read_text()) for x in (tmp_path, old))
+    settings, old_settings = (
+        json.loads((x / "run/settings.json").read_text(encoding="utf-8")) for x in (tmp_path, old)
+    )
     assert (settings["method"], settings["max_length"]) == (old_settings["method"], 40)
     shared = TEST.filter(pa.compute.not_equal(TEST["label"], "tool"))
     update = metrics["update"]
@@ -132,7 +134,7 @@ def test_an_update_takes_fewer_epochs_the_more_rows_the_model_has_met(old, tmp_p
         tp.train(
             data, model=old / "run/model", out=tmp_path / "run", overwrite=True, callbacks=stop, **settings
         )
-        return json.loads((tmp_path / "run/settings.json").read_text())["num_epochs"]
+        return json.loads((tmp_path / "run/settings.json").read_text(encoding="utf-8"))["num_epochs"]
 
     assert epochs([old / "old.csv", old / "new.csv"], batch_size=2) < epochs(
         noisy.rows(400, seed=7), batch_size=2

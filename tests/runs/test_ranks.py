@@ -49,7 +49,7 @@ def test_two_nodes_match_one_rank(finished_run, tmp_path):
     assert ["2 ranks" in finish(node) for node in nodes] == [True, False]
     assert not (tmp_path / "node1").exists()
 
-    metrics = json.loads((tmp_path / "node0" / "metrics.json").read_text())
+    metrics = json.loads((tmp_path / "node0" / "metrics.json").read_text(encoding="utf-8"))
     assert (metrics["train"]["rows"], metrics["dev"]["rows"], metrics["dev"]["accuracy"]) == (18, 5, 0.8)
     assert metrics["dev"]["loss"] == pytest.approx(alone["dev"]["loss"], abs=1e-5)
     runs = [tmp_path / "node0", tmp_path / "alone"]
@@ -86,7 +86,7 @@ def test_killing_a_rank_and_resuming_is_exact(tiny_model, reviews_csv, tmp_path)
 def test_an_encoder_with_unused_weights_trains_on_two_ranks(reviews_csv, tmp_path):
     model = tiny.save_other_encoder(tmp_path / "model", "big_bird", attention_type="original_full")
     finish(torchrun({"train": reviews_csv, "model": model, "max_steps": 3, "out": tmp_path / "run"}))
-    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["train"]["steps"] == 3
+    assert json.loads((tmp_path / "run" / "metrics.json").read_text(encoding="utf-8"))["train"]["steps"] == 3
 
 
 def test_two_ranks_teach_a_mean_pooled_student_in_windows_as_one_does(
@@ -105,5 +105,5 @@ def test_two_ranks_teach_a_mean_pooled_student_in_windows_as_one_does(
     process = start(["-m", "textprep", "distill", *flags])
     alone = tp.distill(out=tmp_path / "alone", device="cpu", **settings)
     assert "2 ranks" in finish(process)
-    metrics = json.loads((tmp_path / "two/metrics.json").read_text())
+    metrics = json.loads((tmp_path / "two/metrics.json").read_text(encoding="utf-8"))
     assert metrics["dev"]["loss"] == pytest.approx(alone["dev"]["loss"], abs=1e-4)

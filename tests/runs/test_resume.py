@@ -126,7 +126,7 @@ def test_changes_are_named_and_refused(train, tmp_path):
         train(**settings)
     with pytest.raises(tp.TextprepError, match="seed was 0 and is now 1"):
         train(resume=True, seed=1, **settings)
-    original = path.read_text()
+    original = path.read_text(encoding="utf-8")
     path.write_text(original.replace("film", "plot", 1))
     with pytest.raises(tp.TextprepError, match="the train data has changed"):
         train(resume=True, **settings)
@@ -145,7 +145,8 @@ def test_another_eval_batch_size_still_pairs_outputs_with_their_rows(train, tmp_
     assert train(resume=True, eval_batch_size=5, **settings)["best"]["step"] == 2
     train(out="whole", **settings)
     resumed, whole = (
-        re.findall(r"line \d+", (tmp_path / run / "report.html").read_text()) for run in ("run", "whole")
+        re.findall(r"line \d+", (tmp_path / run / "report.html").read_text(encoding="utf-8"))
+        for run in ("run", "whole")
     )
     assert resumed == whole != []
 
@@ -173,7 +174,7 @@ def test_resuming_a_new_or_finished_run_says_so(train, caplog):
 def test_a_newer_format_is_not_taken_for_damage(train, tmp_path):
     interrupt(train, 2, **RECIPE)
     path = tmp_path / "run" / "checkpoints" / "step-00000002" / "state.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
+    path.write_text(json.dumps(json.loads(path.read_text(encoding="utf-8")) | {"version": 99}))
     with pytest.raises(tp.TextprepError, match="Upgrade textprep"):
         train(resume=True, **RECIPE)
 

@@ -143,7 +143,9 @@ def test_test_rows_and_evaluated_rows_get_the_warnings_of_dev_rows(train, tmp_pa
         assert f"10 of the 30 {name} rows are also in the training data" in caplog.text
         assert f"30 of the 30 {name} rows are in a group that is also in" in caplog.text
         assert f"10 of the 30 {name} rows are not newer than all of" in caplog.text
-    assert "test rows are also in the training data" in (tmp_path / "run/report.html").read_text()
+    assert "test rows are also in the training data" in (tmp_path / "run/report.html").read_text(
+        encoding="utf-8"
+    )
 
     caplog.clear()
     tp.compare(tmp_path / "run", tmp_path / "run/model", on=rows[:5])
@@ -240,7 +242,10 @@ def test_a_regression_that_has_not_learnt_its_scale_is_told(train, tmp_path, cap
 
     train(pa.table({"text": texts, "score": scores}), task="regression", callbacks=[shift_scores], **FAST)
     assert "has not learnt the scale" in caplog.text
-    assert json.loads((tmp_path / "run/metrics.json").read_text())["best"]["metric"] == "spearman"
+    assert (
+        json.loads((tmp_path / "run/metrics.json").read_text(encoding="utf-8"))["best"]["metric"]
+        == "spearman"
+    )
 
 
 def test_folds_in_time_learn_only_from_earlier_rows():

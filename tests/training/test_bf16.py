@@ -74,7 +74,7 @@ def test_a_run_in_bf16_reports_the_scores_of_evaluate(train, processor, wide_mod
     processor("avx512_bf16")
     assert precision_of(train, model=wide_model, dev=reviews_csv, test=reviews_csv) == torch.bfloat16
     assert "cpu in fp32" in repr(tp.load_model(tmp_path / "run"))
-    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text(encoding="utf-8"))
     scores = tp.evaluate(tmp_path / "run", reviews_csv)
     for split in ("dev", "test"):
         assert metrics[split]["accuracy"] == scores["accuracy"]

@@ -49,22 +49,22 @@ def test_the_command_leaves_a_model_its_settings_and_a_report(tiny_model, review
     command = [*map(str, command), "--device", "cpu", "--score", "loss", "--title", "<b>[/x]", "--json"]
     assert main(command) == 0
     printed, shown = capsys.readouterr()
-    metrics, trials = json.loads((out / "metrics.json").read_text()), trials_of(out)
+    metrics, trials = json.loads((out / "metrics.json").read_text(encoding="utf-8")), trials_of(out)
     assert json.loads(printed) == metrics
     assert "3 of 3 finished" in shown and "\x1b" not in shown
 
     lowest = min(trial["score"] for trial in trials)
     assert metrics["search"]["best"]["score"] == metrics["dev"]["loss"] == lowest
     assert tp.evaluate(out, dev)["loss"] == pytest.approx(lowest) == metrics["test"]["loss"]
-    assert len((out / "predictions.csv").read_text().splitlines()) == 41
+    assert len((out / "predictions.csv").read_text(encoding="utf-8").splitlines()) == 41
     assert optuna.load_study(study_name="textprep", storage=f"sqlite:///{out}/study.db").best_value == lowest
     tp.train(config=out / "best.json", out=tmp_path / "again", quiet=True)
     assert tiny.weights_of(tmp_path / "again") == tiny.weights_of(out)
 
-    report = (out / "report.html").read_text()
+    report = (out / "report.html").read_text(encoding="utf-8")
     assert report.count("<details") == 3 and "loss by learning_rate" in report and "<b>" not in report
-    assert "dev rows, with a 95% interval" in (out / "model/README.md").read_text()
-    assert "Warning." in report and "Warning." in (out / "best.html").read_text()
+    assert "dev rows, with a 95% interval" in (out / "model/README.md").read_text(encoding="utf-8")
+    assert "Warning." in report and "Warning." in (out / "best.html").read_text(encoding="utf-8")
 
     assert main(command) == 2
     assert "holds a finished search" in capsys.readouterr().err

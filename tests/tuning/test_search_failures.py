@@ -77,7 +77,7 @@ def test_the_search_survives_every_kind_of_candidate(search, tmp_path):
         assert statuses(events)[trial["number"]] == ["created", "running", "failed"]
     assert all("Traceback" in trial["traceback"] for trial in trials[:3])
     assert "in crash" in trials[3]["traceback"]
-    assert "Traceback (most recent call last)" in (tmp_path / "report.html").read_text()
+    assert "Traceback (most recent call last)" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_when_all_fail_the_search_says_why(search, tmp_path):
