@@ -1,6 +1,7 @@
 """Data sets, vectors and tokenizers, from the user's folders and from a local server."""
 
 import hashlib
+import re
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -81,7 +82,7 @@ def test_a_data_set_is_downloaded_once_to_torchtexts_folder(server, tmp_path, mo
 @pytest.mark.parametrize(("name", "file", "rows"), DATA_SETS)
 def test_a_download_with_another_checksum_is_not_kept(server, tmp_path, name, file, rows):
     write(server.folder, {file: SERVED[file] + b"\n"})
-    with pytest.raises(TextprepError, match=f"MD5.*Put a whole copy of .* in {tmp_path}"):
+    with pytest.raises(TextprepError, match=f"MD5.*Put a whole copy of .* in {re.escape(str(tmp_path))}"):
         getattr(datasets, name)(tmp_path, "test")
     assert files_in(tmp_path) == []
 

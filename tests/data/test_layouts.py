@@ -242,7 +242,7 @@ def test_folders_of_classes_and_of_tables(caplog):
     files |= {"unsup/1.txt": "a", "unsup/2.txt": "b", "urls_pos.txt": "http://a", "pos/.DS_Store": "\0"}
     for name, text in files.items():
         Path("set", name).parent.mkdir(parents=True, exist_ok=True)
-        Path("set", name).write_text(text, "cp1252")
+        Path("set", name).write_bytes(text.encode("cp1252"))
     assert labelled("set") == [
         ("so\ndull", "neg"),
         ("bad", "neg"),

@@ -82,4 +82,5 @@ def test_an_export_is_kept_without_torch_and_in_silence():
     program += "assert 'torch' not in sys.modules"
     export = tiny.SAMPLES / "onnx-roberta"
     done = subprocess.run([sys.executable, "-c", program, export], capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    errors = done.stderr.replace("Failed to create DXGI factory.\n", "")  # Wine says this without a display.
+    assert (done.returncode, done.stdout, errors) == (0, "", "")

@@ -18,7 +18,7 @@ _POOLINGS: dict[str, Literal["mean", "first"]] = {
     "cls": "first",
     "cls_token": "first",
 }
-_E5 = re.compile(r"(^|[/-])e5-(small|base|large)")
+_E5 = re.compile(r"(^|[/\\-])e5-(small|base|large)")
 _PREFIX_STEP = """--text-steps '[{"step": "replace", "pattern": "^", "new": "PREFIX"}]'"""
 
 
