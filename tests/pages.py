@@ -14,8 +14,11 @@ from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
 
+import pytest
+
 from tests import tiny
 from tests.command_line import run_command
+from tests.systems import IS_WINDOWS
 from textprep.config.topics import DEFAULT_MODEL, SENTENCE_MODEL
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -76,6 +79,8 @@ def run_commands(path, folder, model, monkeypatch):
 def _exit_code(words):
     if not _SHELL_OPERATORS.intersection(words):
         return run_command(*words[1:])
+    if IS_WINDOWS:
+        pytest.skip("The page goes on with a pipe in sh, which Windows lacks")
     spelled = {word: word for word in _SHELL_OPERATORS} | {
         "textprep": shlex.join([sys.executable, "-m", "textprep"])
     }

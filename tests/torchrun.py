@@ -5,6 +5,10 @@ import socket
 import subprocess
 import sys
 
+import pytest
+
+from tests.systems import IS_WINDOWS
+
 _LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 
@@ -15,6 +19,8 @@ def free_port():
 
 
 def start(program, *layout, port=None, cwd=None, **variables):
+    if IS_WINDOWS:
+        pytest.skip("Windows has no interface `lo`, by which these tests keep the ranks on loopback")
     meeting = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port or free_port()}"]
     command = [sys.executable, "-m", "torch.distributed.run", *meeting, *(layout or ["--nproc-per-node=2"])]
     environment = os.environ | _LOOPBACK | variables

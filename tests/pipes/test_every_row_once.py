@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import textprep as tp
+from tests.systems import needs_fork
 from textprep import pipes
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -129,7 +130,9 @@ def shuffled(epoch=0):
     return graph
 
 
-@pytest.mark.parametrize(("start_method", "workers"), [("fork", 2), ("spawn", 1)])
+@pytest.mark.parametrize(
+    ("start_method", "workers"), [pytest.param("fork", 2, marks=needs_fork), ("spawn", 1)]
+)
 def test_persistent_workers_follow_set_epoch_and_seek(start_method, workers):
     graph = shuffled()
     options = {"num_workers": workers, "multiprocessing_context": start_method}

@@ -1,8 +1,6 @@
 import json
-import os
 import random
 import re
-import resource
 import signal
 import subprocess
 import sys
@@ -12,6 +10,7 @@ import pytest
 
 import textprep as tp
 from tests import tiny
+from tests.systems import IS_WINDOWS, limit_file_size, needs_resource_limits
 from tests.tiny import steps_in
 from textprep.tasks import Task
 from textprep.training import checkpoints
@@ -56,7 +55,8 @@ def test_signals_and_kills_change_nothing(train, tiny_model, reviews_csv, tmp_pa
     command = [sys.executable, "-m", "textprep", "train", "--train", reviews_csv, "--model", tiny_model]
     command += ["--out", out, "--resume", "--device", "cpu"]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
+    kill = None  # It is all that one process can do to another on Windows.
+    for number in (kill, kill) if IS_WINDOWS else (kill, signal.SIGTERM, kill, signal.SIGINT):
         before = max(steps_in(out / "checkpoints"), default=0)
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             while max(steps_in(out / "checkpoints"), default=0) <= before:
@@ -65,9 +65,12 @@ def test_signals_and_kills_change_nothing(train, tiny_model, reviews_csv, tmp_pa
             with pytest.raises(tp.TextprepError, match="Another run is using"):
                 train(out="killed", resume=True, **settings)
             time.sleep(generator.random() / 20)
-            process.send_signal(number)
+            if number is kill:
+                process.kill()
+            else:
+                process.send_signal(number)
             errors = process.communicate(timeout=60)[1]
-        if number != signal.SIGKILL:
+        if number is not kill:
             assert process.returncode == 128 + number
             assert f"Stopped at step {steps_in(out / 'checkpoints')[-1]}," in errors
             assert "Traceback" not in errors
@@ -80,7 +83,7 @@ def test_signals_and_kills_change_nothing(train, tiny_model, reviews_csv, tmp_pa
 def interrupt(train, step, /, **settings):
     def press_ctrl_c(event):
         if event.kind == "step" and event.step == step:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
         train(callbacks=[press_ctrl_c], **settings)
@@ -102,18 +105,17 @@ def test_a_torn_checkpoint_falls_back(train, tmp_path, caplog, name, damage):
     assert tiny.weights_of(tmp_path / "run") == tiny.weights_of(tmp_path / "whole")
 
 
+@needs_resource_limits
 def test_a_full_disk_leaves_earlier_checkpoints_whole(train, caplog):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-
     def fill_the_disk(event):
         if event.kind == "checkpoint":
-            resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+            limit_file_size(100_000)
 
     try:
         with pytest.raises(tp.TextprepError, match="Earlier checkpoints are intact"):
             train(save_steps=5, keep_checkpoints=1, callbacks=[fill_the_disk], **RECIPE)
     finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        limit_file_size(None)
     train(resume=True, **RECIPE)
     assert "checkpoint of step 5" in caplog.text
 

@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import textprep as tp
+from tests.systems import FORK
 from tests.tiny import find_file
 from textprep.steps import engines, fast_bpe, threads
 
@@ -230,7 +231,7 @@ def test_mistakes_are_named(roberta, call, message):
         call(roberta)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [FORK, "spawn"])
 @pytest.mark.parametrize("parallelism", [None, "true"])
 def test_workers_give_the_same_ids(monkeypatch, method, parallelism):
     monkeypatch.delenv("TOKENIZERS_PARALLELISM", raising=False)

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import textprep as tp
+from tests.systems import needs_fork
 from textprep.steps import threads
 from textprep.steps.ragged import Ragged
 
@@ -38,6 +39,7 @@ def threads_used():
     return len(used)
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_threads_follow_pyarrows_setting_except_in_workers(three_threads):
     assert threads_used() == 3
@@ -64,6 +66,7 @@ def run_steps(tokenizer, expected):
     assert tp.encode(ROWS[:1], tokenizer) == expected[:1]
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_children_forked_beside_a_busy_thread_finish(tokenizer, three_threads):
     arguments = tokenizer, tp.encode(ROWS, tokenizer)

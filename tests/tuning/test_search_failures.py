@@ -1,7 +1,6 @@
 """Candidates, listeners, disks and the search itself go wrong, in real processes."""
 
 import os
-import resource
 import signal
 import sqlite3
 import subprocess
@@ -17,6 +16,7 @@ import torch
 import textprep as tp
 from tests import searches, tiny
 from tests.searches import started, statuses, trials_of
+from tests.systems import IS_WINDOWS, limit_file_size, needs_resource_limits
 from textprep.tuning import study
 from textprep.tuning.folder import SearchFolder
 
@@ -41,8 +41,11 @@ def interrupt_at(number):
 
 def test_the_search_survives_every_kind_of_candidate(search, tmp_path):
     def crash(_):
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        os.kill(os.getpid(), signal.SIGSEGV)
+        if not IS_WINDOWS:
+            import resource
+
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.raise_signal(signal.SIGSEGV)
 
     faults = [
         (lambda _: 1 / 0, "ZeroDivisionError"),
@@ -51,10 +54,10 @@ def test_the_search_survives_every_kind_of_candidate(search, tmp_path):
             lambda model: model.register_forward_hook(lambda *_: torch.empty(2**60, dtype=torch.int8)),
             "Out of memory",
         ),
-        (crash, "killed by SIGSEGV"),
+        (crash, "exit code" if IS_WINDOWS else "killed by SIGSEGV"),
         (lambda _: os._exit(3), "exit code 3"),
         (lambda _: {"accuracy": 1.0}, "built-in score"),
-        (lambda _: None, "killed by SIGKILL"),
+        (lambda _: None, "exit code" if IS_WINDOWS else "killed by SIGKILL"),
         (lambda _: None, None),
     ]
     events, pids = [], {}
@@ -63,7 +66,7 @@ def test_the_search_survives_every_kind_of_candidate(search, tmp_path):
         if event.kind == "running":
             pids[event.trial.number] = event.values["pid"]
         elif event.kind == "evaluation" and event.trial.number == 6:
-            os.kill(pids[6], signal.SIGKILL)
+            psutil.Process(pids[6]).kill()
 
     metrics = search(
         trials=len(faults),
@@ -99,11 +102,12 @@ def test_a_listener_that_raises_or_meddles_harms_nothing(search, caplog):
     assert "vandal raised RuntimeError('broken')" in caplog.text
 
 
+@needs_resource_limits
 def test_a_failure_to_save_loses_no_score(search_in, tmp_path, caplog):
     def fill_the_disk(candidate, after_trial):
         if candidate.number > after_trial:
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+            limit_file_size(1000)
         return {"mine": candidate.number}
 
     metrics = search_in(tmp_path / "a", trials=2, score="mine", after=partial(fill_the_disk, after_trial=0))
