@@ -40,6 +40,13 @@ def test_near_copies_of_one_uncertain_row_do_not_crowd_out_the_others(run):
     assert len(set(chosen) & set(copies)) <= 5
 
 
+def test_each_group_of_candidates_gives_its_most_typical_row(run):
+    middles = ["apple horse", "hammer lemon"]
+    groups = [[f"{middle} {word}" for word in (*noisy.FILLERS[:6], "")] for middle in middles]
+    pool = [text.strip() for group in groups for text in group]
+    assert sorted(tp.select(run, pool, count=2)["text"].to_pylist()) == middles
+
+
 def test_duplicates_learnt_rows_and_labelled_rows_are_left_out(run, caplog):
     texts = [*TRAIN["text"].to_pylist(), TORN[0], TORN[0].upper(), TORN[1], TORN[2], ""]
     pool = pa.table({"text": texts, "label": [None] * 603 + ["fruit", None]})

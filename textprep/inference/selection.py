@@ -104,16 +104,21 @@ class Selector:
         self._strays.add(rows, fits[is_wanted][is_new])
 
     def _spread_out(self, rows: pa.RecordBatch, count: int) -> pa.RecordBatch:
-        """Cluster the rows by their embeddings, and take the first row of each cluster."""
+        """Cluster the rows by their embeddings, and take the row nearest to each cluster's centre.
+
+        That row's label says more about the others than the label of the most uncertain row would.
+        """
         if count == 0 or len(rows) <= count:
             return rows[:count]
         embeddings = self._model.embeddings(rows["input_ids"]).astype(np.float64)
         embeddings /= np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12)
         starts = _far_apart(embeddings, count, np.random.default_rng(self._seed))
         with warnings.catch_warnings(action="ignore"):  # An empty cluster is made up for below.
-            clusters = kmeans2(embeddings, embeddings[starts], minit="matrix")[1]
-        is_first = np.isin(np.arange(len(rows)), np.unique(clusters, return_index=True)[1])
-        return rows.take(np.sort(np.argsort(~is_first, kind="stable")[:count]))
+            centres, clusters = kmeans2(embeddings, embeddings[starts], minit="matrix")
+        nearest_first = np.argsort(np.linalg.norm(embeddings - centres[clusters], axis=1), kind="stable")
+        central = nearest_first[np.unique(clusters[nearest_first], return_index=True)[1]]
+        is_central = np.isin(np.arange(len(rows)), central)
+        return rows.take(np.sort(np.argsort(~is_central, kind="stable")[:count]))
 
 
 def _far_apart(embeddings: np.ndarray, count: int, generator: np.random.Generator) -> list[int]:
