@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 import textprep as tp
 from tests import searches, tiny
+from textprep import errors
 from textprep.hub import ModelFiles
 from textprep.model import heap, loading
 from textprep.tuning import processes
@@ -106,3 +107,17 @@ def test_stored_files_name_the_release_that_wrote_them(train, tiny_model, review
         assert json.loads(file.read_text(encoding="utf-8"))["written_by"] == WRITER, file
     assert WRITER in str(pq.read_metadata(tmp_path / "prepared.parquet").metadata)
     assert f"{WRITER} wrote this report" in (run / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("system", "word", "expected"),
+    [
+        ("nt", r"C:\data\old.csv", r"C:\data\old.csv"),
+        ("nt", r"C:\My data\old.csv", r'"C:\My data\old.csv"'),
+        ("nt", "|", '"|"'),
+        ("posix", "|", "'|'"),
+    ],
+)
+def test_a_suggested_command_is_quoted_for_the_systems_shell(system, word, expected, monkeypatch):
+    monkeypatch.setattr(errors, "os", SimpleNamespace(name=system))
+    assert errors.for_shell(word) == expected

@@ -2,6 +2,9 @@
 
 import importlib
 import importlib.util
+import os
+import re
+import shlex
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -49,3 +52,11 @@ def listed(names: Sequence[str], most: int = 30) -> str:
     """Some of a user's names, each cut short, for a message."""
     shown = ", ".join(repr(name[:60]) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def for_shell(word: str) -> str:
+    """Quote a word of a command that a message suggests. Windows' cmd knows only double quotes."""
+    if os.name != "nt":
+        return shlex.quote(word)
+    is_plain = re.fullmatch(r"[\w@+=:,./\\-]+", word)
+    return word if is_plain else '"' + word.replace('"', r"\"") + '"'

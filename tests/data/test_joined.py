@@ -59,7 +59,7 @@ def test_a_model_finds_its_fields_again(train, tiny_model, tmp_path):
     assert model.predict(reordered)["probability_good"] == model.predict(JOINED)["probability_good"]
     assert tp.evaluate(model, tmp_path / "a.csv")["rows"] == 4
     lacking = {"body, in full": JOINED}
-    with pytest.raises(tp.TextprepError, match=r"no column 'subject'.*--text-column 'body, in full'"):
+    with pytest.raises(tp.TextprepError, match=r"no column 'subject'.*--text-column .body, in full."):
         model.predict(lacking)
     assert len(model.predict(lacking, text_column="body, in full")) == 5
 

@@ -168,7 +168,7 @@ def test_a_json_array_comes_back_at_any_window_size(rows, indent, window):
         ("a.jsonl", '{"text": "a"}\n[1]\n', "line 2 is not a JSON object"),
         ("a.json", '[{"text": "a"},\n{"text": "b"}', "line 2 is not valid JSON"),
         ("a.json", '{"text": {"0": "a"}, "label": {"0": 1}}', 'orient="records"'),
-        ("a.json", "[" * 5000, "nests too deeply"),
+        pytest.param("a.json", "[" * 500_000, "nests too deeply", id="deep"),
         ("a.json", '{"text": "a", "b": ' + "[" * 1500 + "1" + "]" * 1500 + "}", "nests too deeply"),
         ("a.jsonl", "".join(f'{{"{key}": 1}}\n' for key in range(30_000)), "over 20000 keys"),
         ("a.json", "[]", "is empty"),

@@ -1,5 +1,6 @@
 """The recipes of use-other-libraries.md, run as they are printed there, against the real libraries."""
 
+import multiprocessing
 import pickle
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from transformers import AutoTokenizer
 
 import textprep as tp
 from tests.pages import ROOT, run_page
+from tests.systems import needs_fork
 from textprep.testing import assert_frames_equal, check_step
 
 
@@ -29,6 +31,15 @@ def expected(page):
     reference = AutoTokenizer.from_pretrained("FacebookAI/roberta-base")
     ids = reference(page.texts, truncation=True, max_length=16)["input_ids"]
     return page.table.append_column("input_ids", pa.array(ids))
+
+
+@pytest.fixture
+def forking():
+    """The page's functions are in no file, so only a forked worker can find them."""
+    before = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)
 
 
 def unpadded(batches):
@@ -145,7 +156,8 @@ def test_collate_fn(page, expected):
     assert unpadded(page.row_loader) == expected["input_ids"].to_pylist()
 
 
-def test_torchdata_yields_every_row_once(page, expected):
+@needs_fork
+def test_torchdata_yields_every_row_once(page, expected, forking):
     for loader in [page.stateful_loader(), page.stateful_loader(workers=2), page.graph_node()]:
         assert sorted(unpadded(loader)) == sorted(expected["input_ids"].to_pylist())
     for method in ["thread", "process"]:
@@ -173,8 +185,9 @@ def resumed(loader, state):
     return loader
 
 
+@needs_fork
 @pytest.mark.parametrize("workers", [0, 2])
-def test_the_stateful_loader_resumes_exactly_at_every_position(page, workers):
+def test_the_stateful_loader_resumes_exactly_at_every_position(page, workers, forking):
     loader = page.stateful_loader(workers)
     loader.dataset.set_epoch(1)
     whole, states = pass_with_states(loader)

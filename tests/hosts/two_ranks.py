@@ -1,6 +1,7 @@
 """Run under torchrun by test_two_ranks.py: the manual's recipes, their misuse, and the encoder."""
 
 import json
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -25,6 +26,7 @@ def refusal(make_loader):
 
 
 def main(folder, model):
+    multiprocessing.set_start_method("fork", force=True)  # No other worker could import the page.
     page = sys.modules["page"] = ModuleType("page")
     exec((folder / "recipes.py").read_text(encoding="utf-8"), vars(page))
     early = page.batches()

@@ -66,6 +66,7 @@ def test_a_log_file_gets_plain_lines(tiny_model, reviews_csv, tmp_path):
 @pytest.mark.parametrize("device", ["auto", "cuda"])
 def test_a_driver_that_is_too_old_gets_advice(train, monkeypatch, caplog, device):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     if device == "auto":
         train(device=device, max_steps=1)
         assert "the driver is new enough" in caplog.text

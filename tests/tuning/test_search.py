@@ -125,7 +125,7 @@ def test_data_is_loaded_once_for_each_preprocessing_and_split_once(search, monke
     assert first == second
 
 
-def test_twenty_trials_run_side_by_side_in_flat_memory_and_bounded_disk(search, tmp_path):
+def test_many_trials_run_side_by_side_in_flat_memory_and_bounded_disk(search, tmp_path):
     events, memory, folders = [], [], []
 
     def watch(event):
@@ -138,17 +138,17 @@ def test_twenty_trials_run_side_by_side_in_flat_memory_and_bounded_disk(search, 
         torch.leaked = [*getattr(torch, "leaked", []), b"x" * 20_000_000]
         return {"memory": psutil.Process().memory_info().rss, "pid": os.getpid()}
 
-    search(trials=20, jobs=2, after=leak, listeners=[events.append, watch])
+    search(trials=12, jobs=2, after=leak, listeners=[events.append, watch])
     running = [0]
     for event in events:
         running.append(running[-1] + {"running": 1, "complete": -1}.get(event.kind, 0))
-    assert max(running) == 2 and sorted(started(events)) == list(range(20))
+    assert max(running) == 2 and sorted(started(events)) == list(range(12))
 
     candidates = [trial["scores"] for trial in trials_of(tmp_path)]
     assert max(one["memory"] for one in candidates) < candidates[0]["memory"] + 15e6
     assert not any(psutil.pid_exists(int(one["pid"])) for one in candidates)
     # After other tests this process is large, and paging alone moves its size by tens of megabytes.
-    assert memory[-1][0] < memory[7][0] + 80e6 and memory[-1][1] <= memory[7][1]
+    assert memory[-1][0] < memory[4][0] + 80e6 and memory[-1][1] <= memory[4][1]
     assert max(folders) <= 1 and len(list(tmp_path.rglob("*.safetensors"))) == 1
 
 

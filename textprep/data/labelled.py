@@ -1,7 +1,6 @@
 """Read a run's files. Nothing is tokenized, numbered or held out yet."""
 
 import logging
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from textprep.config.topics import ColumnSettings
 from textprep.data.inputs import Input, open_companion, open_input
 from textprep.data.prepared import PreparedFiles
 from textprep.data.versions import CURRENT_RULES, RunRules
-from textprep.errors import TextprepError, listed
+from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.columns.choosing import Columns
 from textprep.tasks import Task
@@ -139,7 +138,7 @@ def _with_class_names(task: Task, source: Input, new_names: Mapping[str, str]) -
     numbered = {label: names[label] for label in task.labels if label in names}
     if not (task.has_classes and numbered) or new_names:
         return task
-    flag = shlex.quote(",".join(f"{number}={name}" for number, name in numbered.items()))
+    flag = for_shell(",".join(f"{number}={name}" for number, name in numbered.items()))
     logger.warning(
         f"{source.name} names its classes, but the model will answer with their numbers. To have it answer "
         f"with the names, add --rename-labels {flag}"

@@ -1,7 +1,6 @@
 """A run that starts from a trained model: warn of forgetting, and compare the new model with the old."""
 
 import logging
-import shlex
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from textprep.config.loading import read_config_file
 from textprep.config.values import TABLE
 from textprep.data.inputs import text_columns
 from textprep.data.recipe import Recipe
-from textprep.errors import TextprepError, listed
+from textprep.errors import TextprepError, for_shell, listed
 from textprep.inference.answers import Answers
 from textprep.inference.predictor import Predictor
 from textprep.methods.starting_model import starting_task
@@ -170,4 +169,4 @@ class Update:
         new = [path for path in self.recipe.settings.train if path not in old]
         if not (old and new) or {TABLE, "-"} & {*old, *new}:
             return "OLD_FILE NEW_FILE"
-        return shlex.join([*old, *new])
+        return " ".join(map(for_shell, [*old, *new]))

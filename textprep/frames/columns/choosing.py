@@ -1,7 +1,6 @@
 """Chooses the text, pair and label columns of a table."""
 
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from textprep.errors import TextprepError, listed
+from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.columns import names
 from textprep.frames.columns.candidates import UNNAMED, Candidates, Name
 from textprep.frames.columns.fields import split_fields
@@ -114,8 +113,7 @@ def _hinted_text(table: Candidates, hint: str, flag: str) -> str | None:
         )
         if any(found) and not table.named(names.SURE_TEXT_NAMES):
             raise TextprepError(
-                f"{problem} Add the missing column, or pass {flag} "
-                f"{shlex.quote(','.join(filter(None, found)))}"
+                f"{problem} Add the missing column, or pass {flag} {for_shell(','.join(filter(None, found)))}"
             )
         logger.warning("%s Another column is used as the whole text instead.", problem)
     return None
@@ -210,7 +208,7 @@ def _with_title(table: Candidates, body: Profile, *, joins: bool) -> str:
         return body.name
     if name_key(body.own_name) not in names.SURE_TEXT_NAMES:
         return _joined(table, titles[0], body)
-    both = shlex.quote(f"{titles[0].name},{body.name}")
+    both = for_shell(f"{titles[0].name},{body.name}")
     logger.warning(
         "%r is not part of the text. To join both columns as the text, pass --text-column %s",
         titles[0].name,

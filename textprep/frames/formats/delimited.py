@@ -2,7 +2,6 @@
 
 import logging
 import re
-import shlex
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
@@ -12,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from textprep.errors import TextprepError
+from textprep.errors import TextprepError, for_shell
 from textprep.frames.formats.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
 from textprep.frames.formats.dialect import (
     CSV_PARSER,
@@ -183,7 +182,7 @@ def _wrong_width(place: str, found: int, width: int, dialect: Dialect, block: st
     if advice := _quote_advice(block, dialect):
         return TextprepError(f"{problem} {advice}")
     quoting = "--no-quoted" if dialect.quoted else "--quoted"
-    delimiter = "tab" if dialect.delimiter == "\t" else shlex.quote(dialect.delimiter)
+    delimiter = "tab" if dialect.delimiter == "\t" else for_shell(dialect.delimiter)
     flags = "" if dialect.delimiter == NO_DELIMITER else f" --delimiter {delimiter}"
     return TextprepError(
         f"{problem} A cell that holds the separator or a line break needs quotes around it. If the file is "

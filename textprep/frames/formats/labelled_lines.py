@@ -1,12 +1,12 @@
 """Reads lines that hold a text and its labels, with no quoting: fastText's, and a label first or last."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from itertools import product
 
 import pyarrow as pa
 
+from textprep.errors import for_shell
 from textprep.frames.columns.names import TEXT_NAMES, name_key
 from textprep.frames.formats.decoding import TextFile
 from textprep.frames.formats.delimited import read_lines
@@ -56,7 +56,7 @@ def format_advice(frame: pa.RecordBatch) -> str | None:
         labels = [_split(line, mark, is_first=end == "first")[1] for line in lines]
         is_word = all(label and len(label.split()) <= 3 for label in labels)
         if is_word and 1 < len(set(labels)) <= max(len(lines) / 5, 3) < len(lines):
-            flag = f" --delimiter {'tab' if mark == chr(9) else shlex.quote(mark)}" if mark else ""
+            flag = f" --delimiter {'tab' if mark == chr(9) else for_shell(mark)}" if mark else ""
             return (
                 f"Found no label column. If the {end} part of each line is its label (such as "
                 f"{labels[0]!r:.40}), pass --format label-{end}{flag}"
