@@ -1,6 +1,7 @@
-"""Marks for the tests that need something which Windows lacks."""
+"""Marks for the tests that need something which Windows or Wine lacks."""
 
 import os
+from ctypes.util import find_library
 
 import pytest
 
@@ -8,6 +9,9 @@ IS_WINDOWS = os.name == "nt"
 
 needs_fork = pytest.mark.skipif(IS_WINDOWS, reason="Windows cannot fork")
 needs_resource_limits = pytest.mark.skipif(IS_WINDOWS, reason="Windows has no limit on the size of a file")
+needs_time_zones = pytest.mark.skipif(
+    IS_WINDOWS and not find_library("icu"), reason="Wine lacks icu.dll, from which Arrow reads time zones"
+)
 FORK = pytest.param("fork", marks=needs_fork)
 
 

@@ -60,6 +60,7 @@ def test_runs_and_predictions_in_threads_do_not_disturb_each_other(train, finish
 def test_a_log_file_gets_plain_lines(tiny_model, reviews_csv, tmp_path):
     command = [sys.executable, "-m", "textprep", "train", "--train", reviews_csv, "--model", tiny_model]
     log = subprocess.check_output([*command, "--out", tmp_path, "--max-steps", "3"], stderr=subprocess.STDOUT)
+    log = log.replace(os.linesep.encode(), b"\n")
     assert b"\r" not in log and b"%|" not in log and b"\nStep 3/3: loss " in log
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import textprep as tp
 from tests.splitting import dev_rows, read_and_split
+from tests.systems import needs_time_zones
 from textprep.splits import dev_rows as choosing
 
 
@@ -79,7 +80,7 @@ DAYS = [datetime.datetime(2023, 12, 1) + datetime.timedelta(days=n * 7 % 40 // 2
     [
         lambda day: day,
         lambda day: day.date(),
-        lambda day: day.replace(tzinfo=datetime.UTC),
+        pytest.param(lambda day: day.replace(tzinfo=datetime.UTC), marks=needs_time_zones),
         lambda day: day.isoformat() + "+02:00",
         lambda day: f"{day.year}/{day.month}/{day.day} 09:30",
         lambda day: day.toordinal() - 738860,
