@@ -62,7 +62,8 @@ class ModelFiles:
             if path is None:
                 raise TextprepError(
                     f"{self} is not a model: it has no config.json. Give a finished run's model folder, "
-                    "or a name on the hub such as FacebookAI/roberta-base."
+                    "or a name on the hub such as FacebookAI/roberta-base. If this run was stopped, "
+                    "finish it with textprep train --resume."
                 )
             self._config = _read_config(path)
         return self._config

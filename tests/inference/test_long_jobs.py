@@ -58,6 +58,14 @@ def test_a_stopped_job_goes_on_and_gives_an_unbroken_ones_output(out, job, tmp_p
     assert files_in(tmp_path) == ["in.csv", out, f"unbroken-{out}"]
 
 
+def test_a_resumed_jobs_progress_counts_the_earlier_rows(job, monkeypatch, caplog):
+    job(stop_at=2)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    caplog.set_level(logging.INFO, "textprep")
+    job("--resume")
+    assert f"{ROWS - 1:,} rows are done" in caplog.text  # One row has no text.
+
+
 def test_a_part_that_was_cut_short_is_computed_again(job, tmp_path):
     job(out="unbroken.csv")
     job(stop_at=3)

@@ -94,13 +94,14 @@ def test_a_run_says_that_ngrams_would_do_only_if_they_reach_its_interval(train, 
     caplog.set_level("INFO", "textprep")
     train(num_epochs=1, quiet=False)
     assert "--method ngrams would do" in caplog.text
+    assert "But 12 rows can show only a large gap" in caplog.text
     assert "--method ngrams would do" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
 
     recipe = SimpleNamespace(method="fine-tune", settings=SimpleNamespace(metric="accuracy"))
     for ngrams, would_do in [(0.84, False), (0.86, True)]:
         scores = {"model": 0.9, "ngrams": ngrams, "trivial": 0.5}
         metrics = {
-            "dev": {"accuracy": 0.9, "intervals": {"accuracy": [0.85, 0.93]}},
+            "dev": {"rows": 500, "accuracy": 0.9, "intervals": {"accuracy": [0.85, 0.93]}},
             "baselines": {"dev": {name: {"accuracy": score} for name, score in scores.items()}},
         }
         assert bool(ngrams_would_do(metrics, recipe)) == would_do

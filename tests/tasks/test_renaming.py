@@ -78,3 +78,8 @@ def test_a_calibrated_copy_keeps_the_names_that_were_not_changed(fit, tmp_path):
     model, _ = fit(numbered(TRAIN, NAMES))
     tp.calibrate(model, TEST, tmp_path / "copy", rename_labels="animal=beast")
     assert tp.load_model(tmp_path / "copy").labels == ["beast", "fruit", "tool"]
+
+
+def test_evaluating_on_an_unknown_label_suggests_the_flag(finished_run):
+    with pytest.raises(tp.TextprepError, match=r"'fine' is not one of the model's.*--rename-labels OLD=NEW"):
+        tp.evaluate(finished_run, {"text": ["a warm film"], "label": ["fine"]})

@@ -64,7 +64,7 @@ def select(
     if "rows" in history.gaps:
         logger.warning(
             f"textprep has no record of the rows that {loaded.files} has learnt from, so it may choose "
-            "some of them. To leave them out, give the run's own folder as the model."
+            "some of them. Remove those rows from the file, or give the run's own folder as the model."
         )
 
     source = open_data(data, loaded.options, want_label="optional", like=spec.columns)

@@ -59,7 +59,7 @@ class Journal:
         self._path = path
         self._describe_job = describe_job
         self._file: IO[bytes] | None = None
-        self._is_replaying = False
+        self.is_replaying = False
         self._unsaved: list[pa.RecordBatch] = []
         self.rows = 0
 
@@ -77,16 +77,16 @@ class Journal:
                 f"Cannot resume the job for {out}: {' and '.join(changes)} changed since it began. Undo the "
                 "change, or leave out --resume to start afresh."
             )
-        self._is_replaying = True
+        self.is_replaying = True
 
     def part(self, compute: Callable[[], pa.RecordBatch]) -> pa.RecordBatch:
         """Return the next part's results, from the file if they are there."""
-        if self._is_replaying:
+        if self.is_replaying:
             if (stored := self._read()) is not None:
                 results = pa.ipc.open_stream(stored).read_next_batch()
                 self.rows += len(results)
                 return results
-            self._is_replaying = False
+            self.is_replaying = False
             logger.info(f"Resuming after {self.rows:,} rows that were finished before.")
         results = compute()
         self.rows += len(results)

@@ -149,8 +149,8 @@ class ModelSpec:
         if not self.sureness:
             raise TextprepError(
                 "--abstain compares each row with the model's dev rows, but this model has no record of "
-                f"how sure it was of its dev rows. Train it again with {FEWEST_HELD_OUT} or more dev rows "
-                "(--dev, or --dev-fraction)."
+                f"how sure it was of its dev rows. Run textprep calibrate on labelled rows that the model "
+                f"has not seen, or train it again with {FEWEST_HELD_OUT} or more dev rows."
             )
 
     def sureness_at(self, share: float) -> float:

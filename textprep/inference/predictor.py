@@ -30,11 +30,11 @@ from textprep.inference.onnx_backend import OnnxBackend
 from textprep.inference.scorer import Scorer
 from textprep.inference.unsure import UnsureRows
 from textprep.notices import row_logger
-from textprep.progress import row_progress
+from textprep.progress import RowProgress, row_progress
 from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Outcomes
-from textprep.tasks.cells import targets_as_column, targets_as_numpy
+from textprep.tasks.cells import UnknownLabelError, targets_as_column, targets_as_numpy
 from textprep.tasks.relabelling import gathered_logits
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Predictor:
     preprocess: Preprocess | None = None  # A user's frame function, in place of the model's preprocessor.
     vocab_size: float = math.inf
     token_limit: float = math.inf
-    on_rows: Callable[[int], None] | None = None  # It is told of each batch that is finished.
+    on_rows: RowProgress | None = None  # It is told of each batch that is finished.
 
     @classmethod
     def load(
@@ -150,6 +150,8 @@ class Predictor:
                 self._results, ids, source.texts(frame.filter(~blank)) if explain else [], explain
             )
             results = journal.part(compute) if journal else compute()
+            if journal and journal.is_replaying and self.on_rows:
+                self.on_rows.skip(len(results))
             logits = targets_as_numpy(results["logits"])
             if scorer is not None:
                 scorer.add_if_readable(frame.filter(~blank), logits)
@@ -184,7 +186,12 @@ class Predictor:
         scorer = Scorer(self.spec.task, source)
         for frame, blank, ids in self._encoded(source):
             # The labels first, so that an unknown one is refused before the model spends its time.
-            known, targets = scorer.targets_of(frame.filter(~blank))
+            try:
+                known, targets = scorer.targets_of(frame.filter(~blank))
+            except UnknownLabelError as error:
+                if "not one of the model's" in str(error):
+                    error.args = (f"{error} If the label has a new name, pass --rename-labels OLD=NEW.",)
+                raise
             scorer.add(self.logits(ids.filter(known)), targets)
         return scorer.outcomes()
 

@@ -43,8 +43,8 @@ def relabel_head(
     else:
         fitted = [task.labels[number] for number in np.flatnonzero(counts != 1)]
         logger.info(
-            f"Keeping the model's head for {int((counts == 1).sum()):,} labels. {len(fitted):,} are new or "
-            f"merged, and start from their rows: {listed(fitted, 8)}."
+            f"Keeping the model's head for {int((counts == 1).sum()):,} of the labels. New or merged labels "
+            f"start from their rows: {listed(fitted, 8)}."
         )
         sample = sample.first(tokens=_TOKENS, rows_a_label=_ROWS_A_LABEL)
         # With the identity as its output layer, the model gives what that layer is fed.

@@ -65,7 +65,7 @@ def inherit_reading(choices: Choices, start: ModelFiles, rows: LabelledRows) -> 
         )
     inherited = {name: value for name, value in stored.items() if value and choices.is_open(name)}
     if inherited:
-        logger.info("The run takes %s from %s.", ", ".join(map(flag, inherited)), start)
+        logger.info("The run reads text as %s does (%s).", start, ", ".join(map(flag, inherited)))
     choices.offer(**inherited)
 
 

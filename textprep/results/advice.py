@@ -78,9 +78,12 @@ def ngrams_would_do(metrics: Mapping[str, Any], recipe: Recipe) -> str | None:
         would_do = ngrams >= interval[0] + shift and ngrams > trivial
     if not would_do:
         return None
+    rows = metrics[source]["rows"]
+    caveat = f" But {rows} rows can show only a large gap." if rows < _FEW_DEV_ROWS else ""
     return (
         f"The n-gram baseline's {metric} of {ngrams:.3f} reaches this model's 95% interval, so as far as "
-        "these rows can tell, --method ngrams would do. It trains in seconds, and predicts far faster."
+        f"these rows can tell, --method ngrams would do. It trains in seconds, and predicts far "
+        f"faster.{caveat}"
     )
 
 
