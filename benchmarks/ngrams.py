@@ -117,6 +117,8 @@ def tuned(peer: Any, grid: list[dict[str, Any]], data: Path, name: str) -> tuple
 def timed_on_new_texts(folder: Path, earlier_texts: list[str], texts: list[str]) -> Figures:
     """A model remembers words, so each round loads it afresh, and lets it work on other rows first."""
     model = tp.load_model(folder)
+    # These are too many to be remembered, and enough to make it load tokie, which it does only once.
+    model.predict([" ".join(map(str, range(200_000)))])
     model.predict(earlier_texts, top_k=1)
     return timed(partial(model.predict, texts, top_k=1))
 
