@@ -20,6 +20,9 @@ ABSENT = ["datasets", "gigatoken", "hypothesis", "optuna", "python_calamine", "t
 
 @pytest.fixture
 def benchmark_run(tmp_path):
+    if sys.platform != "linux":
+        pytest.skip("the benchmark reads its peak memory from Linux's /proc")
+
     def run(*flags, absent=ABSENT):
         startup = (ROOT / "tests/startup/sitecustomize.py").read_text(encoding="utf-8")
         hiding = f"import sys\nsys.modules.update(dict.fromkeys({absent}))"
@@ -117,9 +120,9 @@ def test_the_idle_share_counts_overlapping_kernels_once():
     ("paths", "visible"), [(["tests/gpu"], "3"), (["tests/gpu", "tests/test_docs.py"], "")]
 )
 def test_cuda_is_hidden_outside_the_gpu_tests(paths, visible):
-    script = "import os, pytest; pytest.main(); os.system('echo [$CUDA_VISIBLE_DEVICES]')"
+    script = "import os, pytest; pytest.main(); print([os.environ['CUDA_VISIBLE_DEVICES']])"
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "3", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     output = subprocess.check_output(
         [sys.executable, "-c", script, "--markers", *paths], cwd=ROOT, env=environment, text=True
     )
-    assert output.endswith(f"[{visible}]\n")
+    assert output.endswith(f"{[visible]}\n")

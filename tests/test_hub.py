@@ -71,6 +71,7 @@ def hub(tmp_path, monkeypatch):
         for name, value in {
             **settings,
             "HF_HUB_OFFLINE": False,
+            "HF_HUB_ETAG_TIMEOUT": 10,
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         }.items():
             monkeypatch.setattr(constants, name, value)
