@@ -12,6 +12,7 @@ import pytest
 from huggingface_hub import constants
 
 import textprep as tp
+from tests.systems import IS_WINDOWS
 from textprep.hub import ModelFiles
 
 OLD, NEW = "a" * 40, "b" * 40
@@ -75,6 +76,8 @@ def hub(tmp_path, monkeypatch):
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         }.items():
             monkeypatch.setattr(constants, name, value)
+        if IS_WINDOWS:  # Few users there may make links, and Wine only pretends to.
+            monkeypatch.setattr(constants, "HF_HUB_DISABLE_SYMLINKS", True)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr("time.sleep", lambda seconds: None)  # The library waits between its retries.
         huggingface_hub.close_session()  # A new one reads no_proxy.
