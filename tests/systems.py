@@ -1,6 +1,7 @@
 """Marks for the tests that need something which Windows or Wine lacks."""
 
 import os
+import sys
 from ctypes.util import find_library
 
 import pytest
@@ -11,6 +12,10 @@ needs_fork = pytest.mark.skipif(IS_WINDOWS, reason="Windows cannot fork")
 needs_resource_limits = pytest.mark.skipif(IS_WINDOWS, reason="Windows has no limit on the size of a file")
 needs_time_zones = pytest.mark.skipif(
     IS_WINDOWS and not find_library("icu"), reason="Wine lacks icu.dll, from which Arrow reads time zones"
+)
+needs_links = pytest.mark.skipif(IS_WINDOWS, reason="Links need a privilege on Windows, and Wine makes none")
+needs_exchange = pytest.mark.skipif(
+    sys.platform != "linux", reason="Only Linux swaps two folders in one step"
 )
 FORK = pytest.param("fork", marks=needs_fork)
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import stat
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 import textprep as tp
 from tests import searches, tiny
+from tests.systems import needs_exchange, needs_links, needs_resource_limits
 from textprep import storage
 
 OUR_NAMES = [
@@ -107,7 +109,9 @@ def test_strangers_files_survive_every_command_and_flag(commands, tmp_path, seed
         assert_intact(out, planted)
 
 
-@pytest.mark.parametrize("exchange", [True, False], ids=["one swap", "two renames"])
+@pytest.mark.parametrize(
+    "exchange", [pytest.param(True, marks=needs_exchange), False], ids=["one swap", "two renames"]
+)
 def test_a_kill_at_any_rename_loses_nothing(commands, tmp_path, monkeypatch, exchange):
     """The hardest case: the run starts from the model that it replaces."""
     if not exchange:
@@ -134,6 +138,7 @@ def test_a_kill_at_any_rename_loses_nothing(commands, tmp_path, monkeypatch, exc
         assert not list(out.rglob(".textprep-*.partial"))
 
 
+@needs_exchange
 def test_a_search_killed_at_any_rename_keeps_a_whole_model(commands, tmp_path, monkeypatch):
     out = tmp_path / "out"
     commands["train"](out, tensorboard=False)
@@ -155,7 +160,7 @@ def test_a_search_killed_at_any_rename_keeps_a_whole_model(commands, tmp_path, m
 def test_a_file_of_ours_that_the_user_has_rewritten_is_theirs(commands, tmp_path, name):
     commands["train"](tmp_path / "out")
     (tmp_path / "out" / name).write_text("my corrections")
-    with pytest.raises(tp.TextprepError, match=f"{name} exists already"):
+    with pytest.raises(tp.TextprepError, match=re.escape(f"{Path(name)} exists already")):
         commands["train"](tmp_path / "out", overwrite=True)
     assert (tmp_path / "out" / name).read_text(encoding="utf-8") == "my corrections"
 
@@ -173,6 +178,7 @@ def test_a_copy_of_a_run_or_of_its_checkpoints_resumes(commands, tiny_model, tmp
     assert [event.step for event in events if event.kind == "step"] == [3]
 
 
+@needs_links
 def test_an_input_is_never_an_output(commands, finished_run, tiny_model, tmp_path):
     out, rows = tmp_path / "out", tmp_path / "rows.csv"
     commands["train"](out)
@@ -192,6 +198,7 @@ def test_an_input_is_never_an_output(commands, finished_run, tiny_model, tmp_pat
     assert listing(tmp_path) == before
 
 
+@needs_links
 def test_an_output_keeps_its_mode_and_its_link(finished_run, tmp_path):
     target, link = tmp_path / "private.csv", tmp_path / "link.csv"
     target.touch(0o600)
@@ -234,6 +241,7 @@ def test_a_writer_that_is_just_starting_is_not_taken_for_a_killed_one(tmp_path, 
     assert [path.name for path in tmp_path.iterdir()] == ["vocab.json"]
 
 
+@needs_resource_limits
 def test_standard_output_that_is_cut_short_is_an_error(finished_run, tmp_path):
     rows = tiny.write_csv(tmp_path / "rows.csv", tiny.reviews(400))
     script = 'ulimit -f 8; "$0" -m textprep predict "$1" "$2" > "$3"'

@@ -133,7 +133,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         "layer_norm_eps initializer_range": (float, "a number"),
         "hidden_dropout_prob attention_probs_dropout_prob": (float, "a number"),
         "classifier_dropout": (float | None, "a number"),
-        "model_type problem_type tokenizer_class": (str | None, "a string"),
+        "model_type problem_type tokenizer_class hidden_act": (str | None, "a string"),
         "architectures": (list[str] | None, "a list of names"),
         "id2label": (labels | None, "an object whose keys are numbers"),
     }
