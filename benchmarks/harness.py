@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import TypeVar
 
@@ -108,7 +108,7 @@ def prepare_together(
         running[name][1].start()
         theirs.close()
     for name, (connection, process) in running.items():
-        if not connection.poll(max(0, deadline - time.monotonic())):
+        if not wait([connection], max(0, deadline - time.monotonic())):
             process.kill()
             failures[name] = f"not ready after {prepare_seconds:.0f} s"
     for name, (connection, process) in running.items():

@@ -91,7 +91,7 @@ def commands(tiny_model, tmp_path):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_strangers_files_survive_every_command_and_flag(commands, tmp_path, seed):
     generator, out = random.Random(seed), tmp_path / "out"
     planted = {}

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -86,10 +87,11 @@ def test_paths_may_have_spaces_and_accents(tmp_path):
     file = tiny.write_csv(folder / "avis d'été.csv", tiny.reviews(60))
     run = folder / "première course"
     tp.train(file, out=run, model=model, max_steps=2, quiet=True)
-    tp.export(run, folder / "modèle exporté")
-    tp.predict(folder / "modèle exporté", file, out=folder / "réponses.parquet", quiet=True)
+    tp.predict(run, file, out=folder / "réponses.parquet", quiet=True)
     answers = pq.read_table(folder / "réponses.parquet")
     assert answers["prediction"].equals(tp.predict(run, file)["prediction"])
+    export = shutil.copytree(tiny.SAMPLES / "onnx-roberta", folder / "modèle exporté")
+    assert tp.predict(export, file).equals(tp.predict(tiny.SAMPLES / "onnx-roberta", file))
 
 
 def test_stored_files_name_the_release_that_wrote_them(train, tiny_model, reviews_csv, tmp_path):

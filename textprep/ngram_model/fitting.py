@@ -186,7 +186,7 @@ def _choose_columns(
 
 def _commonest(counts: np.ndarray, limit: int) -> np.ndarray:
     """Return the places of the highest counts above zero, in rising order of place."""
-    places = np.flatnonzero(counts)
+    places = np.flatnonzero(counts > 0)  # NumPy searches booleans many times as fast as integers.
     if len(places) <= limit:
         return places
     return np.sort(places[np.argsort(-counts[places], kind="stable")[:limit]])

@@ -28,8 +28,9 @@ def character_ngrams(tokenizer: Tokenizer) -> csr_array:
             columns.append(hashes[is_inside_a_token] >> np.uint64(64 - _HASH_BITS))
     all_rows = np.concatenate(rows)
     values = 1 / np.sqrt(np.bincount(all_rows)[all_rows], dtype=np.float32)
-    places = (all_rows, np.concatenate(columns).astype(np.int64))
-    return csr_array((values, places), shape=(len(tokens), 2**_HASH_BITS))
+    # Only the hashes that occur get a column, since each fit pays for the matrix's width.
+    distinct, all_columns = np.unique(np.concatenate(columns), return_inverse=True)
+    return csr_array((values, (all_rows, all_columns)), shape=(len(tokens), max(len(distinct), 1)))
 
 
 def _spelling(token: str, marks_continuations: bool) -> str:
