@@ -8,6 +8,7 @@ import pytest
 
 import textprep as tp
 from tests import tiny
+from tests.systems import IS_WINDOWS
 from textprep.config.settings import TrainSettings
 from textprep.data.inputs import open_input
 from textprep.data.labelled import read_labelled
@@ -59,7 +60,8 @@ def test_a_model_finds_its_fields_again(train, tiny_model, tmp_path):
     assert model.predict(reordered)["probability_good"] == model.predict(JOINED)["probability_good"]
     assert tp.evaluate(model, tmp_path / "a.csv")["rows"] == 4
     lacking = {"body, in full": JOINED}
-    with pytest.raises(tp.TextprepError, match=r"no column 'subject'.*--text-column .body, in full."):
+    quoted = '"body, in full"' if IS_WINDOWS else "'body, in full'"
+    with pytest.raises(tp.TextprepError, match=f"no column 'subject'.*--text-column {quoted}"):
         model.predict(lacking)
     assert len(model.predict(lacking, text_column="body, in full")) == 5
 
