@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -20,6 +20,7 @@ from textprep.errors import TextprepError
 from textprep.frames.blocks import in_blocks
 from textprep.frames.formats.formula_guard import guarded
 from textprep.frames.sources import STANDARD_STREAM, data_suffix
+from textprep.pools import ThreadPool
 from textprep.storage import StrPath, atomic_path
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
@@ -126,14 +127,11 @@ def _write_binary(
 def _write_while_computing(groups: Iterator[pa.Table], write: Callable[[pa.Table], None]) -> None:
     """Compress and write each group on a second thread, while this thread computes the next group."""
     writing: Future[None] | None = None
-    with ThreadPoolExecutor(1, "textprep-write") as helper:
+    with ThreadPool(1, "textprep-write") as helper:
         for group in groups:
             if writing:
                 writing.result()
-            try:
-                writing = helper.submit(write, group)
-            except RuntimeError:  # The pool takes no work once the main thread has ended.
-                write(group)
+            writing = helper.submit(write, group)
     if writing:
         writing.result()
 

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from textprep.batching.padding import padded_inputs
 from textprep.errors import TextprepError, import_extra
 from textprep.inference.backend import Batching, Outputs
 from textprep.model.onnx_names import EMBEDDINGS, PER_TOKEN_INT8
+from textprep.pools import ThreadPool
 from textprep.steps.ragged import Ragged
 
 _MIN_BATCHES_A_THREAD = 4  # With fewer, most threads would be left waiting for the last batch.
@@ -58,8 +58,9 @@ class OnnxBackend:
 
     def _run_side_by_side(self, batches: list[Ragged], threads: int) -> Iterator[Outputs]:
         """Give each thread whole batches. They are small, so sharing each among the threads gains less."""
-        with ThreadPoolExecutor(threads, "textprep-onnx") as pool:
-            yield from pool.map(partial(self._run_batch, self._one_thread_session, ["logits"]), batches)
+        run = partial(self._run_batch, self._one_thread_session, ["logits"])
+        with ThreadPool(threads, "textprep-onnx") as pool:
+            yield from pool.map(run, batches)
 
     def _run_batch(self, session: Any, names: list[str], ids: Ragged) -> Outputs:
         """The first name is that of the logits, and a second is that of the embeddings."""

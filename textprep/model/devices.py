@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from textprep.config.topics import DeviceSettings
 from textprep.errors import TextprepError
+from textprep.pools import ThreadPool
 
 logger = logging.getLogger(__name__)
 
@@ -163,7 +163,7 @@ def _tf32(allowed: bool) -> Iterator[None]:
 def ahead(items: Iterable[T], depth: int = 4) -> Iterator[T]:
     """The same items, made in a thread up to `depth` before they are wanted."""
     remaining, end = iter(items), object()
-    pool = ThreadPoolExecutor(1, "textprep-prefetch")
+    pool = ThreadPool(1, "textprep-prefetch")
     try:
         pending: deque[Any] = deque(pool.submit(next, remaining, end) for _ in range(depth))
         while (item := pending.popleft().result()) is not end:
