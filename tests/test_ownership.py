@@ -70,9 +70,10 @@ def states_at_each_rename(folder, command, monkeypatch):
 
 
 def listing(folder):
-    """All but the drafts and the record, so that states that differ only in those count once."""
+    """All but the drafts, the lock and the record, so that states that differ only in those count once."""
     files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return {file: (folder / file).stat().st_mtime_ns for file in files if ".textprep-" not in str(file)}
+    kept = (file for file in files if ".textprep-" not in str(file) and file.name != ".lock")
+    return {file: (folder / file).stat().st_mtime_ns for file in kept}
 
 
 def put_back(state, folder):

@@ -7,7 +7,7 @@ import pytest
 import textprep as tp
 from tests import noisy, tiny
 from tests.command_line import run_command
-from textprep.data import inputs
+from textprep.data import opening
 
 TRAIN = noisy.rows(600, seed=0, vague=0)
 CLEAR = noisy.rows(1500, seed=1, vague=0)["text"].to_pylist()
@@ -59,7 +59,7 @@ def test_duplicates_learnt_rows_and_labelled_rows_are_left_out(run, caplog):
 def test_the_choice_does_not_depend_on_how_the_pool_is_cut_into_frames(run, monkeypatch):
     pool = pa.table({"text": np.random.default_rng(0).permutation([*CLEAR, *TORN, *TORN]).tolist()})
     whole = tp.select(run, pool, count=10)
-    monkeypatch.setattr(inputs, "FRAME_ROWS", 97)
+    monkeypatch.setattr(opening, "FRAME_ROWS", 97)
     assert tp.select(run, pool, count=10) == whole
 
 

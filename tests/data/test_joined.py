@@ -10,8 +10,8 @@ import textprep as tp
 from tests import tiny
 from tests.systems import IS_WINDOWS
 from textprep.config.settings import TrainSettings
-from textprep.data.inputs import open_input
 from textprep.data.labelled import read_labelled
+from textprep.data.opening import open_input
 from textprep.data.versions import RunRules
 
 MAILS = {

@@ -13,8 +13,8 @@ import pytest
 import textprep as tp
 from tests.command_line import run_command
 from textprep.config.settings import TrainSettings
-from textprep.data import inputs
-from textprep.data.inputs import open_input
+from textprep.data import opening
+from textprep.data.opening import open_input
 
 LAYOUTS = Path(__file__).parent / "layouts"
 GOOD_AND_BAD = {"good": 30, "bad": 30}
@@ -280,7 +280,7 @@ def test_spans_are_no_labels():
 
 
 def test_the_first_annotation_may_come_late(monkeypatch):
-    monkeypatch.setattr(inputs, "FRAME_ROWS", 2)
+    monkeypatch.setattr(opening, "FRAME_ROWS", 2)
     done = [[], [], [annotation("good")], [annotation("bad")]]
     rows = [{"data": {"text": f"t{n}"}, "annotations": one} for n, one in enumerate(done)]
     assert labelled(save(rows, "table")) == [("t2", "good"), ("t3", "bad")]

@@ -13,9 +13,10 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import AuditSettings
 from textprep.config.topics import SENTENCE_MODEL
 from textprep.config.values import Data
-from textprep.data.inputs import Input, RowFilter, files_among, open_input, text_columns
+from textprep.data.inputs import Input, RowFilter, text_columns
 from textprep.data.labelled import find_task
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
+from textprep.data.opening import files_among, open_input
 from textprep.data.preprocessor import LengthCounts
 from textprep.errors import TextprepError, require_torch
 from textprep.frames.origin import line_columns, place, without_origin

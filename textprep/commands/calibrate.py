@@ -15,7 +15,8 @@ from textprep.config.documented import takes_settings
 from textprep.config.keywords import CalibrateKeywords
 from textprep.config.settings import CalibrateSettings
 from textprep.config.values import Data, TextStep
-from textprep.data.inputs import Input, open_data, text_columns
+from textprep.data.inputs import Input, text_columns
+from textprep.data.opening import open_data
 from textprep.data.preprocessor import LengthCounts
 from textprep.errors import TextprepError
 from textprep.frames.origin import place

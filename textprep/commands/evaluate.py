@@ -9,8 +9,8 @@ from textprep.config.documented import takes_settings
 from textprep.config.keywords import EvaluateKeywords
 from textprep.config.settings import EvaluateSettings
 from textprep.config.values import Data, TextStep
-from textprep.data.inputs import known_row_count, open_data
 from textprep.data.labelled import StoredInput
+from textprep.data.opening import known_row_count, open_data
 from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Preprocess

@@ -7,7 +7,7 @@ from textprep.config.documented import takes_settings
 from textprep.config.keywords import PredictKeywords
 from textprep.config.settings import PredictSettings
 from textprep.config.values import Data, TextStep
-from textprep.data.inputs import input_files
+from textprep.data.opening import input_files
 from textprep.frames.writing import check_output_path
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Preprocess

@@ -15,7 +15,8 @@ from textprep.config.keywords import PrepareKeywords
 from textprep.config.loading import load_settings
 from textprep.config.settings import PrepareSettings
 from textprep.config.values import Data
-from textprep.data.inputs import Input, blank_rows, files_among, open_input
+from textprep.data.inputs import Input, blank_rows
+from textprep.data.opening import files_among, open_input
 from textprep.data.prepared import Preparation, TextDigest
 from textprep.data.preprocessor import Preprocessor
 from textprep.data.ray_cluster import connection, prepare_on_ray, shared_files

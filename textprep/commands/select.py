@@ -10,7 +10,8 @@ from textprep.config.documented import takes_settings
 from textprep.config.keywords import SelectKeywords
 from textprep.config.settings import SelectSettings
 from textprep.config.values import Data, TextStep
-from textprep.data.inputs import Input, input_files, known_row_count, open_data
+from textprep.data.inputs import Input
+from textprep.data.opening import input_files, known_row_count, open_data
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.origin import line_columns, without_origin

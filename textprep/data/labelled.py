@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from textprep.config.settings import TrainSettings
 from textprep.config.topics import ColumnSettings
-from textprep.data.inputs import Input, open_companion, open_input
+from textprep.data.inputs import Input
+from textprep.data.opening import open_companion, open_input
 from textprep.data.prepared import PreparedFiles
 from textprep.data.versions import CURRENT_RULES, RunRules
 from textprep.errors import TextprepError, for_shell, listed

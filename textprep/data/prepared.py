@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from textprep.config.loading import S
 from textprep.config.topics import KeptPart
 from textprep.config.values import TextSteps
-from textprep.data.inputs import files_among
+from textprep.data.opening import files_among
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns

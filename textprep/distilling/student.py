@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from textprep.config.settings import DistillSettings
 from textprep.config.topics import SENTENCE_MODEL, STUDENT_FFN_WIDTH, STUDENT_LAYERS, STUDENT_MODEL
-from textprep.data.inputs import open_input, text_columns
+from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows, StoredRows, read_dev
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
+from textprep.data.opening import open_input
 from textprep.data.preprocessor import WHOLE_TEXT
 from textprep.data.recipe import Recipe
 from textprep.distilling.teacher import Teacher

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from textprep.data.inputs import Input, RowFilter, as_input, open_data
+from textprep.data.inputs import Input, RowFilter
 from textprep.data.labelled import StoredInput
+from textprep.data.opening import as_input, open_data
 from textprep.errors import TextprepError
 from textprep.frames.blocks import store
 from textprep.frames.columns.choosing import Columns

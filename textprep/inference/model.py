@@ -19,7 +19,8 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import PredictSettings
 from textprep.config.topics import DeviceSettings
 from textprep.config.values import Data
-from textprep.data.inputs import Input, input_files, known_row_count, open_data
+from textprep.data.inputs import Input
+from textprep.data.opening import input_files, known_row_count, open_data
 from textprep.errors import TextprepError, listed
 from textprep.frames.writing import write_frames
 from textprep.hub import ModelFiles

@@ -34,7 +34,7 @@ from textprep.progress import RowProgress, row_progress
 from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Outcomes
-from textprep.tasks.cells import UnknownLabelError, targets_as_column, targets_as_numpy
+from textprep.tasks.cells import UnknownClassError, targets_as_column, targets_as_numpy
 from textprep.tasks.relabelling import gathered_logits
 
 if TYPE_CHECKING:
@@ -188,10 +188,9 @@ class Predictor:
             # The labels first, so that an unknown one is refused before the model spends its time.
             try:
                 known, targets = scorer.targets_of(frame.filter(~blank))
-            except UnknownLabelError as error:
-                if "not one of the model's" in str(error):
-                    error.args = (f"{error} If the label has a new name, pass --rename-labels OLD=NEW.",)
-                raise
+            except UnknownClassError as error:
+                advice = "If the label has a new name, pass --rename-labels OLD=NEW."
+                raise UnknownClassError(f"{error} {advice}") from None
             scorer.add(self.logits(ids.filter(known)), targets)
         return scorer.outcomes()
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textprep.config.settings import InspectSettings
-from textprep.data.inputs import Input, RowFilter, as_input, files_among, read_input, text_columns
+from textprep.data.inputs import Input, RowFilter, text_columns
+from textprep.data.opening import as_input, files_among, read_input
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
 from textprep.frames.blocks import store

@@ -22,6 +22,7 @@ from textprep.results.report import write_report
 from textprep.results.testing import predict_test_rows
 from textprep.results.update import Update
 from textprep.runs.folder import METRICS_VERSION
+from textprep.splits.sample import RowSample
 from textprep.storage import scratch_beside
 from textprep.tasks import Outcomes, Task
 from textprep.training.monitors import brief
@@ -113,15 +114,7 @@ def _write_results(
         metrics["test"], test = predict_test_rows(predictor, split.test, folder)
 
     sample = replace(split.sample, task=model.task)
-    metrics["baselines"] = score_baselines(sample, list(filter(None, [dev, test])), model.recipe)
-    if (
-        not dev
-        and (fitting.out_of_fold or not test)
-        and (scores := cross_validate_baselines(sample, model.recipe))
-    ):
-        if fitting.out_of_fold and spec.is_ngrams:  # The model is its own n-gram baseline.
-            scores["ngrams"] = brief_scores(model.task, fitting.out_of_fold.outcomes)
-        metrics["baselines"]["cross_validation"] = scores
+    metrics["baselines"] = _baselines(model, fitting, spec, sample, test)
     _log_scores(metrics, model.recipe)
     if update and old_model:
         metrics["update"] = update.compare(old_model, test or dev, spec.task if test else model.task)
@@ -136,6 +129,20 @@ def _write_results(
     folder.remove(folder.folds)
     logger.info("The model is in %s, and the report is %s.", folder.model, folder.report)
     return metrics
+
+
+def _baselines(
+    model: Method, fitting: Fitting, spec: ModelSpec, sample: RowSample, test: Answers | None
+) -> dict[str, Any]:
+    """Score the baselines as the model was scored: on the dev and test rows, or by cross-validation."""
+    baselines = score_baselines(sample, list(filter(None, [fitting.dev, test])), model.recipe)
+    if fitting.dev or (test and not fitting.out_of_fold):
+        return baselines
+    if scores := cross_validate_baselines(sample, model.recipe):
+        if fitting.out_of_fold and spec.is_ngrams:  # The model is its own n-gram baseline.
+            scores["ngrams"] = brief_scores(model.task, fitting.out_of_fold.outcomes)
+        baselines["cross_validation"] = scores
+    return baselines
 
 
 def _log_scores(metrics: dict[str, Any], recipe: Recipe) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from textprep.config.loading import read_config_file, save_settings
 from textprep.config.settings import FileRunSettings
 from textprep.config.topics import RunSettings
-from textprep.data.inputs import files_among
+from textprep.data.opening import files_among
 from textprep.data.versions import CURRENT_RULES, RunRules
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.errors import TextprepError, listed
-from textprep.tasks.cells import UnknownLabelError, label_key, parse_number
+from textprep.tasks.cells import UnknownClassError, UnknownLabelError, label_key, parse_number
 from textprep.tasks.intervals import interval, mean_effects
 from textprep.tasks.mistakes import MOST_MISTAKES, Confusion, Mistake, Reliability
 
@@ -115,7 +115,7 @@ class Task(ABC):
 
     def index(self, label: str) -> int:
         if (number := self._numbers.get(label, self._numbers.get(label_key(label)))) is None:
-            raise UnknownLabelError(
+            raise UnknownClassError(
                 f"the label {listed([label])} is not one of the model's: {listed(self.labels)}."
             )
         return number
@@ -200,12 +200,13 @@ class Task(ABC):
             try:
                 values.append(parse(cell))
             except UnknownLabelError as error:
-                hidden = (
-                    "every label is -1, which means that the true labels are hidden. Use predict on this "
-                    "file."
-                )
-                problem = hidden if distinct == [HIDDEN_LABEL] else error
-                raise UnknownLabelError(f"{where(int(np.argmax(codes == code)))}: {problem}") from None
+                place = where(int(np.argmax(codes == code)))
+                if distinct == [HIDDEN_LABEL]:
+                    raise UnknownLabelError(
+                        f"{place}: every label is -1, which means that the true labels are hidden. Use "
+                        "predict on this file."
+                    ) from None
+                raise type(error)(f"{place}: {error}") from None
         return values, codes
 
     # Logits

@@ -27,6 +27,10 @@ class UnknownLabelError(TextprepError):
     """A label that the model cannot be scored on."""
 
 
+class UnknownClassError(UnknownLabelError):
+    """A label that names none of the model's classes, perhaps because its class has been renamed."""
+
+
 def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
     """Each row's label as one string, null where it is blank. Several labels read as a list: ['a', 'b']."""
     if len(columns) > 1:

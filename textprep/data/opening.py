@@ -1,0 +1,279 @@
+"""Opens files, tables and lists of texts as an `Input`, and finds their columns."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from textprep.config.topics import FileSettings
+from textprep.config.values import TABLE, as_paths
+from textprep.conversion import as_table, is_table
+from textprep.data.inputs import SPLIT_ROLES, Input
+from textprep.data.versions import CURRENT_RULES, RunRules
+from textprep.data.votes import preview, with_votes_counted
+from textprep.errors import TextprepError, listed
+from textprep.frames.columns.candidates import UNNAMED, Candidates
+from textprep.frames.columns.choosing import Columns, find_columns
+from textprep.frames.columns.exports import Export, find_export
+from textprep.frames.columns.fields import column_at
+from textprep.frames.formats.labelled_lines import format_advice
+from textprep.frames.options import FRAME_ROWS
+from textprep.frames.origin import with_layout, with_origin, without_origin
+from textprep.frames.reading import Gaps, read_files, read_options
+from textprep.frames.sources import Paths, expand_paths
+from textprep.notices import row_logger
+from textprep.steps.columns import as_strings, assign
+from textprep.tasks.cells import label_key
+from textprep.tasks.label_lists import with_single_labels
+from textprep.tasks.relabelling import new_class_names
+from textprep.tasks.renaming import Renaming
+
+logger = row_logger(__name__)
+
+WantLabel = Literal["required", "optional", "no"]
+
+
+def open_input(
+    path: Any,
+    settings: Any,
+    *,
+    want_label: WantLabel,
+    like: Columns | None = None,
+    rules: RunRules = CURRENT_RULES,
+    keeps_all_columns: bool = False,
+) -> Input:
+    """`settings` has the file and column topics. `like` holds the columns that a model was trained on.
+
+    Several files need only agree in the columns that are used, unless the caller `keeps_all_columns`.
+    """
+    gaps = None if keeps_all_columns else Gaps()
+    name, frames = read_input(path, settings, gaps)
+    return as_input(name, frames, settings, want_label=want_label, like=like, rules=rules, gaps=gaps)
+
+
+def open_data(data: Any, settings: Any, *, want_label: WantLabel, like: Columns | None) -> Input:
+    """Files, a table, or (where no label is needed) a list of texts or of (text, pair) tuples."""
+    needs_labels = want_label == "required"
+    if is_table(data) or _names_files(data, strings_are_texts=not needs_labels):
+        return open_input(
+            data, settings, want_label=want_label, like=like, keeps_all_columns=not needs_labels
+        )
+    if needs_labels:
+        raise TextprepError(f"Expected a labelled file or table, got {type(data).__name__}.")
+
+    has_pairs = isinstance(_first(data), list | tuple)
+    if has_pairs and not all(isinstance(row, list | tuple) and len(row) == 2 for row in data):
+        raise TextprepError("Expected every row to be a pair of two texts.")
+    if like is not None and has_pairs != (like.pair is not None) and len(data):
+        wanted = "(text, pair) tuples" if like.pair else "single texts, not pairs"
+        raise TextprepError(f"This model takes {wanted}.")
+    columns = [list(column) for column in zip(*data, strict=True)] if has_pairs else [data]
+    table = pa.table({n: as_strings(c, "predict") for n, c in zip(("text", "pair"), columns, strict=False)})
+    return Input(
+        "The list",
+        Columns(*table.column_names),
+        table.schema,
+        _frames(table) if want_label == "no" else _with_row_numbers(_frames(table)),
+    )
+
+
+def input_files(data: Any) -> list[Path]:
+    """The files that `open_data` would read for a prediction."""
+    try:
+        return expand_paths(data) if _names_files(data, strings_are_texts=True) else []
+    except TextprepError as error:
+        hint = " To classify one text, pass [text]." if isinstance(data, str) else ""
+        raise TextprepError(f"{error}{hint}") from None
+
+
+def known_row_count(data: Any, *, strings_are_texts: bool = True) -> int | None:
+    """Count the rows, if that needs no reading: those of a list, of most tables, or of Parquet files."""
+    if not _names_files(data, strings_are_texts=strings_are_texts):
+        return len(data) if isinstance(data, Sized) and not isinstance(data, Mapping) else None
+    paths = expand_paths(data)
+    if all(path.suffix == ".parquet" and path.is_file() for path in paths):
+        with suppress(pa.ArrowException, OSError):  # The reader explains what is wrong with the file.
+            return sum(pq.read_metadata(path).num_rows for path in paths)
+    return None
+
+
+def open_companion(
+    path: Paths, settings: Any, train: Columns, *, want_label: WantLabel, rules: RunRules = CURRENT_RULES
+) -> Input:
+    """A dev or test file: with the training file's columns where it has them, else with its own."""
+    gaps = Gaps() if want_label == "required" else None  # A test file is written out again, whole.
+    name, frames = read_input(path, settings, gaps)
+    first = next(frames)
+    for role in SPLIT_ROLES:  # It need not have the columns that steer the split.
+        if (wanted := getattr(settings, f"{role}_column", None)) is not None:
+            try:
+                Candidates(first, is_compound=rules.reads_compound_cells).find(wanted, role)
+            except TextprepError:
+                settings = settings.model_copy(update={f"{role}_column": None})
+    named = [column for column in first.schema.names if not UNNAMED.fullmatch(column)]
+    # A made-up name such as column_1 says little of another file, so it counts only where detection fails.
+    for known in (named, first.schema.names):
+        text, pair = (column if column in known else None for column in (train.text, train.pair))
+        labels = train.labels if set(train.labels) <= set(known) else None
+        chosen = settings.model_copy(
+            update={"text_column": text, "pair_column": pair, "label_column": labels}
+        )
+        with suppress(TextprepError):
+            return as_input(
+                name,
+                chain([first], frames),
+                chosen,
+                want_label=want_label,
+                like=train,
+                rules=rules,
+                gaps=gaps,
+            )
+    raise TextprepError(
+        f"Cannot tell which columns of {name} to use: it has {listed(without_origin(first).schema.names)}. "
+        f"Name the columns as in the training file ({train.describe()})."
+    )
+
+
+def as_input(
+    name: str,
+    frames: Iterator[pa.RecordBatch],
+    settings: Any,
+    *,
+    want_label: WantLabel,
+    like: Columns | None,
+    rules: RunRules = CURRENT_RULES,
+    gaps: Gaps | None = None,
+) -> Input:
+    """Find the columns of a stream, and turn an annotation tool's votes into plain labels."""
+    first = next(frames)
+    export = find_export(first) if rules.reads_compound_cells else None
+    wanted = str(settings.label_column or (like and like.labels))
+    if export and any(f"{label}." in wanted for label in export.labels):  # A path, such as cats.price.
+        export = None
+    table = Candidates(
+        preview(first, export) if export and want_label != "no" else first,
+        is_compound=rules.reads_compound_cells,
+        labels=export.labels if export else (),
+        others=export.bookkeeping if export else (),
+    )
+    try:
+        split_by = _split_columns(table, settings)
+        table.others |= set(split_by.values())
+        columns = find_columns(
+            table,
+            text=settings.text_column,
+            pair=settings.pair_column,
+            label=settings.label_column,
+            want_label=want_label,
+            want_pair=None if like is None else like.pair is not None,
+            hints=like,
+        )
+    except TextprepError as error:
+        problem = (want_label == "required" and not settings.text_column and format_advice(first)) or error
+        raise TextprepError(f"{name}{'' if len(first) else ' has no rows'}: {problem}") from None
+    if like and columns.labels and set(map(label_key, columns.labels)) < set(map(label_key, like.labels)):
+        if want_label == "required":
+            raise TextprepError(f"{name} needs all of the label columns {listed(like.labels)}.")
+        columns = replace(columns, labels=())
+    source = Input(
+        name, columns, first.schema, chain([first], frames), export.tool if export else None, split_by
+    )
+    if new_names := getattr(settings, "rename_labels", None):
+        by_number = new_class_names(source.names_by_number, new_names, name)
+        source.renaming = Renaming(new_names | by_number, settings.task, settings.label_separator)
+    if gaps is not None:
+        source.frames = _without_gaps(
+            source.frames, gaps, [columns.text, columns.pair, *columns.labels, *split_by.values()]
+        )
+    logger.info("%s: %s%s", name, f"an export of {source.tool}; " if export else "", columns.describe())
+    if len(columns.labels) == 1 and rules.reads_compound_cells:
+        source.frames = _with_plain_label(source, export, settings.task, rules)
+    elif not set(columns.labels) <= set(first.schema.names):
+        source.frames = _with_columns(source.frames, columns.labels)
+    return source
+
+
+def _without_gaps(
+    frames: Iterator[pa.RecordBatch], gaps: Gaps, used: list[str | None]
+) -> Iterator[pa.RecordBatch]:
+    """Refuse a later file that cannot fill a column in use. Such a column may be joined, or hold a path."""
+    for frame in frames:
+        for column, problem in gaps.items():
+            if any(f",{column}{end}" in f",{name}," for name in filter(None, used) for end in ",."):
+                raise TextprepError(problem)
+        yield frame
+
+
+def _split_columns(table: Candidates, settings: Any) -> dict[str, str]:
+    wanted = {role: getattr(settings, f"{role}_column", None) for role in SPLIT_ROLES}
+    return {role: table.find(name, f"--{role}-column") for role, name in wanted.items() if name is not None}
+
+
+def _with_plain_label(
+    source: Input, export: Export | None, task: str | None, rules: RunRules
+) -> Iterator[pa.RecordBatch]:
+    label, frames = source.columns.labels[0], source.frames
+    if export and export.decides(label, source.schema):
+        frames = with_votes_counted(
+            frames, export, label, source.texts, task if rules.counts_every_vote else "classification"
+        )
+        may_be_unlabelled = not export.empty_is_answer
+    else:
+        frames = frames if label in source.schema.names else _with_columns(frames, [label])
+        may_be_unlabelled = label == "label"  # As doccano has it.
+    return with_single_labels(frames, label, task, empty_may_be_unlabelled=may_be_unlabelled)
+
+
+def _with_columns(frames: Iterator[pa.RecordBatch], paths: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    return (assign(frame, **{path: column_at(frame, path) for path in paths}) for frame in frames)
+
+
+def _names_files(data: Any, *, strings_are_texts: bool) -> bool:
+    lists_paths = isinstance(_first(data), os.PathLike if strings_are_texts else str | os.PathLike)
+    return lists_paths or isinstance(data, str | os.PathLike)
+
+
+def _first(data: Any) -> Any:
+    return data[0] if isinstance(data, list | tuple) and data else None
+
+
+def _frames(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    """Chunks are joined, since a shuffled `datasets` table has one for each row."""
+    if not len(table):
+        yield pa.RecordBatch.from_pylist([], schema=table.schema)
+    for start in range(0, len(table), FRAME_ROWS):
+        yield from table.slice(start, FRAME_ROWS).combine_chunks().to_batches()
+
+
+def files_among(data: Any) -> list[Path]:
+    """The files that paths stand for. A table has none."""
+    paths = as_paths(data)
+    return [] if paths == [TABLE] else expand_paths(paths)
+
+
+def read_input(data: Any, settings: Any, gaps: Gaps | None = None) -> tuple[str, Iterator[pa.RecordBatch]]:
+    """A name for messages, and the frames with their origin."""
+    paths = as_paths(data)
+    if paths != [TABLE]:
+        name = ", ".join(f"{path!s:.200}" for path in paths[:20])
+        frames = read_files(paths, read_options(**settings.topic(FileSettings)), gaps=gaps)
+        return "standard input" if name == "-" else name, frames
+    if not hasattr(paths[0], "table"):
+        raise TextprepError(
+            "These settings were for a table in memory, which is not stored. Pass the table again."
+        )
+    return "The table", _with_row_numbers(_frames(as_table(paths[0].table)))
+
+
+def _with_row_numbers(frames: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    first = 1
+    for frame in frames:
+        numbers, first = np.arange(first, first + len(frame)), first + len(frame)
+        yield with_layout(with_origin(frame, "the table", numbers, "row"), format="table")
