@@ -154,6 +154,13 @@ def test_offline_the_cached_files_are_the_model(hub, monkeypatch):
         ModelFiles.resolve("our/model").find("textprep.json")
 
 
+def test_offline_a_partly_cached_model_is_not_called_faulty(hub, monkeypatch):
+    huggingface_hub.hf_hub_download("our/model", "config.json")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(tp.TextprepError, match="Only part of our/model is cached"):
+        tea("our/model")
+
+
 def test_a_run_folder_stands_for_its_model(tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/config.json").write_text('{"model_type": "roberta", "max_position_embeddings": 514}')

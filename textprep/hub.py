@@ -55,12 +55,24 @@ class ModelFiles:
             return self.folder / name if (self.folder / name).is_file() else None
         return _fetch(self._repository, self._commit, name)
 
+    def missing_file_error(self, problem: str) -> TextprepError:
+        """Make the error for a needed file that was not found. Offline, only the cache was searched."""
+        if not self.folder:
+            from huggingface_hub import constants
+
+            if constants.HF_HUB_OFFLINE:
+                return TextprepError(
+                    f"Only part of {self} is cached, and HF_HUB_OFFLINE is set. Unset HF_HUB_OFFLINE for one "
+                    "run to download the rest."
+                )
+        return TextprepError(problem)
+
     @property
     def config(self) -> dict[str, Any]:
         if self._config is None:
             path = self.find("config.json")
             if path is None:
-                raise TextprepError(
+                raise self.missing_file_error(
                     f"{self} is not a model: it has no config.json. Give a finished run's model folder, "
                     "or a name on the hub such as FacebookAI/roberta-base. If this run was stopped, "
                     "finish it with textprep train --resume."

@@ -64,7 +64,7 @@ def test_logits_and_gradients_match_transformers(pair, rows, static):
             {name: weight.grad for name, weight in ours.named_parameters()}, ours.encoder.config.family
         ),
         {name: weight.grad for name, weight in theirs.named_parameters()},
-        atol=1e-5,
+        atol=3e-5,  # In fp32, each side's gradients for ModernBERT are up to 1e-5 from those in fp64.
         rtol=1e-4,
     )
 

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 import tokenizers
 import transformers
+from packaging.version import Version
 from tokenizers import models, normalizers, pre_tokenizers, trainers
 
 import textprep as tp
@@ -99,6 +100,8 @@ def assert_agrees(source, tmp_path):
 @pytest.mark.parametrize("settings", SETTINGS, ids=",".join)
 @pytest.mark.parametrize("model_type", VOCABULARIES)
 def test_saved_settings(tmp_path, model_type, settings):
+    if model_type in ("albert", "camembert") and Version(transformers.__version__) < Version("5.14"):
+        pytest.skip("Before 5.14, transformers ignores some saved settings of these two tokenizers")
     if VOCABULARIES[model_type][0] == "Unigram" and settings.get("split_special_tokens"):
         settings = {"split_special_tokens": True}  # <e2> would be a control token, which we split further.
     assert_agrees(write(tmp_path / "model", model_type, settings), tmp_path)

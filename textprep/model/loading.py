@@ -212,7 +212,7 @@ def _weight_files(files: ModelFiles) -> list[Path]:
     names = as_record(_ShardIndex, read_json(index), what=index).weight_map.values() if index else []
     shards = [path for name in sorted(set(names)) if (path := files.find(name))]
     if not shards:
-        raise TextprepError(
+        raise files.missing_file_error(
             f"{files} has no model.safetensors. textprep does not open pickled weights such as "
             "pytorch_model.bin; if you trust them, load them in transformers and call save_pretrained."
         )

@@ -48,7 +48,7 @@ def definition_in(files: ModelFiles, config: dict[str, Any]) -> str:
         lines = read_text(path).removesuffix("\n").split("\n")
         ids = {line.rstrip(): code for code, line in enumerate(lines)}
         return tokenizers.Tokenizer(tokenizers.models.WordPiece(ids)).to_str()
-    raise TextprepError(
+    raise files.missing_file_error(
         f"{files} holds neither tokenizer.json, nor vocab.json with merges.txt, nor BERT's vocab.txt. To "
         "write a tokenizer.json, use transformers' AutoTokenizer.from_pretrained(...).save_pretrained(...)."
     )
