@@ -1,6 +1,8 @@
 """Marks for the tests that need something which Windows or Wine lacks."""
 
+import ast
 import os
+import subprocess
 import sys
 from ctypes.util import find_library
 
@@ -18,6 +20,12 @@ needs_exchange = pytest.mark.skipif(
     sys.platform != "linux", reason="Only Linux swaps two folders in one step"
 )
 FORK = pytest.param("fork", marks=needs_fork)
+
+
+def shell_words(line):
+    """The arguments that a program gets when the line is typed into this system's shell."""
+    program = f'"{sys.executable}" -S -c "import sys; print(ascii(sys.argv[1:]))"'
+    return ast.literal_eval(subprocess.check_output(f"{program} {line}", shell=True, text=True))
 
 
 def limit_file_size(size):

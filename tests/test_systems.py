@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 import textprep as tp
 from tests import searches, tiny
+from tests.systems import shell_words
 from textprep import errors
 from textprep.hub import ModelFiles
 from textprep.model import heap, loading
@@ -117,9 +118,24 @@ def test_stored_files_name_the_release_that_wrote_them(train, tiny_model, review
         ("nt", r"C:\data\old.csv", r"C:\data\old.csv"),
         ("nt", r"C:\My data\old.csv", r'"C:\My data\old.csv"'),
         ("nt", "|", '"|"'),
+        ("nt", '{"pattern": "^"}', '"{""pattern"": ""^""}"'),
+        ("nt", "C:\\My data\\", r'"C:\My data\\"'),
         ("posix", "|", "'|'"),
     ],
 )
 def test_a_suggested_command_is_quoted_for_the_systems_shell(system, word, expected, monkeypatch):
     monkeypatch.setattr(errors, "os", SimpleNamespace(name=system))
     assert errors.for_shell(word) == expected
+
+
+def test_this_systems_shell_gives_a_quoted_word_back():
+    words = [
+        "old.csv",
+        "|",
+        "a&b c",
+        "it's",
+        '[{"pattern": "^", "new": "\\""}]',
+        "C:\\My data\\",
+        "Größe,ä ö",
+    ]
+    assert shell_words(" ".join(map(errors.for_shell, words))) == words

@@ -58,5 +58,8 @@ def for_shell(word: str) -> str:
     """Quote a word of a command that a message suggests. Windows' cmd knows only double quotes."""
     if os.name != "nt":
         return shlex.quote(word)
-    is_plain = re.fullmatch(r"[\w@+=:,./\\-]+", word)
-    return word if is_plain else '"' + word.replace('"', r"\"") + '"'
+    if re.fullmatch(r"[\w@+=:,./\\-]+", word):
+        return word
+    # Quotes are doubled, since cmd would end the quoting at \". Backslashes before a quote are doubled too.
+    escaped = re.sub(r'(\\+)(?="|$)', r"\1\1", word).replace('"', '""')
+    return f'"{escaped}"'

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +11,7 @@ import pytest
 
 import textprep as tp
 from tests.command_line import run_command
+from tests.systems import shell_words
 from textprep.config.settings import TrainSettings
 from textprep.data import opening
 from textprep.data.opening import open_input
@@ -83,7 +83,7 @@ def test_a_layout_trains_and_predicts_with_no_flag(train, tiny_model, name, text
 @pytest.mark.parametrize("name", ["label-first.label", "at-separated.txt", "single-quoted.csv"])
 def test_the_advice_for_a_rare_layout_reads_it(tiny_model, capsys, name):
     assert run_command("train", "--train", LAYOUTS / name, "--out", "run", "--model", tiny_model) == 2
-    flags = shlex.split(re.search(r"[Pp]ass (--.*?)\.?$", capsys.readouterr().err)[1])
+    flags = shell_words(re.search(r"[Pp]ass (--.*?)\.?$", capsys.readouterr().err)[1])
     assert run_command("inspect", LAYOUTS / name, "--model", tiny_model, "--json", *flags) == 0
     assert list(json.loads(capsys.readouterr().out)["classes"].values()) == [30, 30]
     texts = [

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,6 +15,7 @@ from tests import tiny
 from tests.command_line import run_command
 from tests.data.test_layouts import LAYOUTS, labelled, save
 from tests.splitting import read_and_split
+from tests.systems import shell_words
 from textprep.frames.writing import write_frames
 
 TEAMS = {"delivery": 4, "billing": 4, "login": 4}
@@ -68,7 +68,7 @@ def test_every_sample_is_read_or_its_advice_works(path, tiny_model, capsys):
         if choices := re.search(r"may be any of '([^']+)'.*Pass (--[\w-]+)", problem):
             flags += [choices[2], choices[1]]
         else:
-            flags += shlex.split(re.search(r"[Pp]ass (--format [\w-]+( --delimiter \S+)?)", problem)[1])
+            flags += shell_words(re.search(r"[Pp]ass (--format [\w-]+( --delimiter \S+)?)", problem)[1])
     pytest.fail(f"{flags} still gives: {problem}")
 
 

@@ -58,6 +58,12 @@ def test_a_stopped_job_goes_on_and_gives_an_unbroken_ones_output(out, job, tmp_p
     assert files_in(tmp_path) == ["in.csv", out, f"unbroken-{out}"]
 
 
+def test_a_job_that_is_stopped_at_once_says_that_it_kept_nothing(job, tmp_path, capsys):
+    assert job(stop_at=0) == (130, 0)
+    assert "nothing was written to" in capsys.readouterr().err
+    assert files_in(tmp_path) == ["in.csv"]
+
+
 def test_a_resumed_jobs_progress_counts_the_earlier_rows(job, monkeypatch, caplog):
     job(stop_at=2)
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)

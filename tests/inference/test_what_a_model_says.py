@@ -14,6 +14,7 @@ import transformers
 
 import textprep as tp
 from tests import tiny
+from tests.systems import shell_words
 from textprep.model.devices import _tf32
 
 TEXTS = ["a WARM film", "the plot is very dull and the cast is tired"]
@@ -149,7 +150,7 @@ def test_what_is_not_honoured_is_named(sentence_model, train, reviews_csv, caplo
         "'query: ' before each text",
     ):
         assert words in caplog.text
-    steps = caplog.text.partition("--text-steps '")[2].partition("'")[0]
+    [steps] = shell_words(caplog.text.partition("pass --text-steps ")[2].splitlines()[0])
     summary = tp.inspect({"text": ["film"]}, model=folder, text_steps=steps)
     assert "".join(summary["examples"][0]["tokens"]) == "<s>query:Ġfilm</s>"
 

@@ -1,5 +1,6 @@
 """What a sentence-transformers model says, in its own files, about how it embeds a text."""
 
+import json
 import logging
 import math
 import re
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from textprep.config.topics import DEFAULT_MAX_LENGTH
+from textprep.errors import for_shell
 from textprep.hub import ModelFiles, read_object
 from textprep.storage import as_record, read_json
 
@@ -19,7 +21,6 @@ _POOLINGS: dict[str, Literal["mean", "first"]] = {
     "cls_token": "first",
 }
 _E5 = re.compile(r"(^|[/\\-])e5-(small|base|large)")
-_PREFIX_STEP = """--text-steps '[{"step": "replace", "pattern": "^", "new": "PREFIX"}]'"""
 
 
 @dataclass
@@ -62,9 +63,10 @@ class SentenceFiles:
         general = _settings(files, "config_sentence_transformers.json")
         prefix = (general.get("prompts") or {}).get(general.get("default_prompt_name"))
         if prefix := prefix or ("query: " if _E5.search(str(files)) else None):
+            steps = json.dumps([{"step": "replace", "pattern": "^", "new": prefix}], ensure_ascii=False)
             found.not_honoured.append(
                 f"The model was trained with {prefix!r} before each text, and textprep does not add that "
-                f"prefix. To add it, pass {_PREFIX_STEP.replace('PREFIX', prefix)}"
+                f"prefix. To add it, pass --text-steps {for_shell(steps)}"
             )
         return found
 

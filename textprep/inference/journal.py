@@ -160,9 +160,10 @@ def open_journal(out: Path, describe_job: Callable[[], Job], *, resume: bool) ->
             yield journal
         except KeyboardInterrupt as stop:
             if journal.holds_parts:
-                stop.args = (
-                    f"Stopped after {journal.rows:,} rows. To go on, run the command with --resume.",
-                )
+                message = f"Stopped after {journal.rows:,} rows. To go on, run the command with --resume."
+            else:
+                message = f"Stopped before any answers were kept, so nothing was written to {out}."
+            stop.args = (message,)
             raise
         except TextprepError as error:
             if not isinstance(error.__cause__, OSError | RuntimeError | MemoryError):
