@@ -22,6 +22,13 @@ needs_exchange = pytest.mark.skipif(
 FORK = pytest.param("fork", marks=needs_fork)
 
 
+def open_files():
+    """Count this process's file descriptors, or on Windows its handles."""
+    import psutil
+
+    return psutil.Process().num_handles() if IS_WINDOWS else psutil.Process().num_fds()
+
+
 def shell_words(line):
     """The arguments that a program gets when the line is typed into this system's shell."""
     program = f'"{sys.executable}" -S -c "import sys; print(ascii(sys.argv[1:]))"'

@@ -13,6 +13,7 @@ import torch
 import textprep as tp
 from tests import searches, tiny
 from tests.searches import started, statuses, trials_of
+from tests.systems import open_files
 from textprep.cli.main import main
 from textprep.tuning import plan
 
@@ -131,7 +132,7 @@ def test_many_trials_run_side_by_side_in_flat_memory_and_bounded_disk(search, tm
     def watch(event):
         if event.kind == "complete":
             gc.collect()  # Else garbage counts, and how much there is depends on the tests before this one.
-            memory.append((psutil.Process().memory_info().rss, psutil.Process().num_fds()))
+            memory.append((psutil.Process().memory_info().rss, open_files()))
             folders.append(len(list(tmp_path.glob(".textprep-running/*"))))
 
     def leak(_):
