@@ -33,7 +33,7 @@ def draw(page: str) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" '
         'font-family="sans-serif" font-size="14">',
         '<rect width="100%" height="100%" rx="6" fill="white"/>',
-        text(16, 28, "Times as fast as the peer, on two Xeon cores (log scale)", 'font-weight="bold"'),
+        text(16, 28, "Times as fast as the peer, on two Zen 3 cores (log scale)", 'font-weight="bold"'),
     ]
     for ratio in (1, 10, 100):
         parts.append(f'<path d="M{x_of(ratio)} {TOP - 6}V{bottom}" stroke="#ccc"/>')

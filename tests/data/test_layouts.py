@@ -249,9 +249,8 @@ def test_folders_of_classes_and_of_tables(caplog):
         ("thé très léger", "pos"),
         ("café très serré", "pos"),
     ]
-    assert (
-        "9 (like 1 more) is not UTF-8" in caplog.text and "no label left out: set/unsup/1.txt" in caplog.text
-    )
+    assert "9 (like 1 more) is not UTF-8" in caplog.text
+    assert f"no label left out: {Path('set/unsup/1.txt')}" in caplog.text
     Path("set/urls_pos.txt").unlink()
     Path("set/a.csv").write_text("text,label\nfine,pos\n")
     assert labelled("set") == [("fine", "pos")]

@@ -136,6 +136,9 @@ def test_it_trains_resumes_and_exports_without_transformers(
     np.testing.assert_allclose(found, expected, atol=0.05 if method == "few-shot" else 1e-5)
 
 
+@pytest.mark.skipif(
+    transformers.__version__.startswith("5.5."), reason="transformers 5.5 refuses a ModernBERT of one layer"
+)
 def test_a_student_can_be_cut_and_pruned(base, finished_run, reviews_csv, tmp_path):
     out = tmp_path / "student"
     tp.distill(finished_run, reviews_csv, out=out, model=base, layers=1, ffn_width=8, max_steps=3)
