@@ -1,6 +1,7 @@
 """Unpack a release's samples, and compare today's answers with the recorded ones."""
 
 import json
+import re
 import shutil
 import sqlite3
 import zlib
@@ -22,13 +23,22 @@ def unpack(samples, folder):
     for path in made.text_files(folder):
         text = path.read_text(encoding="utf-8")
         if made.PLACEHOLDER in text:
-            path.write_text(text.replace(made.PLACEHOLDER, str(folder)), encoding="utf-8")
+            path.write_text(_with_paths(text, folder), encoding="utf-8")
             _update_checksums(path)
     dump = folder / "search/study.sql"
     with closing(sqlite3.connect(folder / "search/study.db")) as store:
         store.executescript(dump.read_text(encoding="utf-8"))
     dump.unlink()
     return folder
+
+
+def _with_paths(text, folder):
+    """Spell each stored path as this system does. JSON doubles the backslashes of Windows."""
+
+    def spell(match):
+        return json.dumps(str(folder / match[1]))[1:-1]
+
+    return re.sub(rf"{made.PLACEHOLDER}/([\w./-]+)", spell, text)
 
 
 def _update_checksums(path):
