@@ -158,7 +158,7 @@ def test_no_trial_starts_after_the_timeout(search):
 
 
 def test_a_terminal_shows_a_live_table(search, monkeypatch, capsys):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     search(trials=1, quiet=False)
     shown = capsys.readouterr().err
