@@ -1,5 +1,6 @@
 """Candidates, listeners, disks and the search itself go wrong, in real processes."""
 
+import faulthandler
 import os
 import signal
 import sqlite3
@@ -41,11 +42,7 @@ def interrupt_at(number):
 
 def test_the_search_survives_every_kind_of_candidate(search, tmp_path):
     def crash(_):
-        if not IS_WINDOWS:
-            import resource
-
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.raise_signal(signal.SIGSEGV)
+        faulthandler._sigsegv()  # Windows survives a plain raise_signal. This also leaves no core dump.
 
     faults = [
         (lambda _: 1 / 0, "ZeroDivisionError"),
