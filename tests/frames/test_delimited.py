@@ -117,6 +117,14 @@ def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path, text, times):
     assert decoding.detect_encoding(Source("a", tmp_path / "a")) == "utf-8"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+@pytest.mark.parametrize("last", ["plain", "café très serré", "日本語のテキスト"])
+def test_a_stray_nul_does_not_decide_the_encoding(read, caplog, last, encoding):
+    texts = ["padded\0", *["plain words"] * 1000, last]
+    assert read("\n".join(texts).encode(encoding), "a.txt")["text"] == texts
+    assert ("is not UTF-8" in caplog.text) == (encoding != "utf-8")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize(
     "text",

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 import chardet
 
@@ -18,9 +18,9 @@ logger = logging.getLogger(__name__)
 
 BLOCK_SIZE = 1 << 20
 _SAMPLE_BYTES = 4096
-# Without this list, chardet often chooses a rare code page.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_ENCODINGS += ["cp1250", "cp1251", "cp1252", "cp1254", "cp1256", "gb18030", "cp932", "cp949"]
+# Without these lists, chardet often chooses a rare code page.
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_CODE_PAGES = ["cp1250", "cp1251", "cp1252", "cp1254", "cp1256", "gb18030", "cp932", "cp949"]
 
 
 class TextStream:
@@ -111,8 +111,12 @@ def detect_encoding(source: Source) -> str:
     """Plain ASCII says nothing of an encoding, so chardet is shown the first part that is not plain."""
     with source.open() as stream:
         parts = iter(lambda: stream.read(_SAMPLE_BYTES), b"")
-        sample = next((part for part in parts if not part.isascii() or 0 in part), b"") + next(parts, b"")
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, no_match_encoding=None, compat_names=False)
+        start = next(parts, b"")
+        first_not_plain = next((part for part in chain([start], parts) if not part.isascii()), start)
+        sample = first_not_plain + next(parts, b"")
+    # Bytes that are all ASCII may be UTF-16, but need no code page.
+    candidates = _UNICODE if sample.isascii() else _UNICODE + _CODE_PAGES
+    found = chardet.detect(sample, include_encodings=candidates, no_match_encoding=None, compat_names=False)
     # With no match, reading as UTF-8 names the first line that is wrong.
     return (found["encoding"] or "utf-8").removesuffix("-sig").replace("cp12", "windows-12")
 
