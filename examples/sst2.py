@@ -54,6 +54,7 @@ def main(args: argparse.Namespace) -> None:
         freeze_layers=args.freeze_layers,
         seed=args.seed,
         device=args.device,
+        precision=args.precision,
         out=args.out or time.strftime(f"runs/{'sample' if data.is_sample else 'sst2'}-%Y%m%d-%H%M%S"),
         resume=args.resume,
         title=data.name,
@@ -74,6 +75,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--resume", action="store_true", help="continue the run in --out")
     parser.add_argument("--model", default="FacebookAI/roberta-base", help="a name on the hub, or a folder")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    parser.add_argument("--precision", default="auto", help="auto, fp32, bf16 or fp16")
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--num-epochs", type=int, default=1)
     parser.add_argument("--learning-rate", type=float, default=1e-5)

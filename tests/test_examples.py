@@ -50,10 +50,10 @@ def test_quick_sst2_suits_a_shallow_encoder_with_fp16_weights(run, sst2, tmp_pat
     sizes = {"dim": 16, "hidden_dim": 16, "n_heads": 2, "n_layers": 2, "max_position_embeddings": 64}
     config = transformers.DistilBertConfig(vocab_size=len(words), **sizes)
     transformers.DistilBertModel(config).half().save_pretrained("encoder")
-    flags = ["--quick", "--max-steps", "none", "--device", "cpu"]
+    flags = ["--quick", "--max-steps", "none", "--device", "cpu", "--precision", "fp32"]
     run("sst2.py", "--data-dir", ".", "--model", "encoder", "--out", "run", *flags)
     settings = json.loads(Path("run/settings.json").read_text(encoding="utf-8"))
-    expected = {"freeze_layers": 1, "max_steps": None, "device": "cpu", "max_length": 64}
+    expected = {"freeze_layers": 1, "max_steps": None, "device": "cpu", "precision": "fp32", "max_length": 64}
     assert {name: settings[name] for name in expected} == expected
     assert tiny.log_of(tmp_path / "run", "log")[-1]["rows"] == 5 * 40
 
