@@ -142,7 +142,7 @@ def test_ray_stays_on_loopback_and_reports_nothing(cluster):
             hosts |= {end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end}
         except psutil.NoSuchProcess:
             continue
-    assert any(word.endswith("raylet") for word in commands)
+    assert any(word.endswith(("raylet", "raylet.exe")) for word in commands)
     assert not any(word.endswith("dashboard.py") for word in commands)
     assert hosts
     assert all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
