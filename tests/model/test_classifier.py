@@ -64,7 +64,8 @@ def test_logits_and_gradients_match_transformers(pair, rows, static):
             {name: weight.grad for name, weight in ours.named_parameters()}, ours.encoder.config.family
         ),
         {name: weight.grad for name, weight in theirs.named_parameters()},
-        atol=3e-5,  # In fp32, each side's gradients for ModernBERT are up to 1e-5 from those in fp64.
+        # In fp32, each side's gradients for ModernBERT are up to 1e-5 from those in fp64.
+        atol=3e-5 if theirs.config.model_type == "modernbert" else 1e-5,
         rtol=1e-4,
     )
 
