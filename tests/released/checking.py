@@ -23,7 +23,7 @@ def unpack(samples, folder):
     for path in made.text_files(folder):
         text = path.read_text(encoding="utf-8")
         if made.PLACEHOLDER in text:
-            path.write_text(_with_paths(text, folder), encoding="utf-8")
+            path.write_text(with_paths(text, folder), encoding="utf-8")
             _update_checksums(path)
     dump = folder / "search/study.sql"
     with closing(sqlite3.connect(folder / "search/study.db")) as store:
@@ -32,7 +32,7 @@ def unpack(samples, folder):
     return folder
 
 
-def _with_paths(text, folder):
+def with_paths(text, folder):
     """Spell each stored path as this system does. JSON doubles the backslashes of Windows."""
 
     def spell(match):
@@ -81,3 +81,12 @@ def assert_predicts(model, recorded):
     found = made.predictions(model)
     assert list(found) == list(recorded)
     assert_matches(found, recorded)
+
+
+def assert_predicts_in_int8(model, recorded):
+    """Processors round 8-bit products differently, so the probabilities get a wider margin."""
+    found = made.predictions(model)
+    assert list(found) == list(recorded)
+    assert found.pop("prediction") == recorded["prediction"]
+    for name, probabilities in found.items():
+        assert probabilities == pytest.approx(recorded[name], abs=0.01)

@@ -11,7 +11,13 @@ import textprep as tp
 from tests.command_line import run_command
 from tests.released import make_samples as first
 from tests.released import make_samples_070b144 as made
-from tests.released.checking import assert_matches, assert_predicts, read_json, unpack
+from tests.released.checking import (
+    assert_matches,
+    assert_predicts,
+    assert_predicts_in_int8,
+    read_json,
+    unpack,
+)
 
 HERE = Path(__file__).parent
 ANSWERS = read_json(HERE / "samples-070b144/answers.json")
@@ -34,13 +40,7 @@ def test_a_model_predicts_and_scores_as_it_did(model):
 
 
 def test_an_int8_export_predicts_as_it_did():
-    """Processors round 8-bit products differently, so the probabilities get a wider margin."""
-    recorded = ANSWERS["models"]["onnx-int8"]["predictions"]
-    found = first.predictions("onnx-int8")
-    assert list(found) == list(recorded)
-    assert found.pop("prediction") == recorded["prediction"]
-    for name, probabilities in found.items():
-        assert probabilities == pytest.approx(recorded[name], abs=0.01)
+    assert_predicts_in_int8("onnx-int8", ANSWERS["models"]["onnx-int8"]["predictions"])
 
 
 def test_a_model_abstains_as_it_did():
