@@ -175,7 +175,8 @@ def trainer(setup: Setup, rows: Rows, after_step: AfterStep, *, sampling: str) -
         disable_tqdm=True,
     )
     run = transformers.Trainer(
-        transformers.AutoModelForSequenceClassification.from_pretrained(setup.folder),
+        # Its default would fetch native kernels from the hub, and fails where there is no network.
+        transformers.AutoModelForSequenceClassification.from_pretrained(setup.folder, use_kernels=False),
         arguments,
         data_collator=transformers.DataCollatorWithPadding(tokenizer),
         train_dataset=[dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)],
