@@ -47,12 +47,30 @@ def _attention(query, key, value, bias, wants_log_sums, rate=0.0, is_causal=Fals
         attention_calls["padded mask" if bias.stride(2) > bias.shape[3] else "mask as given"] += 1
     seed = torch.randint(2**62, (), generator=generators[query.device.index])
     weights, dropout = _weights_and_dropout(query, key, bias, rate, seed, scale)
-    return _as_kernel_gives((weights * dropout) @ value.float(), query), query.new_empty(0), seed, seed.clone()
+    return (
+        _as_kernel_gives((weights * dropout) @ value.float(), query),
+        query.new_empty(0),
+        seed,
+        seed.clone(),
+    )
 
 
 @_one_launch
 def _attention_backward(
-    gradient, query, key, value, bias, out, log_sums, seed, offset, rate, needs, is_causal=False, *, scale=None
+    gradient,
+    query,
+    key,
+    value,
+    bias,
+    out,
+    log_sums,
+    seed,
+    offset,
+    rate,
+    needs,
+    is_causal=False,
+    *,
+    scale=None,
 ):
     weights, dropout = _weights_and_dropout(query, key, bias, rate, seed, scale)
     for_weights = (gradient.float() @ value.float().mT) * dropout

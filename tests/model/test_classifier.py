@@ -53,7 +53,7 @@ def test_logits_and_gradients_match_transformers(pair, rows, static):
     theirs, ours = pair
     ours.static_width = 24
     expected = theirs(**padded(ours, rows)).logits
-    logits = ours(packed(ours, rows, static=static))
+    logits = ours(packed(ours, rows, for_training=static))
     torch.testing.assert_close(logits, expected, atol=1e-5, rtol=1e-5)
 
     for model, output in [(theirs, expected), (ours, logits)]:
@@ -79,7 +79,7 @@ def test_pooling_matches_transformers_hidden_states(pair, static):
     states = theirs.base_model(ids, mask).last_hidden_state
     expected = {"first": states[:, 0], "mean": (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)}
     for pooling, vectors in expected.items():
-        pooled = pool(ours.encoder, packed(ours, rows, static=static), pooling)
+        pooled = pool(ours.encoder, packed(ours, rows, for_training=static), pooling)
         torch.testing.assert_close(pooled, vectors, atol=1e-5, rtol=1e-5)
 
 

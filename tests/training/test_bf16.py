@@ -38,16 +38,16 @@ def processor(monkeypatch):
 
 
 def precision_of(train, **settings):
-    """Train, and return the type of the training steps' logits."""
+    """Train, and return the type of the training steps' products. The logits are always in fp32."""
     seen = set()
 
-    def note(layer, _, logits):
+    def note(layer, _, product):
         if layer.training:
-            seen.add(logits.dtype)
+            seen.add(product.dtype)
 
     def watch(event):
         if event.kind == "model":
-            event.model.output_layer.register_forward_hook(note)
+            event.model.head.dense.register_forward_hook(note)
 
     train(**{"max_steps": 4, "learning_rate": 1e-4, "callbacks": [watch]} | settings)
     [dtype] = seen

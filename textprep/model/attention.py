@@ -1,4 +1,4 @@
-"""Attention within each row, for tokens that lie end to end. Two layouts say where the rows are."""
+"""Attention within each row, for tokens that lie end to end. A layout says where the rows are."""
 
 from typing import NamedTuple, Protocol, Self
 
@@ -7,7 +7,8 @@ from torch import Tensor
 
 from textprep.model.config import Reach
 from textprep.model.cpu_kernels import attention
-from textprep.model.packing import Packed, Tokens
+from textprep.model.half import autocast_dtype
+from textprep.model.packing import Packed, Slots, Tokens
 
 
 class Rotation(NamedTuple):
@@ -37,10 +38,14 @@ class Layout(Protocol):
 
     @property
     def first_tokens(self) -> Tensor | None:
-        """The first token of each row, if only these ask queries."""
+        """The first token of each row, if the layer is to give only these."""
+
+    @property
+    def query_tokens(self) -> Tensor | None:
+        """The tokens that ask queries, unless all do."""
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
-        """Each argument is [tokens, heads, head width]. The result is [queries, width]."""
+        """Each argument is [tokens, heads, head width]. The result is [tokens to give, width]."""
 
 
 class _Group(NamedTuple):
@@ -61,11 +66,10 @@ class PackedLayout(NamedTuple):
     def of_all_tokens(cls, tokens: Tokens, reach: Reach, head_width: int, hidden: Tensor) -> Self:
         groups = []
         for slot_to_token, slot_to_row in tokens.groups:
-            allowed = slot_to_row[:, :, None] == slot_to_row[:, None, :]
+            is_hidden = slot_to_row[:, :, None] != slot_to_row[:, None, :]
             if reach.max_distance is not None:
-                positions = tokens.positions[slot_to_token].int()
-                allowed &= (positions[:, :, None] - positions[:, None, :]).abs() <= reach.max_distance
-            groups.append(_Group(slot_to_token, slot_to_token, _as_bias(allowed, hidden)))
+                is_hidden |= _is_too_far(tokens.positions[slot_to_token], reach.max_distance)
+            groups.append(_Group(slot_to_token, slot_to_token, _as_bias(is_hidden, hidden)))
         return cls(groups, tokens.token_to_slot, _rotation(tokens.positions, reach, head_width))
 
     @classmethod
@@ -73,12 +77,16 @@ class PackedLayout(NamedTuple):
         tokens = batch.tokens
         groups = []
         for (slot_to_token, slot_to_row), query_to_row in zip(tokens.groups, batch.query_to_row, strict=True):
-            allowed = query_to_row[:, :, None] == slot_to_row[:, None, :]
+            is_hidden = query_to_row[:, :, None] != slot_to_row[:, None, :]
             if reach.max_distance is not None:
-                allowed &= tokens.positions[slot_to_token][:, None, :] <= reach.max_distance
-            groups.append(_Group(query_to_row.clamp(min=0), slot_to_token, _as_bias(allowed, hidden)))
+                is_hidden |= tokens.positions[slot_to_token][:, None, :] > reach.max_distance
+            groups.append(_Group(query_to_row, slot_to_token, _as_bias(is_hidden, hidden)))
         rotation = _rotation(tokens.positions, reach, head_width)
         return cls(groups, batch.row_to_query, rotation, batch.first_tokens)
+
+    @property
+    def query_tokens(self) -> Tensor | None:
+        return self.first_tokens
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
         parts = []
@@ -88,6 +96,31 @@ class PackedLayout(NamedTuple):
             parts.append(attended.transpose(1, 2).reshape(queries.numel(), -1))
         slots = torch.cat(parts) if len(parts) > 1 else parts[0]
         return slots.index_select(0, self.results)
+
+
+class BinnedLayout(NamedTuple):
+    """For tokens that lie in their bins already. All of them ask queries, so nothing has to be gathered."""
+
+    bias: Tensor  # [bins, 1, width, width]
+    rotation: Rotation | None
+    first_tokens: Tensor | None = None
+
+    @classmethod
+    def of_all_tokens(cls, slots: Slots, reach: Reach, head_width: int, hidden: Tensor) -> Self:
+        is_hidden = slots.slot_to_row[:, :, None] != slots.slot_to_row[:, None, :]
+        if reach.max_distance is not None:
+            is_hidden |= _is_too_far(slots.positions.view_as(slots.slot_to_row), reach.max_distance)
+        return cls(_as_bias(is_hidden, hidden), _rotation(slots.positions, reach, head_width))
+
+    @property
+    def query_tokens(self) -> None:
+        return None
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
+        bins, _, width, _ = self.bias.shape
+        query, key, value = (part.unflatten(0, (bins, width)).transpose(1, 2) for part in (query, key, value))
+        slots = attention(query, key, value, self.bias, dropout).transpose(1, 2).reshape(bins * width, -1)
+        return slots if self.first_tokens is None else slots.index_select(0, self.first_tokens)
 
 
 class PaddedLayout(NamedTuple):
@@ -106,6 +139,10 @@ class PaddedLayout(NamedTuple):
         # The bias stays finite, since a query in the padding may have no key in reach.
         bias = is_hidden.float() * torch.finfo(torch.float32).min
         return cls(bias, _rotation(positions, reach, head_width))
+
+    @property
+    def query_tokens(self) -> Tensor | None:
+        return self.first_tokens
 
     def for_first_tokens(self) -> Self:
         rows, tokens = self.bias.shape[0], self.bias.shape[3]
@@ -127,12 +164,16 @@ def _rotation(positions: Tensor, reach: Reach, head_width: int) -> Rotation | No
     return None if reach.rotary_base is None else Rotation.of(positions, reach.rotary_base, head_width)
 
 
-def _as_bias(allowed: Tensor, hidden: Tensor) -> Tensor:
-    """Given booleans, attention would make this tensor in every layer, and keep each for the gradients."""
-    kind = allowed.device.type
-    is_autocast = not allowed.is_meta and torch.is_autocast_enabled(kind)
-    dtype = torch.get_autocast_dtype(kind) if is_autocast else hidden.dtype
-    return torch.zeros_like(allowed, dtype=dtype).masked_fill(~allowed, -torch.inf)[:, None]
+def _is_too_far(positions: Tensor, max_distance: int) -> Tensor:
+    """Mark the pairs of slots that are out of each other's reach: [bins, width] to [bins, width, width]."""
+    positions = positions.int()
+    return (positions[:, :, None] - positions[:, None, :]).abs() > max_distance
+
+
+def _as_bias(is_hidden: Tensor, states: Tensor) -> Tensor:
+    """Turn a mask into a bias for the scores. Given booleans, attention would do that in every layer."""
+    dtype = autocast_dtype(states) or states.dtype
+    return torch.zeros_like(is_hidden, dtype=dtype).masked_fill_(is_hidden, -torch.inf)[:, None]
 
 
 def _binned(heads: Tensor, index: Tensor) -> Tensor:

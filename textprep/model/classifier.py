@@ -25,8 +25,8 @@ class Classifier(nn.Module, ABC):
     _frozen_parts = 0
 
     @abstractmethod
-    def pack(self, ids: Ragged, *, static: bool = False) -> Any:
-        """The argument of `forward`. What depends on the data's shape is worked out here, on the host."""
+    def pack(self, ids: Ragged, *, for_training: bool = False) -> Any:
+        """Make the argument of `forward`. What depends on the data's shape is worked out here, on the host."""
 
     @abstractmethod
     def logits_and_embeddings(self, inputs: Any) -> tuple[Tensor, Tensor]:

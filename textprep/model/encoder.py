@@ -155,8 +155,8 @@ class PackedEncoder(Encoder):
 
     def _encode(self, ids: Tensor, mask: Tensor, types: Tensor | None) -> Tensor:
         rows, positions = Ragged(ids[mask].numpy(), mask.sum(1).numpy()), self.encoder.positions(ids, mask)
-        batch = pack(rows, positions[mask].numpy(), None if types is None else types[mask].numpy())
         device = self.encoder.embeddings.words.weight.device
+        batch = pack(rows, positions[mask].numpy(), None if types is None else types[mask].numpy(), device)
         batch = tree_map_only(Tensor, partial(without_waiting, device=device), batch)
         if self.pooling:
             return pool(self.encoder, batch, self.pooling)

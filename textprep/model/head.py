@@ -48,13 +48,3 @@ class SentenceHead(nn.Module):
 
     def forward(self, pooled: Tensor) -> Tensor:
         return self.out_proj(self.LENGTH * nn.functional.normalize(pooled.float()))
-
-
-class Fp32Linear(nn.Linear):
-    """An output layer for scores, which can be years or prices: bf16 would round them, and fp16 overflow."""
-
-    def forward(self, rows: Tensor) -> Tensor:
-        if rows.is_meta:
-            return super().forward(rows)
-        with torch.autocast(rows.device.type, enabled=False):
-            return super().forward(rows.float())

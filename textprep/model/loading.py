@@ -16,7 +16,8 @@ from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
 from textprep.model.classifier import Classifier
 from textprep.model.config import EncoderConfig, Pooling
-from textprep.model.head import Fp32Linear, Head, SentenceHead
+from textprep.model.half import Fp32Linear
+from textprep.model.head import Head, SentenceHead
 from textprep.model.packed import PackedClassifier
 from textprep.model.padded import (
     HEAD_PREFIX,
@@ -81,8 +82,7 @@ def load_classifier(
         model = TransformersClassifier(theirs, separator_id=separator_id)
         if not keep_head:  # An old head of the same size was loaded with the rest.
             model.output_layer.reset_parameters()
-    if outputs == 1:
-        model.output_layer.__class__ = Fp32Linear
+    model.output_layer.__class__ = Fp32Linear
     return model
 
 

@@ -11,7 +11,7 @@ from textprep.hub import sentence_head_config
 from textprep.model.classifier import Classifier
 from textprep.model.config import Pooling
 from textprep.model.head import Head, SentenceHead
-from textprep.model.packing import Packed, count_before, pack
+from textprep.model.packing import Binned, Packed, count_before, pack
 from textprep.model.pooling import masked_mean, pool
 from textprep.model.transformer import Transformer
 from textprep.model.weight_names import from_checkpoint, to_hugging_face
@@ -26,12 +26,13 @@ class PackedClassifier(Classifier):
         super().__init__()
         self.head = head
         self.encoder = encoder
+        encoder.trains_in_half = True
         self.has_sentence_head = isinstance(head, SentenceHead)
         self.pooling: Pooling = head.pooling if isinstance(head, SentenceHead) else encoder.config.pooling
         if encoder.config.family == "bert" and encoder.config.type_vocab_size > 1:
             self.separator_id = separator_id
 
-    def pack(self, ids: Ragged, *, static: bool = False) -> Packed:
+    def pack(self, ids: Ragged, *, for_training: bool = False) -> Packed | Binned:
         if (pad_id := self.encoder.config.position_pad_id) is None:
             positions = count_before(ids, np.ones(len(ids.codes), bool))
         else:
@@ -42,12 +43,13 @@ class PackedClassifier(Classifier):
             if self.separator_id is None
             else count_before(ids, ids.codes == self.separator_id).clip(0, 1)
         )
-        return pack(ids, positions, types, static_width=self.static_width if static else None)
+        device = self.output_layer.weight.device
+        return pack(ids, positions, types, device, for_training=for_training, static_width=self.static_width)
 
-    def forward(self, inputs: Packed) -> Tensor:
+    def forward(self, inputs: Packed | Binned) -> Tensor:
         return self.logits_and_embeddings(inputs)[0]
 
-    def logits_and_embeddings(self, inputs: Packed) -> tuple[Tensor, Tensor]:
+    def logits_and_embeddings(self, inputs: Packed | Binned) -> tuple[Tensor, Tensor]:
         pooled = pool(self.encoder, inputs, self.pooling)
         return self.head(pooled), pooled
 

@@ -19,7 +19,7 @@ from textprep.hub import sentence_head_config
 from textprep.locks import ProcessLock
 from textprep.model.classifier import Classifier
 from textprep.model.head import SentenceHead
-from textprep.model.packing import round_up_to_few
+from textprep.model.packing import attention_width, round_up_to_few
 from textprep.model.pooling import masked_mean
 from textprep.steps.ragged import Ragged
 from textprep.storage import write_json
@@ -37,12 +37,16 @@ class TransformersClassifier(Classifier):
         self.separator_id = separator_id if getattr(model.config, "type_vocab_size", 0) > 1 else None
         self._compiled: Callable[..., Any] | None = None
 
-    def pack(self, ids: Ragged, *, static: bool = False) -> dict[str, Tensor]:
-        config, rows, width = self.model.config, np.arange(len(ids.lengths)), int(ids.lengths.max())
-        if static and self.static_width:
-            limit = getattr(config, "max_position_embeddings", self.static_width)
-            width = max(width, min(round_up_to_few(max(width, 16)), self.static_width, limit))
+    def pack(self, ids: Ragged, *, for_training: bool = False) -> dict[str, Tensor]:
+        config = self.model.config
+        rows = np.arange(len(ids.lengths))
+        longest = int(ids.lengths.max())
+        width = attention_width(longest, self.model.device)
+        if for_training and self.static_width:
+            width = min(round_up_to_few(max(width, 16)), self.static_width)
             rows = np.arange(round_up_to_few(len(rows))) % len(rows)
+        limit = getattr(config, "max_position_embeddings", None) or width
+        width = max(longest, min(width, limit))
         inputs = padded_inputs(
             ids, pad_id=config.pad_token_id or 0, separator_id=self.separator_id, width=width
         )

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 
 from textprep.model.config import Pooling
-from textprep.model.packing import Packed
+from textprep.model.packing import Binned, Packed
 from textprep.model.transformer import Transformer
 
 
-def pool(encoder: Transformer, batch: Packed, pooling: Pooling) -> Tensor:
+def pool(encoder: Transformer, batch: Packed | Binned, pooling: Pooling) -> Tensor:
     """[rows, width]"""
     if pooling == "first":
         return encoder(batch, first_tokens_only=True)
-    return mean_by_row(encoder(batch)[: len(batch.token_to_row)], batch.token_to_row, len(batch.first_tokens))
+    return mean_by_row(encoder(batch), batch.token_to_row, len(batch.first_tokens))
 
 
 def mean_by_row(states: Tensor, to_row: Tensor, rows: int) -> Tensor:

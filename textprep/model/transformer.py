@@ -1,16 +1,18 @@
 """The encoder of RoBERTa, BERT, DistilBERT and ModernBERT. Hidden states are [tokens, width], unpadded."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from textprep.model.attention import Layout, PackedLayout, PaddedLayout
+from textprep.model.attention import BinnedLayout, Layout, PackedLayout, PaddedLayout
 from textprep.model.config import EncoderConfig
 from textprep.model.cpu_kernels import Dropout, Linear
-from textprep.model.packing import Packed, Tokens
+from textprep.model.half import LayerNorm, autocast_dtype, weights_in
+from textprep.model.packing import Binned, Packed, Slots, Tokens
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "silu": F.silu}
 
@@ -70,17 +72,26 @@ class Layer(nn.Module):
         hidden = self.attention_norm(residual + self._attention(hidden, layout))
         return self.output_norm(hidden + self._feed_forward(hidden))
 
+    def in_half(self, dtype: torch.dtype) -> AbstractContextManager[None]:
+        """Run the layer in half precision, with one launch to cast its weights and one for their gradients.
+
+        A norm after each sum keeps the rounding of the states from adding up over the layers. A model with
+        its norms before the sums lacks that, so its norms and its states stay in fp32.
+        """
+        parts = [part for part in self.modules() if not (self.is_pre_norm and isinstance(part, LayerNorm))]
+        return weights_in(dtype, parts)
+
     def _attention(self, hidden: Tensor, layout: Layout) -> Tensor:
         width = hidden.shape[1]
-        if layout.first_tokens is None:
+        if layout.query_tokens is None:
             projections = self.qkv(hidden).chunk(3, 1)
         else:
-            of_first_tokens = self.qkv.part(hidden.index_select(0, layout.first_tokens), 0, width)
+            of_first_tokens = self.qkv.part(hidden.index_select(0, layout.query_tokens), 0, width)
             projections = of_first_tokens, *self.qkv.part(hidden, width, 3 * width).chunk(2, 1)
         query, key, value = (part.unflatten(1, (self.heads, -1)) for part in projections)
         if layout.rotation is not None:
             key = layout.rotation.apply(key)
-            if layout.first_tokens is None:  # A first token has position 0, which rotates nothing.
+            if layout.query_tokens is None:  # A first token has position 0, which rotates nothing.
                 query = layout.rotation.apply(query)
         attended = layout.attend(query, key, value, self.attention_dropout if self.training else 0.0)
         return self.attention_out_dropout(self.attention_out(attended))
@@ -98,6 +109,10 @@ class Layer(nn.Module):
 class Transformer(nn.Module):
     """Built without weights, which `load_state_dict(..., assign=True)` then supplies."""
 
+    # Whether training under CUDA's autocast runs whole layers in half precision. A user's loop gets plain
+    # autocast, because it may wrap or shard the layers.
+    trains_in_half = False
+
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.config = config
@@ -109,15 +124,23 @@ class Transformer(nn.Module):
         self._reaches = [config.reach(number) for number in range(config.num_hidden_layers)]
         self._compiled: Callable[..., Tensor] | None = None
 
-    def forward(self, batch: Packed, *, first_tokens_only: bool = False) -> Tensor:
+    def forward(self, batch: Packed | Binned, *, first_tokens_only: bool = False) -> Tensor:
         """[tokens, width], or [rows, width] for the first tokens, which spares most of the last layer."""
         lower_layers = self._compiled if self.training and self._compiled else Transformer._lower_layers
         hidden = lower_layers(self, batch.tokens)
-        if first_tokens_only:
-            layout = PackedLayout.of_first_tokens(batch, self._reaches[-1], self._head_width, hidden)
+        common = self._reaches[-1], self._head_width, hidden
+        layout: Layout
+        if isinstance(batch, Binned):
+            layout = BinnedLayout.of_all_tokens(batch.tokens, *common)
+            layout = layout._replace(first_tokens=batch.first_tokens) if first_tokens_only else layout
+        elif first_tokens_only:
+            layout = PackedLayout.of_first_tokens(batch, *common)
         else:
-            layout = PackedLayout.of_all_tokens(batch.tokens, self._reaches[-1], self._head_width, hidden)
-        return self.final_norm(self.layers[-1](hidden, layout))
+            layout = PackedLayout.of_all_tokens(batch.tokens, *common)
+        hidden = self.final_norm(self._run(self.layers[-1], hidden, layout))
+        if isinstance(batch, Binned) and not first_tokens_only:
+            return hidden.index_select(0, batch.token_to_slot)
+        return hidden
 
     def positions(self, ids: Tensor, mask: Tensor) -> Tensor:
         """Number the tokens of a padded batch, from each row's first token, wherever that stands."""
@@ -149,19 +172,28 @@ class Transformer(nn.Module):
     def compile_lower_layers(self, **options: Any) -> None:
         self._compiled = torch.compile(Transformer._lower_layers, **options)
 
-    def _lower_layers(self, tokens: Tokens) -> Tensor:
+    def _lower_layers(self, tokens: Tokens | Slots) -> Tensor:
         """Run all but the last layer. No shape here depends on the number of rows, so it compiles well."""
         hidden = self.embeddings(tokens.ids, tokens.positions, tokens.types)
+        kind: Any = BinnedLayout if isinstance(tokens, Slots) else PackedLayout
         layouts = {}
         for layer, reach in zip(self.layers, self._reaches[:-1], strict=False):
             if reach not in layouts:
-                layouts[reach] = PackedLayout.of_all_tokens(tokens, reach, self._head_width, hidden)
-            hidden = layer(hidden, layouts[reach])
+                layouts[reach] = kind.of_all_tokens(tokens, reach, self._head_width, hidden)
+            hidden = self._run(layer, hidden, layouts[reach])
         return hidden
+
+    def _run(self, layer: Any, hidden: Tensor, layout: Layout) -> Tensor:
+        """Run one layer. The compiler fuses autocast's casts into other kernels, so it needs no help."""
+        wants_half = self.trains_in_half and self.training and hidden.is_cuda
+        if wants_half and not torch.compiler.is_compiling() and (dtype := autocast_dtype(hidden)):
+            with layer.in_half(dtype):
+                return layer(hidden, layout)
+        return layer(hidden, layout)
 
 
 def layer_norm(config: EncoderConfig) -> nn.LayerNorm:
-    return nn.LayerNorm(config.hidden_size, config.layer_norm_eps, bias=config.has_biases)
+    return LayerNorm(config.hidden_size, config.layer_norm_eps, bias=config.has_biases)
 
 
 def _embedding(rows: int, width: int, pad_id: int | None) -> nn.Embedding:

@@ -64,7 +64,7 @@ class Stepper:
     def _packed(self, rows: Batch) -> MicroBatch:
         ids, counts = self._windows.split(rows.ids) if self._windows else (rows.ids, None)
         return MicroBatch(
-            self.model.pack(ids, static=True),
+            self.model.pack(ids, for_training=True),
             torch.tensor(rows.targets),
             None if rows.weights is None else torch.tensor(rows.weights),
             None if counts is None else torch.from_numpy(np.arange(len(rows)).repeat(counts)),
