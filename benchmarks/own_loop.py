@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 import textprep as tp
 from benchmarks.harness import EndTurn, print_table, take_turns
-from benchmarks.training import BATCH_SIZE, choose_attention, clock, peak_megabytes
+from benchmarks.training import BATCH_SIZE, WITHOUT_HUB_KERNELS, choose_attention, clock, peak_megabytes
 from textprep import pipes
 from textprep.sst2 import LABELS, load_sst2
 
@@ -32,7 +32,7 @@ class TransformersEncoder(nn.Module):
         choose_attention(one_shape=False)
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self.model = transformers.AutoModel.from_pretrained(name, dtype="float32")
+        self.model = transformers.AutoModel.from_pretrained(name, dtype="float32", **WITHOUT_HUB_KERNELS)
         self.model.pooler = None  # Unused, so it should cost nothing.
         self.width = self.model.config.hidden_size
 

@@ -14,7 +14,7 @@ import transformers
 
 import textprep as tp
 from benchmarks.harness import interleave, print_table, timed
-from benchmarks.training import choose_attention
+from benchmarks.training import WITHOUT_HUB_KERNELS, choose_attention
 from textprep.sst2 import LABELS, load_sst2
 
 BASELINE = "`pipeline`, batch 32"
@@ -25,7 +25,8 @@ Classify = Callable[[list[str]], list[str]]
 
 def pipeline(model: Path, device: str = "cpu", precision: str = "fp32") -> Classify:
     choose_attention(one_shape=False)
-    loaded = transformers.pipeline("text-classification", str(model), device=device, dtype=DTYPES[precision])
+    options = {"device": device, "dtype": DTYPES[precision], "model_kwargs": WITHOUT_HUB_KERNELS}
+    loaded = transformers.pipeline("text-classification", str(model), **options)
     return lambda texts: [row["label"] for row in loaded(texts, batch_size=32)]
 
 

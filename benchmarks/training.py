@@ -28,6 +28,8 @@ GROUP_STEPS = 50
 BASELINE, OURS = "Trainer, random batches", "textprep, random batches"
 BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
 TINY = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+# On a GPU, transformers would fetch native kernels from the hub, and fail where there is no network.
+WITHOUT_HUB_KERNELS = {"use_kernels": False}
 
 Rows = dict[str, list]
 AfterStep = Callable[[int], None]
@@ -175,8 +177,7 @@ def trainer(setup: Setup, rows: Rows, after_step: AfterStep, *, sampling: str) -
         disable_tqdm=True,
     )
     run = transformers.Trainer(
-        # Its default would fetch native kernels from the hub, and fails where there is no network.
-        transformers.AutoModelForSequenceClassification.from_pretrained(setup.folder, use_kernels=False),
+        transformers.AutoModelForSequenceClassification.from_pretrained(setup.folder, **WITHOUT_HUB_KERNELS),
         arguments,
         data_collator=transformers.DataCollatorWithPadding(tokenizer),
         train_dataset=[dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)],

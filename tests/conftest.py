@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import textprep as tp
-from tests import tiny
+from tests import emulator, tiny
 
 os.environ["TEXTPREP_OFFLINE"] = "1"  # No test may try the real SST-2 download.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -40,8 +40,16 @@ def device(request):
     import torch
 
     if not request.config.getoption("device") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device, which is hidden unless tests/gpu runs alone")
+        pytest.skip("needs a GPU, which is hidden unless tests/gpu runs alone; tests/emulator runs it too")
     return request.config.getoption("device") or "cuda"
+
+
+@pytest.fixture(scope="session")
+def emulating():
+    """Return a function from the names of cards to the environment of a process that has those GPUs."""
+    if obstacle := emulator.obstacle():
+        pytest.skip(obstacle)
+    return lambda *cards: emulator.environment(*cards) | {"HF_HUB_OFFLINE": "1"}
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.gpu` on a CPU, and what it does when a part goes wrong."""
+"""`python -m benchmarks.gpu` on an emulated GPU and on a CPU, and what it does when a part goes wrong."""
 
 import json
 import os
@@ -23,13 +23,16 @@ def benchmark_run(tmp_path):
     if sys.platform != "linux":
         pytest.skip("the benchmark reads its peak memory from Linux's /proc")
 
-    def run(*flags, absent=ABSENT):
-        startup = (ROOT / "tests/startup/sitecustomize.py").read_text(encoding="utf-8")
+    def run(*flags, absent=ABSENT, emulated=None):
+        folder = "tests/emulator/startup" if emulated else "tests/startup"
+        startup = (ROOT / folder / "sitecustomize.py").read_text(encoding="utf-8")
         hiding = f"import sys\nsys.modules.update(dict.fromkeys({absent}))"
         (tmp_path / "sitecustomize.py").write_text(startup + hiding)
         # A CPU's compiler would take minutes. The static shapes still run.
-        environment = os.environ | {"PYTHONPATH": str(tmp_path), "TORCHDYNAMO_DISABLE": "1"}
-        command = ["-m", "benchmarks.gpu", "--device=cpu", "--cases=32-short", f"--out={tmp_path}", *flags]
+        changes = {"PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}", "TORCHDYNAMO_DISABLE": "1"}
+        environment = (emulated or os.environ) | changes
+        device = "--tiny" if emulated else "--device=cpu"
+        command = ["-m", "benchmarks.gpu", device, "--cases=32-short", f"--out={tmp_path}", *flags]
         done = subprocess.run(
             [sys.executable, *command], cwd=ROOT, env=environment, capture_output=True, text=True
         )
@@ -38,11 +41,28 @@ def benchmark_run(tmp_path):
     return run
 
 
-def test_the_whole_command_runs_on_a_cpu(benchmark_run, tiny_model, tmp_path):
+@pytest.fixture
+def inputs(tiny_model, tmp_path):
+    """The flags that give the benchmark a tiny model and a tiny SST-2, and time enough."""
     for split, rows in [("train", 200), ("dev", 20)]:
         lines = [f"{text} \t{int(label == 'good')}\n" for text, label in tiny.reviews(rows)]
         (tmp_path / f"{split}.tsv").write_text("sentence\tlabel\n" + "".join(lines))
-    done, report = benchmark_run(f"--model={tiny_model}", f"--data-dir={tmp_path}", "--seconds=3000")
+    return [f"--model={tiny_model}", f"--data-dir={tmp_path}", "--seconds=3000"]
+
+
+def test_the_measuring_parts_run_on_an_emulated_gpu(benchmark_run, inputs, emulating):
+    done, report = benchmark_run(
+        *inputs, "--only", "training", "prediction", "example", emulated=emulating("H100")
+    )
+    assert (done.returncode, report["ok"]) == (0, True), done.stdout + done.stderr
+    assert (report["machine"]["device"], report["machine"]["precision"]) == ("emulated H100", "bf16")
+    assert report["parts"]["training"]["rows"]["32-short, textprep"]["speed_up"] > 0
+    assert report["parts"]["prediction"]["rows"]["textprep"]["speed_up"] > 0
+    assert report["parts"]["example"]["rows"]["SST-2, one epoch"]["resumed_from_step"] == 3
+
+
+def test_the_whole_command_runs_on_a_cpu(benchmark_run, inputs):
+    done, report = benchmark_run(*inputs)
     assert (done.returncode, report["ok"]) == (0, True), done.stdout + done.stderr
     rows = {name: part["rows"] for name, part in report["parts"].items()}
     assert list(rows) == ["training", "prediction", "example", "tests", "compiled"]
@@ -56,8 +76,14 @@ def test_the_whole_command_runs_on_a_cpu(benchmark_run, tiny_model, tmp_path):
     [example] = rows["example"].values()
     assert (example["killed_at_step"], example["resumed_from_step"], example["rows"]) == (4, 3, 200)
     assert f"{example['accuracy']:.1%} on dev" in done.stdout
-    skipped = [name for name, test in rows["tests"].items() if test["outcome"] != "passed"]
-    assert skipped == ["test_steps_never_wait_for_the_gpu"]
+    skipped = {name.partition("[")[0] for name, test in rows["tests"].items() if test["outcome"] != "passed"}
+    assert skipped == {
+        "test_a_search_runs_its_trials_on_the_device",  # Optuna is hidden.
+        "test_an_overflow_in_fp16_gets_advice_that_suits_the_card",
+        "test_attention_takes_the_mask_as_it_is",
+        "test_gradients_in_half_precision_are_near_those_in_fp32",
+        "test_steps_never_wait_for_the_gpu",
+    }
     assert len(rows["tests"]) > 10
 
 

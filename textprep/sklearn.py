@@ -102,6 +102,10 @@ class _TextEstimator(BaseEstimator):
         check_is_fitted(self)
         if self not in _PREDICTORS:
             options = {name: getattr(self, name) for name in DeviceSettings.model_fields}
+            if options["device"] not in ("auto", "cpu"):  # A pickle may have come from another machine.
+                from textprep.model.devices import present_device
+
+                options["device"] = present_device(options["device"])
             with tempfile.TemporaryDirectory(prefix="textprep-") as folder:
                 for name, content in self.files_.items():
                     Path(folder, name).write_bytes(content)

@@ -1,1 +1,1 @@
-"""Check, measure and train on a GPU, with no network, in under eight minutes: python -m benchmarks.gpu."""
+"""Check, measure and train on a GPU, with no network, in nine minutes: python -m benchmarks.gpu."""

@@ -18,7 +18,7 @@ from benchmarks.gpu.parts import CASES, Request
 
 ROOT = Path(__file__).resolve().parents[2]
 # In seconds. Those that compile come last, since they have most use for the time that others leave.
-LIMITS = {"training": 120, "prediction": 35, "example": 85, "tests": 75, "compiled": 150}
+LIMITS = {"training": 120, "prediction": 35, "example": 85, "tests": 150, "compiled": 150}
 
 
 def main() -> int:
@@ -31,7 +31,9 @@ def main() -> int:
             share = LIMITS[name] / sum(LIMITS[later] for later in args.only[number:])
             limit = share * max(0, deadline - time.monotonic())
             print(f"{name}: up to {limit:.0f} s, log in {args.out / name}.log", flush=True)
-            request = Request(name, args.device, args.model, args.data_dir, args.cases, scratch, limit)
+            request = Request(
+                name, args.device, args.tiny, args.model, args.data_dir, args.cases, scratch, limit
+            )
             parts[name] = run_part(request, args.out / f"{name}.log")
             report = results.report(args.device, args.only, parts)
             (args.out / "results.json").write_text(json.dumps(report, indent=1) + "\n")
@@ -90,12 +92,14 @@ def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--data-dir", type=path, help="GLUE's SST-2 folder, for prediction and example")
     parser.add_argument("--model", type=path, help="the folder of a pretrained encoder, for example")
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu uses tiny models")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu implies --tiny")
+    parser.add_argument("--tiny", action="store_true", help="rehearse with tiny models and few steps")
     parser.add_argument("--only", nargs="+", action="extend", choices=LIMITS, help="these parts alone")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), help="batch size and rows")
     parser.add_argument("--seconds", type=float, default=sum(LIMITS.values()), help="for all parts together")
     parser.add_argument("--out", type=Path, help="for results.json and the logs; by default new, under runs/")
     args = parser.parse_args()
+    args.tiny |= args.device == "cpu"
     args.only = [name for name in LIMITS if name in (args.only or LIMITS)]
     if "example" in args.only and not args.model:
         parser.error("The example needs --model. Give it, or choose other parts with --only.")

@@ -31,6 +31,7 @@ MODULES = {"compiled": "training"}
 class Request:
     part: str
     device: str
+    is_tiny: bool  # Whether this is a rehearsal, with tiny models and few steps.
     model: str | None
     data_dir: str | None
     cases: list[str]

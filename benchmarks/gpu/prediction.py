@@ -14,7 +14,7 @@ def run(request: Request) -> None:
     note_machine(request)
     data, folder = load_sst2(request.data_dir), Path(request.scratch, "prediction-model")
     # A GPU would be through the dev rows in a few hundredths of a second.
-    sizes, repeats = (training.BASE, 10) if request.device == "cuda" else (training.TINY, 1)
+    sizes, repeats = (training.TINY, 1) if request.is_tiny else (training.BASE, 10)
     training.save_model(folder, sizes, data.train["text"].to_pylist())
     texts = data.dev["text"].to_pylist()
     request.journal.write("textprep", error=UNFINISHED)

@@ -44,7 +44,7 @@ def measure(
         device, write = request.device, partial(request.journal.write, name)
         note_machine(request)  # This also starts CUDA, off the clock.
         batch_size, tokens, batches = CASES[case]
-        batches = batches if device == "cuda" else 1
+        batches = 1 if request.is_tiny else batches
         warm = WARM_PASSES[contender] * batches
         timed, steps = warm + TIMED_PASSES * batches, warm + (TIMED_PASSES + 1) * batches
         one_pass = training.make_rows(batch_size * batches, tokens)
@@ -52,9 +52,9 @@ def measure(
         setup = training.Setup(
             model_for(request), device, training.default_precision(device), batch_size, steps
         )
-        profiler = torch.profiler.profile(
-            activities=[getattr(torch.profiler.ProfilerActivity, device.upper())]
-        )
+        activity = getattr(torch.profiler.ProfilerActivity, device.upper())
+        can_profile = activity in torch.profiler.supported_activities()  # An emulated GPU has no kernels.
+        profiler = torch.profiler.profile(activities=[activity]) if can_profile else None
         times: dict[int, float] = {}
 
         def after_step(step: int) -> None:
@@ -70,8 +70,9 @@ def measure(
             elif step == timed:
                 speed = batch_size * (timed - warm) / (times[timed] - times[warm])
                 write(rows_per_second=speed, peak_megabytes=training.peak_megabytes(device))
-                profiler.start()  # Last, since it slows the host, and may go on doing so once stopped.
-            elif step == steps:
+                if profiler:
+                    profiler.start()  # Last, since it slows the host, and may go on doing so once stopped.
+            elif step == steps and profiler:
                 profiler.stop()
                 trace = Path(request.scratch, f"{name}.json")
                 profiler.export_chrome_trace(str(trace))
@@ -109,7 +110,7 @@ def model_for(request: Request) -> Path:
     folder, draft = Path(request.scratch, "random-model"), Path(request.scratch, "random-model-draft")
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
-            save_model(draft, BASE if request.device == "cuda" else TINY)
+            save_model(draft, TINY if request.is_tiny else BASE)
             draft.rename(folder)
     return folder
 

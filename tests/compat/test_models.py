@@ -76,12 +76,16 @@ def test_a_model_without_weights_is_random_until_it_loads_a_state_dict(bundle, i
     assert torch.equal(blank(ids), pretrained(ids))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_what_a_bundle_lacks_has_advice(bundle, ids):
+def test_torchscript_is_refused_with_advice(bundle, ids):
     with pytest.raises(RuntimeError, match="textprep export"):
         torch.jit.script(bundle.get_model())
     with pytest.raises(RuntimeError, match="textprep export"):
         torch.jit.trace(bundle.get_model(), ids)
+
+
+def test_what_a_bundle_lacks_has_advice(bundle):
     with pytest.raises(AttributeError, match="load_encoder"):
         bundle.build_model()
 

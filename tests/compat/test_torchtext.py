@@ -58,6 +58,7 @@ def test_a_vocabulary_comes_back_from_a_plain_torch_load(tmp_path):
     assert loaded(["tea", "milk", "x", "new"]) == [2, 1, 0, 3]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_is_refused_with_advice(folder):
     t, vocab = torchtext.transforms, torchtext.vocab.Vocab(["tea"])

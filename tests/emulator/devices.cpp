@@ -3,6 +3,7 @@
 
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include <cstdlib>
 #include <mutex>
@@ -94,6 +95,17 @@ struct CUDAHooks : CUDAHooksInterface {
 REGISTER_CUDA_HOOKS(CUDAHooks);
 
 }  // namespace at
+
+namespace c10d {
+
+// DistributedDataParallel needs a timer for its statistics. This one measures nothing.
+struct EmptyTimer : Timer {
+  explicit EmptyTimer(Device) {}
+  std::optional<int64_t> measureDifference(Event, Event) override { return std::nullopt; }
+};
+C10_REGISTER_TYPED_CLASS(TimerRegistry, kCUDA, EmptyTimer);
+
+}  // namespace c10d
 
 Device emulator::with_index(Device device) {
   return device.has_index() ? device : Device(kCUDA, thread_device);

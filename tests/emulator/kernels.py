@@ -4,7 +4,7 @@ from functools import wraps
 
 import torch
 
-from tests.emulator.runtime import attention_calls, generators, library
+from tests.emulator.runtime import generators, library
 
 _registrations = torch.library.Library("aten", "IMPL")
 
@@ -44,7 +44,6 @@ def _attention(query, key, value, bias, wants_log_sums, rate=0.0, is_causal=Fals
     assert not is_causal, "the emulator has no causal attention"
     if bias is not None:
         _check_bias(bias, query)
-        attention_calls["padded mask" if bias.stride(2) > bias.shape[3] else "mask as given"] += 1
     seed = torch.randint(2**62, (), generator=generators[query.device.index])
     weights, dropout = _weights_and_dropout(query, key, bias, rate, seed, scale)
     return (

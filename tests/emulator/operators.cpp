@@ -26,8 +26,9 @@ const Names WAITING = {"aten::_local_scalar_dense", "aten::nonzero",  "aten::mas
                        "aten::_unique2",            "aten::bincount", "aten::unique_consecutive"};
 // These take their indices from any device.
 const Names INDEXING = {"aten::index", "aten::_index_put_impl_"};
-// A GPU sums these products in fp32. Doing the same is also far faster than a CPU's half precision.
-const Names PRODUCTS = {"aten::mm", "aten::addmm", "aten::bmm"};
+// Given half precision, a GPU computes these in fp32 and rounds the results. A CPU would round on the way.
+const Names SUMMING_IN_FP32 = {"aten::mm", "aten::addmm", "aten::bmm", "aten::native_layer_norm",
+                               "aten::native_layer_norm_backward"};
 constexpr int OLDEST_CAPABILITY = 75;
 
 std::atomic<long> launches = 0;
@@ -61,7 +62,7 @@ Tensor relabel(const Tensor& tensor, Device device) {
 void map_tensors(IValue& value, const std::function<Tensor(const Tensor&)>& change) {
   if (value.isTensor() && value.toTensor().defined()) {
     value = change(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+  } else if (value.isList()) {
     impl::GenericList changed(value.toList().elementType());
     for (IValue item : value.toListRef()) {
       map_tensors(item, change);
@@ -164,17 +165,22 @@ void run_cpu_kernel(const OperatorHandle& op, Stack* stack) {
   op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
 }
 
-void run_product(const OperatorHandle& op, Stack* stack) {
-  auto first = stack->end() - op.schema().arguments().size();
-  ScalarType type = first->toTensor().scalar_type();
-  for (auto argument = first; argument != stack->end(); ++argument) {
-    map_tensors(*argument, [&](const Tensor& factor) {
-      TORCH_CHECK(factor.scalar_type() == type, "The factors of ", op.schema().name(), " must have the same dtype");
-      return isReducedFloatingType(type) ? factor.to(kFloat) : factor;
+void run_in_fp32(const OperatorHandle& op, Stack* stack) {
+  const std::string& name = op.schema().name();
+  const size_t first = stack->size() - op.schema().arguments().size();
+  const ScalarType type = (*stack)[first].toTensor().scalar_type();
+  for (size_t i = first; i < stack->size(); i++) {
+    map_tensors((*stack)[i], [&](const Tensor& tensor) {
+      bool is_statistic = name == "aten::native_layer_norm_backward" && tensor.scalar_type() == kFloat;
+      TORCH_CHECK(tensor.scalar_type() == type || is_statistic, "The tensors of ", name, " must have one dtype");
+      return isReducedFloatingType(type) ? tensor.to(kFloat) : tensor;
     });
   }
   run_cpu_kernel(op, stack);
-  stack->back() = stack->back().toTensor().to(type);
+  size_t end = name == "aten::native_layer_norm" ? first + 1 : stack->size();  // Its statistics stay in fp32.
+  for (size_t i = first; i < end; i++) {
+    map_tensors((*stack)[i], [&](const Tensor& tensor) { return tensor.to(type); });
+  }
 }
 
 void run_on_host(const OperatorHandle& op, Stack* stack) {
@@ -192,11 +198,15 @@ void run_on_host(const OperatorHandle& op, Stack* stack) {
   TORCH_CHECK(has_kernels || !count || name == "aten::copy_",
               "CUDA error: no kernel image is available for execution on the device");
   if (!is_inside_kernel) launches += count;
+  if (name.ends_with("softmax") && arguments.size() == 3 && arguments[2].isBool() && arguments[2].toBool()) {
+    (*stack)[first] = arguments[0].toTensor().to(kFloat);  // Only a GPU's kernel takes fp16 and gives fp32.
+    (*stack)[first + 2] = false;
+  }
 
   try {
     impl::ExcludeDispatchKeyGuard no_autograd(autograd_dispatch_keyset_with_ADInplaceOrView | autocast_dispatch_keyset);
-    bool is_product = PRODUCTS.contains(name) && op.schema().overload_name().empty();
-    (is_product ? run_product : run_cpu_kernel)(op, stack);
+    bool sums_in_fp32 = SUMMING_IN_FP32.contains(name) && op.schema().overload_name().empty();
+    (sums_in_fp32 ? run_in_fp32 : run_cpu_kernel)(op, stack);
   } catch (const Error& error) {
     bool is_out_of_memory = std::strstr(error.what_without_backtrace(), "can't allocate");
     TORCH_CHECK_WITH(OutOfMemoryError, !is_out_of_memory, "CUDA out of memory.");
@@ -239,6 +249,15 @@ void install_operators() {
     auto kernel = VIEWS.contains(name.name) ? torch::CppFunction::makeFromBoxedFunction<&run_cpu_kernel>()
                                             : torch::CppFunction::makeFromBoxedFunction<&run_on_host>();
     library.impl(toString(name).c_str(), std::move(kernel));
+  }
+  // The ranks exchange their tensors through gloo's code for CPUs. This replaces kernels, which torch warns of.
+  static torch::Library collectives(torch::Library::IMPL, "c10d", DispatchKey::CUDA, __FILE__, __LINE__);
+  struct Silence : WarningHandler {
+    void process(const Warning&) override {}
+  } silence;
+  WarningUtils::WarningHandlerGuard quietly(&silence);
+  for (const char* name : {"allreduce_", "broadcast_", "allgather_"}) {
+    collectives.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
   }
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(&choose_attention);
 }

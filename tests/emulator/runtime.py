@@ -18,7 +18,6 @@ ARCHITECTURES = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "comput
 _visible = [int(number) for number in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
 _cards = [os.environ[CARDS_VARIABLE].split(",")[number] for number in _visible]
 generators = tuple(torch.Generator() for _ in _cards)
-attention_calls = Counter()  # The calls of the efficient kernel, by whether torch had to pad the mask first.
 
 
 def counts():

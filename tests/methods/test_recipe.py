@@ -105,7 +105,7 @@ def test_the_callers_random_state_is_left_alone(train):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"device": "cuda:99"}, "There is no cuda:99"),
+        ({"device": "cuda:99"}, "Cannot use cuda:99"),
         ({"metric": "spearman"}, "does not suit classification"),
     ],
 )

@@ -216,3 +216,11 @@ def test_berts_family_trains_and_exports_without_transformers(train, reviews_csv
     assert config["dropout"] == config["attention_dropout"] == config["seq_classif_dropout"] == 0
     tp.export(tmp_path / "run", tmp_path / "int8", int8=True)
     assert tp.evaluate(tmp_path / "int8", reviews_csv)["accuracy"] == 1
+
+
+@pytest.mark.parametrize("entry", ["attn_implementation", "_attn_implementation"])
+def test_a_config_cannot_name_a_kernel_to_fetch(entry, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    config = tiny.save_random(tmp_path, "electra").config.to_dict()
+    (tmp_path / "config.json").write_text(json.dumps(config | {entry: "kernels-community/flash-attn2"}))
+    assert load(tmp_path, 2, keep_head=False).model.config._attn_implementation == "sdpa"

@@ -154,4 +154,4 @@ def test_tpe_closes_in_on_the_best_region():
     ],
 )
 def test_each_candidate_has_a_gpu_of_its_own_where_there_are_several(device, jobs, gpus, expected):
-    assert assign_devices(device, jobs=jobs, gpus=gpus) == expected
+    assert assign_devices(device, jobs=jobs, gpus=list(range(gpus))) == expected

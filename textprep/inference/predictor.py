@@ -111,7 +111,7 @@ class Predictor:
             raise TextprepError(
                 "The model's outputs are not finite. Its weights may be damaged, so copy or download the "
                 "model again. If the model runs in fp16, the outputs may have overflowed instead: use "
-                "--precision bf16 or fp32."
+                "--precision fp32."
             )
         return outputs
 

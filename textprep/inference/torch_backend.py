@@ -1,8 +1,10 @@
 """Runs our own encoder, or one of transformers', on any device."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import islice
+from typing import Any
 
 import torch
 
@@ -25,6 +27,10 @@ class TorchBackend:
 
     def __str__(self) -> str:
         return str(self._hardware)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the weights as CPU tensors, so that a machine without this device can load them."""
+        return _unpickle, (self._model if self.on_cpu else _copy_on_cpu(self._model), self._hardware)
 
     def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
         remaining = iter(batches)
@@ -50,3 +56,16 @@ class TorchBackend:
         finally:
             if was_training:
                 model.train()
+
+
+def _copy_on_cpu(model: Classifier) -> Classifier:
+    """Copy the model without taking more of its device's memory."""
+    copies: dict[int, Any] = {id(buffer): buffer.cpu() for buffer in model.buffers()}
+    for weight in model.parameters():
+        copies[id(weight)] = torch.nn.Parameter(weight.detach().cpu(), weight.requires_grad)
+    return copy.deepcopy(model, copies)
+
+
+def _unpickle(model: Classifier, hardware: Hardware) -> TorchBackend:
+    hardware = hardware.on_this_machine()
+    return TorchBackend(model.to(hardware.device), hardware)

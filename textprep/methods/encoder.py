@@ -1,6 +1,5 @@
 """What fine-tune and few-shot share: their defaults, their first model, and the training loop."""
 
-import copy
 import logging
 import math
 from abc import abstractmethod
@@ -35,6 +34,7 @@ from textprep.model.loading import load_classifier
 from textprep.model.packed import PackedClassifier
 from textprep.model.pruning import prune_feed_forward
 from textprep.pipes.batch import batcher_of
+from textprep.pipes.source import apart_from
 from textprep.runs.identity import check_same_run, identity_of
 from textprep.runs.run import Run
 from textprep.splits.dev_rows import wanted_dev_rows
@@ -110,8 +110,8 @@ class EncoderMethod(Method):
         rows = self._training_rows(split.train) if isinstance(split.train, Blocks) else split.train
         self._train = training_graph(rows, recipe)
         self._dev = None if split.dev is None else dev_graph(split.dev, recipe, run.hardware)
-        if self._dev is not None and batcher_of(self._dev) is batcher_of(self._train):
-            self._dev = copy.deepcopy(self._dev)  # A DataPipe serves one iterator at a time.
+        if self._dev is not None:
+            self._dev = apart_from(self._dev, self._train)
 
         # A step's batch is planned whole, and split for accumulation only on its way to the model.
         share = {

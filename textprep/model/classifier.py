@@ -26,7 +26,7 @@ class Classifier(nn.Module, ABC):
 
     @abstractmethod
     def pack(self, ids: Ragged, *, for_training: bool = False) -> Any:
-        """Make the argument of `forward`. What depends on the data's shape is worked out here, on the host."""
+        """Make the argument of `forward`. What depends on the data's shape is worked out on the host."""
 
     @abstractmethod
     def logits_and_embeddings(self, inputs: Any) -> tuple[Tensor, Tensor]:

@@ -15,14 +15,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from textprep.config.topics import DeviceSettings
 from textprep.errors import TextprepError
+from textprep.model.gpus import usable_gpus, why_unusable
 from textprep.pools import ThreadPool
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_CUDA_ADVICE = (
-    f"Check that torch {torch.__version__} is a CUDA build, and that the driver is new enough for it."
-)
 # In a narrower model, products are too small a part of a step for bf16 to repay its casts on a CPU.
 _MIN_BF16_WIDTH = 384
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -36,23 +34,18 @@ class Hardware:
 
     @classmethod
     def choose(cls, settings: DeviceSettings, *, local_rank: int = 0) -> Self:
-        name = settings.device
-        if name == "auto":
-            name = "cuda" if usable_gpus() else "cpu"
-            if name == "cpu" and torch.cuda.device_count():
-                logger.warning("Using the CPU, since CUDA cannot start. %s", _CUDA_ADVICE)
-        device = torch.device(f"cuda:{local_rank}" if name == "cuda" else name)
-        if device.type == "cuda" and device.index >= usable_gpus():
-            raise TextprepError(
-                f"There is no {device}: torch can use {usable_gpus()} CUDA devices. {_CUDA_ADVICE} "
-                "Or use --device cpu."
-            )
-        if device.type == "mps" and not torch.backends.mps.is_available():
-            raise TextprepError("torch finds no MPS device here. Use --device cpu.")
+        """Return the device and the precision that the settings ask for, or refuse with the cause."""
+        device = _choose_device(settings.device, local_rank)
         precision = settings.precision
         if precision == "auto" and device.type == "cuda":
             precision = "bf16" if has_fast_bf16(device) else "fp16"
         return cls(device, "fp32" if precision == "auto" else precision, settings.tf32)
+
+    def on_this_machine(self) -> Self:
+        """Adapt a choice that was made on another machine. fp32 stands in where that choice does not fit."""
+        device = torch.device(present_device(str(self.device)))
+        lacks_bf16 = device.type == "cuda" and self.precision == "bf16" and not has_fast_bf16(device)
+        return replace(self, device=device, precision="fp32") if device != self.device or lacks_bf16 else self
 
     def for_scoring(self) -> Self:
         """On a CPU a run is scored in fp32, as `evaluate` would score it, whatever it trains in."""
@@ -137,9 +130,39 @@ def without_waiting(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def usable_gpus() -> int:
-    """`device_count` alone also counts cards whose driver is too old for this torch."""
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+def present_device(name: str) -> str:
+    """Return the device for a model that was made for the device `name`, perhaps on another machine."""
+    if name == "mps" and not torch.backends.mps.is_available():
+        present = "cpu"
+    elif name.startswith("cuda") and (torch.device(name).index or 0) not in (gpus := usable_gpus()):
+        present = f"cuda:{gpus[0]}" if gpus else "cpu"
+    else:
+        return name
+    logger.info("The model was made for %s, which this machine lacks, so it runs on %s.", name, present)
+    return present
+
+
+def _choose_device(name: str, local_rank: int) -> torch.device:
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise TextprepError("torch finds no MPS device here. Use --device cpu.")
+    if name != "auto" and not name.startswith("cuda"):
+        return torch.device(name)
+    gpus = usable_gpus()
+    if name == "auto" and not gpus:
+        if torch.cuda.device_count():
+            logger.warning("textprep is using the CPU. %s", why_unusable(0))
+        return torch.device("cpu")
+    if name in ("auto", "cuda") and gpus:
+        if local_rank >= len(gpus):
+            raise TextprepError(
+                f"This machine has more ranks than the {len(gpus)} GPUs that torch can use on it. Start one "
+                "rank for each GPU, or use --device cpu."
+            )
+        return torch.device("cuda", gpus[local_rank])
+    index = torch.device(name).index or 0
+    if index not in gpus:
+        raise TextprepError(f"Cannot use cuda:{index}. {why_unusable(index)} Or use --device cpu.")
+    return torch.device("cuda", index)
 
 
 @contextmanager

@@ -149,6 +149,9 @@ def load_with_transformers(
             )
             config.update(_dropout_entries(config.to_dict(), dropout))
             config.num_labels = outputs or config.num_labels
+            # transformers would fetch native kernels from the hub and run them: by default on a GPU, and
+            # anywhere if config.json names one.
+            config._attn_implementation = config._experts_implementation = None
             model, found = getattr(transformers, auto_class).from_pretrained(
                 folder,
                 config=config,
@@ -157,6 +160,7 @@ def load_with_transformers(
                 ignore_mismatched_sizes=not keep_head,
                 output_loading_info=True,
                 trust_remote_code=False,
+                use_kernels=False,
             )
         except (SafetensorError, MemoryError):
             raise

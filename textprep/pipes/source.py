@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -24,7 +25,7 @@ from textprep.frames.blocks import (
 from textprep.frames.options import ReadKeywords
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import expand_paths
-from textprep.pipes.checks import refuse_repeats_in_workers
+from textprep.pipes.checks import refuse_repeats_in_workers, stages
 
 
 class FrameSource(IterDataPipe):
@@ -144,6 +145,29 @@ def independent_copy(stage: Any) -> IterDataPipe:
     twin = copy.copy(stage)
     twin.datapipe = independent_copy(stage.datapipe)
     return twin
+
+
+def apart_from(graph: IterDataPipe, other: IterDataPipe) -> IterDataPipe:
+    """Return the graph in a form that can be read while a pass over `other` is under way.
+
+    A DataPipe serves one iterator at a time. So if the graphs share a stage, this one's stages are copied.
+    The copies share their data and their functions with the originals.
+    """
+    own = list(stages(graph))
+    if not set(map(id, own)) & set(map(id, stages(other))):
+        return graph
+    twins = {id(stage): copy.copy(stage) for stage in own}
+
+    def rewired(value: Any) -> Any:
+        if type(value) in (list, tuple, deque):
+            return type(value)(map(rewired, value))
+        if type(value) is dict:
+            return {key: rewired(item) for key, item in value.items()}
+        return twins.get(id(value), value)
+
+    for twin in twins.values():
+        vars(twin).update(rewired(vars(twin)))
+    return twins[id(graph)]
 
 
 def _names_files(data: Any) -> bool:

@@ -15,7 +15,7 @@ from textprep.training.ranks import Ranks
 _MEMORY_ADVICE = (
     "Halve --batch-size (or --max-tokens) and double --accumulation-steps. That trains the same model in "
     "less memory, and you can --resume from the last checkpoint. A lower --max-length also saves memory, "
-    "as do --freeze-layers and --precision bf16."
+    "as do --freeze-layers and half precision."
 )
 
 

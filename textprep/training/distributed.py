@@ -65,12 +65,26 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         yield Ranks()
         return
     if not callers:
-        on_cuda = device.type == "cuda"
-        dist.init_process_group("nccl" if on_cuda else "gloo", device_id=device if on_cuda else None)
+        # Windows has no NCCL. Without a device here, NCCL starts at its first use, after the check below.
+        dist.init_process_group("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo")
     # The others wait on this while rank 0 predicts a test file. A crashed rank is still noticed at once.
     host_group = dist.new_group(backend="gloo", timeout=timedelta(days=1))
     count = dist.get_world_size()
-    yield DistributedRanks(dist.get_rank(), count, host_group) if count > 1 else Ranks()
+    ranks = DistributedRanks(dist.get_rank(), count, host_group) if count > 1 else Ranks()
+    if not callers:
+        _check_gpus_are_distinct(device, ranks)
+    yield ranks
     # Not after an error: taking the group down could then wait on a rank that has died.
     if not callers:
         dist.destroy_process_group()
+
+
+def _check_gpus_are_distinct(device: torch.device, ranks: Ranks) -> None:
+    """Refuse ranks that share a GPU. Its number does not tell, because each rank may see other GPUs."""
+    own = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+    gpus = list(filter(None, ranks.gather(own)))
+    if len(set(gpus)) < len(gpus):
+        raise TextprepError(
+            "Several ranks would use the same GPU. Leave out --device, and each rank gets a GPU of its own. "
+            "To choose which GPUs they get, set CUDA_VISIBLE_DEVICES."
+        )

@@ -3,10 +3,10 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from textprep.batching.windows import Cursor
 from textprep.config.settings import FitSettings
 from textprep.errors import TextprepError
 from textprep.model.classifier import Classifier
-from textprep.model.devices import Hardware
+from textprep.model.devices import Hardware, has_fast_bf16
 from textprep.tasks import Outcomes, Task
 from textprep.training.batch import Batch
 from textprep.training.checkpoints import Checkpoint, Checkpoints, Tensors, host_copy
@@ -29,7 +29,9 @@ from textprep.training.stepper import MicroBatch, Stepper
 
 logger = logging.getLogger(__name__)
 
-# A run that ended for one of these reasons can go on with --resume.
+_Step = tuple[
+    list[MicroBatch], int, Cursor
+]  # This rank's batches, the rows of all ranks, and the next place.
 
 
 class Evaluation(NamedTuple):
@@ -92,17 +94,16 @@ class Loop:
 
     def run(self, *, save_at_end: bool = False) -> str:
         """Train, leave the best weights in the model, and return why it ended."""
-        epoch_ends = set(accumulate(self.plan.epoch_steps))
+        evaluation_steps = self._evaluation_steps()
         self._emit("start", history=self.progress.history)
         self._clock = time.monotonic()
-        with signals_as_requests(self.request), closing(self.hardware.deliver(self._steps())) as steps:
+        with signals_as_requests(self.request), closing(self._delivered(evaluation_steps)) as steps:
             while not (reason := self._reason_to_stop()):
                 self._train(*next(steps))
                 step = self.progress.step
-                is_last, every = step == self.plan.total_steps, self.settings.eval_steps
-                if is_last or step % self.settings.log_steps == 0:
+                if step == self.plan.total_steps or step % self.settings.log_steps == 0:
                     self._log()
-                if is_last or (step % every == 0 if every else step in epoch_ends):
+                if step in evaluation_steps:
                     self._evaluate()
                 if self.settings.save_steps and step % self.settings.save_steps == 0:
                     self._save()
@@ -122,7 +123,23 @@ class Loop:
         self._update_seconds()
         return reason
 
-    def _steps(self) -> Iterator[tuple[list[MicroBatch], int, Cursor]]:
+    def _evaluation_steps(self) -> set[int]:
+        """Return the steps still to come after which the dev rows are scored. The last step is one."""
+        every = self.settings.eval_steps
+        total = self.plan.total_steps
+        planned = range(every, total, every) if every else accumulate(self.plan.epoch_steps)
+        return {step for step in [*planned, total] if self.progress.step < step <= total}
+
+    def _delivered(self, evaluation_steps: set[int]) -> Generator[_Step, None, None]:
+        """Give the steps on the device. None is prepared until the evaluation before it has ended.
+
+        A thread prepares a GPU's steps, and must not be inside the user's functions while the dev graph is.
+        """
+        steps = self._steps()
+        for start, end in pairwise([self.progress.step, *sorted(evaluation_steps)]):
+            yield from self.hardware.deliver(islice(steps, end - start))
+
+    def _steps(self) -> Iterator[_Step]:
         start, remaining = self.progress.cursor, self.plan.total_steps - self.progress.step
         starts = [start, *map(Cursor, range(start.epoch + 1, len(self.plan.epoch_steps)))]
         for batch in islice((batch for start in starts for batch in self.plan.batches(start)), remaining):
@@ -237,7 +254,8 @@ class Loop:
             raise self._diverged("The weights are")
 
     def _diverged(self, subject: str) -> TextprepError:
-        advice = ", or use --precision bf16 or fp32" if self.hardware.precision == "fp16" else ""
+        wider = "bf16" if has_fast_bf16(self.hardware.device) else "fp32"
+        advice = f", or use --precision {wider}" if self.hardware.precision == "fp16" else ""
         return TextprepError(
             f"{subject} not finite at step {self.progress.step}: training has diverged. "
             f"Lower --learning-rate (now {self.plan.learning_rate:g}), raise --warmup "

@@ -25,13 +25,15 @@ _GRACE_SECONDS = 5
 _STARTING = threading.Lock()
 
 
-def assign_devices(device: str, *, jobs: int, gpus: int) -> list[str]:
-    """A device for each candidate that may run at once."""
+def assign_devices(device: str, *, jobs: int, gpus: list[int]) -> list[str]:
+    """Return a device for each candidate that may run at once. `gpus` has the numbers of the usable GPUs."""
     if device not in ("auto", "cuda") or not gpus:
         return ["cpu" if device == "auto" else device] * jobs
-    if jobs > gpus > 1:
-        logger.warning("There are %d GPUs, so %d trials run at once, not %d.", gpus, gpus, jobs)
-    return [f"cuda:{number}" for number in range(min(jobs, gpus))] if gpus > 1 else ["cuda:0"] * jobs
+    if len(gpus) == 1:
+        return [f"cuda:{gpus[0]}"] * jobs
+    if jobs > len(gpus):
+        logger.warning("There are %d GPUs, so %d trials run at once, not %d.", len(gpus), len(gpus), jobs)
+    return [f"cuda:{number}" for number in gpus[:jobs]]
 
 
 def pack_hooks(before: Hook | None, after: Hook | None) -> bytes:

@@ -12,7 +12,8 @@ from textprep.data.labelled import StoredInput, read_test
 from textprep.errors import TextprepError
 from textprep.hub import ModelFiles
 from textprep.inference.predictor import Predictor
-from textprep.model.devices import Hardware, usable_gpus
+from textprep.model.devices import Hardware
+from textprep.model.gpus import usable_gpus
 from textprep.results.finish import SaveError
 from textprep.results.testing import predict_test_rows
 from textprep.runs.folder import METRICS_VERSION
