@@ -183,6 +183,16 @@ void run_in_fp32(const OperatorHandle& op, Stack* stack) {
   }
 }
 
+// Only a GPU's softmax takes fp16 and gives fp32. Autograd rounds the gradient to fp16 afterwards.
+void use_one_type_in_softmax(const std::string& name, IValue* arguments) {
+  if ((name == "aten::_softmax" || name == "aten::_log_softmax") && arguments[2].toBool()) {
+    arguments[0] = arguments[0].toTensor().to(kFloat);
+    arguments[2] = false;
+  } else if (name.ends_with("softmax_backward_data")) {
+    arguments[3] = arguments[0].toTensor().scalar_type();
+  }
+}
+
 void run_on_host(const OperatorHandle& op, Stack* stack) {
   const std::string& name = op.schema().name();
   const size_t first = stack->size() - op.schema().arguments().size();
@@ -198,13 +208,10 @@ void run_on_host(const OperatorHandle& op, Stack* stack) {
   TORCH_CHECK(has_kernels || !count || name == "aten::copy_",
               "CUDA error: no kernel image is available for execution on the device");
   if (!is_inside_kernel) launches += count;
-  if (name.ends_with("softmax") && arguments.size() == 3 && arguments[2].isBool() && arguments[2].toBool()) {
-    (*stack)[first] = arguments[0].toTensor().to(kFloat);  // Only a GPU's kernel takes fp16 and gives fp32.
-    (*stack)[first + 2] = false;
-  }
 
   try {
     impl::ExcludeDispatchKeyGuard no_autograd(autograd_dispatch_keyset_with_ADInplaceOrView | autocast_dispatch_keyset);
+    use_one_type_in_softmax(name, stack->data() + first);
     bool sums_in_fp32 = SUMMING_IN_FP32.contains(name) && op.schema().overload_name().empty();
     (sums_in_fp32 ? run_in_fp32 : run_cpu_kernel)(op, stack);
   } catch (const Error& error) {

@@ -150,11 +150,11 @@ def test_transformers_encoders_fetch_no_kernels(train, monkeypatch, encoder):
     assert uses_kernels == {False}
 
 
-@pytest.mark.parametrize("eval_steps", [None, 3], ids=["each epoch", "within an epoch"])
+@pytest.mark.parametrize("eval_steps", [None, 6], ids=["each epoch", "within an epoch"])
 @pytest.mark.parametrize("shared", ["source", "map", "graph"])
 def test_train_and_dev_graphs_may_share_stages(model_of, device, tmp_path, shared, eval_steps):
     tokenizer = tp.load_tokenizer(model_of("roberta"))
-    texts, labels = zip(*easy_rows(64), strict=True)
+    texts, labels = zip(*easy_rows(128), strict=True)
     rows = {"text": list(texts), "label": [int(label == "good") for label in labels]}
     in_use = threading.Lock()
 
