@@ -21,7 +21,7 @@ import textprep as tp
 from benchmarks.harness import OURS, PEER_HEADER, compare, print_table
 from benchmarks.tokenizing import as_documents, by_steps, read_column
 from textprep import pipes
-from textprep.hub import ModelFiles
+from textprep.base.hub import ModelFiles
 
 MODEL, MAX_LENGTH, BATCH_SIZE = "FacebookAI/roberta-base", 256, 32
 

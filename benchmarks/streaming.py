@@ -46,15 +46,15 @@ def training_graph(path: Path) -> Callable[[], int]:
     from textprep import pipes
     from textprep.config.settings import TrainSettings
     from textprep.data.labelled import read_labelled
-    from textprep.methods.resolve import resolve
+    from textprep.runs.resolve import resolve
     from textprep.runs.run import open_run
-    from textprep.splits.split import hold_out
+    from textprep.runs.split import hold_out
 
     def one_pass() -> int:
         given = TrainSettings(train=[str(path)], out=str(path.with_suffix(".run")), model=MODEL, device="cpu")
         with open_run(given) as run:
             rows = read_labelled(given, run.rules, run.scratch)
-            split = hold_out(rows, resolve(given, rows, run), run.scratch)
+            split = hold_out(rows, resolve(given, rows, run), run)
             graph = pipes.FrameSource(split.train).batch_frames(32, shuffle=True).to_tensors(1)
             return sum(len(batch["label"]) for batch in graph) + sum(map(len, split.dev.frames()))
 

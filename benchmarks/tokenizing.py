@@ -12,7 +12,7 @@ import transformers
 
 import textprep as tp
 from benchmarks.harness import OURS, PEER_HEADER, compare, print_table
-from textprep.hub import ModelFiles
+from textprep.base.hub import ModelFiles
 
 ROBERTA, BERT, XLMR = (
     "FacebookAI/roberta-base",

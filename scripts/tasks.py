@@ -105,7 +105,8 @@ def test(*arguments: str) -> NoReturn:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Many tests start a Python of their own.
     folders = [str(ROOT / "tests/startup"), os.getenv("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    run_python("-m", "pytest", "--quiet", "--numprocesses", "2", "--dist", "loadfile", *arguments)
+    options = ["--quiet", "--numprocesses", "2", "--dist", "loadfile", "-m", "not slow"]
+    run_python("-m", "pytest", *options, *arguments)  # A later -m replaces the first.
 
 
 if __name__ == "__main__":

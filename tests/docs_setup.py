@@ -3,7 +3,7 @@
 import re
 
 from tests import pages, tiny
-from textprep import hub
+from textprep.base import hub
 from textprep.config.topics import DEFAULT_MODEL, SENTENCE_MODEL
 
 

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import torch
 
+from textprep.base.ownership import FORMAT_VERSION
 from textprep.config.settings import TrainSettings
 from textprep.data.labelled import read_labelled
-from textprep.data.recipe import Recipe
-from textprep.data.versions import CURRENT_RULES
-from textprep.methods.resolve import resolve
 from textprep.model.devices import Hardware
 from textprep.runs.folder import RunFolder
+from textprep.runs.recipe import Recipe
+from textprep.runs.resolve import resolve
 from textprep.runs.run import Run
-from textprep.splits.split import Split, hold_out
+from textprep.runs.split import Split, hold_out
 from textprep.training.ranks import Ranks
 
 
@@ -21,12 +21,12 @@ class Prepared(NamedTuple):
     split: Split
 
 
-def read_and_split(train, rules=CURRENT_RULES, **settings):
+def read_and_split(train, version=FORMAT_VERSION, **settings):
     given = TrainSettings(train=train, out="unused", **settings)
-    run = Run(RunFolder(given.out), Hardware(torch.device("cpu"), "fp32"), Ranks(), None, rules)
-    rows = read_labelled(given, rules)
+    run = Run(RunFolder(given.out), Hardware(torch.device("cpu"), "fp32"), Ranks(), None, version)
+    rows = read_labelled(given, run.rules, None)
     recipe = resolve(given, rows, run)
-    return Prepared(recipe, hold_out(rows, recipe))
+    return Prepared(recipe, hold_out(rows, recipe, run))
 
 
 def dev_rows(prepared):

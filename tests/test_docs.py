@@ -7,7 +7,7 @@ from scripts.generate import MAKERS
 from tests import docs_setup, pages
 from tests.command_line import run_command
 from tests.pages import ROOT
-from tests.released import interface
+from tests.public import listed_flags, public_objects
 from textprep.cli.commands import COMMANDS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -39,7 +39,7 @@ def test_the_commands_that_cannot_run_here_have_only_real_flags(capsys):
         assert run_command(command, "--help-all" if command in COMMANDS else "--help") == 0, (
             f"{page}: {command}"
         )
-        known = interface.describe_flags(capsys.readouterr().out)
+        known = listed_flags(capsys.readouterr().out)
         unknown = [word for word in arguments if word.startswith("--") and word.split("=")[0] not in known]
         assert not unknown, f"{page}: {command}"
 
@@ -63,7 +63,7 @@ def test_the_reference_lists_the_public_names_and_no_others():
     table = (ROOT / "docs/reference/torchtext.md").read_text(encoding="utf-8").split("\n## ")[1]
     for first_cell in re.findall(r"^\|([^|]*)", table, re.MULTILINE):
         listed |= {f"textprep.compat.torchtext.{name}" for name in re.findall(r"`([\w.]+)`", first_cell)}
-    assert listed == set(interface.public_objects())
+    assert listed == set(public_objects())
 
 
 def test_the_contents_and_the_navigation_have_every_page():

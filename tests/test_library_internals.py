@@ -9,14 +9,13 @@ import logging
 
 import pytest
 
-from textprep.notices import notices, warnings_so_far
+from textprep.base.notices import notices, warnings_so_far
 
 
 def test_the_classes_that_pipes_look_for_on_the_call_stack_still_exist():
     from accelerate import data_loader
     from torch.utils.data import dataloader
-    from torch.utils.data.datapipes import datapipe
-    from torch.utils.data.datapipes import iter as stages
+    from torch.utils.data.datapipes import datapipe, iter as stages
 
     from textprep.pipes import checks
 

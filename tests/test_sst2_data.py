@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import close_session, constants
 
+from textprep.base import download
 from textprep.errors import TextprepError
-from textprep.sst2 import download, load_sst2
+from textprep.sst2 import load_sst2
 
 ROWS = {
     "train": [('"so dull', 0), ("NA", 1), (' a 7" flop , café', 0)],

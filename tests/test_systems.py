@@ -17,7 +17,7 @@ import textprep as tp
 from tests import searches, tiny
 from tests.systems import shell_words
 from textprep import errors
-from textprep.hub import ModelFiles
+from textprep.base.hub import ModelFiles
 from textprep.model import heap, loading
 from textprep.tuning import processes
 

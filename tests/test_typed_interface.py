@@ -13,12 +13,12 @@ import textprep as tp
 from scripts.generate import functions
 from scripts.generate.keywords import SCHEMAS
 from tests.pages import ROOT
-from tests.released import interface
+from tests.public import public_objects
 from textprep.config.keywords import EstimatorKeywords
 from textprep.inference.model import Model
 from textprep.sklearn import TextClassifier
 
-PUBLIC = interface.public_objects(functions.MODULES) | {"model": Model}
+PUBLIC = public_objects(functions.MODULES) | {"model": Model}
 PUBLIC |= {
     f"{owner}.{name}": method
     for owner, value in PUBLIC.items()
@@ -46,6 +46,7 @@ tp.train("a.csv", out="run", method="fewshot")
 tp.train("a.csv", out="run", num_epochs="three")
 tp.train(3, out="run")
 tp.evaluate("run", "a.csv", top_k=2)
+tp.predict("run", "a.csv", label_column="label")
 tp.inspect("a.csv", format="excel")
 tp.load_model("run").predict(["a text"], topk=2)
 tp.truncate([[1]], 1, keep="start")
@@ -61,8 +62,8 @@ def test_the_typed_keywords_and_the_signature_match_the_settings(name):
     typed = inspect.get_annotations(function)["settings"].__args__[0]
     schema = SCHEMAS[typed.__name__.removesuffix("Keywords")]
     positional = {"train", "texts", "teacher", "count"} & declared.keys()
-    assert typed.__optional_keys__ == schema.model_fields.keys() - positional
-    assert schema.model_fields.keys() <= inspect.signature(function).parameters.keys()
+    assert typed.__optional_keys__ == set(schema.names()) - positional
+    assert schema.model_fields.keys() & inspect.signature(function).parameters.keys() == set(schema.names())
 
 
 def test_the_estimators_typed_keywords_are_their_parameters():
@@ -72,8 +73,9 @@ def test_the_estimators_typed_keywords_are_their_parameters():
 @pytest.mark.parametrize("name", CALLED)
 def test_help_explains_every_parameter(name):
     text = pydoc.render_doc(CALLED[name], renderer=pydoc.plaintext)
-    parameters = interface.describe_parameters(CALLED[name]) or []
-    names = [parameter for parameter, kind, _ in parameters if kind != "VAR_KEYWORD"]
+    is_plain_dict = CALLED[name] is tp.pipes.Batch  # It has no signature of its own.
+    parameters = [] if is_plain_dict else inspect.signature(CALLED[name]).parameters.values()
+    names = [one.name for one in parameters if one.kind != one.VAR_KEYWORD and one.name != "self"]
     assert CALLED[name].__doc__
     assert [one for one in names if not re.search(rf"  \**{one}: \w*[^\n]{{6}}", text)] == []
 

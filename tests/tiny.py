@@ -4,7 +4,7 @@ import json
 import random
 from pathlib import Path
 
-from textprep.hub import ModelFiles
+from textprep.base.hub import ModelFiles
 
 SAMPLES = Path(__file__).parent / "released" / "samples"
 GOOD = ["lovely", "great", "warm", "funny", "superb"]

@@ -12,6 +12,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyarrow as pa
 
+from textprep.base.conversion import as_table, is_table
+from textprep.base.hub import ModelFiles
 from textprep.commands.train import train
 from textprep.config.documented import describe
 from textprep.config.keywords import EstimatorKeywords
@@ -19,10 +21,9 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import FitSettings, TrainSettings
 from textprep.config.topics import DeviceSettings, RunSettings, TaskKind
 from textprep.config.values import as_weights
-from textprep.conversion import as_table, is_table
 from textprep.errors import TextprepError, import_extra, listed
-from textprep.hub import ModelFiles
 from textprep.inference.predictor import Predictor
+from textprep.runs.defaults import method_named
 from textprep.steps.columns import as_strings
 
 import_extra("sklearn", extra="sklearn", purpose="textprep.sklearn")
@@ -40,8 +41,7 @@ _DEFAULTS: dict[str, Any] = {
     **{
         name: field.default for name, field in FitSettings.model_fields.items() if name not in _NOT_PARAMETERS
     },
-    "model": None,  # Like dev_fraction, it then follows from the method.
-    "dev_fraction": None,
+    "dev_fraction": None,  # It then follows from the method.
     "quiet": True,
 }
 # The loaded models are kept apart, so that `predict` changes no estimator and a pickle holds only the files.
@@ -92,7 +92,7 @@ class _TextEstimator(BaseEstimator):
         columns = {f"{name}_column": name for name in [*texts, "label"]}
         settings: dict[str, Any] = {name: getattr(self, name) for name in _DEFAULTS} | columns | changes
         settings = {name: value for name, value in settings.items() if value is not None}
-        if settings.get("method") != "ngrams":  # That method saves no checkpoints anyway.
+        if method_named(self.method).has_encoder:  # No other method saves checkpoints.
             settings["save_steps"] = 0
         with tempfile.TemporaryDirectory(prefix="textprep-") as run:
             self.metrics_ = train(pa.table({**texts, "label": labels}), out=run, task=task, **settings)

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import tokenizers
 
-from textprep.conversion import as_array, as_table, is_from, is_string, is_table
+from textprep.base.conversion import as_array, as_table, is_from, is_string, is_table
 from textprep.errors import TextprepError
 from textprep.steps.tokenizer import Tokenizer
 from textprep.steps.tokenizer_files import byte_level_definition

@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
@@ -11,7 +12,6 @@ from pydantic.fields import FieldInfo
 from textprep.config import settings, topics
 from textprep.config.documented import as_python
 from textprep.config.topics import Settings
-from textprep.frames.options import FORMATS
 
 SCHEMAS: dict[str, type[Settings]] = {
     "Train": settings.TrainSettings,
@@ -28,13 +28,9 @@ SCHEMAS: dict[str, type[Settings]] = {
     "Inspect": settings.InspectSettings,
     "Prepare": settings.PrepareSettings,
 }
-_PARAMETERS = (
-    "train",
-    "texts",
-    "teacher",
-    "count",
-)  # Each function that has these settings takes them by position.
-_ALIASES = ("KeptPart", "Method", "Metric", "TaskKind")
+# Each function that has these settings takes them by position.
+_PARAMETERS = ("train", "texts", "teacher", "count")
+_ALIASES = ("EncoderMethod", "KeptPart", "Method", "Metric", "TaskKind")
 _WIDTH = 110
 
 _OPENING = f'''"""The keywords of each public function, for editors and type checkers.
@@ -45,53 +41,45 @@ _OPENING = f'''"""The keywords of each public function, for editors and type che
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+from textprep.base.storage import StrPath
 from textprep.config.topics import {", ".join(_ALIASES)}
 from textprep.config.values import Data, TextStep
-from textprep.storage import StrPath
+from textprep.frames.options import Format
 
-# fmt: off
-Format = Literal[
-{{formats}}
-]'''
+# fmt: off'''
 
 
 def module() -> str:
-    shared: dict[type[Settings], str] = {}
-    classes = []
-    for name, schema in SCHEMAS.items():
-        bases = [topic for topic in schema.topics() if _is_unchanged(topic, schema)]
-        shared |= {topic: _class(_name(topic), [], topic, topic.model_fields) for topic in bases}
-        inherited = {setting for topic in bases for setting in topic.model_fields}
-        own = [setting for setting in schema.model_fields if setting not in inherited]
-        classes.append(_class(f"{name}Keywords", list(map(_name, bases)), schema, own))
-    classes.append(_estimator_class())
-    opening = _OPENING.format(formats=_indented(json.dumps(FORMATS)[1:-1]))
-    return "\n\n\n".join([opening, *shared.values(), *classes]) + "\n"
+    """Declare each keyword once, in a class for all the keywords that the same functions take."""
+    entries = {name: _entries(schema, schema.names()) for name, schema in SCHEMAS.items()}
+    entries["Estimator"] = _estimator_entries()
+    groups = defaultdict(list)
+    for entry in dict.fromkeys(entry for own in entries.values() for entry in own):
+        groups[tuple(name for name, own in entries.items() if entry in own)].append(entry)
+    shared = {users: f"_Shared{number}" for number, users in enumerate(x for x in groups if len(x) > 1)}
+    classes = [_class(name, [], groups[users]) for users, name in shared.items()]
+    for name in entries:
+        bases = [base for users, base in shared.items() if name in users]
+        classes.append(_class(f"{name}Keywords", bases, groups.get((name,), [])))
+    return "\n\n\n".join([_OPENING, *classes]) + "\n"
 
 
-def _estimator_class() -> str:
-    """An estimator also takes None for the settings whose default follows from the method."""
-    bases = [topics.RecipeSettings, topics.StoppingSettings, topics.DeviceSettings, topics.SpeedSettings]
-    own = [*topics.EncodingSettings.model_fields, "dev_fraction"]
-    text = _class("EstimatorKeywords", list(map(_name, bases)), settings.TrainSettings, own)
-    text = text.replace("model: StrPath", "model: StrPath | None")
-    return text.replace("dev_fraction: float", "dev_fraction: float | None")
+def _estimator_entries() -> list[str]:
+    """An estimator also takes None for the share of dev rows, whose default follows from the method."""
+    names = [name for name in settings.FitSettings.names() if name not in topics.RunSettings.model_fields]
+    dev_fraction = _entry(settings.TrainSettings, "dev_fraction").replace("float", "float | None")
+    return [*_entries(settings.TrainSettings, names), dev_fraction]
 
 
-def _is_unchanged(topic: type[Settings], schema: type[Settings]) -> bool:
-    return all(_entry(topic, name) == _entry(schema, name) for name in topic.model_fields)
+def _entries(schema: type[Settings], names: Iterable[str]) -> list[str]:
+    return [_entry(schema, name) for name in names if name not in _PARAMETERS]
 
 
-def _name(topic: type[Settings]) -> str:
-    return f"_{topic.__name__.removesuffix('Settings')}"
-
-
-def _class(name: str, bases: list[str], schema: type[Settings], own: Iterable[str]) -> str:
+def _class(name: str, bases: list[str], entries: list[str]) -> str:
     arguments = ", ".join([*(bases or ["TypedDict"]), "total=False"])
     heading = f"class {name}({arguments}):"
     if len(heading) > _WIDTH:
         heading = f"class {name}(\n{_indented(arguments)}\n):"
-    entries = [_entry(schema, setting) for setting in own if setting not in _PARAMETERS]
     return "\n".join([heading, *(entries or ["    pass"])])
 
 

@@ -65,7 +65,7 @@ def settings_page() -> str:
             for name, schema in users.items():
                 if schema.help_for(setting) != topic.help_for(setting):
                     row[1] += f" **In `{name}`:** {as_markdown(schema.help_for(setting))}"
-            if unused := [name for name, schema in users.items() if setting in schema.unlisted]:
+            if unused := [name for name, schema in users.items() if setting in schema.without]:
                 row[1] += f" It does not apply to {_listed([f'`{name}`' for name in unused])}."
             rows.append(row)
         parts += [

@@ -1,8 +1,7 @@
 """What every plan must satisfy, whatever its options."""
 
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from textprep.batching.lengths import too_long
 from textprep.batching.plan import plan_batches

@@ -2,8 +2,9 @@ import shlex
 
 import pytest
 
+import textprep as tp
 from tests.command_line import run_command
-from tests.released.interface import describe_flags
+from tests.public import listed_flags
 from textprep.cli.commands import COMMANDS
 from textprep.cli.flags import main_parser
 from textprep.config.loading import flag
@@ -27,11 +28,13 @@ def test_the_short_help_fits_in_sixty_lines_and_its_example_parses(name, capsys,
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_full_help_lists_the_settings_that_apply_and_no_others(name, capsys, monkeypatch):
     schema = COMMANDS[name].schema
-    listed = describe_flags(help_of(capsys, monkeypatch, name, "--help-all"))
+    listed = listed_flags(help_of(capsys, monkeypatch, name, "--help-all"))
     missing = {setting for setting in schema.model_fields if flag(setting) not in listed}
-    assert missing - {"teacher"} == set(schema.unlisted)
+    assert missing - {"teacher"} == set(schema.without)
 
 
-def test_a_flag_that_is_not_listed_is_still_accepted(capsys, monkeypatch):
-    assert "--label-column" not in help_of(capsys, monkeypatch, "predict", "--help-all")
-    assert main_parser().parse_args(["predict", "run", "a.csv", "--label-column", "x"]).label_column == "x"
+def test_a_setting_that_does_not_apply_is_refused(capsys):
+    assert run_command("predict", "run", "a.csv", "--label-column", "x") == 2
+    assert "predict does not take --label-column" in capsys.readouterr().err
+    with pytest.raises(tp.TextprepError, match="label_column does not apply here: no labels are read"):
+        tp.predict("run", ["a text"], label_column="x")

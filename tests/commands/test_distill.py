@@ -11,8 +11,8 @@ import transformers
 import textprep as tp
 from tests import tiny
 from tests.command_line import run_command
-from textprep import hub
-from textprep.distilling import student, teacher
+from textprep.base import hub
+from textprep.runs.distilling import student, teacher
 
 TEXTS = [text for text, _ in tiny.reviews(150, seed=5)]
 FRESH = [text for text, _ in tiny.reviews(60, seed=6)]
@@ -202,7 +202,7 @@ def test_a_student_exports_to_int8_and_an_export_can_teach(distill, tmp_path):
         ({"rows": pa.table({"text": [" ", None]})}, "has no texts"),
         ({"dev": pa.table({"text": TEXTS})}, "Every text .* is a dev row"),
         ({"dev": table([("fine", "neutral")])}, "'neutral' is not one of the model's"),
-        ({"task": "regression"}, "trained for classification"),
+        ({"task": "regression"}, "the model decides the task"),
         ({"metric": "rmse"}, "does not suit"),
         ({"layers": 2}, "Cannot keep 2 layers"),
         ({"ffn_width": 9000}, "Cannot keep 9000 neurons"),
@@ -269,7 +269,7 @@ def test_the_default_student_suits_the_texts_and_the_labels(
 ):
     ten_layers = tiny.save_roberta(tmp_path / "ten", num_hidden_layers=10, intermediate_size=700)
     find = hub.model_folder
-    monkeypatch.setattr(student, "is_english", lambda texts: "film" in texts[0].split())
+    monkeypatch.setattr("textprep.data.labelled.is_english", lambda texts: "film" in texts[0].split())
     monkeypatch.setattr(
         hub, "model_folder", lambda name: ten_layers if name.endswith(expected[0]) else find(name)
     )

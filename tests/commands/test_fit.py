@@ -32,7 +32,7 @@ def test_fit_checks_its_graph(tiny_model, tmp_path):
         ([[0, 9999]], [0], {}, "model's own tokenizer"),
         ([[0, 2], None], [0, 1], {}, "row with no tokens"),
         ([[5] * 9], [0], {"max_length": 8}, "over max_length=8"),
-        ([[0, 2]], [0], {"batch_size": 4}, "graph decides"),
+        ([[0, 2]], [0], {"batch_size": 4}, "give it to the graph's batch_frames"),
     ]:
         with pytest.raises(tp.TextprepError, match=message):
             fit(ids, labels, **settings)

@@ -10,15 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tokenizers
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import textprep as tp
 from tests import tiny
 from tests.splitting import read_and_split
 from textprep.cli.inspect_text import render
 from textprep.cli.main import main
-from textprep.inspection import duplicates
+from textprep.data.inspection import duplicates
 
 FAULTY = (
     "id;text;label\n"

@@ -143,6 +143,6 @@ def test_a_damaged_json_file_changes_nothing_or_is_a_clear_error(finished_run, t
 
 def test_frames_are_cut_so_that_many_labels_fit_in_memory(finished_run, reviews_csv, monkeypatch):
     whole = tp.evaluate(finished_run, reviews_csv)
-    monkeypatch.setattr("textprep.inference.predictor._MOST_LOGITS", 100)
+    monkeypatch.setattr("textprep.tasks.base._MAX_LOGITS", 100)
     assert [len(frame) for frame in tp.predict(finished_run, reviews_csv).to_batches()] == [50, 50, 20]
     assert tp.evaluate(finished_run, reviews_csv)["loss"] == pytest.approx(whole["loss"], rel=1e-4)

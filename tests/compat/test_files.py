@@ -11,9 +11,9 @@ from huggingface_hub import close_session, constants
 from torch.utils.data import DataLoader
 
 from tests.compat.scenarios import AG_NEWS_FILES, IMDB_FILES, SST2_FILES, tarred, write, zipped
+from textprep.base import download
 from textprep.compat.torchtext import datasets, transforms, vocab
 from textprep.errors import TextprepError
-from textprep.sst2 import download
 
 SERVED = {
     "SST-2.zip": zipped(SST2_FILES),

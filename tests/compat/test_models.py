@@ -10,7 +10,7 @@ import transformers
 
 from tests import tiny
 from tests.compat.scenarios import write
-from textprep import hub
+from textprep.base import hub
 from textprep.compat.torchtext import functional, models
 
 TEXTS = ["It's a GOOD film, isn't it?!", "Café 中文。привет 🙂", "", "very " * 600 + "long"]

@@ -11,8 +11,8 @@ from tests import tiny
 from tests.systems import IS_WINDOWS
 from textprep.config.settings import TrainSettings
 from textprep.data.labelled import read_labelled
-from textprep.data.opening import open_input
-from textprep.data.versions import RunRules
+from textprep.data.opening import InputOptions, open_input
+from textprep.runs.upgrade import rules_of
 
 MAILS = {
     "subject": ["a warm film", None, " ", "dull plot", ""],
@@ -24,13 +24,13 @@ BOTH = "subject,body, in full"
 
 
 def opened(data, **options):
-    return open_input(data, TrainSettings(train="a", out="run", **options), want_label="required")
+    return open_input(data, InputOptions.of(TrainSettings(train="a", out="run", **options)), "required")
 
 
 @pytest.mark.parametrize("name", [BOTH, "1,2", "Subject, Body, in full"])
 def test_fields_may_be_empty_and_their_names_may_hold_commas(name):
     source = opened(MAILS, text_column=name)
-    assert source.columns.text == BOTH and source.columns.needs_version_2
+    assert source.columns.text == BOTH
     assert source.texts(next(source.frames))[0].to_pylist() == JOINED
     assert opened(MAILS, text_column="body, in full").columns.text == "body, in full"
 
@@ -74,8 +74,8 @@ def test_what_was_trained_on_one_column_keeps_to_it(train, tiny_model, tmp_path)
         "label": rows["label"],
     }
     settings = TrainSettings(train=table, out="run", model=tiny_model)
-    assert read_labelled(settings).columns.text == "title,body"
-    assert read_labelled(settings, RunRules(1)).columns.text == "body"
+    assert read_labelled(settings, rules_of(2), None).columns.text == "title,body"
+    assert read_labelled(settings, rules_of(1), None).columns.text == "body"
     train(table, text_column="body", max_steps=1)
     model = tp.load_model(tmp_path / "run/model")
     assert (model.probabilities(table) == model.probabilities(list(table["body"]))).all()

@@ -14,7 +14,7 @@ from tests.command_line import run_command
 from tests.systems import shell_words
 from textprep.config.settings import TrainSettings
 from textprep.data import opening
-from textprep.data.opening import open_input
+from textprep.data.opening import InputOptions, open_input
 
 LAYOUTS = Path(__file__).parent / "layouts"
 GOOD_AND_BAD = {"good": 30, "bad": 30}
@@ -40,7 +40,7 @@ def save(rows, form="json"):
 
 
 def labelled(data, **options):
-    source = open_input(data, TrainSettings(train="a", out="run", **options), want_label="required")
+    source = open_input(data, InputOptions.of(TrainSettings(train="a", out="run", **options)), "required")
     return [(row["text"], row["label"]) for frame in source.rows() for row in frame.to_pylist()]
 
 

@@ -5,12 +5,11 @@ import pyarrow as pa
 import pytest
 import torch
 import transformers
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import textprep as tp
 from tests import tiny
-from textprep.data.long_texts import Windows
+from textprep.data.long_texts import TextWindows
 from textprep.steps.ragged import Ragged
 
 
@@ -36,7 +35,7 @@ def run(tiny_model, tmp_path_factory):
 def test_windows_are_full_hold_every_token_and_repeat_the_special_ones(sizes, room, begin, end):
     first, last = [-1, -2][:begin], [-3, -4][:end]
     rows = Ragged.of(pa.array([[*first, *range(size), *last] for size in sizes], pa.list_(pa.int64())), "")
-    windows, counts = Windows(begin + room + end, begin, end).split(rows)
+    windows, counts = TextWindows(begin + room + end, begin, end).split(rows)
     remaining = iter(windows.to_arrow().to_pylist())
     for size, count in zip(sizes, counts, strict=True):
         assert count == max(1, -(-size // room))

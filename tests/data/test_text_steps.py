@@ -1,6 +1,5 @@
 """What a model is trained with is what it predicts with."""
 
-import json
 import re
 from functools import partial
 
@@ -49,11 +48,6 @@ def test_our_steps_are_saved_as_data_and_applied_everywhere(train, tiny_model, t
         == metrics["test"]
     )
     assert tp.predict(tmp_path / "run", dirty)["text"][0].as_py() == DIRTY[0][0]
-    versions = [
-        json.loads((tmp_path / run / "model/textprep.json").read_text(encoding="utf-8"))["version"]
-        for run in ("clean", "run")
-    ]
-    assert versions == [1, 2]
 
     tp.export(tmp_path / "run", tmp_path / "onnx")
     assert probabilities(tmp_path / "onnx", DIRTY) == pytest.approx(

@@ -5,8 +5,7 @@ import io
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from textprep.errors import TextprepError
 from textprep.frames.formats import decoding

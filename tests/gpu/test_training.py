@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import textprep as tp
 from tests import emulator, tiny
@@ -192,10 +193,37 @@ def test_attention_takes_the_mask_as_it_is(train, device, encoder):
     """torch pads and copies a mask whose rows are no multiple of 8 wide, in every layer."""
     skip_without_a_gpu(device)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        train(rows=short_and_long_rows(), encoder=encoder, batch_size=4, max_steps=8, max_length=199)
+        recipe = {
+            "batch_size": 4,
+            "max_steps": 8,
+            "max_length": 199,
+            "dev_fraction": 0.1 if encoder == "roberta" else 0,
+        }
+        train(rows=short_and_long_rows(), encoder=encoder, **recipe)
     operators = {event.key for event in profile.key_averages()}
     assert "aten::_scaled_dot_product_efficient_attention" in operators
     assert "aten::constant_pad_nd" not in operators
+
+
+@pytest.mark.parametrize("change", ["wrap", "checkpoint"])
+def test_a_callback_may_change_a_layer(train, change):
+    class Wrapper(torch.nn.Module):
+        def __init__(self, layer):
+            super().__init__()
+            self.run = [layer]  # In a list, so that the weights keep their names.
+            self._modules |= layer._modules
+
+        def forward(self, *inputs):
+            return self.run[0](*inputs)
+
+    def alter(event):
+        layers = event.model.encoder.layers
+        if event.kind == "model" and change == "wrap":
+            layers[0] = Wrapper(layers[0])
+        elif event.kind == "model":
+            layers[0].forward = partial(checkpoint, layers[0].forward, use_reentrant=False)
+
+    assert train(callbacks=[alter])["dev"]["accuracy"] > 0.9
 
 
 def test_an_overflow_in_fp16_gets_advice_that_suits_the_card(train, device):

@@ -5,8 +5,8 @@ import transformers
 
 import textprep as tp
 from tests import tiny
+from textprep.base.hub import ModelFiles
 from textprep.config.topics import DeviceSettings
-from textprep.hub import ModelFiles
 from textprep.inference.predictor import Predictor
 from textprep.steps.ragged import Ragged
 

@@ -10,7 +10,7 @@ import pytest
 import textprep as tp
 from tests import noisy, tiny
 from tests.command_line import run_command
-from textprep import progress
+from textprep.base import progress
 from textprep.inference import journal, predictor
 
 PART_ROWS = 500

@@ -122,7 +122,6 @@ def test_few_shot_follows_sentence_transformers_files(sentence_model, train, tin
     base = tiny_model if kind == "roberta" else tiny.save_other_encoder(tmp_path / "base", kind)
     train(model=sentence_model("cls_token", model=base), method="few-shot", max_steps=2)
     run = tmp_path / "run/model"
-    assert json.loads((run / "textprep.json").read_text(encoding="utf-8"))["version"] == 3
     config = transformers.AutoConfig.for_model(
         **json.loads((run / "config.json").read_text(encoding="utf-8"))["encoder"]
     )

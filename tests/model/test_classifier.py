@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from safetensors.torch import load_file, save_file
 
 import textprep as tp
 from tests import tiny
+from textprep.base.hub import ModelFiles
 from textprep.batching.padding import padded_inputs
-from textprep.hub import ModelFiles
 from textprep.model.loading import load_classifier
 from textprep.model.padded import TransformersClassifier
 from textprep.model.pooling import pool
 from textprep.model.weight_names import to_hugging_face
+from textprep.runs.upgrade import weight_names
 from textprep.steps.ragged import Ragged
 
 SEPARATOR = 7
@@ -174,14 +174,14 @@ def test_dropout_is_where_transformers_has_it(pair, monkeypatch):
 def test_a_checkpoint_with_transformers_names_is_renamed(pair):
     theirs, ours = pair
     old = {f"model.{name}": weight for name, weight in theirs.state_dict().items()}
-    torch.testing.assert_close(ours.from_checkpoint(old), dict(ours.state_dict()), atol=0, rtol=0)
+    torch.testing.assert_close(weight_names(old, ours), dict(ours.state_dict()), atol=0, rtol=0)
 
     def optimizer_state(weights):
         trained = {name: weight for name, weight in weights.items() if "embeddings" not in name}
         steps = {f"{name}:step": torch.tensor(6.0) for name in trained}
         return steps | {f"{name}:exp_avg": weight for name, weight in trained.items()}
 
-    torch.testing.assert_close(ours.from_checkpoint(optimizer_state(old)), optimizer_state(ours.state_dict()))
+    torch.testing.assert_close(weight_names(optimizer_state(old), ours), optimizer_state(ours.state_dict()))
 
 
 def test_a_new_head_keeps_berts_pretrained_pooler(tmp_path):

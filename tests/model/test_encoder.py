@@ -4,8 +4,7 @@ import json
 import pytest
 import torch
 import transformers
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import textprep as tp
 from tests import tiny
@@ -106,7 +105,9 @@ def test_it_is_an_ordinary_module(saved, pooling):
     other.load_state_dict(encoder.state_dict())
     assert torch.equal(other(*inputs), expected)
     with torch.autocast("cpu", torch.bfloat16):
-        torch.testing.assert_close(encoder(*inputs).float(), expected, atol=0.2, rtol=0)
+        error = (encoder(*inputs).float() - expected).norm() / expected.norm()
+    print(error)
+    assert 0 < error < 4 * torch.finfo(torch.bfloat16).eps
     assert other.double()(inputs[0].int(), inputs[1].float()).dtype == torch.float64
     assert not torch.equal(encoder.train()(*inputs), expected)
 

@@ -10,7 +10,7 @@ import transformers
 
 import textprep as tp
 from tests import tiny
-from textprep.hub import ModelFiles
+from textprep.base.hub import ModelFiles
 from textprep.model.loading import load_classifier
 from textprep.model.padded import TransformersClassifier
 from textprep.model.weight_names import to_hugging_face

@@ -61,7 +61,9 @@ def assert_matches(found, recorded, where="the answer"):
     """Numbers may differ as they do between processors, and a mapping may have gained keys."""
     if isinstance(recorded, dict) and "intervals" in recorded and recorded["rows"] < 200:
         # On so few rows, these two intervals were far too narrow. They have been withdrawn.
-        kept = {name: ends for name, ends in recorded["intervals"].items() if name not in ("loss", "rmse")}
+        withdrawn = {"loss", "rmse"}
+        assert not withdrawn & found["intervals"].keys(), where
+        kept = {name: ends for name, ends in recorded["intervals"].items() if name not in withdrawn}
         recorded = recorded | {"intervals": kept}
     if isinstance(recorded, dict):
         for key, value in recorded.items():

@@ -23,8 +23,7 @@ if __name__ == "__main__":
     import make_samples as first
     import make_samples_070b144 as second
 else:
-    from tests.released import make_samples as first
-    from tests.released import make_samples_070b144 as second
+    from tests.released import make_samples as first, make_samples_070b144 as second
 
 HERE = Path(__file__).resolve().parent
 BORROWED = [*(f"samples/{name}" for name in [*second.BORROWED, "pairs.csv"]), "samples-070b144/tickets.csv"]
@@ -135,7 +134,7 @@ def write_models(answers):
 
 
 def write_unfinished_runs(answers):
-    from textprep.results import cross_validation
+    from textprep.runs.results import cross_validation
 
     fit_fold = cross_validation._fit_or_read
 

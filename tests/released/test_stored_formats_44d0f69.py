@@ -10,9 +10,7 @@ import pytest
 
 import textprep as tp
 from tests.command_line import run_command
-from tests.released import make_samples as first
-from tests.released import make_samples_070b144 as second
-from tests.released import make_samples_44d0f69 as made
+from tests.released import make_samples as first, make_samples_070b144 as second, make_samples_44d0f69 as made
 from tests.released.checking import (
     assert_matches,
     assert_predicts,

@@ -8,8 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, fromstring
 import numpy as np
 import pytest
 import scipy.special
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn.metrics import confusion_matrix
 
 from textprep.report.axes import linear_axis, log_axis

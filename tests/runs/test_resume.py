@@ -56,7 +56,7 @@ def test_signals_and_kills_change_nothing(train, tiny_model, reviews_csv, tmp_pa
     command += ["--out", out, "--resume", "--device", "cpu"]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
     kill = None  # It is all that one process can do to another on Windows.
-    for number in (kill, kill) if IS_WINDOWS else (signal.SIGTERM, kill, signal.SIGINT):
+    for number in (kill, kill) if IS_WINDOWS else (kill, signal.SIGTERM, kill, signal.SIGINT):
         before = max(steps_in(out / "checkpoints"), default=0)
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             while max(steps_in(out / "checkpoints"), default=0) <= before:

@@ -11,7 +11,7 @@ from packaging.version import Version
 from tokenizers import models, normalizers, pre_tokenizers, trainers
 
 import textprep as tp
-from textprep.hub import ModelFiles
+from textprep.base.hub import ModelFiles
 
 TEXTS = [
     "The film is GREAT, très naïve  Café!",

@@ -4,8 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import scipy.stats
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn.calibration import calibration_curve
 
 from textprep.tasks import TASKS, Classification, MultiLabel, Regression

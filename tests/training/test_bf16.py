@@ -10,8 +10,8 @@ from torch.nn import functional as F
 import textprep as tp
 from tests import tiny
 from tests.training.test_stepper import FIVE_ROWS, LOSSES
+from textprep.base.hub import ModelFiles
 from textprep.config.settings import FitSettings
-from textprep.hub import ModelFiles
 from textprep.model import cpu_kernels
 from textprep.model.devices import Hardware
 from textprep.model.loading import load_classifier
@@ -47,7 +47,7 @@ def precision_of(train, **settings):
 
     def watch(event):
         if event.kind == "model":
-            event.model.head.dense.register_forward_hook(note)
+            event.model.encoder.layers[0].expand.register_forward_hook(note)
 
     train(**{"max_steps": 4, "learning_rate": 1e-4, "callbacks": [watch]} | settings)
     [dtype] = seen

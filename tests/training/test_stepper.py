@@ -7,14 +7,14 @@ import torch
 import transformers
 
 import textprep as tp
+from textprep.base.hub import ModelFiles
 from textprep.config.settings import FitSettings
-from textprep.hub import ModelFiles
 from textprep.model.devices import Hardware, ahead
 from textprep.model.loading import load_classifier
 from textprep.model.weight_names import to_hugging_face
 from textprep.steps.ragged import Ragged
 from textprep.tasks.classification import Classification
-from textprep.training.batch import Batch
+from textprep.training.batch import TrainingBatch
 from textprep.training.losses import row_losses
 from textprep.training.ranks import Ranks
 from textprep.training.schedules import rate_factor
@@ -23,7 +23,7 @@ from textprep.training.used_rows import UsedRowsAdamW
 
 LOSSES = row_losses(Classification(("no", "yes")))
 IDS = [[0, 5, 2], [0, 6, 7, 8, 2], [0, 2], [0, 9, 2], [0, 9, 9, 2]]
-FIVE_ROWS = Batch(Ragged.of(IDS, "test"), np.array([0, 1, 1, 0, 1]))
+FIVE_ROWS = TrainingBatch(Ragged.of(IDS, "test"), np.array([0, 1, 1, 0, 1]))
 
 
 def stepper(folder, losses=LOSSES, device="cpu", **settings):
@@ -61,8 +61,10 @@ def test_soft_targets_and_row_weights(tiny_model):
         return found
 
     # The first row counts twice, half for each class; the third not at all.
-    soft = Batch(Ragged.of(IDS[:3], "test"), np.float32([[0.5, 0.5], [0, 1], [1, 0]]), np.float32([2, 1, 0]))
-    hard = Batch(Ragged.of([IDS[0], IDS[0], IDS[1]], "test"), np.array([0, 1, 1]))
+    soft = TrainingBatch(
+        Ragged.of(IDS[:3], "test"), np.float32([[0.5, 0.5], [0, 1], [1, 0]]), np.float32([2, 1, 0])
+    )
+    hard = TrainingBatch(Ragged.of([IDS[0], IDS[0], IDS[1]], "test"), np.array([0, 1, 1]))
     torch.testing.assert_close(gradients(soft), gradients(hard), atol=1e-7, rtol=1e-4)
 
 

@@ -3,10 +3,12 @@
 import gc
 import json
 import os
+import tracemalloc
 from functools import partial
 
 import optuna
 import psutil
+import pyarrow as pa
 import pytest
 import torch
 
@@ -126,30 +128,42 @@ def test_data_is_loaded_once_for_each_preprocessing_and_split_once(search, monke
     assert first == second
 
 
-def test_many_trials_run_side_by_side_in_flat_memory_and_bounded_disk(search, tmp_path):
+@pytest.fixture
+def held_bytes():
+    """Count the bytes that Python, NumPy and Arrow hold. Unlike a process's size, paging does not move it."""
+    os.register_at_fork(after_in_child=tracemalloc.stop)
+    tracemalloc.start()
+    yield lambda: tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes()
+    tracemalloc.stop()
+
+
+@pytest.mark.slow
+def test_many_trials_run_side_by_side_in_flat_memory_and_bounded_disk(search, held_bytes, tmp_path):
     events, memory, folders = [], [], []
 
     def watch(event):
         if event.kind == "complete":
             gc.collect()  # Else garbage counts, and how much there is depends on the tests before this one.
-            memory.append((psutil.Process().memory_info().rss, open_files()))
+            memory.append((held_bytes(), open_files()))
             folders.append(len(list(tmp_path.glob(".textprep-running/*"))))
 
     def leak(_):
         torch.leaked = [*getattr(torch, "leaked", []), b"x" * 20_000_000]
         return {"memory": psutil.Process().memory_info().rss, "pid": os.getpid()}
 
-    search(trials=12, jobs=2, after=leak, listeners=[events.append, watch])
+    search(trials=20, jobs=2, after=leak, listeners=[events.append, watch])
     running = [0]
     for event in events:
         running.append(running[-1] + {"running": 1, "complete": -1}.get(event.kind, 0))
-    assert max(running) == 2 and sorted(started(events)) == list(range(12))
+    assert max(running) == 2 and sorted(started(events)) == list(range(20))
 
     candidates = [trial["scores"] for trial in trials_of(tmp_path)]
     assert max(one["memory"] for one in candidates) < candidates[0]["memory"] + 15e6
     assert not any(psutil.pid_exists(int(one["pid"])) for one in candidates)
-    # After other tests this process is large, and paging alone moves its size by tens of megabytes.
-    assert memory[-1][0] < memory[4][0] + 80e6 and memory[-1][1] <= memory[4][1]
+    # The search keeps only each trial's settings and scores, which are smaller than even the tiny model.
+    weights_size = (tmp_path / "model/model.safetensors").stat().st_size
+    print(memory, weights_size)
+    assert (memory[19][0] - memory[7][0]) / 12 < weights_size and memory[19][1] <= memory[7][1]
     assert max(folders) <= 1 and len(list(tmp_path.rglob("*.safetensors"))) == 1
 
 

@@ -6,8 +6,7 @@ import sys
 
 import optuna
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn.model_selection import ParameterGrid
 
 import textprep as tp
@@ -15,7 +14,7 @@ from textprep.cli.main import main
 from textprep.config.settings import SearchSettings
 from textprep.tuning.processes import assign_devices
 from textprep.tuning.sampling import Sampling
-from textprep.tuning.space import Choices, Range, grid_of, read_space
+from textprep.tuning.space import OneOf, Range, grid_of, read_space
 
 
 def space_of(space=None, **settings):
@@ -37,8 +36,8 @@ def test_a_space_file_has_ranges_log_ranges_and_choices(tmp_path):
         "learning_rate": Range(1e-5, 1e-4, log=True),
         "warmup": Range(0.0, 0.3, step=0.1),
         "freeze_layers": Range(0, 2),
-        "schedule": Choices(["linear", "cosine"]),
-        "class_weights": Choices([None, "balanced", {"spam": 3.0}]),
+        "schedule": OneOf(["linear", "cosine"]),
+        "class_weights": OneOf([None, "balanced", {"spam": 3.0}]),
     }
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from textprep.base.conversion import with_plain_types
 from textprep.batching.windows import Batching, checked_frames
-from textprep.conversion import with_plain_types
 from textprep.errors import TextprepError
 
 SAMPLE_ROWS = 4096

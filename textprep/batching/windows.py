@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from textprep.base.conversion import with_plain_types
 from textprep.batching.lengths import too_long
 from textprep.batching.options import Options
 from textprep.batching.plan import BatchPlan, plan_batches
-from textprep.conversion import with_plain_types
 from textprep.errors import TextprepError
 
 logger = logging.getLogger(__name__)

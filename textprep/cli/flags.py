@@ -25,7 +25,7 @@ def main_parser() -> argparse.ArgumentParser:
     for name, command in COMMANDS.items():
         one = parsers.add_parser(name, help=command.summary, **_page(name, command))
         _add_arguments(one, name, command)
-        for setting in dict.fromkeys([*command.common, *command.schema.model_fields]):
+        for setting in dict.fromkeys([*command.common, *command.schema.names()]):
             _add_setting(one, command.schema, setting, is_shown=setting in command.common)
     return parser
 
@@ -39,7 +39,8 @@ def full_help(name: str) -> str:
     for topic in schema.topics():
         section = parser.add_argument_group(topic.__doc__)
         for setting in topic.model_fields:
-            _add_setting(section, schema, setting, is_shown=setting not in schema.unlisted)
+            if setting not in schema.without:
+                _add_setting(section, schema, setting, is_shown=True)
     return parser.format_help()
 
 

@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if unknown:
             wrong = unknown[0].split("=")[0]
-            known = map(flag, [*COMMANDS[command].schema.model_fields, *given])
+            known = map(flag, [*COMMANDS[command].schema.names(), *given])
             advice = suggestion(wrong, known) or f" textprep {command} --help-all lists its flags."
             raise TextprepError(f"{command} does not take {wrong}.{advice}")
         if arguments is None:  # Otherwise the process belongs to a caller, and this cannot be undone.

@@ -7,6 +7,9 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
+from textprep.base.hub import ModelFiles
+from textprep.base.notices import notices, only_warnings
+from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import AuditKeywords
 from textprep.config.loading import load_settings
@@ -16,18 +19,15 @@ from textprep.config.values import Data
 from textprep.data.inputs import Input, RowFilter, text_columns
 from textprep.data.labelled import find_task
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
-from textprep.data.opening import files_among, open_input
+from textprep.data.opening import InputOptions, files_among, open_input
 from textprep.data.preprocessor import LengthCounts
+from textprep.data.splits.folds import deal_folds
+from textprep.data.splits.keys import KeyMaker, text_keys
 from textprep.errors import TextprepError, require_torch
 from textprep.frames.origin import line_columns, place, without_origin
-from textprep.hub import ModelFiles
 from textprep.inference.outputs import check_is_unedited, check_output, write_for_editing
 from textprep.inference.predictor import side_by_side
-from textprep.notices import notices, only_warnings
-from textprep.splits.folds import deal_folds
-from textprep.splits.keys import KeyMaker, text_keys
 from textprep.steps.columns import assign
-from textprep.storage import StrPath
 from textprep.tasks import Task, task_of_config
 from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.detection import LabelCounts
@@ -58,7 +58,8 @@ def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywor
     if out is not None:
         check_output(out, files_among(data), options.model)
         check_is_unedited(out, "audit")
-    source = open_input(data, options, want_label="required", keeps_all_columns=True)
+    reading = InputOptions.of(options)
+    source = open_input(data, reading, "required", keeps_all=True)
     if source.columns.pair is not None:
         raise TextprepError(
             "audit judges single texts: a sentence embedding does not show how a pair's texts relate. "
@@ -71,7 +72,7 @@ def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywor
     usable.report()
     counts = LabelCounts()
     counts.add(rows["label"])
-    task = find_task(counts, source, options)
+    task = find_task(counts, source, reading)
     if len(rows) * len(task.labels) > MOST_LOGITS:
         raise TextprepError(
             f"audit takes up to {MOST_LOGITS // len(task.labels):,} rows with this many labels."
@@ -110,8 +111,8 @@ def _whole(source: Input) -> pa.RecordBatch:
 
 def _out_of_fold(task: Task, rows: pa.RecordBatch, targets: np.ndarray, options: AuditSettings) -> np.ndarray:
     # Only now, so that a mistake in the file is answered without waiting for torch.
-    from textprep.methods.probe import sentence_encoder
     from textprep.model.devices import Hardware
+    from textprep.runs.methods.probe import sentence_encoder
     from textprep.training.linear import cross_validate_probe
 
     texts = text_columns(rows)

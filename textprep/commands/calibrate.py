@@ -11,25 +11,27 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
+from textprep.base.notices import notices, only_warnings
+from textprep.base.storage import StrPath, atomic_path
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import CalibrateKeywords
+from textprep.config.loading import load_settings
 from textprep.config.settings import CalibrateSettings
 from textprep.config.values import Data, TextStep
 from textprep.data.inputs import Input, text_columns
 from textprep.data.opening import open_data
 from textprep.data.preprocessor import LengthCounts
+from textprep.data.splits.history import History
+from textprep.data.splits.keys import DUPLICATE_KEYS, KeyMaker, key_columns, linked_sets
+from textprep.data.splits.overlap import warn_of_overlap, with_split_columns
 from textprep.errors import TextprepError
 from textprep.frames.origin import place
-from textprep.inference.model import Configured, Model, open_model
+from textprep.inference.model import Model, open_model
 from textprep.inference.model_folder import FEWEST_HELD_OUT, ModelSpec, weight_files
 from textprep.inference.outputs import new_folder
-from textprep.notices import notices, only_warnings
+from textprep.inference.predictor import Predictor
 from textprep.report.card import write_derived_card
-from textprep.splits.history import History
-from textprep.splits.keys import DUPLICATE_KEYS, KeyMaker, key_columns, linked_sets
-from textprep.splits.overlap import warn_of_overlap, with_split_columns
 from textprep.steps.columns import assign
-from textprep.storage import StrPath, atomic_path
 from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.risk import USUAL_LIMITS, RiskTable
 from textprep.tasks.temperature import fit_temperature, sureness_quantiles
@@ -64,15 +66,16 @@ def calibrate(
         The number of `rows` that were used, the `temperature`, and under `max_errors` the share of rows
         that can be answered at 1, 2, 5 and 10% wrong.
     """
-    only_warnings(bool(settings.get("quiet")))
+    options = load_settings(CalibrateSettings, **settings)
+    only_warnings(options.quiet)
     folder = new_folder(out)
-    loaded = open_model(model, CalibrateSettings, settings, text_steps)
-    spec = loaded.predictor.spec
+    loaded = open_model(model, options, text_steps)
+    spec = loaded.spec
     spec.task.check_has_probabilities("calibrate")
-    source = open_data(data, loaded.options, want_label="required", like=spec.columns)
+    source = open_data(data, loaded.input_options(options), "required")
     rows = _fresh_rows(source.matched_to(spec.task), loaded)
     targets = targets_as_numpy(spec.task.targets(rows["label"], partial(place, rows)))
-    with loaded.predictor.showing_progress(len(rows)) as counting:
+    with loaded.showing_progress(len(rows)) as counting:
         logits = counting.logits(rows["input_ids"])
 
     temperature = fit_temperature(spec.task, logits, targets)
@@ -95,9 +98,9 @@ def calibrate(
     return result
 
 
-def _fresh_rows(source: Input, loaded: Configured) -> pa.RecordBatch:
+def _fresh_rows(source: Input, loaded: Predictor) -> pa.RecordBatch:
     """Return the labelled rows that had no part in making the model, with their ids and their keys."""
-    spec = loaded.predictor.spec
+    spec = loaded.spec
     history = History.of(loaded.files)
     if not history:
         logger.warning(
@@ -157,7 +160,7 @@ def _all_rows(source: Input, max_rows: int) -> pa.RecordBatch:
 
 
 def _calibrated(spec: ModelSpec, logits: np.ndarray, temperature: float) -> ModelSpec:
-    """A multi-label threshold moves with the temperature, so that no prediction changes."""
+    """Apply the temperature. A multi-label threshold moves with it, so that no prediction changes."""
     task = spec.task.at_temperature(temperature)
     sureness = tuple(quantile / temperature for quantile in spec.sureness)
     if len(logits) >= FEWEST_HELD_OUT or not sureness:
@@ -182,7 +185,7 @@ def _promise(risk: RiskTable, max_error: float) -> dict[str, Any]:
     }
 
 
-def _write_copy(loaded: Configured, spec: ModelSpec, folder: Path, result: dict[str, Any]) -> None:
+def _write_copy(loaded: Predictor, spec: ModelSpec, folder: Path, result: dict[str, Any]) -> None:
     files = loaded.files
     others = filter(None, map(files.find, ["config.json", "model.safetensors.index.json"]))
     shares = ", ".join(
@@ -192,7 +195,7 @@ def _write_copy(loaded: Configured, spec: ModelSpec, folder: Path, result: dict[
         draft.mkdir()
         for path in [*weight_files(files), *others]:
             shutil.copyfile(path, draft / path.name)
-        spec.save(draft, sentence_pooling=files.head_pooling)
+        spec.save(draft)
         write_derived_card(
             files,
             draft,

@@ -7,21 +7,23 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any, Unpack
 
+from textprep.base.notices import notices, only_warnings, without_notices
+from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import CompareKeywords
+from textprep.config.loading import load_settings
 from textprep.config.settings import CompareSettings
 from textprep.config.values import Data, TextStep
 from textprep.data.labelled import StoredInput
 from textprep.errors import TextprepError
-from textprep.inference.aligned import common_task, label_places, shared_labels, shared_rows, with_labels_in
+from textprep.inference.aligned import shared_rows, with_labels_in
 from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Predictor, Preprocess
-from textprep.notices import notices, only_warnings, without_notices
 from textprep.steps.tokenizer import Tokenizer
-from textprep.storage import StrPath
 from textprep.tasks import Task
 from textprep.tasks.comparison import differences, differing_labels, differing_rows, has_only_labels
+from textprep.tasks.label_map import LabelMap, common_task
 from textprep.tasks.metrics import is_minimized
 
 _WARM_UP_ROWS, _MOST_EXAMPLES = 8, 100
@@ -49,17 +51,20 @@ def compare(
         labels differ, they are compared on the rows whose labels they all know, and `other_labels` has
         the rest.
     """
-    only_warnings(bool(settings.get("quiet")))
+    options = load_settings(CompareSettings, **settings)
+    only_warnings(options.quiet)
     given: list[Any] = [
         one for item in models for one in (item if isinstance(item, list | tuple) else [item])
     ]
     if len(given) < 2:
         raise TextprepError("compare needs two or more models. To score one, use evaluate.")
-    loaded = [open_model(model, CompareSettings, settings, text_steps, preprocess) for model in given]
+    loaded = [open_model(model, options, text_steps, preprocess) for model in given]
     names = [str(model.files) for model in loaded]
-    tasks = [model.predictor.spec.task for model in loaded]
+    tasks = [model.spec.task for model in loaded]
     task = common_task(tasks)
-    if task is None:
+    known = [LabelMap.of(own).onto(task).known for own in tasks]
+    shared = sorted(set(known[0]).intersection(*known))
+    if not shared:
         described = ", and ".join(
             f"{name} is for {own.describe()}" for name, own in zip(names, tasks, strict=True)
         )
@@ -67,9 +72,8 @@ def compare(
             f"{described}. Only models of one task that share some labels can be compared. If the labels "
             "have been renamed, add --rename-labels OLD=NEW. Otherwise use evaluate on each model."
         )
-    inputs = shared_rows(on, loaded[0].options, [model.predictor.spec.columns for model in loaded])
-    shared = shared_labels(task, tasks)
-    places = [label_places(task, own) for own in tasks]
+    inputs = shared_rows(on, loaded[0].input_options(options), [model.spec.columns for model in loaded])
+    outputs = [model.spec.outputs.onto(task) for model in loaded]
     labels_differ = len(shared) < len(task.labels)
     if labels_differ:
         task = with_labels_in(inputs[0], task)
@@ -77,13 +81,12 @@ def compare(
 
     entries: list[dict[str, Any]] = []
     answers = []
-    for model, own_places, rows in zip(loaded, places, inputs, strict=True):
+    for model, own_outputs, rows in zip(loaded, outputs, inputs, strict=True):
         deque(model.checked_for_overlap(rows.open()).frames, maxlen=0)  # Apart from the timed pass.
-        predictor = replace(model.predictor, spec=model.predictor.spec.for_labels_of(task, own_places))
-        own, speed = _timed(predictor, rows)
+        own, speed = _timed(replace(model, spec=model.spec.relabelled(replace(own_outputs, task=task))), rows)
         entries.append({"model": str(model.files), "rows_per_second": speed})
         answers.append(own)
-    other_labels = _other_labels(task, answers, places, shared) if labels_differ else []
+    other_labels = _other_labels(task, answers, known, shared) if labels_differ else []
     if labels_differ:
         is_shared = has_only_labels(task, answers[0].outcomes.targets, shared)
         _check_has_rows(int(is_shared.sum()), inputs[0], "only labels that all the models know")
@@ -94,7 +97,7 @@ def compare(
         entry["scores"] = (
             _of_shared_labels(scores, [task.labels[n] for n in shared]) if labels_differ else scores
         )
-    tokenizer = loaded[0].predictor.spec.preprocessor.tokenizer
+    tokenizer = loaded[0].spec.preprocessor.tokenizer
     for entry, other in zip(entries[1:], answers[1:], strict=True):
         entry |= _against_first(task, tokenizer, answers[0], other, (names[0], entry["model"]))
         entry["differing_labels"] = differing_labels(entries[0]["scores"], entry["scores"])
@@ -133,7 +136,7 @@ def _other_labels(
 
 
 def _of_shared_labels(scores: dict[str, Any], shared: list[str]) -> dict[str, Any]:
-    """Macro F1 would count each other label as a failure, so it is taken over the shared labels alone."""
+    """Take macro F1 over the shared labels alone, since it would count each other label as a failure."""
     per_class = {label: scores["per_class"][label] for label in shared}
     macro_f1 = fmean([found["f1"] for found in per_class.values() if found["rows"]] or [0.0])
     intervals = {name: ends for name, ends in scores["intervals"].items() if name != "macro_f1"}

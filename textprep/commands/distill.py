@@ -1,17 +1,16 @@
 """`distill`: a small student, taught by a trained model."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
+from textprep.base.notices import notices, only_warnings
+from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import DistillKeywords
 from textprep.config.loading import Config
 from textprep.config.run_settings import settings_for_run
 from textprep.config.settings import DistillSettings
 from textprep.config.values import Data
-from textprep.notices import notices, only_warnings
-from textprep.storage import StrPath
 
 if TYPE_CHECKING:
     from textprep.training.events import Callback
@@ -44,18 +43,16 @@ def distill(
     only_warnings(given.quiet)
 
     # Only now, so that a mistake in the settings is answered without waiting for torch.
-    from textprep.distilling.student import choose_student, hold_out_and_teach, read_texts
-    from textprep.distilling.teacher import Teacher
-    from textprep.methods import method_class
-    from textprep.methods.resolve import resolve
-    from textprep.results.finish import finish
+    from textprep.runs.distilling.student import hold_out_and_teach, read_texts
+    from textprep.runs.distilling.teacher import Teacher
+    from textprep.runs.execute import execute
+    from textprep.runs.resolve import resolve
     from textprep.runs.run import open_run
 
     with open_run(given) as run:
         loaded = Teacher(given, run)
         rows = read_texts(given, loaded, run)
-        recipe = resolve(given, rows, run, partial(choose_student, loaded))
+        recipe = resolve(given, rows, run, loaded.spec.preprocessor)
         split = hold_out_and_teach(rows, recipe, loaded, run)
         del rows  # The split has all that is needed, and these may fill a temporary file.
-        student = method_class(recipe.method)(recipe, split, run)
-        return run.finished_metrics(student.identity) or finish(student, student.fit(callbacks), loaded)
+        return execute(recipe, split, run, callbacks, teaching=loaded)

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Unpack
 
+from textprep.base.notices import notices, only_warnings, warnings_so_far
+from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import EvaluateKeywords
+from textprep.config.loading import load_settings
 from textprep.config.settings import EvaluateSettings
 from textprep.config.values import Data, TextStep
 from textprep.data.labelled import StoredInput
@@ -15,10 +18,8 @@ from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Preprocess
 from textprep.inference.unsure import threshold_for
-from textprep.notices import notices, only_warnings, warnings_so_far
 from textprep.report.file import check_report_path, write_report_file
 from textprep.report.run import render_run
-from textprep.storage import StrPath
 from textprep.tasks import Outcomes, Task
 from textprep.tasks.intervals import wilson
 
@@ -50,15 +51,14 @@ def evaluate(
         Each score by its name, and under `intervals` the scores' 95% intervals. With `max_error`, the entry
         of that name gives the share of rows that were `answered`, and the `error` among them.
     """
-    only_warnings(bool(settings.get("quiet")))
+    options = load_settings(EvaluateSettings, **settings)
+    only_warnings(options.quiet)
     if report is not None:
         check_report_path(report)
-    loaded = open_model(model, EvaluateSettings, settings, text_steps, preprocess)
-    predictor = loaded.predictor
+    predictor = open_model(model, options, text_steps, preprocess)
     task = predictor.spec.task
-    source = open_data(data, loaded.options, want_label="required", like=predictor.spec.columns)
-    source = loaded.checked_for_overlap(source)
-    max_error = loaded.options.max_error
+    source = predictor.checked_for_overlap(open_data(data, predictor.input_options(options), "required"))
+    max_error = options.max_error
     threshold = threshold_for(predictor.spec, max_error) if max_error else None
 
     # The mistakes are known only at the end, and the input may be a pipe, so a report needs the rows kept.
@@ -75,7 +75,7 @@ def evaluate(
     page = render_run(
         title=source.name,
         task=task,
-        settings={"model": str(loaded.files), **loaded.options.model_dump(mode="json")},
+        settings={"model": str(predictor.files), **options.model_dump(mode="json")},
         metrics={"evaluation": scores},
         metric=task.metrics[0],
         warnings=warnings_so_far(),

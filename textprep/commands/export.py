@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from textprep.base.hub import ModelFiles
+from textprep.base.notices import notices
+from textprep.base.storage import StrPath, atomic_path, write_json
 from textprep.batching.padding import padded_inputs
 from textprep.errors import TextprepError
-from textprep.hub import ModelFiles
 from textprep.inference.model_folder import ONNX_FILE, ModelSpec, onnx_file
 from textprep.inference.outputs import new_folder
 from textprep.inference.predictor import load_weights
 from textprep.model.onnx_export import write_onnx
-from textprep.notices import notices
 from textprep.report.card import write_derived_card
 from textprep.steps.ragged import Ragged
-from textprep.storage import StrPath, atomic_path, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +66,7 @@ def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
         draft.mkdir()
         write_onnx(classifier, draft / ONNX_FILE, int8_probe=probe)
         write_json(draft / "config.json", files.config)
-        spec.save(draft, sentence_pooling=files.head_pooling)
-        write_derived_card(files, draft, "ONNX export", _ABOUT_AN_EXPORT + _ABOUT_INT8 * int8)
+        spec.save(draft)
+        spec.warn_of_other_tools()
+        write_derived_card(files, draft, "ONNX export", _ABOUT_AN_EXPORT + (_ABOUT_INT8 if int8 else ""))
     logger.info("Wrote %s.", out)

@@ -7,32 +7,27 @@ from typing import Any, Unpack
 
 from torch.utils.data import IterDataPipe
 
+from textprep.base.notices import notices, only_warnings
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import FitKeywords
 from textprep.config.loading import Config, load_settings
-from textprep.config.settings import FitSettings, GraphSettings
+from textprep.config.settings import GraphSettings
 from textprep.config.topics import TaskKind
-from textprep.data.recipe import Recipe
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
-from textprep.hub import ModelFiles
-from textprep.methods import method_class
-from textprep.methods.choices import Choices
-from textprep.methods.graphs import checked_frames
-from textprep.methods.resolve import resolve_for_model
-from textprep.notices import notices, only_warnings
 from textprep.pipes.batch import batcher_of
-from textprep.pipes.preprocessing_check import ids_differ
-from textprep.results.finish import finish
-from textprep.runs.run import Run, open_run
-from textprep.splits.split import Split
+from textprep.runs.execute import execute
+from textprep.runs.graph_ids import ids_differ
+from textprep.runs.methods.graphs import checked_frames
+from textprep.runs.recipe import Recipe
+from textprep.runs.resolve import Graphs, resolve
+from textprep.runs.run import open_run
+from textprep.runs.split import Split
 from textprep.steps.tokenizer import Tokenizer
-from textprep.tasks import Task, task_class
+from textprep.tasks import task_class
 from textprep.training.events import Callback
 
 logger = logging.getLogger(__name__)
-
-_DEFAULT_EPOCHS = 3
 
 
 @takes_settings(GraphSettings)
@@ -70,52 +65,25 @@ def fit(
     """
     given = load_settings(GraphSettings, config, **settings)
     only_warnings(given.quiet)
-    _check_suits_graphs(given, has_dev=dev is not None)
+    if dev is None and (given.patience or given.target_score is not None):
+        raise TextprepError("patience and target_score need a dev graph to score.")
     outputs = task_class(task)(tuple(map(str, labels)), numbered=True)
     outputs.check_labels()
     columns = Columns("text", "pair" if pairs else None, ("label",))
     with open_run(given) as run:
-        recipe = _resolve(given, train, dev, outputs, columns, tokenizer, run)
+        recipe = resolve(given, Graphs(outputs, columns, batcher_of(train).batching.options, tokenizer), run)
+        recipe = _checked_against([train] if dev is None else [train, dev], recipe)
         train_frames = checked_frames(train, recipe, "train")
         dev_frames = () if dev is None else checked_frames(dev, recipe, "dev")
         split = Split.of(train, dev, train_frames, dev_frames, recipe, run.scratch)
         split.warn_of_gaps(recipe.start)
         split.warn_of_overlap(split.dev_keys, "dev", "Remove them from the dev graph.")
-        model = method_class(recipe.method)(recipe, split, run)
-        return run.finished_metrics(model.identity) or finish(model, model.fit(callbacks))
+        return execute(recipe, split, run, callbacks)
 
 
-def _check_suits_graphs(given: FitSettings, *, has_dev: bool) -> None:
-    if given.batch_size or given.max_tokens:
-        raise TextprepError("The graph decides the batches: give batch_size and max_tokens to batch_frames.")
-    if given.method == "ngrams":
-        raise TextprepError('fit trains only encoders. For an n-gram model, use train(method="ngrams").')
-    if given.method == "auto":
-        raise TextprepError(
-            'A graph has its ids, so fit cannot choose its model. Use "fine-tune" or "few-shot".'
-        )
-    if not has_dev and (given.patience or given.target_score is not None):
-        raise TextprepError("patience and target_score need a dev graph to score.")
-
-
-def _resolve(
-    given: FitSettings,
-    train: IterDataPipe,
-    dev: IterDataPipe | None,
-    task: Task,
-    columns: Columns,
-    tokenizer: Tokenizer | None,
-    run: Run,
-) -> Recipe:
-    batching = batcher_of(train).batching.options
-    choices = Choices(given, run.resumed_settings)
-    choices.replace(batch_size=batching.batch_size, max_tokens=batching.max_tokens)
-    if choices.is_open("num_epochs", "max_steps"):
-        choices.offer(num_epochs=_DEFAULT_EPOCHS)
-    start = ModelFiles.resolve(choices.settings.model)
-    recipe = resolve_for_model(choices, start, task, columns, run, tokenizer)
-    graphs = [graph for graph in (train, dev) if graph is not None]
-    if not any(ids_differ(graph, recipe.preprocessor, pairs=bool(columns.pair)) for graph in graphs):
+def _checked_against(graphs: Sequence[IterDataPipe], recipe: Recipe) -> Recipe:
+    """Note in the recipe whether the graphs' ids differ from those that the saved model will make."""
+    if not any(ids_differ(graph, recipe.preprocessor, pairs=bool(recipe.columns.pair)) for graph in graphs):
         return recipe
     logger.warning(
         "The graph's ids differ from those that the saved model would make of the same texts. Give fit the "

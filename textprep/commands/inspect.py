@@ -2,14 +2,16 @@
 
 from typing import Any, Unpack
 
+from textprep.base.notices import notices, only_warnings
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import InspectKeywords
 from textprep.config.loading import load_settings
 from textprep.config.settings import InspectSettings
 from textprep.config.values import Data
+from textprep.data.inspection.summary import summarise
+from textprep.data.opening import InputOptions
 from textprep.data.prepared import PreparedFiles
-from textprep.inspection.summary import summarise
-from textprep.notices import notices, only_warnings
+from textprep.runs.choices import Choices
 
 
 @takes_settings(InspectSettings)
@@ -25,5 +27,7 @@ def inspect(path: Data, **settings: Unpack[InspectKeywords]) -> dict[str, Any]:
         rows, and the lengths in tokens.
     """
     only_warnings(True)  # The summary says all that the notices would.
-    options = PreparedFiles.among(path).fill_in(load_settings(InspectSettings, **settings))
-    return summarise(path, options)
+    choices = Choices(load_settings(InspectSettings, **settings))
+    choices.offer(**PreparedFiles.among(path).defaults())
+    model = choices.model()
+    return summarise(path, InputOptions.of(choices.settings), choices.preprocessor(model), str(model))

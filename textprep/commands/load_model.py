@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Unpack
 
+from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import LoadKeywords
+from textprep.config.loading import load_settings
 from textprep.config.settings import LoadSettings
 from textprep.config.values import TextStep
-from textprep.inference.model import Model, load
+from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Preprocess
-from textprep.storage import StrPath
 
 
 @takes_settings(LoadSettings)
@@ -33,4 +34,4 @@ def load_model(
     """
     if isinstance(model, Model):
         return model
-    return load(model, LoadSettings, settings, text_steps, preprocess)
+    return Model(open_model(model, load_settings(LoadSettings, **settings), text_steps, preprocess))

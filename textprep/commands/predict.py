@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from textprep.base.notices import notices, only_warnings
+from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import PredictKeywords
+from textprep.config.loading import load_settings
 from textprep.config.settings import PredictSettings
 from textprep.config.values import Data, TextStep
 from textprep.data.opening import input_files
 from textprep.frames.writing import check_output_path
+from textprep.inference.jobs import predict_all
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Preprocess
-from textprep.notices import notices, only_warnings
-from textprep.storage import StrPath
 
 
 @takes_settings(PredictSettings)
@@ -41,10 +43,11 @@ def predict(
         A `pyarrow.Table` with the input's columns, `prediction` and the probabilities. With `out`, the
         number of rows that were written.
     """
-    only_warnings(bool(settings.get("quiet")))
+    options = load_settings(PredictSettings, **settings)
+    only_warnings(options.quiet)
     input_files(data)  # A wrong path is told before the model is loaded.
     if out is not None:
         check_output_path(out)
-    return open_model(model, PredictSettings, settings, text_steps, preprocess).predict(
-        data, out, shows_progress=True
+    return predict_all(
+        open_model(model, options, text_steps, preprocess), data, out, options, shows_progress=True
     )

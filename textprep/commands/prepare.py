@@ -10,13 +10,15 @@ from typing import Unpack
 
 import pyarrow as pa
 
+from textprep.base.notices import notices
+from textprep.base.storage import StrPath, check_not_an_input, is_table
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import PrepareKeywords
 from textprep.config.loading import load_settings
 from textprep.config.settings import PrepareSettings
 from textprep.config.values import Data
 from textprep.data.inputs import Input, blank_rows
-from textprep.data.opening import files_among, open_input
+from textprep.data.opening import InputOptions, files_among, open_input
 from textprep.data.prepared import Preparation, TextDigest
 from textprep.data.preprocessor import Preprocessor
 from textprep.data.ray_cluster import connection, prepare_on_ray, shared_files
@@ -26,10 +28,9 @@ from textprep.frames.columns.class_names import DATASETS_KEY
 from textprep.frames.origin import without_origin
 from textprep.frames.tally import Tally
 from textprep.frames.writing import check_output_path, write_frames
-from textprep.notices import notices
+from textprep.runs.choices import Choices
 from textprep.steps.columns import assign
 from textprep.steps.tokenizer import clear_word_cache
-from textprep.storage import StrPath, check_not_an_input, is_table
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +59,11 @@ def prepare(path: Data, out: StrPath, *, ray: bool | str = False, **settings: Un
         raise TextprepError("Ray's workers read files. Save the table as Parquet, or leave out ray.")
     files = shared_files(path) if ray else []
     check_not_an_input([Path(out).expanduser()], files_among(path))
-    source = open_input(path, options, want_label="no", keeps_all_columns=True)
-    preprocessor = Preprocessor.from_settings(options)
-    preparation = Preparation.of(preprocessor, source.columns, options.model)
+    source = open_input(path, InputOptions.of(options), "no", keeps_all=True)
+    choices = Choices(options)
+    model = choices.model()
+    preprocessor = choices.preprocessor(model)
+    preparation = Preparation.of(preprocessor, source.columns, str(model))
     digest, empty = TextDigest(), Tally()
     class_names = {key: value for key, value in (source.schema.metadata or {}).items() if key == DATASETS_KEY}
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+from textprep.base.notices import notices, only_warnings
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import SearchKeywords
-from textprep.config.loading import Config, flag
+from textprep.config.loading import FORMAT_VERSION, Config, flag, validate
 from textprep.config.run_settings import settings_for_run
 from textprep.config.settings import SearchSettings
 from textprep.config.values import Data
 from textprep.errors import TextprepError, import_extra, require_torch
-from textprep.notices import notices, only_warnings
 from textprep.tuning.space import read_space
 from textprep.tuning.trial import Listener
 
@@ -51,6 +51,7 @@ def search(
     )
     only_warnings(options.quiet)
     space = read_space(options)
+    options = _with_stored_rate(options) if "learning_rate" not in space else options
     for name in space:
         if settings.get(name) is not None and name != "seed":
             logger.warning("The space has %s, so %s is not used.", name, flag(name))
@@ -70,7 +71,16 @@ def search(
     return run_search(options, space, listeners=listeners, before=before, after=after)
 
 
-def _stored(path: Path) -> Config:
+def _stored(path: Path) -> dict[str, Any]:
     from textprep.tuning.folder import read_search
 
-    return read_search(path).settings
+    return {"version": FORMAT_VERSION, **read_search(path).settings}
+
+
+def _with_stored_rate(options: SearchSettings) -> SearchSettings:
+    """Give a resumed search the learning rate that its trials have had, unless the user gives one."""
+    path = Path(options.out, "search.json").expanduser()
+    if options.learning_rate or not (options.resume and path.is_file()):
+        return options
+    given = {name: value for name, value in options if name in options.model_fields_set}
+    return validate(SearchSettings, given | {"learning_rate": _stored(path).get("learning_rate")})

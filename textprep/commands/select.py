@@ -6,12 +6,16 @@ from typing import Any, Unpack
 
 import pyarrow as pa
 
+from textprep.base.notices import notices, only_warnings
+from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import SelectKeywords
+from textprep.config.loading import load_settings
 from textprep.config.settings import SelectSettings
 from textprep.config.values import Data, TextStep
 from textprep.data.inputs import Input
 from textprep.data.opening import input_files, known_row_count, open_data
+from textprep.data.splits.history import History
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.origin import line_columns, without_origin
@@ -19,10 +23,7 @@ from textprep.inference.model import Model, open_model
 from textprep.inference.outputs import check_is_unedited, check_output, write_for_editing
 from textprep.inference.predictor import side_by_side
 from textprep.inference.selection import Selector
-from textprep.notices import notices, only_warnings
-from textprep.splits.history import History
 from textprep.steps.columns import assign
-from textprep.storage import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -52,11 +53,11 @@ def select(
         A `pyarrow.Table` with the rows' own columns, an empty label column to fill in, `line`, `suggestion`
         and `selected_as`. With `out`, the number of rows that were written.
     """
-    only_warnings(bool(settings.get("quiet")))
+    options = load_settings(SelectSettings, **settings, **({} if count is None else {"count": count}))
+    only_warnings(options.quiet)
     inputs = input_files(data)
-    given = {**settings} if count is None else {**settings, "count": count}
-    loaded = open_model(model, SelectSettings, given, text_steps)
-    spec = loaded.predictor.spec
+    loaded = open_model(model, options, text_steps)
+    spec = loaded.spec
     spec.task.check_has_probabilities("select")
     if out is not None:
         check_output(out, inputs, loaded.files.folder)
@@ -68,8 +69,8 @@ def select(
             "some of them. Remove those rows from the file, or give the run's own folder as the model."
         )
 
-    source = open_data(data, loaded.options, want_label="optional", like=spec.columns)
-    selector = Selector(loaded.predictor, history, loaded.options.count, loaded.options.seed)
+    source = open_data(data, loaded.input_options(options), "optional")
+    selector = Selector(loaded, history, options.count, options.seed)
     selector.read(source, known_row_count(data))
     if selector.labelled_rows:
         logger.info(f"{selector.labelled_rows:,} rows have a label already, so they are not chosen.")
@@ -79,7 +80,7 @@ def select(
             f"{source.name} has no row to choose. Each row has a label already, has no text, or is one that "
             "the model has learnt from."
         )
-    if len(chosen) < loaded.options.count:
+    if len(chosen) < options.count:
         logger.warning(f"Only {len(chosen):,} different rows are new to the model and have no label yet.")
     rows = _to_label(chosen, source, spec.columns)
     if out is None:
@@ -94,12 +95,9 @@ def _to_label(chosen: pa.RecordBatch, source: Input, trained_on: Columns | None)
     rows = pa.RecordBatch.from_struct_array(chosen["original"])
     added = line_columns(rows) | {"suggestion": chosen["suggestion"], "selected_as": chosen["reason"]}
     own = without_origin(rows)
-    if trained_on:
+    if trained_on and not trained_on.is_compound:
         wanted = zip((trained_on.text, trained_on.pair), source.texts(rows), strict=False)
-        is_plain = not trained_on.needs_version_2
-        own = assign(
-            own, **{name: x for name, x in wanted if is_plain and name and not _has_column(own, name)}
-        )
+        own = assign(own, **{name: x for name, x in wanted if name and not _has_column(own, name)})
     labels = source.columns.labels or (trained_on.labels if trained_on else ()) or ("label",)
     # A label column of the file's own is emptied too, since it may hold -1 for a hidden label.
     empty = [name for name in labels if name in own.schema.names or not _has_column(own, name)]

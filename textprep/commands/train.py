@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
+from textprep.base.notices import notices, only_warnings
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import TrainKeywords
 from textprep.config.loading import Config
 from textprep.config.run_settings import settings_for_run
 from textprep.config.settings import TrainSettings
 from textprep.config.values import Data
-from textprep.notices import notices, only_warnings
 
 if TYPE_CHECKING:
     from textprep.training.events import Callback
@@ -40,22 +40,15 @@ def train(
 
     # Only now, so that a mistake in the settings is answered without waiting for torch.
     from textprep.data.labelled import read_labelled
-    from textprep.methods import method_class
-    from textprep.methods.resolve import resolve
-    from textprep.results.finish import finish
-    from textprep.results.update import Update
+    from textprep.runs.execute import execute
+    from textprep.runs.resolve import resolve
+    from textprep.runs.results.update import Update
     from textprep.runs.run import open_run
-    from textprep.splits.split import hold_out
+    from textprep.runs.split import hold_out
 
     with open_run(given) as run:
         rows = read_labelled(given, run.rules, run.scratch)
         recipe = resolve(given, rows, run)
-        split = hold_out(rows, recipe, run.scratch)
+        split = hold_out(rows, recipe, run)
         del rows  # The split has all that is needed, and these may fill a temporary file.
-        model = method_class(recipe.method)(recipe, split, run)
-        if finished := run.finished_metrics(model.identity):
-            return finished
-        update = Update.of(recipe, split)
-        if update:
-            update.warn_of_forgetting()
-        return finish(model, model.fit(callbacks), update=update)
+        return execute(recipe, split, run, callbacks, update=Update.of(recipe, split, given.train))

@@ -21,7 +21,7 @@ def takes_settings(schema: type[Settings]) -> Callable[[F], F]:
         defaults = {
             name: None if field.is_required() else field.default
             for name, field in schema.model_fields.items()
-            if name not in own
+            if name not in own and name not in schema.without
         }
         add_keywords(function, defaults)
         function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{describe(schema, defaults)}"
@@ -42,11 +42,7 @@ def add_keywords(function: Any, defaults: Mapping[str, Any]) -> None:
 
 def describe(schema: type[Settings], names: Mapping[str, Any]) -> str:
     """Return a docstring's section on those settings of `schema` that are among `names`."""
-    listed = [name for topic in schema.topics() for name in topic.model_fields if name in names]
-    entries = [
-        f"{name}: {'Has no use here.' if name in schema.unlisted else as_python(schema.help_for(name))}"
-        for name in listed
-    ]
+    entries = [f"{name}: {as_python(schema.help_for(name))}" for name in schema.names() if name in names]
     wrap = textwrap.TextWrapper(_WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8).fill
     return "\n".join(["Keyword Args:", *map(wrap, entries)])
 

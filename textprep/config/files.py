@@ -4,9 +4,9 @@ import json
 import os
 from typing import Any
 
+from textprep.base.storage import StrPath
 from textprep.config.settings import TrainSettings
 from textprep.errors import TextprepError
-from textprep.storage import StrPath
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 100_000

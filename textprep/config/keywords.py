@@ -6,44 +6,41 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from textprep.config.topics import KeptPart, Method, Metric, TaskKind
+from textprep.base.storage import StrPath
+from textprep.config.topics import EncoderMethod, KeptPart, Method, Metric, TaskKind
 from textprep.config.values import Data, TextStep
-from textprep.storage import StrPath
+from textprep.frames.options import Format
 
 # fmt: off
-Format = Literal[
-    "csv", "tsv", "jsonl", "json", "parquet", "arrow", "xlsx", "lines", "single-quoted", "fasttext",
-    "label-first", "label-last"
-]
 
 
-class _Data(TypedDict, total=False):
+class _Shared0(TypedDict, total=False):
     dev: Data | None
     """Labelled rows that score the model during training. Default: a share of `train` is held out."""
     test: Data | None
     """Rows to predict once training has ended, into predictions.csv. They are scored if they have labels."""
+
+
+class _Shared1(TypedDict, total=False):
     dev_fraction: float
     """The share of the rows to hold out as dev rows, up to 50,000 rows. With 0, no rows are held out.
     Default: 0.1."""
-    folds: int | None
-    """Estimate the scores by cross-validation in N folds, and train the saved model on all the rows. It takes
-    about N times as long."""
 
 
-class _Renaming(TypedDict, total=False):
+class _Shared2(TypedDict, total=False):
     rename_labels: Mapping[Any, str] | str | None
     """Rename labels in the rows and in the model, as in 0=negative,1=positive. Labels that get one name are
     merged."""
 
 
-class _Split(TypedDict, total=False):
+class _Shared3(TypedDict, total=False):
     group_column: str | int | None
     """A column such as a customer id. Rows that share its value are held out together, or not at all."""
     time_column: str | int | None
     """A column of dates or numbers. Rows are then held out by their time, and not at random."""
 
 
-class _Run(TypedDict, total=False):
+class _Shared4(TypedDict, total=False):
     out: StrPath
     """The folder for the model, its metrics and its report."""
     title: str | None
@@ -52,20 +49,26 @@ class _Run(TypedDict, total=False):
     """Continue the run in `out` from where it stopped."""
     overwrite: bool
     """Replace the run that is in `out`."""
-    save_steps: int
-    """Save a checkpoint every N steps. With 0, save one only when the run is interrupted. Default: 500."""
-    keep_checkpoints: int
-    """The number of recent checkpoints to keep, besides the best one. Default: 2."""
     log_steps: int
     """Log the training loss every N steps. Default: 10."""
     tensorboard: bool
     """Also write a log for TensorBoard."""
 
 
-class _Encoding(TypedDict, total=False):
-    model: StrPath
-    """The pretrained model: a name on the Hugging Face hub, or a folder. Methods other than fine-tune choose
-    their own. Default: FacebookAI/roberta-base."""
+class _Shared5(TypedDict, total=False):
+    save_steps: int
+    """Save a checkpoint every N steps. With 0, save one only when the run is interrupted. Default: 500."""
+    keep_checkpoints: int
+    """The number of recent checkpoints to keep, besides the best one. Default: 2."""
+
+
+class _Shared6(TypedDict, total=False):
+    model: StrPath | None
+    """The pretrained model: a name on the Hugging Face hub, or a folder. Default: FacebookAI/roberta-base,
+    but methods other than fine-tune choose their own."""
+
+
+class _Shared7(TypedDict, total=False):
     max_length: int | None
     """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
     whole texts."""
@@ -79,15 +82,21 @@ class _Encoding(TypedDict, total=False):
     as normalize,lower, or a JSON list."""
 
 
-class _Recipe(TypedDict, total=False):
+class _Shared8(TypedDict, total=False):
     method: Method
     """How to train. fine-tune suits many rows. few-shot trains a small sentence encoder, and suits few rows
     or many labels. ngrams fits a linear model in seconds, without torch. auto chooses between the first two.
     Default: fine-tune."""
+
+
+class _Shared9(TypedDict, total=False):
     batch_size: int | None
     """The number of rows in a batch, over all GPUs together. Default: 32, or 16 for few or long rows."""
     max_tokens: int | None
     """Make batches from rows of similar length, with up to this many tokens in each."""
+
+
+class _Shared10(TypedDict, total=False):
     accumulation_steps: int
     """Add up the gradients of this many batches for each step. Default: 1."""
     num_epochs: int | None
@@ -121,9 +130,6 @@ class _Recipe(TypedDict, total=False):
     """How much each class counts in the loss: balanced, or weights such as spam=3,ham=1."""
     seed: int
     """The random seed for the dev split, the order of rows, a new head and dropout. Default: 0."""
-
-
-class _Stopping(TypedDict, total=False):
     metric: Metric | None
     """The dev score that selects the best weights. Default: accuracy for classes, micro_f1 for several
     labels, and spearman for numbers."""
@@ -138,24 +144,6 @@ class _Stopping(TypedDict, total=False):
     """Stop as soon as `metric` reaches this value."""
     time_limit: float | None
     """Stop after this many seconds of training. The time before a resume counts too."""
-
-
-class _Device(TypedDict, total=False):
-    device: str
-    """The device to run on: auto, cpu, cuda, cuda:N or mps. Default: auto."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"]
-    """The type of the numbers that are multiplied. On a GPU, auto is bf16, or fp16 if the GPU lacks that. On
-    a CPU, auto is fp32, except that training uses bf16 where the processor makes it faster. Default: auto."""
-    tf32: bool
-    """Let a GPU multiply fp32 matrices in the faster TF32 format. Default: True."""
-    eval_batch_size: int | None
-    """The number of rows in a batch when scoring or predicting. Default: as many as fit in 1,024 tokens on a
-    CPU, or in 4,096 on a GPU."""
-    quiet: bool
-    """Show only warnings and errors, and no progress."""
-
-
-class _Speed(TypedDict, total=False):
     compile: bool
     """Compile the model with torch.compile, and use CUDA graphs on a GPU."""
     loss_scale: float
@@ -168,23 +156,28 @@ class _Speed(TypedDict, total=False):
     """In fp16, the factor that the loss scale is multiplied by after an overflow. Default: 0.5."""
 
 
-class _Column(TypedDict, total=False):
+class _Shared11(TypedDict, total=False):
+    device: str
+    """The device to run on: auto, cpu, cuda, cuda:N or mps. Default: auto."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"]
+    """The type of the numbers that are multiplied. On a GPU, auto is bf16, or fp16 if the GPU lacks that. On
+    a CPU, auto is fp32, except that training uses bf16 where the processor makes it faster. Default: auto."""
+    tf32: bool
+    """Let a GPU multiply fp32 matrices in the faster TF32 format. Default: True."""
+    eval_batch_size: int | None
+    """The number of rows in a batch when scoring or predicting. Default: as many as fit in 1,024 tokens on a
+    CPU, or in 4,096 on a GPU."""
+
+
+class _Shared12(TypedDict, total=False):
+    quiet: bool
+    """Show only warnings and errors, and no progress."""
+
+
+class _Shared13(TypedDict, total=False):
     text_column: str | int | None
     """The column of texts: a name, a path such as data.text, or a number from 1. To join several columns into
     one text, separate them with commas."""
-    pair_column: str | int | None
-    """The column of second texts, if each row is a pair of texts."""
-    label_column: str | int | None
-    """The column of labels, or several 0/1 columns separated by commas."""
-    task: TaskKind | None
-    """Whether a row has one class, any number of labels, or a number."""
-    label_separator: str | None
-    """The character that separates several labels in one cell."""
-    decimal: Literal[".", ","] | None
-    """The decimal mark in numeric labels."""
-
-
-class _File(TypedDict, total=False):
     format: Format | None
     """The file's format: csv, tsv, jsonl, json, parquet, arrow, xlsx, lines, fasttext, label-first,
     label-last or single-quoted."""
@@ -202,12 +195,66 @@ class _File(TypedDict, total=False):
     """The sheet of a workbook to read: its name, or a number from 1."""
 
 
-class _Teaching(TypedDict, total=False):
+class _Shared14(TypedDict, total=False):
+    pair_column: str | int | None
+    """The column of second texts, if each row is a pair of texts."""
+
+
+class _Shared15(TypedDict, total=False):
+    label_column: str | int | None
+    """The column of labels, or several 0/1 columns separated by commas."""
+
+
+class _Shared16(TypedDict, total=False):
+    task: TaskKind | None
+    """Whether a row has one class, any number of labels, or a number."""
+
+
+class _Shared17(TypedDict, total=False):
+    label_separator: str | None
+    """The character that separates several labels in one cell."""
+    decimal: Literal[".", ","] | None
+    """The decimal mark in numeric labels."""
+
+
+class _Shared18(TypedDict, total=False):
+    method: EncoderMethod
+    """How to train: fine-tune, or few-shot for few rows or many labels. Default: fine-tune."""
+
+
+class _Shared19(TypedDict, total=False):
+    max_error: float | None
+    """Answer only as many rows as keep the share of wrong answers under X, with 95% confidence, and count the
+    others as unsure. The model must come from textprep calibrate."""
+
+
+class _Shared20(TypedDict, total=False):
+    threshold: float | None
+    """In a multi-label task, predict the labels whose probability is above this. Default: the threshold that
+    is saved with the model."""
+
+
+class TrainKeywords(
+    _Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared5, _Shared6, _Shared7, _Shared8, _Shared9,
+    _Shared10, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared17, total=False
+):
+    folds: int | None
+    """Estimate the scores by cross-validation in N folds, and train the saved model on all the rows. It takes
+    about N times as long."""
+
+
+class FitKeywords(
+    _Shared4, _Shared5, _Shared6, _Shared7, _Shared10, _Shared11, _Shared12, _Shared18, total=False
+):
+    pass
+
+
+class DistillKeywords(
+    _Shared1, _Shared3, _Shared4, _Shared5, _Shared7, _Shared9, _Shared10, _Shared11, _Shared12, _Shared13,
+    _Shared14, _Shared15, _Shared17, total=False
+):
     dev: Data | None
     """Rows that score the student during training. Default: a share of `texts` is held out."""
-    dev_fraction: float
-    """The share of the rows to hold out as dev rows, up to 50,000 rows. With 0, no rows are held out.
-    Default: 0.1."""
     layers: int | None
     """The number of the student's lowest layers to keep. Default: 9 for the default student, and all for a
     model that you name."""
@@ -217,9 +264,18 @@ class _Teaching(TypedDict, total=False):
     label_weight: float
     """How much a row's own label counts, against the teacher's answer. With 0, labels are ignored. Default:
     0.5."""
+    model: StrPath | None
+    """The pretrained model that becomes the student. Default: intfloat/e5-small-v2, or another model that
+    suits the language and the number of labels."""
+    method: Method
+    """How to train the student. ngrams gives the fastest student. auto chooses few-shot for 16 labels or
+    more, and otherwise fine-tune. Default: auto."""
 
 
-class _Tuning(TypedDict, total=False):
+class SearchKeywords(
+    _Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared6, _Shared7, _Shared9, _Shared10, _Shared11,
+    _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared17, _Shared18, total=False
+):
     trials: int | None
     """The total number of trials, over all resumes and workers. Default: 20, a whole grid, or as many as
     `timeout` allows."""
@@ -244,25 +300,34 @@ class _Tuning(TypedDict, total=False):
     """The name of the search in `storage`. Default: textprep."""
 
 
-class _Promise(TypedDict, total=False):
-    max_error: float | None
-    """Answer only as many rows as keep the share of wrong answers under X, with 95% confidence, and count the
-    others as unsure. The model must come from textprep calibrate."""
+class LoadKeywords(_Shared11, total=False):
+    pass
 
 
-class _Threshold(TypedDict, total=False):
-    threshold: float | None
-    """In a multi-label task, predict the labels whose probability is above this. Default: the threshold that
-    is saved with the model."""
+class EvaluateKeywords(
+    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared17, _Shared19, _Shared20,
+    total=False
+):
+    pass
 
 
-class _Group(TypedDict, total=False):
+class CompareKeywords(
+    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared17, _Shared20, total=False
+):
+    pass
+
+
+class CalibrateKeywords(
+    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared17, total=False
+):
     group_column: str | int | None
     """A column such as a customer id. Rows that share its value do not count as independent. Default: the
     column that the model's run was split by, if any."""
 
 
-class _Answer(TypedDict, total=False):
+class PredictKeywords(
+    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared19, _Shared20, total=False
+):
     top_k: int | None
     """Give the N most probable labels, as top_labels and top_probabilities, instead of a probability for
     every label."""
@@ -272,195 +337,35 @@ class _Answer(TypedDict, total=False):
     explain: int | None
     """Add the N words that most support each answer, as top_words and word_weights. The model then runs once
     more for each word of a text."""
-
-
-class _Job(TypedDict, total=False):
     resume: bool
     """Go on with a job for the same `out` that was stopped. If there is none, start afresh."""
 
 
-class _Selection(TypedDict, total=False):
+class SelectKeywords(_Shared11, _Shared12, _Shared13, _Shared14, _Shared15, total=False):
     seed: int
     """The random seed for grouping similar rows. Default: 0."""
 
 
-class TrainKeywords(
-    _Data, _Renaming, _Split, _Run, _Encoding, _Recipe, _Stopping, _Device, _Speed, _Column, _File,
+class AuditKeywords(
+    _Shared2, _Shared3, _Shared7, _Shared11, _Shared12, _Shared13, _Shared15, _Shared16, _Shared17,
     total=False
 ):
-    pass
-
-
-class FitKeywords(_Run, _Encoding, _Recipe, _Stopping, _Device, _Speed, total=False):
-    pass
-
-
-class DistillKeywords(_Teaching, _Split, _Run, _Stopping, _Device, _Speed, _Column, _File, total=False):
-    method: Method
-    """How to train the student. ngrams gives the fastest student. auto chooses few-shot for 16 labels or
-    more, and otherwise fine-tune. Default: auto."""
-    batch_size: int | None
-    """The number of rows in a batch, over all GPUs together. Default: 32, or 16 for few or long rows."""
-    max_tokens: int | None
-    """Make batches from rows of similar length, with up to this many tokens in each."""
-    accumulation_steps: int
-    """Add up the gradients of this many batches for each step. Default: 1."""
-    num_epochs: int | None
-    """The number of passes over the data. Default: from 1 for large data to 20 for small."""
-    max_steps: int | None
-    """Stop after this many steps, which are updates of the weights."""
-    learning_rate: float | None
-    """The peak learning rate. Default: 3e-05, or 1e-04 for a small encoder and 8e-05 for ModernBERT."""
-    head_learning_rate: float | None
-    """The peak learning rate of the output layer. Default: the same as `learning_rate`, but 3e-03 for a small
-    encoder's new head if you give neither rate."""
-    schedule: Literal["linear", "cosine", "noam", "constant"]
-    """How the learning rate falls after the warm-up. Default: linear."""
-    warmup: float
-    """The share of all steps during which the learning rate rises to its peak. Default: 0.1."""
-    weight_decay: float
-    """AdamW's weight decay. Biases and norms do not decay. Default: 0.01."""
-    adam_beta1: float
-    """AdamW's beta1. Default: 0.9."""
-    adam_beta2: float
-    """AdamW's beta2. Default: 0.98."""
-    adam_epsilon: float
-    """AdamW's epsilon. Default: 1e-06."""
-    clip_norm: float
-    """Clip the gradient to this norm. With 0, it is not clipped. Default: 1.0."""
-    freeze_layers: int
-    """Freeze the embeddings and this many of the lowest layers. With 0, everything is trained. Default: 0."""
-    dropout: float | None
-    """The dropout rate. Default: the model's own."""
-    class_weights: Mapping[Any, float] | str | None
-    """How much each class counts in the loss: balanced, or weights such as spam=3,ham=1."""
-    seed: int
-    """The random seed for the dev split, the order of rows, a new head and dropout. Default: 0."""
-    model: StrPath
-    """The pretrained model that becomes the student. Unless you give one, textprep may choose another than
-    the default, to suit the language and the number of labels. Default: intfloat/e5-small-v2."""
-    max_length: int | None
-    """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
-    whole texts."""
-    keep: KeptPart | None
-    """Which part of a long text to keep: its start (head), its end (tail) or both ends. With all, the text is
-    read in up to 16 windows of `max_length` tokens. Default: head, unless the tokenizer cuts on the left."""
-    control_tokens: bool | None
-    """Treat <pad>, </s> and the like in a text as control tokens. By default they stay plain text."""
-    text_steps: Sequence[TextStep] | str | None
-    """Steps that clean each text before it is tokenized, and that are saved with the model. Give names such
-    as normalize,lower, or a JSON list."""
-
-
-class SearchKeywords(
-    _Tuning, _Data, _Renaming, _Split, _Run, _Encoding, _Stopping, _Device, _Speed, _Column, _File,
-    total=False
-):
-    method: Method
-    """How each trial trains: fine-tune, or few-shot for few rows or many labels. Default: fine-tune."""
-    batch_size: int | None
-    """The number of rows in a batch, over all GPUs together. Default: 32, or 16 for few or long rows."""
-    max_tokens: int | None
-    """Make batches from rows of similar length, with up to this many tokens in each."""
-    accumulation_steps: int
-    """Add up the gradients of this many batches for each step. Default: 1."""
-    num_epochs: int | None
-    """The number of passes over the data. Default: from 1 for large data to 20 for small."""
-    max_steps: int | None
-    """Stop after this many steps, which are updates of the weights."""
-    learning_rate: float | None
-    """The peak learning rate. Default: 3e-05, or 1e-04 for a small encoder and 8e-05 for ModernBERT."""
-    head_learning_rate: float | None
-    """The peak learning rate of the output layer. Default: the same as `learning_rate`, but 3e-03 for a small
-    encoder's new head if you give neither rate."""
-    schedule: Literal["linear", "cosine", "noam", "constant"]
-    """How the learning rate falls after the warm-up. Default: linear."""
-    warmup: float
-    """The share of all steps during which the learning rate rises to its peak. Default: 0.1."""
-    weight_decay: float
-    """AdamW's weight decay. Biases and norms do not decay. Default: 0.01."""
-    adam_beta1: float
-    """AdamW's beta1. Default: 0.9."""
-    adam_beta2: float
-    """AdamW's beta2. Default: 0.98."""
-    adam_epsilon: float
-    """AdamW's epsilon. Default: 1e-06."""
-    clip_norm: float
-    """Clip the gradient to this norm. With 0, it is not clipped. Default: 1.0."""
-    freeze_layers: int
-    """Freeze the embeddings and this many of the lowest layers. With 0, everything is trained. Default: 0."""
-    dropout: float | None
-    """The dropout rate. Default: the model's own."""
-    class_weights: Mapping[Any, float] | str | None
-    """How much each class counts in the loss: balanced, or weights such as spam=3,ham=1."""
-    seed: int
-    """The random seed for the dev split, the order of rows, a new head and dropout. Default: 0."""
-
-
-class LoadKeywords(_Device, total=False):
-    pass
-
-
-class EvaluateKeywords(_Promise, _Renaming, _Threshold, _Column, _File, _Device, total=False):
-    pass
-
-
-class CompareKeywords(_Renaming, _Threshold, _Column, _File, _Device, total=False):
-    pass
-
-
-class CalibrateKeywords(_Group, _Renaming, _Column, _File, _Device, total=False):
-    pass
-
-
-class PredictKeywords(_Answer, _Job, _Promise, _Renaming, _Threshold, _Column, _File, _Device, total=False):
-    pass
-
-
-class SelectKeywords(_Selection, _Column, _File, _Device, total=False):
-    pass
-
-
-class AuditKeywords(_Renaming, _Split, _Column, _File, _Device, total=False):
     model: StrPath | None
     """The sentence encoder that judges the rows. Default: all-MiniLM-L6-v2, or a multilingual model if the
     texts are not English."""
-    max_length: int | None
-    """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
-    whole texts."""
-    keep: KeptPart | None
-    """Which part of a long text to keep: its start (head), its end (tail) or both ends. With all, the text is
-    read in up to 16 windows of `max_length` tokens. Default: head, unless the tokenizer cuts on the left."""
-    control_tokens: bool | None
-    """Treat <pad>, </s> and the like in a text as control tokens. By default they stay plain text."""
-    text_steps: Sequence[TextStep] | str | None
-    """Steps that clean each text before it is tokenized, and that are saved with the model. Give names such
-    as normalize,lower, or a JSON list."""
 
 
-class InspectKeywords(_Renaming, _Encoding, _Column, _File, total=False):
+class InspectKeywords(
+    _Shared2, _Shared6, _Shared7, _Shared13, _Shared14, _Shared15, _Shared16, _Shared17, total=False
+):
     pass
 
 
-class PrepareKeywords(_Encoding, _Column, _File, total=False):
+class PrepareKeywords(_Shared6, _Shared7, _Shared13, _Shared14, total=False):
     pass
 
 
-class EstimatorKeywords(_Recipe, _Stopping, _Device, _Speed, total=False):
-    model: StrPath | None
-    """The pretrained model: a name on the Hugging Face hub, or a folder. Methods other than fine-tune choose
-    their own. Default: FacebookAI/roberta-base."""
-    max_length: int | None
-    """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
-    whole texts."""
-    keep: KeptPart | None
-    """Which part of a long text to keep: its start (head), its end (tail) or both ends. With all, the text is
-    read in up to 16 windows of `max_length` tokens. Default: head, unless the tokenizer cuts on the left."""
-    control_tokens: bool | None
-    """Treat <pad>, </s> and the like in a text as control tokens. By default they stay plain text."""
-    text_steps: Sequence[TextStep] | str | None
-    """Steps that clean each text before it is tokenized, and that are saved with the model. Give names such
-    as normalize,lower, or a JSON list."""
+class EstimatorKeywords(_Shared6, _Shared7, _Shared8, _Shared9, _Shared10, _Shared11, _Shared12, total=False):
     dev_fraction: float | None
     """The share of the rows to hold out as dev rows, up to 50,000 rows. With 0, no rows are held out.
     Default: 0.1."""

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from textprep.base.storage import StrPath, check_version, write_json
 from textprep.config.files import parse_file
 from textprep.config.topics import Settings
 from textprep.errors import TextprepError
-from textprep.storage import StrPath, check_version, write_json
 from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
@@ -28,8 +28,11 @@ _MAX_PROBLEMS = 10
 
 
 def load_settings(schema: type[S], config: Config = None, /, **given: Any) -> S:
-    """`given` over `config` over the defaults."""
-    settings = validate(schema, {**read_config_file(config), **_normalised(given)})
+    """Validate what a user gave. `given` overrides `config`, which overrides the defaults."""
+    values = {**read_config_file(config, schema), **_normalised(given)}
+    for name in values.keys() & schema.without.keys():
+        raise TextprepError(f"The setting {name} does not apply here: {schema.without[name]}.")
+    settings = validate(schema, values)
     for warning in settings.warnings():
         logger.warning(warning)
     return settings
@@ -47,8 +50,11 @@ def validate(schema: type[S], values: Mapping[str, Any]) -> S:
         raise TextprepError("\n".join(lines)) from None
 
 
-def read_config_file(config: Config) -> dict[str, Any]:
-    """The entries of a YAML or JSON file, or of a mapping."""
+def read_config_file(config: Config, schema: type[Settings] = Settings) -> dict[str, Any]:
+    """Return the entries of a YAML or JSON file, or of a mapping.
+
+    Settings that textprep stored, which have a version, lose the entries that `schema` does not take.
+    """
     what, values = "The config", {} if config is None else config
     if isinstance(config, str | os.PathLike):
         what, values = f"The config {config}", parse_file(config)
@@ -58,6 +64,8 @@ def read_config_file(config: Config) -> dict[str, Any]:
         )
     values = _normalised(values)
     values.pop("written_by", None)
+    if "version" in values:
+        values = {name: value for name, value in values.items() if name not in schema.without}
     version = values.pop("version", FORMAT_VERSION)
     if not isinstance(version, int):
         raise TextprepError(f"{what} cannot have {_describe(version)} as its format version. Leave it out.")
@@ -112,7 +120,7 @@ def _explain(problem: Mapping[str, Any], schema: type[Settings]) -> str:
         return f"{reason}."
     name = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
-        return f"There is no setting {name!r:.60}.{suggestion(name, schema.model_fields)}"
+        return f"There is no setting {name!r:.60}.{suggestion(name, schema.names())}"
     description = schema.model_fields[name].description
     if problem["type"] == "missing":
         return f"{'A teacher' if name == 'teacher' else flag(name)} is required. {description}"

@@ -17,17 +17,9 @@ def settings_for_run(
     stored_in: str,
     read_stored: Callable[[Path], Config] = Path,
 ) -> S:
-    """Keywords over `config`. With `--out FOLDER --resume` and no data, both over the folder's own."""
-    if isinstance(data, Mapping) and config is None and not _holds_columns(data, schema):
-        data, config = None, data
+    """Validate a run's settings. With `--out FOLDER --resume` and no data, the folder supplies the rest."""
     name = next(name for name in DATA_SETTINGS if name in schema.model_fields)
-    given = {**read_config_file(config), **keywords, **({} if data is None else {name: data})}
+    given = {**read_config_file(config, schema), **keywords, **({} if data is None else {name: data})}
     stored = Path(str(given.get("out")), stored_in).expanduser() if given.get("resume") else None
     use_stored = stored is not None and name not in given and stored.is_file()
     return load_settings(schema, read_stored(stored) if stored and use_stored else None, **given)
-
-
-def _holds_columns(mapping: Mapping[Any, Any], schema: type[S]) -> bool:
-    """As against settings, which the first argument may also be."""
-    cells = (hasattr(value, "__len__") and not isinstance(value, str | Mapping) for value in mapping.values())
-    return all(cells) and not mapping.keys() <= schema.model_fields.keys()

@@ -1,18 +1,19 @@
 """The settings of each command: the topics that it takes, and the checks that span several of them."""
 
 import os
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping
+from typing import ClassVar, Self
 
 from pydantic import model_validator
 
 from textprep.config.topics import (
     DATA_SETTINGS,
-    SENTENCE_MODEL,
     STUDENT_MODEL,
     AnswerSettings,
     ColumnSettings,
     DataSettings,
     DeviceSettings,
+    EncoderMethod,
     EncodingSettings,
     FileSettings,
     GroupSettings,
@@ -32,53 +33,15 @@ from textprep.config.topics import (
     setting,
 )
 
-_LABEL_SETTINGS = ("label_column", "task", "label_separator", "decimal")
-_ALSO_FOR_NGRAMS = ("method", "class_weights", "seed", "metric", "threshold")
-_ONLY_FOR_ENCODERS = (
-    *(
-        name
-        for topic in (RecipeSettings, StoppingSettings, SpeedSettings)
-        for name in topic.model_fields
-        if name not in _ALSO_FOR_NGRAMS
-    ),
-    *("save_steps", "keep_checkpoints", "tensorboard", "layers", "ffn_width"),
-)
+_KNOWN_TASK = {"task": "the model decides the task"}
+_NO_LABELS = dict.fromkeys(("label_column", "task", "label_separator", "decimal"), "no labels are read")
+_ENCODER_METHOD = setting("fine-tune", "How to train: fine-tune, or few-shot for few rows or many labels.")
 
 
 class FitSettings(
     RunSettings, EncodingSettings, RecipeSettings, StoppingSettings, DeviceSettings, SpeedSettings
 ):
     """All that training needs once it has its batches."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _few_shot_has_its_own_model(cls, values: Any) -> Any:
-        return {"model": SENTENCE_MODEL, **values} if values.get("method") == "few-shot" else values
-
-    @model_validator(mode="after")
-    def _suits_ngrams(self) -> Self:
-        """A value that equals the default is accepted, since a run's settings.json lists every setting."""
-        fields = type(self).model_fields
-        names = [
-            f"--{name.replace('_', '-')}"
-            for name in self.unused()
-            if getattr(self, name) not in (fields[name].default, "cpu", "fp32")
-        ]
-        if names:
-            raise ValueError(
-                f"--method ngrams has no use for {', '.join(names)}: it fits a linear model on the CPU, and "
-                "chooses its own schedule. Leave that out, or choose another --method"
-            )
-        return self
-
-    def unused(self) -> list[str]:
-        """Name the settings that the method has no use for."""
-        if self.method != "ngrams":
-            return []
-        fields = type(self).model_fields
-        # In `distill`, the settings for the device are the teacher's.
-        for_device = () if "teacher" in fields else ("device", "precision", "tf32", "eval_batch_size")
-        return [name for name in (*_ONLY_FOR_ENCODERS, *for_device) if name in fields]
 
     def warnings(self) -> list[str]:
         found = []
@@ -125,18 +88,20 @@ class TrainSettings(DataSettings, RenamingSettings, SplitSettings, FileRunSettin
 class GraphSettings(FitSettings):
     """Fine-tune a model on a user's own graph, which makes the batches."""
 
-    unlisted = ("batch_size", "max_tokens")
+    without = dict.fromkeys(("batch_size", "max_tokens"), "give it to the graph's batch_frames")
+
+    method: EncoderMethod = _ENCODER_METHOD
 
 
 class DistillSettings(TeachingSettings, SplitSettings, FileRunSettings):
     """Teach a small student from a trained model."""
 
-    unlisted = ("task",)
+    without = _KNOWN_TASK
 
-    model: str = setting(
-        STUDENT_MODEL,
-        "The pretrained model that becomes the student. Unless you give one, textprep may choose another "
-        "than the default, to suit the language and the number of labels.",
+    model: str | None = setting(
+        None,
+        f"The pretrained model that becomes the student. Default: {STUDENT_MODEL}, or another model that "
+        "suits the language and the number of labels.",
         keyword_type="StrPath",
         min_length=1,
     )
@@ -150,31 +115,23 @@ class DistillSettings(TeachingSettings, SplitSettings, FileRunSettings):
 class SearchSettings(TuningSettings, TrainSettings):
     """Run many trials, and keep the best model."""
 
-    unlisted = ("save_steps", "keep_checkpoints", "folds")
+    without = dict.fromkeys(("save_steps", "keep_checkpoints"), "a trial saves no checkpoints") | {
+        "folds": "a search ranks its trials on dev rows"
+    }
 
-    method: Method = setting(
-        "fine-tune", "How each trial trains: fine-tune, or few-shot for few rows or many labels."
-    )
-
-    @model_validator(mode="after")
-    def _has_a_method(self) -> Self:
-        if self.folds:
-            raise ValueError("A search ranks its trials on dev rows, so it takes no --folds. Leave that out")
-        if self.method in ("auto", "ngrams"):
-            raise ValueError(f"A search takes no --method {self.method}. Give fine-tune or few-shot")
-        return self
+    method: EncoderMethod = _ENCODER_METHOD
 
 
 class LoadSettings(DeviceSettings):
     """Load a trained model to keep."""
 
-    unlisted = ("quiet",)
+    without: ClassVar = {"quiet": "a loaded model prints nothing"}
 
 
 class CompareSettings(RenamingSettings, ThresholdSettings, ColumnSettings, FileSettings, DeviceSettings):
     """Score several trained models on a file."""
 
-    unlisted: ClassVar[tuple[str, ...]] = ("task",)
+    without: ClassVar[Mapping[str, str]] = _KNOWN_TASK
 
 
 class EvaluateSettings(PromiseSettings, CompareSettings):
@@ -190,7 +147,7 @@ class EvaluateSettings(PromiseSettings, CompareSettings):
 class PredictSettings(AnswerSettings, JobSettings, EvaluateSettings):
     """Run a trained model over a file."""
 
-    unlisted = _LABEL_SETTINGS
+    without = _NO_LABELS
 
     @model_validator(mode="after")
     def _abstains_at_its_own_threshold(self) -> Self:
@@ -202,7 +159,7 @@ class PredictSettings(AnswerSettings, JobSettings, EvaluateSettings):
 class CalibrateSettings(GroupSettings, RenamingSettings, ColumnSettings, FileSettings, DeviceSettings):
     """Calibrate a trained model on a file."""
 
-    unlisted = ("task",)
+    without = _KNOWN_TASK
 
 
 class AuditSettings(
@@ -210,9 +167,9 @@ class AuditSettings(
 ):
     """Rank a file's rows by how likely their label is wrong."""
 
-    unlisted = ("pair_column",)
+    without: ClassVar = {"pair_column": "audit judges single texts"}
 
-    model: str | None = setting(  # type: ignore[assignment]
+    model: str | None = setting(
         None,
         "The sentence encoder that judges the rows. "
         "Default: all-MiniLM-L6-v2, or a multilingual model if the texts are not English.",
@@ -224,16 +181,16 @@ class AuditSettings(
 class SelectSettings(SelectionSettings, ColumnSettings, FileSettings, DeviceSettings):
     """Choose the rows to label next."""
 
-    unlisted = ("task", "label_separator", "decimal")
+    without = dict.fromkeys(("task", "label_separator", "decimal"), "only the rows with no label are used")
 
 
 class PrepareSettings(EncodingSettings, ColumnSettings, FileSettings):
     """Tokenize a file without training."""
 
-    unlisted: ClassVar[tuple[str, ...]] = _LABEL_SETTINGS
+    without: ClassVar[Mapping[str, str]] = _NO_LABELS
 
 
 class InspectSettings(RenamingSettings, PrepareSettings):
     """Summarise a file as training would read it."""
 
-    unlisted = ()
+    without: ClassVar = {}

@@ -16,13 +16,13 @@ SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 STUDENT_MODEL = "intfloat/e5-small-v2"
 STUDENT_LAYERS = 9
 STUDENT_FFN_WIDTH = 640
-DEFAULT_LEARNING_RATE = 3e-5
 DEFAULT_MAX_LENGTH = 256
 MAX_WINDOWS = 16
 DEFAULT_TRIALS = 20
 DATA_SETTINGS = ("train", "texts", "dev", "test")
 
 Method = Literal["fine-tune", "few-shot", "ngrams", "auto"]
+EncoderMethod = Literal["fine-tune", "few-shot"]
 TaskKind = Literal["classification", "multi-label", "regression"]
 Metric = Literal[
     "accuracy", "macro_f1", "micro_f1", "average_precision", "matthews", "pearson", "spearman", "rmse", "loss"
@@ -35,7 +35,7 @@ _DEV_FRACTION = (
 
 
 def setting(default: Any, description: str, *, keyword_type: str | None = None, **limits: Any) -> Any:
-    """`keyword_type` is what a Python caller may pass, where that is more than the type which is stored."""
+    """Declare a setting. `keyword_type` is what a Python caller may pass, if that is more than is stored."""
     return Field(default, description=description, json_schema_extra={"keyword_type": keyword_type}, **limits)
 
 
@@ -43,8 +43,8 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
-    # A command accepts these because a release did, but has no use for them, so its help leaves them out.
-    unlisted: ClassVar[tuple[str, ...]] = ()
+    # The settings of its topics that a command does not take, each with the reason.
+    without: ClassVar[Mapping[str, str]] = {}
 
     @field_validator("*", mode="before")
     @classmethod
@@ -68,6 +68,11 @@ class Settings(BaseModel):
     @classmethod
     def topics(cls) -> list[type["Settings"]]:
         return [topic for topic in cls.__mro__ if Settings in topic.__bases__]
+
+    @classmethod
+    def names(cls) -> list[str]:
+        """Return the settings that a user may give, topic by topic."""
+        return [name for topic in cls.topics() for name in topic.model_fields if name not in cls.without]
 
     @classmethod
     def help_for(cls, name: str) -> str:
@@ -174,10 +179,10 @@ class FileSettings(Settings):
 class EncodingSettings(Settings):
     """Model and tokens"""
 
-    model: str = setting(
-        DEFAULT_MODEL,
-        "The pretrained model: a name on the Hugging Face hub, or a folder. Methods other than fine-tune "
-        "choose their own.",
+    model: str | None = setting(
+        None,
+        f"The pretrained model: a name on the Hugging Face hub, or a folder. Default: {DEFAULT_MODEL}, but "
+        "methods other than fine-tune choose their own.",
         keyword_type="StrPath",
         min_length=1,
     )

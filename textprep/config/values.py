@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WrapValidator
 
+from textprep.base.storage import StrPath, is_table
 from textprep.config.text_steps import as_text_steps
-from textprep.storage import StrPath, is_table
 
 # Paths, a list of paths or texts, or any library's table.
 Data = StrPath | Iterable[Any] | Sized

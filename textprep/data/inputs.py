@@ -1,22 +1,24 @@
 """A user's file as every command sees it: its texts, its labels, and which of its rows are usable."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textprep.base.notices import row_logger
 from textprep.errors import listed
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.columns.class_names import class_names_in
 from textprep.frames.columns.fields import text_at
-from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN
+from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place
 from textprep.frames.tally import Tally
-from textprep.notices import row_logger
 from textprep.steps.columns import assign
 from textprep.tasks import Task
 from textprep.tasks.cells import label_cells
+from textprep.tasks.label_map import LabelMap
 from textprep.tasks.renaming import Renaming
 
 logger = row_logger(__name__)
@@ -57,7 +59,8 @@ class Input:
         renaming = replace(self.renaming, kind=task.kind, separator=task.separator)
         names = self.class_names
         if names and task.has_classes and task.has_names and "0" not in renaming.new_names:
-            if task.shares_names(names):
+            named = LabelMap.of(replace(task, labels=names, class_names=())).onto(task)
+            if len(named.known) == min(len(names), len(task.labels)):  # One side may have more classes.
                 renaming = replace(renaming, new_names={**renaming.new_names, **self.names_by_number})
             else:
                 logger.warning(
@@ -113,6 +116,11 @@ class RowFilter:
         self.no_text.report("with no text left out")
         if self.needs_label:
             self.no_label.report("with no label left out")
+
+
+def with_targets(frames: Iterable[pa.RecordBatch], task: Task) -> Iterator[pa.RecordBatch]:
+    """Replace the label cells of frames from `Input.rows` by the task's targets."""
+    return (assign(frame, label=task.targets(frame["label"], partial(place, frame))) for frame in frames)
 
 
 def text_columns(rows: pa.RecordBatch) -> list[pa.Array]:

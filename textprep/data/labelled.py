@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from textprep.config.settings import TrainSettings
-from textprep.config.topics import ColumnSettings
 from textprep.data.inputs import Input
-from textprep.data.opening import open_companion, open_input
+from textprep.data.language import is_english
+from textprep.data.opening import InputOptions, open_companion, open_input
 from textprep.data.prepared import PreparedFiles
-from textprep.data.versions import CURRENT_RULES, RunRules
+from textprep.data.rules import Rules
 from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.columns.choosing import Columns
@@ -64,14 +64,15 @@ class LabelledRows:
         """Draw some training rows at random, to choose defaults by."""
         return next(self.train.blocks.frames(seed=[0])).slice(0, _SAMPLE_ROWS)
 
+    def are_english(self) -> bool:
+        return is_english(self.sample()["text"].to_pylist())
 
-def read_labelled(
-    given: TrainSettings, rules: RunRules = CURRENT_RULES, scratch: Path | None = None
-) -> LabelledRows:
-    """Rows that memory should not hold go to temporary files in `scratch`."""
+
+def read_labelled(given: TrainSettings, rules: Rules, scratch: Path | None) -> LabelledRows:
+    """Read the training, dev and test files. Rows that memory should not hold go to files in `scratch`."""
     prepared = PreparedFiles.among(given.train)
-    given = prepared.fill_in(given)
-    source = open_input(given.train, given, want_label="required", rules=rules)
+    options = InputOptions.of(given, rules=rules, **prepared.defaults())
+    source = open_input(given.train, options, "required")
     counts = LabelCounts()
     row_count = 0
 
@@ -83,22 +84,21 @@ def read_labelled(
             yield frame
 
     train = StoredRows(store(counted(), folder=scratch), source.columns, prepared)
-    task = _with_class_names(find_task(counts, source, given), source, given.rename_labels or {})
+    task = _with_class_names(find_task(counts, source, options), source, given.rename_labels or {})
     rows = LabelledRows(task, source.columns, row_count, train, split_by=source.split_by)
-    return replace(rows, dev=read_dev(given, rows, rules, scratch), test=read_test(given, rows, scratch))
-
-
-def read_dev(given: Any, rows: LabelledRows, rules: RunRules, scratch: Path | None) -> StoredRows | None:
-    """Read the files of `--dev`, with the columns of the training `rows`."""
-    if given.dev is None:
-        return None
-    source = open_companion(
-        given.dev,
-        given.model_copy(update={"task": rows.task.kind}),
-        rows.columns,
-        want_label="required" if rows.needs_labels else "optional",
-        rules=rules,
+    return replace(
+        rows, dev=read_dev(given.dev, options, rows, scratch), test=read_test(given, rows, scratch)
     )
+
+
+def read_dev(
+    paths: Any, options: InputOptions, rows: LabelledRows, scratch: Path | None
+) -> StoredRows | None:
+    """Read the files of `--dev`, with the columns of the training `rows`."""
+    if paths is None:
+        return None
+    options = replace(options, task=rows.task.kind)
+    source = open_companion(paths, options, rows.columns, "required" if rows.needs_labels else "optional")
     source = source.matched_to(rows.task)
     for role, column in rows.split_by.items():
         if role not in source.split_by:
@@ -106,7 +106,7 @@ def read_dev(given: Any, rows: LabelledRows, rules: RunRules, scratch: Path | No
                 f"With --dev, the dev rows are checked against --{role}-column, but {source.name} has no "
                 f"column {column!r:.60}. Add that column, or leave out either --dev or --{role}-column."
             )
-    prepared = PreparedFiles.among(given.dev) if rows.needs_labels else PreparedFiles()
+    prepared = PreparedFiles.among(paths) if rows.needs_labels else PreparedFiles()
     frames = source.rows(needs_label=rows.needs_labels, keep_ids=prepared.has_intact_ids())
     blocks = store(frames, folder=scratch)
     if not blocks.count:
@@ -119,8 +119,7 @@ def read_test(given: TrainSettings, rows: LabelledRows, scratch: Path | None) ->
     """Read the files of `--test` now, so that a fault in them shows before training and not after it."""
     if not given.test:
         return None
-    of_task = given.model_copy(update={"task": rows.task.kind})
-    source = open_companion(given.test, of_task, rows.columns, want_label="optional")
+    source = open_companion(given.test, InputOptions.of(given, task=rows.task.kind), rows.columns, "optional")
     test = StoredInput.of(source, scratch)
     if not test.blocks.count:
         raise TextprepError(f"{source.name} has no rows to predict.")
@@ -147,14 +146,12 @@ def _with_class_names(task: Task, source: Input, new_names: Mapping[str, str]) -
     return replace(task, class_names=tuple(names.get(label, label) for label in task.labels))
 
 
-def find_task(counts: LabelCounts, source: Input, settings: ColumnSettings) -> Task:
+def find_task(counts: LabelCounts, source: Input, options: InputOptions) -> Task:
+    """Return the task that the labels show, or refuse labels that nothing can be learnt from."""
     if not counts.counts:
         raise TextprepError(f"{source.name} has no rows with both a text and a label.")
     task = counts.task(
-        source.columns.labels,
-        kind=settings.task,
-        separator=settings.label_separator,
-        decimal=settings.decimal,
+        source.columns.labels, kind=options.task, separator=options.label_separator, decimal=options.decimal
     )
     source.renaming.check_guesses(task)
     if counts.has_one_label:
@@ -162,7 +159,7 @@ def find_task(counts: LabelCounts, source: Input, settings: ColumnSettings) -> T
             f"{source.name}: every row has the label {listed(list(counts.counts)[:1])}, and there is "
             "nothing to learn from one class. Give rows of at least two classes, or check --label-column."
         )
-    logger.info("Task: %s.%s", task.describe(), "" if settings.task else " --task overrides this.")
+    logger.info("Task: %s.%s", task.describe(), "" if options.task else " --task overrides this.")
     counts.check_precision(task)
     counts.warn_of_typos(task)
     return task

@@ -9,7 +9,7 @@ from textprep.steps.ragged import Ragged
 
 
 @dataclass(frozen=True)
-class Windows:
+class TextWindows:
     length: int
     # The special tokens at each end of a row, which every window repeats.
     begin: int

@@ -3,20 +3,21 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from textprep.base.conversion import as_table, is_table
+from textprep.base.notices import row_logger
 from textprep.config.topics import FileSettings
 from textprep.config.values import TABLE, as_paths
-from textprep.conversion import as_table, is_table
-from textprep.data.inputs import SPLIT_ROLES, Input
-from textprep.data.versions import CURRENT_RULES, RunRules
+from textprep.data.inputs import Input
+from textprep.data.rules import Rules
 from textprep.data.votes import preview, with_votes_counted
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.candidates import UNNAMED, Candidates
@@ -24,15 +25,14 @@ from textprep.frames.columns.choosing import Columns, find_columns
 from textprep.frames.columns.exports import Export, find_export
 from textprep.frames.columns.fields import column_at
 from textprep.frames.formats.labelled_lines import format_advice
-from textprep.frames.options import FRAME_ROWS
+from textprep.frames.options import FRAME_ROWS, ReadOptions
 from textprep.frames.origin import with_layout, with_origin, without_origin
 from textprep.frames.reading import Gaps, read_files, read_options
 from textprep.frames.sources import Paths, expand_paths
-from textprep.notices import row_logger
 from textprep.steps.columns import as_strings, assign
 from textprep.tasks.cells import label_key
 from textprep.tasks.label_lists import with_single_labels
-from textprep.tasks.relabelling import new_class_names
+from textprep.tasks.label_map import new_class_names
 from textprep.tasks.renaming import Renaming
 
 logger = row_logger(__name__)
@@ -40,31 +40,50 @@ logger = row_logger(__name__)
 WantLabel = Literal["required", "optional", "no"]
 
 
-def open_input(
-    path: Any,
-    settings: Any,
-    *,
-    want_label: WantLabel,
-    like: Columns | None = None,
-    rules: RunRules = CURRENT_RULES,
-    keeps_all_columns: bool = False,
-) -> Input:
-    """`settings` has the file and column topics. `like` holds the columns that a model was trained on.
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
+    """How to read an input. The fields are named as the settings are, and what is None is detected."""
 
-    Several files need only agree in the columns that are used, unless the caller `keeps_all_columns`.
-    """
-    gaps = None if keeps_all_columns else Gaps()
-    name, frames = read_input(path, settings, gaps)
-    return as_input(name, frames, settings, want_label=want_label, like=like, rules=rules, gaps=gaps)
+    file: ReadOptions = field(default_factory=ReadOptions)
+    text_column: str | None = None
+    pair_column: str | None = None
+    label_column: str | tuple[str, ...] | None = None
+    group_column: str | None = None
+    time_column: str | None = None
+    task: str | None = None
+    label_separator: str | None = None
+    decimal: str | None = None
+    rename_labels: Mapping[str, str] | None = None
+    like: Columns | None = None  # The columns that a model was trained on.
+    rules: Rules = field(default_factory=Rules)
+
+    @classmethod
+    def of(cls, settings: FileSettings, **otherwise: Any) -> Self:
+        """Take the options from a command's settings. `otherwise` has those that the settings leave open."""
+        known = otherwise | {name: value for name, value in settings if value is not None}
+        own = {name: value for name, value in known.items() if name in cls.__dataclass_fields__}
+        return cls(file=read_options(**settings.topic(FileSettings)), **own)
+
+    @property
+    def split_by(self) -> dict[str, str]:
+        """The columns of `group` and `time`, where they are given."""
+        columns = {"group": self.group_column, "time": self.time_column}
+        return {role: name for role, name in columns.items() if name is not None}
 
 
-def open_data(data: Any, settings: Any, *, want_label: WantLabel, like: Columns | None) -> Input:
-    """Files, a table, or (where no label is needed) a list of texts or of (text, pair) tuples."""
+def open_input(path: Any, options: InputOptions, want_label: WantLabel, *, keeps_all: bool = False) -> Input:
+    """Open files or a table. Several files need agree only in the columns in use, unless `keeps_all`."""
+    gaps = None if keeps_all else Gaps()
+    name, frames = read_input(path, options, gaps)
+    return as_input(name, frames, options, want_label, gaps)
+
+
+def open_data(data: Any, options: InputOptions, want_label: WantLabel) -> Input:
+    """Open files, a table, or (where no label is needed) a list of texts or of (text, pair) tuples."""
     needs_labels = want_label == "required"
+    like = options.like
     if is_table(data) or _names_files(data, strings_are_texts=not needs_labels):
-        return open_input(
-            data, settings, want_label=want_label, like=like, keeps_all_columns=not needs_labels
-        )
+        return open_input(data, options, want_label, keeps_all=not needs_labels)
     if needs_labels:
         raise TextprepError(f"Expected a labelled file or table, got {type(data).__name__}.")
 
@@ -85,7 +104,7 @@ def open_data(data: Any, settings: Any, *, want_label: WantLabel, like: Columns 
 
 
 def input_files(data: Any) -> list[Path]:
-    """The files that `open_data` would read for a prediction."""
+    """Return the files that `open_data` would read for a prediction."""
     try:
         return expand_paths(data) if _names_files(data, strings_are_texts=True) else []
     except TextprepError as error:
@@ -104,37 +123,28 @@ def known_row_count(data: Any, *, strings_are_texts: bool = True) -> int | None:
     return None
 
 
-def open_companion(
-    path: Paths, settings: Any, train: Columns, *, want_label: WantLabel, rules: RunRules = CURRENT_RULES
-) -> Input:
-    """A dev or test file: with the training file's columns where it has them, else with its own."""
+def open_companion(path: Paths, options: InputOptions, train: Columns, want_label: WantLabel) -> Input:
+    """Open a dev or test file, with the training file's columns where it has them, and else with its own."""
     gaps = Gaps() if want_label == "required" else None  # A test file is written out again, whole.
-    name, frames = read_input(path, settings, gaps)
+    name, frames = read_input(path, options, gaps)
     first = next(frames)
-    for role in SPLIT_ROLES:  # It need not have the columns that steer the split.
-        if (wanted := getattr(settings, f"{role}_column", None)) is not None:
-            try:
-                Candidates(first, is_compound=rules.reads_compound_cells).find(wanted, role)
-            except TextprepError:
-                settings = settings.model_copy(update={f"{role}_column": None})
+    split_by = {}
+    for role, wanted in options.split_by.items():
+        with suppress(TextprepError):  # It need not have the columns that steer the split.
+            split_by[role] = Candidates(first, is_compound=options.rules.reads_compound_cells).find(
+                wanted, role
+            )
+    options = replace(
+        options, group_column=split_by.get("group"), time_column=split_by.get("time"), like=train
+    )
     named = [column for column in first.schema.names if not UNNAMED.fullmatch(column)]
     # A made-up name such as column_1 says little of another file, so it counts only where detection fails.
     for known in (named, first.schema.names):
         text, pair = (column if column in known else None for column in (train.text, train.pair))
         labels = train.labels if set(train.labels) <= set(known) else None
-        chosen = settings.model_copy(
-            update={"text_column": text, "pair_column": pair, "label_column": labels}
-        )
+        chosen = replace(options, text_column=text, pair_column=pair, label_column=labels)
         with suppress(TextprepError):
-            return as_input(
-                name,
-                chain([first], frames),
-                chosen,
-                want_label=want_label,
-                like=train,
-                rules=rules,
-                gaps=gaps,
-            )
+            return as_input(name, chain([first], frames), chosen, want_label, gaps)
     raise TextprepError(
         f"Cannot tell which columns of {name} to use: it has {listed(without_origin(first).schema.names)}. "
         f"Name the columns as in the training file ({train.describe()})."
@@ -144,17 +154,15 @@ def open_companion(
 def as_input(
     name: str,
     frames: Iterator[pa.RecordBatch],
-    settings: Any,
-    *,
+    options: InputOptions,
     want_label: WantLabel,
-    like: Columns | None,
-    rules: RunRules = CURRENT_RULES,
-    gaps: Gaps | None = None,
+    gaps: Gaps | None,
 ) -> Input:
     """Find the columns of a stream, and turn an annotation tool's votes into plain labels."""
+    like, rules = options.like, options.rules
     first = next(frames)
     export = find_export(first) if rules.reads_compound_cells else None
-    wanted = str(settings.label_column or (like and like.labels))
+    wanted = str(options.label_column or (like and like.labels))
     if export and any(f"{label}." in wanted for label in export.labels):  # A path, such as cats.price.
         export = None
     table = Candidates(
@@ -164,19 +172,19 @@ def as_input(
         others=export.bookkeeping if export else (),
     )
     try:
-        split_by = _split_columns(table, settings)
+        split_by = {role: table.find(one, f"--{role}-column") for role, one in options.split_by.items()}
         table.others |= set(split_by.values())
         columns = find_columns(
             table,
-            text=settings.text_column,
-            pair=settings.pair_column,
-            label=settings.label_column,
+            text=options.text_column,
+            pair=options.pair_column,
+            label=options.label_column,
             want_label=want_label,
             want_pair=None if like is None else like.pair is not None,
             hints=like,
         )
     except TextprepError as error:
-        problem = (want_label == "required" and not settings.text_column and format_advice(first)) or error
+        problem = (want_label == "required" and not options.text_column and format_advice(first)) or error
         raise TextprepError(f"{name}{'' if len(first) else ' has no rows'}: {problem}") from None
     if like and columns.labels and set(map(label_key, columns.labels)) < set(map(label_key, like.labels)):
         if want_label == "required":
@@ -185,16 +193,16 @@ def as_input(
     source = Input(
         name, columns, first.schema, chain([first], frames), export.tool if export else None, split_by
     )
-    if new_names := getattr(settings, "rename_labels", None):
+    if new_names := options.rename_labels:
         by_number = new_class_names(source.names_by_number, new_names, name)
-        source.renaming = Renaming(new_names | by_number, settings.task, settings.label_separator)
+        source.renaming = Renaming({**new_names, **by_number}, options.task, options.label_separator)
     if gaps is not None:
         source.frames = _without_gaps(
             source.frames, gaps, [columns.text, columns.pair, *columns.labels, *split_by.values()]
         )
     logger.info("%s: %s%s", name, f"an export of {source.tool}; " if export else "", columns.describe())
     if len(columns.labels) == 1 and rules.reads_compound_cells:
-        source.frames = _with_plain_label(source, export, settings.task, rules)
+        source.frames = _with_plain_label(source, export, options.task, rules)
     elif not set(columns.labels) <= set(first.schema.names):
         source.frames = _with_columns(source.frames, columns.labels)
     return source
@@ -211,13 +219,8 @@ def _without_gaps(
         yield frame
 
 
-def _split_columns(table: Candidates, settings: Any) -> dict[str, str]:
-    wanted = {role: getattr(settings, f"{role}_column", None) for role in SPLIT_ROLES}
-    return {role: table.find(name, f"--{role}-column") for role, name in wanted.items() if name is not None}
-
-
 def _with_plain_label(
-    source: Input, export: Export | None, task: str | None, rules: RunRules
+    source: Input, export: Export | None, task: str | None, rules: Rules
 ) -> Iterator[pa.RecordBatch]:
     label, frames = source.columns.labels[0], source.frames
     if export and export.decides(label, source.schema):
@@ -245,7 +248,7 @@ def _first(data: Any) -> Any:
 
 
 def _frames(table: pa.Table) -> Iterator[pa.RecordBatch]:
-    """Chunks are joined, since a shuffled `datasets` table has one for each row."""
+    """Cut a table into frames. Its chunks are joined, since a shuffled table has one for each row."""
     if not len(table):
         yield pa.RecordBatch.from_pylist([], schema=table.schema)
     for start in range(0, len(table), FRAME_ROWS):
@@ -253,17 +256,17 @@ def _frames(table: pa.Table) -> Iterator[pa.RecordBatch]:
 
 
 def files_among(data: Any) -> list[Path]:
-    """The files that paths stand for. A table has none."""
+    """Return the files that paths stand for. A table has none."""
     paths = as_paths(data)
     return [] if paths == [TABLE] else expand_paths(paths)
 
 
-def read_input(data: Any, settings: Any, gaps: Gaps | None = None) -> tuple[str, Iterator[pa.RecordBatch]]:
-    """A name for messages, and the frames with their origin."""
+def read_input(data: Any, options: InputOptions, gaps: Gaps | None) -> tuple[str, Iterator[pa.RecordBatch]]:
+    """Read files or a table. Return a name for messages, and the frames with their origin."""
     paths = as_paths(data)
     if paths != [TABLE]:
         name = ", ".join(f"{path!s:.200}" for path in paths[:20])
-        frames = read_files(paths, read_options(**settings.topic(FileSettings)), gaps=gaps)
+        frames = read_files(paths, options.file, gaps=gaps)
         return "standard input" if name == "-" else name, frames
     if not hasattr(paths[0], "table"):
         raise TextprepError(

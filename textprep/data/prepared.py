@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from textprep.config.loading import S
+from textprep.base.storage import as_record
 from textprep.config.topics import KeptPart
 from textprep.config.values import TextSteps
 from textprep.data.opening import files_among
@@ -24,7 +24,6 @@ from textprep.frames.columns.choosing import Columns
 from textprep.frames.columns.fields import text_at
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import Paths
-from textprep.storage import as_record
 from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
@@ -91,10 +90,6 @@ class PreparedFiles:
     def defaults(self) -> dict[str, Any]:
         """Return the settings that the files were prepared with."""
         return next((preparation.as_settings() for preparation, _ in self.records.values()), {})
-
-    def fill_in(self, settings: S) -> S:
-        missing = {name: value for name, value in self.defaults().items() if getattr(settings, name) is None}
-        return settings.model_copy(update=missing)
 
     def has_intact_ids(self) -> bool:
         """Tell whether the files' ids still belong to their texts."""

@@ -8,15 +8,13 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from textprep.config.topics import DEFAULT_MAX_LENGTH, MAX_WINDOWS, EncodingSettings, KeptPart
-from textprep.conversion import as_array
-from textprep.data.long_texts import Windows
-from textprep.data.text_steps import TextSteps, apply_steps, step_functions
+from textprep.base.conversion import as_array
+from textprep.base.notices import row_logger
+from textprep.config.topics import MAX_WINDOWS, KeptPart
+from textprep.data.long_texts import TextWindows
+from textprep.data.text_steps import TextSteps, apply_steps
 from textprep.errors import TextprepError
-from textprep.hub import ModelFiles
-from textprep.notices import row_logger
 from textprep.steps.encoding import encode
-from textprep.steps.loading import load_tokenizer
 from textprep.steps.ragged import Keep, Ragged
 from textprep.steps.tokenizer import Tokenizer
 
@@ -32,26 +30,6 @@ class Preprocessor:
     keep: KeptPart
     text_steps: TextSteps = ()
 
-    @classmethod
-    def from_settings(
-        cls, settings: EncodingSettings, files: ModelFiles | None = None, tokenizer: Tokenizer | None = None
-    ) -> Self:
-        step_functions(settings.text_steps or ())
-        files = files or ModelFiles.resolve(settings.model)
-        limit = files.token_limit if files.find("config.json") else None
-        if limit and settings.max_length and settings.max_length > limit:
-            raise TextprepError(
-                f"--max-length {settings.max_length} is over the limit of {limit} tokens "
-                f"that {files} can take. Use {limit} or less."
-            )
-        tokenizer = tokenizer or load_tokenizer(files, control_tokens=settings.control_tokens)
-        return cls(
-            tokenizer,
-            settings.max_length or min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH),
-            settings.keep or tokenizer.keep,
-            settings.text_steps or (),
-        )
-
     @property
     def pad_id(self) -> int:
         return self.tokenizer.pad_id
@@ -62,11 +40,13 @@ class Preprocessor:
         return self.tokenizer.eos_id if self.tokenizer.marks_second_text else None
 
     @property
-    def windows(self) -> Windows | None:
+    def windows(self) -> TextWindows | None:
         """How a model reads rows that are longer than `max_length`, if they are kept."""
         template = self.tokenizer.template(pair=False)
         return (
-            Windows(self.max_length, len(template.begin), len(template.end)) if self.keep == "all" else None
+            TextWindows(self.max_length, len(template.begin), len(template.end))
+            if self.keep == "all"
+            else None
         )
 
     @property

@@ -7,10 +7,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from textprep.base.hub import ModelFiles, read_object
+from textprep.base.storage import as_record, read_json
 from textprep.config.topics import DEFAULT_MAX_LENGTH
 from textprep.errors import for_shell
-from textprep.hub import ModelFiles, read_object
-from textprep.storage import as_record, read_json
 
 logger = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from typing import IO, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from textprep.conversion import with_plain_types
+from textprep.base.conversion import with_plain_types
+from textprep.base.storage import StrPath
 from textprep.errors import TextprepError
 from textprep.frames.formats.columnar import check_rows, naming_damage, open_parquet
 from textprep.frames.options import FRAME_ROWS
-from textprep.storage import StrPath
 
 # A frame is drawn from this many blocks, so it is well mixed even if the file is sorted by label.
 BLOCKS_PER_FRAME = 64

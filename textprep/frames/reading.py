@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.conversion import is_string
+from textprep.base.conversion import is_string
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.class_names import class_names_in
 from textprep.frames.columns.names import fold

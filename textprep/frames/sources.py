@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from textprep.base.storage import StrPath
 from textprep.errors import TextprepError
 from textprep.frames.options import EXPANSION_BYTES, EXPANSION_RATIO
-from textprep.storage import StrPath
 
 Paths = StrPath | Sequence[StrPath]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from textprep.base.notices import row_logger
 from textprep.frames.origin import place
-from textprep.notices import row_logger
 
 logger = row_logger(__name__)
 

@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from textprep.base.pools import ThreadPool
+from textprep.base.storage import StrPath, atomic_path
 from textprep.errors import TextprepError
 from textprep.frames.blocks import in_blocks
 from textprep.frames.formats.formula_guard import guarded
 from textprep.frames.sources import STANDARD_STREAM, data_suffix
-from textprep.pools import ThreadPool
-from textprep.storage import StrPath, atomic_path
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 BINARY_SUFFIXES = (".parquet", ".arrow")

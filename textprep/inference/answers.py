@@ -14,6 +14,7 @@ from textprep.inference.predictor import Predictor
 from textprep.steps.encoding import decode
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Outcomes
+from textprep.tasks.evaluation import Evaluation
 from textprep.tasks.mistakes import Example
 
 Source = Literal["dev", "cross_validation", "test", "evaluation"]  # As metrics.json names the scores.
@@ -42,6 +43,11 @@ class Answers:
     @property
     def is_of_frozen_embeddings(self) -> bool:
         return self.folding is not None and self.folding.of == "frozen embeddings"
+
+    @classmethod
+    def of_dev_rows(cls, evaluation: Evaluation, frames: Callable[[], Iterable[pa.RecordBatch]]) -> Self:
+        outcomes, logits, logit_rows = evaluation
+        return cls(outcomes, frames, "dev", logits, outcomes.targets[logit_rows])
 
     @classmethod
     def of_input(cls, outcomes: Outcomes, rows: StoredInput, source: Source) -> Self:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from textprep.data.long_texts import Windows
+from textprep.data.long_texts import TextWindows
 from textprep.steps.ragged import Ragged
 
 # A CPU is fastest while a batch's states stay in its cache.
@@ -31,7 +31,7 @@ class Backend(Protocol):
 
 
 def run_in_windows(
-    backend: Backend, batches: Iterable[Ragged], windows: Windows | None, *, embeddings: bool = False
+    backend: Backend, batches: Iterable[Ragged], windows: TextWindows | None, *, embeddings: bool = False
 ) -> Iterator[Outputs]:
     """Like `backend.run`. With `windows`, a long row's outputs are the mean of its windows'."""
     if windows is None:

@@ -20,8 +20,8 @@ from typing import IO, Any
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
+from textprep.base.storage import as_record
 from textprep.errors import TextprepError
-from textprep.storage import as_record
 
 logger = logging.getLogger(__name__)
 

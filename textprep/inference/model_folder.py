@@ -3,31 +3,29 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
 
+from textprep.base.hub import ModelFiles
+from textprep.base.storage import as_record, read_json, write_json
 from textprep.config.text_steps import describe_steps
 from textprep.config.topics import KeptPart
 from textprep.config.values import TextSteps
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.choosing import Columns
-from textprep.hub import ModelFiles
 from textprep.steps.loading import load_tokenizer
-from textprep.storage import as_record, read_json, write_json
 from textprep.tasks import Task, task_of_config
-from textprep.tasks.relabelling import DROPPED, renamed, with_labels
+from textprep.tasks.label_map import LabelMap
 from textprep.tasks.risk import RiskTable
 from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
 
-# A folder gets the lowest version that reads it rightly, so that it opens in as many releases as it can.
 FORMAT_VERSION = 4
 FEWEST_HELD_OUT = 100  # To tell what is usual for a model.
 RECORD_FILE, WEIGHTS_FILE, ONNX_FILE = "textprep.json", "model.safetensors", "model.onnx"
@@ -35,7 +33,7 @@ FILES = [RECORD_FILE, WEIGHTS_FILE, "config.json", "tokenizer.json", "tokenizer_
 
 
 @dataclass
-class Record:
+class ModelRecord:
     version: int
     max_length: int
     keep: KeptPart
@@ -64,7 +62,6 @@ class ModelSpec:
     needs_preprocess: bool = False  # Its training ids were not those that `preprocessor` makes.
     sureness: tuple[float, ...] = ()  # Evenly spaced quantiles of `Task.sureness` on held-out rows.
     applies_sigmoid: bool = False  # Whether the score is the sigmoid of the model's one output.
-    is_ngrams: bool = False
     # Only `calibrate` sets these two. A run folds its temperature into the weights.
     temperature: float = 1.0
     risk: RiskTable | None = None
@@ -73,11 +70,12 @@ class ModelSpec:
 
     @classmethod
     def load(cls, files: ModelFiles) -> Self:
-        task = task_of_config(files.config)
-        if task is None:
+        outputs = stored_outputs(files)
+        if outputs is None:
             raise TextprepError(
                 f"{files} has no classification head. Fine-tune it first, with textprep train."
             )
+        task = outputs.task
         if not task.has_classes and len(task.labels) > 1:
             raise TextprepError(
                 f"{files} predicts {len(task.labels)} values for each row, but textprep supports only "
@@ -97,51 +95,31 @@ class ModelSpec:
             )
         if not record:
             max_length = min(filter(None, [files.token_limit, tokenizer.max_length]), default=512)
-            return cls(
-                task,
-                Preprocessor(tokenizer, max_length, tokenizer.keep),
-                None,
-                applies_sigmoid=_applies_sigmoid(files, task),
-            )
-        spec = cls(
-            replace(
-                task,
-                numbered=record.numbered_labels,
-                separator=record.label_separator,
-                threshold=record.threshold,
-                class_names=record.class_names,
-            ),
+            preprocessor = Preprocessor(tokenizer, max_length, tokenizer.keep)
+            return cls(task, preprocessor, None, applies_sigmoid=_applies_sigmoid(files, task))
+        return cls(
+            task,
             Preprocessor(tokenizer, record.max_length, record.keep, record.text_steps),
             Columns(record.text_column, record.pair_column, record.label_columns),
             record.needs_preprocess,
             record.sureness,
-            is_ngrams=files.is_ngrams,
             temperature=record.temperature,
             risk=record.risk,
+            places=outputs.places if record.output_labels else (),
         )
-        if not record.output_labels:
-            return spec
-        relabelled, places = with_labels(spec.task, _stored_labels(task, record, files))
-        return replace(spec, task=relabelled, places=tuple(places))
 
     @property
-    def output_count(self) -> int:
-        return len(self.places or self.task.labels)
+    def outputs(self) -> LabelMap:
+        """The label of each of the weights' outputs."""
+        return LabelMap(self.task, self.places) if self.places else LabelMap.of(self.task)
 
-    def with_renamed_labels(self, new_names: Mapping[str, str]) -> Self:
-        task, places = renamed(self.task, new_names)
-        if task is self.task:
+    def relabelled(self, outputs: LabelMap) -> Self:
+        """Make the model answer for other labels."""
+        if outputs == self.outputs:
             return self
-        task.check_labels()
-        return self.for_labels_of(task, places)
-
-    def for_labels_of(self, task: Task, places: Sequence[int]) -> Self:
-        """Make the model answer for another task, in which its own labels have these places."""
-        own = self.places or range(len(self.task.labels))
-        new = tuple(DROPPED if place == DROPPED else places[place] for place in own)
-        spec = replace(self, task=replace(task, threshold=self.task.threshold), places=new)
-        # What was found on held-out rows holds only while the answers stay the same.
-        keeps_answers = DROPPED not in places and len(set(places)) == len(places)
+        spec = replace(self, task=replace(outputs.task, threshold=self.task.threshold), places=outputs.places)
+        # What was found on held-out rows holds only while no label is merged or dropped.
+        keeps_answers = len(outputs.known) == len(self.outputs.known)
         return spec if keeps_answers else replace(spec, sureness=(), risk=None)
 
     def check_can_abstain(self) -> None:
@@ -159,74 +137,73 @@ class ModelSpec:
         return float(np.interp(share, shares, self.sureness))
 
     def confidence(self, logits: np.ndarray) -> np.ndarray:
-        """For each row, the share of ordinary rows that the model is less sure of."""
+        """Return, for each row, the share of ordinary rows that the model is less sure of."""
         sureness, lowest = self.task.sureness(logits), self.sureness[0]
         shares = np.arange(1, len(self.sureness) + 1) / (len(self.sureness) + 1)
         # Rows below every held-out one keep their order.
         below = np.exp(np.minimum(sureness - lowest, 0))
         return (np.interp(sureness, self.sureness, shares) * below).astype(np.float32)
 
-    def save(self, folder: Path, *, sentence_pooling: str | None) -> None:
-        max_length, keep, steps = (
-            self.preprocessor.max_length,
-            self.preprocessor.keep,
-            self.preprocessor.text_steps,
-        )
-        self.preprocessor.tokenizer.save(folder, max_length=max_length, keep=self.preprocessor.side)
+    def save(self, folder: Path) -> None:
+        """Write the tokenizer, and the record if the model has one."""
+        preprocessor = self.preprocessor
+        preprocessor.tokenizer.save(folder, max_length=preprocessor.max_length, keep=preprocessor.side)
         if self.columns is None:
             return
-        record: dict[str, Any] = {
-            "version": 1,
-            "max_length": max_length,
-            "keep": keep,
-            "text_column": self.columns.text,
-            "pair_column": self.columns.pair,
-            "label_columns": self.columns.labels,
-            "numbered_labels": self.task.numbered,
-            "label_separator": self.task.separator,
-        }
-        added = {"text_steps": list(steps), "needs_preprocess": self.needs_preprocess}
-        needs_version_4 = self.is_ngrams or self.risk or self.places or self.temperature != 1
-        is_new = sentence_pooling or keep == "all" or self.task.threshold not in (None, 0.5)
-        if is_new or needs_version_4 or any(added.values()) or self.columns.needs_version_2:
-            record |= {"version": 2, **added, "threshold": self.task.threshold}
-        if sentence_pooling == "first":
-            record["version"] = 3
-        if needs_version_4:
-            record |= {"version": 4, "temperature": self.temperature, "risk": self.risk and asdict(self.risk)}
-            record["output_labels"] = [self.task.labels[place] for place in self.places]
-        # No prediction depends on these, so they need no new version.
-        optional = {"sureness": self.sureness, "class_names": self.task.class_names, **WRITTEN_BY}
-        write_json(folder / RECORD_FILE, record | {name: value for name, value in optional.items() if value})
-        if keep == "all":
+        record = ModelRecord(
+            version=FORMAT_VERSION,
+            max_length=preprocessor.max_length,
+            keep=preprocessor.keep,
+            text_column=self.columns.text,
+            pair_column=self.columns.pair,
+            label_columns=self.columns.labels,
+            numbered_labels=self.task.numbered,
+            label_separator=self.task.separator,
+            text_steps=[dict(step) for step in preprocessor.text_steps],
+            needs_preprocess=self.needs_preprocess,
+            threshold=self.task.threshold,
+            sureness=self.sureness,
+            class_names=self.task.class_names,
+            temperature=self.temperature,
+            risk=self.risk,
+            output_labels=tuple(self.task.labels[place] for place in self.places),
+        )
+        write_json(folder / RECORD_FILE, asdict(record) | WRITTEN_BY)
+
+    def warn_of_other_tools(self) -> None:
+        """Say what transformers would do differently with this model."""
+        if self.preprocessor.keep == "all":
             logger.info("Only textprep reads long texts in windows. transformers will cut them.")
-        if steps and not self.is_ngrams:
+        if self.preprocessor.text_steps:
             logger.warning(
                 "The text steps (%s) are saved with the model, but only textprep applies them. "
                 "Apply them yourself before you use transformers' pipeline or tokenizer.",
-                describe_steps(steps),
+                describe_steps(self.preprocessor.text_steps),
             )
 
 
-def output_task(files: ModelFiles) -> tuple[Task | None, list[int]]:
-    """Return a model's task without loading its tokenizer, and the place of each output's label."""
+def stored_outputs(files: ModelFiles) -> LabelMap | None:
+    """Return the label of each of a model's outputs, or None if the model is no classifier."""
     task = task_of_config(files.config)
     if task is None:
-        return None, []
+        return None
     record = read_record(files)
     if record is None:
-        return renamed(task, {})
-    return with_labels(replace(task, class_names=record.class_names), _stored_labels(task, record, files))
-
-
-def _stored_labels(task: Task, record: Record, files: ModelFiles) -> Sequence[str]:
+        return LabelMap.of(task)
     if len(record.output_labels) not in (0, len(task.labels)):
         raise TextprepError(f"In {files}, {RECORD_FILE} does not fit config.json. Copy the folder again.")
-    return record.output_labels or task.labels
+    task = replace(
+        task,
+        numbered=record.numbered_labels,
+        separator=record.label_separator,
+        threshold=record.threshold,
+        class_names=record.class_names,
+    )
+    return LabelMap.of(task).with_names(record.output_labels or task.labels)
 
 
 def _applies_sigmoid(files: ModelFiles, task: Task) -> bool:
-    """transformers' pipeline takes a lone output for a logit, and a cross-encoder may name its activation."""
+    """Tell whether a lone output is a logit, as transformers takes it, unless a cross-encoder says not."""
     if task.has_classes:
         return False
     stated = files.config.get("sentence_transformers")
@@ -241,13 +218,13 @@ def _applies_sigmoid(files: ModelFiles, task: Task) -> bool:
     return str(name).endswith("Sigmoid")
 
 
-def read_record(files: ModelFiles) -> Record | None:
+def read_record(files: ModelFiles) -> ModelRecord | None:
     """Read textprep.json, which only a model that textprep trained has."""
     path = files.find(RECORD_FILE)
     if path is None:
         return None
     stored = read_json(path)
-    record = as_record(Record, stored, what=path, newest=FORMAT_VERSION)
+    record = as_record(ModelRecord, stored, what=path, newest=FORMAT_VERSION)
     if record.version > 1 and (lost := {"text_steps", "threshold"} - stored.keys()):
         raise TextprepError(
             f"{path} is damaged: it has lost its {min(lost)} entry. Restore the original file."
@@ -256,19 +233,16 @@ def read_record(files: ModelFiles) -> Record | None:
 
 
 def weight_files(files: ModelFiles) -> list[Path]:
-    """Those of a model that has been loaded, and so downloaded."""
+    """Return the files of the weights of a model that has been loaded, and so downloaded."""
     config = files.find("config.json")
     assert config
     return sorted(config.parent.glob(f"{ONNX_FILE}*" if onnx_file(files) else "*.safetensors"))
 
 
 def onnx_file(files: ModelFiles) -> Path | None:
-    """The graph, if these files are an export."""
-    if (
-        files.find(WEIGHTS_FILE)
-        or files.find(f"{WEIGHTS_FILE}.index.json")
-        or not (graph := files.find(ONNX_FILE))
-    ):
+    """Return the graph, if these files are an export."""
+    has_weights = files.find(WEIGHTS_FILE) or files.find(f"{WEIGHTS_FILE}.index.json")
+    if has_weights or not (graph := files.find(ONNX_FILE)):
         return None
     files.find(f"{ONNX_FILE}.data")  # A large graph's weights must be downloaded beside it.
     return graph

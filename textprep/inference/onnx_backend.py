@@ -10,11 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from textprep.base.pools import ThreadPool
 from textprep.batching.padding import padded_inputs
 from textprep.errors import TextprepError, import_extra
 from textprep.inference.backend import Batching, Outputs
 from textprep.model.onnx_names import EMBEDDINGS, PER_TOKEN_INT8
-from textprep.pools import ThreadPool
 from textprep.steps.ragged import Ragged
 
 _MIN_BATCHES_A_THREAD = 4  # With fewer, most threads would be left waiting for the last batch.

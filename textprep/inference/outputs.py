@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from textprep.base.hub import model_folder
+from textprep.base.ownership import is_recorded
+from textprep.base.storage import StrPath, check_not_an_input, checksum
 from textprep.errors import TextprepError
 from textprep.frames.writing import check_output_path, write_frames
-from textprep.hub import model_folder
-from textprep.ownership import is_recorded
-from textprep.storage import StrPath, check_not_an_input, checksum
 
 # A run of version 1 has no record of its files.
 _RUN_FILES = ("metrics.json", "settings.json", "log.jsonl", "search.json", "best.json", "trials.json")

@@ -11,17 +11,23 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
+from textprep.base.conversion import as_table, is_table
+from textprep.base.hub import ModelFiles
+from textprep.base.notices import row_logger
+from textprep.base.progress import RowProgress, row_progress
 from textprep.batching.plan import plan_batches
+from textprep.config.settings import PredictSettings
 from textprep.config.text_steps import as_text_steps, describe_steps
-from textprep.config.topics import DeviceSettings
-from textprep.conversion import as_table, is_table
+from textprep.config.topics import DeviceSettings, FileSettings
 from textprep.data.inputs import Input, blank_rows
+from textprep.data.opening import InputOptions
 from textprep.data.preprocessor import LengthCounts, unpadded_ids
+from textprep.data.splits.history import History
+from textprep.data.splits.overlap import checked_against
 from textprep.data.text_steps import step_functions
 from textprep.errors import TextprepError, require_torch
 from textprep.frames.origin import without_origin
 from textprep.frames.tally import Tally
-from textprep.hub import ModelFiles
 from textprep.inference.backend import Backend, batching_options, run_in_windows
 from textprep.inference.explaining import Explainer
 from textprep.inference.journal import Journal
@@ -29,33 +35,29 @@ from textprep.inference.model_folder import ModelSpec, onnx_file
 from textprep.inference.onnx_backend import OnnxBackend
 from textprep.inference.scorer import Scorer
 from textprep.inference.unsure import UnsureRows
-from textprep.notices import row_logger
-from textprep.progress import RowProgress, row_progress
 from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Outcomes
 from textprep.tasks.cells import UnknownClassError, targets_as_column, targets_as_numpy
-from textprep.tasks.relabelling import gathered_logits
 
 if TYPE_CHECKING:
     from textprep.model.classifier import Classifier
+    from textprep.model.devices import Hardware
 
 logger = logging.getLogger(__name__)
 _call_logger = row_logger(f"{__name__}.calls")
 
 Preprocess = Callable[[pa.RecordBatch], Any]
 _PART_ROWS = 2048  # A stopped job loses at most one part, which takes an encoder about a minute on a CPU.
-_MOST_LOGITS = 2**22  # At one time, so that memory stays flat with thousands of labels.
 
 
 @dataclass(frozen=True)
 class Predictor:
     spec: ModelSpec
     backend: Backend
+    files: ModelFiles  # Where its first weights came from.
     batch_size: int | None = None
     preprocess: Preprocess | None = None  # A user's frame function, in place of the model's preprocessor.
-    vocab_size: float = math.inf
-    token_limit: float = math.inf
     on_rows: RowProgress | None = None  # It is told of each batch that is finished.
 
     @classmethod
@@ -63,10 +65,12 @@ class Predictor:
         cls,
         files: ModelFiles,
         settings: DeviceSettings,
+        hardware: "Hardware | None" = None,
         *,
         text_steps: Any = None,
         preprocess: Preprocess | None = None,
     ) -> Self:
+        """Load a model onto the device that the settings name, or onto `hardware`, which a run has chosen."""
         spec = ModelSpec.load(files)
         if preprocess is None:
             spec = _with_text_steps(spec, text_steps, files)
@@ -75,16 +79,24 @@ class Predictor:
                 "preprocess must be a function that takes a frame, and it replaces text_steps. Give either "
                 "preprocess or text_steps, not both."
             )
-        backend = _backend(files, spec, settings)
+        backend = _backend(files, spec, settings, hardware)
         _call_logger.info("Running %s on %s.", files, backend)
-        longest = spec.preprocessor.longest_row if spec.preprocessor.windows else files.token_limit
-        limits = files.config.get("vocab_size", math.inf), longest or math.inf
-        return cls(spec, backend, settings.eval_batch_size, preprocess, *limits)
+        return cls(spec, backend, files, settings.eval_batch_size, preprocess)
+
+    def input_options(self, settings: FileSettings) -> InputOptions:
+        """Return how to read rows for this model: by its task, and from the columns that it learnt from."""
+        return InputOptions.of(settings, task=self.spec.task.kind, like=self.spec.columns)
+
+    def checked_for_overlap(self, source: Input) -> Input:
+        """Return the same input, which warns at its end of the rows that the model has learnt from."""
+        # A user's own frame function takes the place of the model's preprocessor, so only texts are compared.
+        preprocessor = None if self.preprocess else self.spec.preprocessor
+        return checked_against(History.of(self.files), source, preprocessor, str(self.files))
 
     def logits(self, ids: pa.Array) -> np.ndarray:
         logits = self._outputs(ids, embeddings=False)
         if self.spec.places:
-            logits = gathered_logits(self.spec.task, logits, self.spec.places)
+            logits = self.spec.outputs.logits(logits)
         if self.spec.temperature != 1:
             logits = logits / self.spec.temperature
         return np.exp(-np.logaddexp(0, -logits)) if self.spec.applies_sigmoid else logits
@@ -93,9 +105,9 @@ class Predictor:
         return self._outputs(ids, embeddings=True)
 
     def _outputs(self, ids: pa.Array, *, embeddings: bool) -> np.ndarray:
-        """In input order, though rows of like length are batched together."""
+        """Run the rows, and return their outputs in input order, though rows of like length go together."""
         if not len(ids):
-            return np.empty((0, self.spec.output_count), np.float32)
+            return np.empty((0, len(self.spec.outputs.places)), np.float32)
         # For one text, planning would take as long as a small model does.
         plan = self._plan(ids) if len(ids) > 1 and self.backend.batching != "any" else []
         batches = (Ragged.of(part, "Prediction", "ids") for part in (map(ids.take, plan) if plan else [ids]))
@@ -133,16 +145,14 @@ class Predictor:
     def predict(
         self,
         source: Input,
-        scorer: Scorer | None = None,
+        options: PredictSettings,
         *,
-        top_k: int | None = None,
-        abstain: float | None = None,
-        max_error: float | None = None,
-        explain: int | None = None,
+        scorer: Scorer | None = None,
         journal: Journal | None = None,
     ) -> Iterator[pa.RecordBatch]:
-        """One row for each input row: its own columns, then the task's answers."""
-        unsure = UnsureRows(self.spec, abstain=abstain, max_error=max_error)
+        """Give one row for each input row: its own columns, then the task's answers."""
+        unsure = UnsureRows(self.spec, abstain=options.abstain, max_error=options.max_error)
+        explain = options.explain
         if explain and self.preprocess:
             raise TextprepError("explain changes the texts, so it cannot be used with your own preprocess.")
         for frame, blank, ids in self._encoded(source):
@@ -155,7 +165,7 @@ class Predictor:
             logits = targets_as_numpy(results["logits"])
             if scorer is not None:
                 scorer.add_if_readable(frame.filter(~blank), logits)
-            answers = self.spec.task.answers(logits, top_k)
+            answers = self.spec.task.answers(logits, options.top_k)
             added = unsure.columns(logits) | {name: results[name] for name in results.schema.names[1:]}
             if added:
                 answers = assign(answers, **added)
@@ -195,9 +205,9 @@ class Predictor:
         return scorer.outcomes()
 
     def _encoded(self, source: Input) -> Iterator[tuple[pa.RecordBatch, np.ndarray, pa.Array]]:
-        """Each frame, which of its rows are blank, and the ids of the others."""
+        """Give each frame, which of its rows are blank, and the ids of the others."""
         preprocessor = self.spec.preprocessor
-        most_rows = max(1, _MOST_LOGITS // len(self.spec.task.labels))
+        most_rows = self.spec.task.rows_at_once
         if self.backend.on_cpu and self.backend.batching != "any":
             most_rows = min(most_rows, _PART_ROWS)
         empty, lengths = Tally(), LengthCounts.of(preprocessor)
@@ -217,7 +227,7 @@ class Predictor:
         lengths.report()
 
     def _ids_by(self, preprocess: Preprocess, frame: pa.RecordBatch, texts: list[pa.Array]) -> pa.Array:
-        """The frame also gets `text` and `pair`, as a graph's frames usually call them."""
+        """Run the user's function. The frame also gets `text` and `pair`, as a graph usually calls them."""
         named = {n: c for n, c in zip(("text", "pair"), texts, strict=False) if n not in frame.schema.names}
         result = preprocess(assign(frame, **named))
         table = as_table(result) if is_table(result) else pa.table({})
@@ -227,11 +237,11 @@ class Predictor:
                 "was given."
             )
         ids = unpadded_ids(table)
-        if ids.lengths.min() < 1 or ids.lengths.max() > self.token_limit:
-            raise TextprepError(
-                f"preprocess must give each row from 1 to {self.token_limit} ids. Truncate them."
-            )
-        if ids.codes.min() < 0 or ids.codes.max() >= self.vocab_size:
+        windows = self.spec.preprocessor.windows
+        limit = windows.longest_row if windows else self.files.token_limit or math.inf
+        if ids.lengths.min() < 1 or ids.lengths.max() > limit:
+            raise TextprepError(f"preprocess must give each row from 1 to {limit} ids. Truncate them.")
+        if ids.codes.min() < 0 or ids.codes.max() >= self.files.config.get("vocab_size", math.inf):
             raise TextprepError("preprocess gave ids that the model lacks. Use the model's own tokenizer.")
         return ids.to_arrow()
 
@@ -240,11 +250,11 @@ def load_weights(files: ModelFiles, spec: ModelSpec) -> "Classifier":
     from textprep.model.loading import load_classifier  # Only now, since an export needs no torch.
 
     separator_id = spec.preprocessor.separator_id
-    return load_classifier(files, spec.output_count, keep_head=True, separator_id=separator_id).eval()
+    return load_classifier(files, len(spec.outputs.places), keep_head=True, separator_id=separator_id).eval()
 
 
 def _with_text_steps(spec: ModelSpec, given: Any, files: ModelFiles) -> ModelSpec:
-    """The stored steps, with the user's own functions filled in."""
+    """Fill the user's own functions into the stored text steps, and refuse other steps."""
     steps = stored = [dict(step) for step in spec.preprocessor.text_steps]
     if given is not None:
         try:
@@ -271,36 +281,33 @@ def _with_text_steps(spec: ModelSpec, given: Any, files: ModelFiles) -> ModelSpe
     return replace(spec, preprocessor=replace(spec.preprocessor, text_steps=steps))
 
 
-def _backend(files: ModelFiles, spec: ModelSpec, settings: DeviceSettings) -> Backend:
-    if spec.is_ngrams:
-        # Only now, since SciPy takes a while to import.
+def _backend(
+    files: ModelFiles, spec: ModelSpec, settings: DeviceSettings, hardware: "Hardware | None"
+) -> Backend:
+    """Load the back end that the files call for. Each is imported only now, since each is slow to import."""
+    graph = None if files.is_ngrams else onnx_file(files)
+    if (graph or files.is_ngrams) and settings.device not in ("auto", "cpu"):
+        kind = "An export" if graph else "An n-gram model"
+        logger.warning("%s runs on the CPU, and not on %s.", kind, settings.device)
+    if files.is_ngrams:
         from textprep.inference.ngram_backend import NgramBackend
         from textprep.ngram_model.model import NgramModel
 
-        if settings.device not in ("auto", "cpu"):
-            logger.warning("An n-gram model runs on the CPU, and not on %s.", settings.device)
-        return NgramBackend(NgramModel.load(files, spec.output_count))
-    if graph := onnx_file(files):
-        if settings.device not in ("auto", "cpu"):
-            logger.warning(
-                "An export runs on the CPU. To run on %s, use the model folder that the export was made "
-                "from.",
-                settings.device,
-            )
-        return OnnxBackend(
-            graph, pad_id=spec.preprocessor.pad_id, separator_id=spec.preprocessor.separator_id
-        )
+        return NgramBackend(NgramModel.load(files, len(spec.outputs.places)))
+    if graph:
+        preprocessor = spec.preprocessor
+        return OnnxBackend(graph, pad_id=preprocessor.pad_id, separator_id=preprocessor.separator_id)
     require_torch(f"Running {files}", alternative="An export from textprep export runs without it.")
     from textprep.inference.torch_backend import TorchBackend
     from textprep.model.devices import Hardware
 
-    hardware = Hardware.choose(settings)
+    hardware = hardware or Hardware.choose(settings)
     with hardware.in_use(advice="Use --device cpu."):
         return TorchBackend(load_weights(files, spec).to(hardware.device), hardware)
 
 
 def side_by_side(inputs: pa.RecordBatch, answers: pa.RecordBatch) -> pa.RecordBatch:
-    """An input column that has the name of an answer is kept, as `input_NAME`."""
+    """Join the columns. An input column that has the name of an answer is kept, as `input_NAME`."""
     ours, names = set(answers.schema.names), []
     taken = {*inputs.schema.names, *ours}
     for name in inputs.schema.names:

@@ -8,10 +8,9 @@ import pyarrow.compute as pc
 from scipy.cluster.vq import kmeans2
 
 from textprep.data.inputs import Input, RowFilter, text_columns
+from textprep.data.splits.history import History
+from textprep.data.splits.keys import DUPLICATE_KEYS, KeyMaker, key_columns, linked_sets
 from textprep.inference.predictor import Predictor
-from textprep.splits.history import History
-from textprep.splits.keys import DUPLICATE_KEYS, KeyMaker, key_columns, linked_sets
-from textprep.splits.split import in_slices
 from textprep.steps.columns import assign
 from textprep.tasks.base import HIDDEN_LABEL
 
@@ -23,7 +22,7 @@ _MAX_CANDIDATES = 20_000
 _STRAYS_A_ROW = 0.1  # The share of the chosen rows that go to texts which fit no label well.
 
 
-class Candidates:
+class Shortlist:
     """The distinct rows with the lowest values of one measure, from a stream. Its memory is bounded."""
 
     def __init__(self, size: int) -> None:
@@ -52,8 +51,8 @@ class Selector:
         self._seed = seed
         self._stray_count = round(_STRAYS_A_ROW * count)
         size = min(_CANDIDATES_A_ROW * count, _MAX_CANDIDATES)
-        self._uncertain = Candidates(size)
-        self._strays = Candidates(max(3 * self._stray_count, 1))
+        self._uncertain = Shortlist(size)
+        self._strays = Shortlist(max(3 * self._stray_count, 1))
         self.labelled_rows = 0
 
     def read(self, source: Input, row_count: int | None) -> None:
@@ -63,7 +62,7 @@ class Selector:
     def _read(self, source: Input, model: Predictor) -> None:
         task = model.spec.task
         usable = RowFilter(source, needs_label=False)
-        for frame in in_slices(source.frames, task):
+        for frame in task.in_slices(source.frames):
             rows, has_text = usable.mark(frame)
             is_labelled = np.asarray(rows["label"].is_valid())
             if not task.knows(HIDDEN_LABEL):

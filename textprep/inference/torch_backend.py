@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from textprep.base.locks import ProcessLock
 from textprep.inference.backend import Batching, Outputs
-from textprep.locks import ProcessLock
 from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware
 from textprep.steps.ragged import Ragged

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from textprep.base.notices import row_logger
 from textprep.errors import TextprepError
 from textprep.inference.model_folder import ModelSpec
-from textprep.notices import row_logger
 
 logger = logging.getLogger(__name__)
 _row_logger = row_logger(__name__)

@@ -51,10 +51,6 @@ class Classifier(nn.Module, ABC):
     @abstractmethod
     def _compile(self, **options: Any) -> None: ...
 
-    def from_checkpoint(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A checkpoint's weights or optimizer state, of any version, under today's names."""
-        return tensors
-
     def compile_for(self, longest_row: int, **options: Any) -> None:
         """Compile training steps. Evaluation stays eager, since its shapes would double the compilations."""
         self.static_width = longest_row + -longest_row % 8

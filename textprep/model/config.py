@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import PositiveFloat, PositiveInt
 
+from textprep.base.storage import as_record
 from textprep.errors import TextprepError
-from textprep.storage import as_record
 
 Pooling = Literal["first", "mean"]
 Entries = dict[str, Any]

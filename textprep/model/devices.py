@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from textprep.base.pools import ThreadPool
 from textprep.config.topics import DeviceSettings
 from textprep.errors import TextprepError
-from textprep.model.gpus import usable_gpus, why_unusable
-from textprep.pools import ThreadPool
+from textprep.model.gpus import usable_gpus, why_unusable, without_waiting
 
 logger = logging.getLogger(__name__)
 
@@ -123,11 +123,6 @@ def has_fast_bf16(device: torch.device) -> bool:
     has_instructions = flags.get("avx512_bf16", False) or flags.get("amx_bf16", False)
     has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
     return device.type == "cpu" and bool(has_instructions and has_onednn)
-
-
-def without_waiting(tensor: Tensor, device: torch.device) -> Tensor:
-    """Copy a tensor to a device. A GPU takes it from pinned memory, so the host goes on at once."""
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def present_device(name: str) -> str:

@@ -15,18 +15,18 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from textprep.base.hub import ModelFiles
+from textprep.base.locks import torch_state
+from textprep.base.storage import StrPath, as_json, atomic_path, checksum
 from textprep.errors import TextprepError
-from textprep.hub import ModelFiles
-from textprep.locks import torch_state
 from textprep.model.config import EncoderConfig, Pooling
-from textprep.model.devices import without_waiting
+from textprep.model.gpus import without_waiting
 from textprep.model.loading import assign_weights, load_with_transformers, read_config, read_weights
 from textprep.model.packing import pack
 from textprep.model.pooling import masked_mean, pool
 from textprep.model.transformer import Transformer
 from textprep.model.weight_names import to_hugging_face
 from textprep.steps.ragged import Ragged
-from textprep.storage import StrPath, as_json, atomic_path, checksum
 
 # In the metadata of the weights that `save_pretrained` writes. It shows that both files are its own.
 _CONFIG_CHECKSUM = "textprep_config_crc32"

@@ -1,8 +1,9 @@
-"""Which of a machine's GPUs torch can compute on, and why it cannot use the others."""
+"""Which of a machine's GPUs torch can compute on, and how a tensor gets to one."""
 
 import re
 
 import torch
+from torch import Tensor
 
 
 def usable_gpus() -> list[int]:
@@ -27,6 +28,11 @@ def why_unusable(index: int) -> str:
         f"compute capability is {major}.{minor}. Install a build of torch that has them. For an old card, "
         "that is a build for an older CUDA."
     )
+
+
+def without_waiting(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a tensor to a device. A GPU takes it from pinned memory, so the host goes on at once."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def _has_kernels(index: int) -> bool:

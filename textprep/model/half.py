@@ -1,4 +1,4 @@
-"""Half precision where autocast is not enough: whole layers in it, and an output layer outside it.
+"""Half precision where autocast is not enough: whole layers in it, and the head outside it.
 
 Autocast casts each weight and each gradient with a kernel of its own, and casts the states up and down around
 each norm. On a GPU with short rows, the host would spend a third of its launches on those casts.
@@ -54,7 +54,7 @@ class LayerNorm(nn.LayerNorm):
 
 
 class Fp32Linear(nn.Linear):
-    """An output layer that runs in fp32 under autocast.
+    """A layer of the head, which runs in fp32 under autocast.
 
     Logits in bf16 would tie, and would not show a single word's effect. Scores can be years or prices, which
     bf16 would round and fp16 overflow.

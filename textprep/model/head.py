@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from textprep.model.config import EncoderConfig, ModernBertConfig, Pooling
 from textprep.model.cpu_kernels import Dropout
+from textprep.model.half import Fp32Linear
 from textprep.model.transformer import ACTIVATIONS, layer_norm
 
 
@@ -15,7 +16,7 @@ class Head(nn.Module):
         super().__init__()
         width = config.hidden_size
         self.input_dropout = Dropout(config.dropout.head if config.family == "roberta" else 0)
-        self.dense = nn.Linear(width, width, config.has_biases)
+        self.dense = Fp32Linear(width, width, config.has_biases)  # Its tanh would round to 1 in bf16.
         self.norm: nn.Module
         if isinstance(config, ModernBertConfig):
             self.activation = ACTIVATIONS[config.classifier_activation]

@@ -12,8 +12,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from textprep.base.hub import ModelFiles
+from textprep.base.storage import as_record, read_json
 from textprep.errors import TextprepError
-from textprep.hub import ModelFiles
 from textprep.model.classifier import Classifier
 from textprep.model.config import EncoderConfig, Pooling
 from textprep.model.half import Fp32Linear
@@ -27,7 +28,6 @@ from textprep.model.padded import (
 )
 from textprep.model.transformer import Transformer
 from textprep.model.weight_names import from_hugging_face, layer_of, plain_names, their_names
-from textprep.storage import as_record, read_json
 
 
 @dataclass

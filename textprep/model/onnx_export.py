@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from textprep.base.locks import torch_state
 from textprep.errors import TextprepError, import_extra
-from textprep.locks import torch_state
 from textprep.model.classifier import Classifier
 from textprep.model.onnx_names import EMBEDDINGS
 

@@ -7,16 +7,16 @@ import numpy as np
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from textprep.hub import sentence_head_config
+from textprep.base.hub import sentence_head_config
+from textprep.base.storage import write_json
 from textprep.model.classifier import Classifier
 from textprep.model.config import Pooling
 from textprep.model.head import Head, SentenceHead
 from textprep.model.packing import Binned, Packed, count_before, pack
 from textprep.model.pooling import masked_mean, pool
 from textprep.model.transformer import Transformer
-from textprep.model.weight_names import from_checkpoint, to_hugging_face
+from textprep.model.weight_names import to_hugging_face
 from textprep.steps.ragged import Ragged
-from textprep.storage import write_json
 
 
 class PackedClassifier(Classifier):
@@ -77,9 +77,6 @@ class PackedClassifier(Classifier):
             else entries | config
         )
         write_json(folder / "config.json", entries)
-
-    def from_checkpoint(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        return from_checkpoint(tensors, self.state_dict(), self.encoder.config.family)
 
     def _compile(self, **options: Any) -> None:
         self.encoder.compile_lower_layers(**options)

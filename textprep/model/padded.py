@@ -13,16 +13,16 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from textprep.base.hub import sentence_head_config
+from textprep.base.locks import ProcessLock
+from textprep.base.storage import write_json
 from textprep.batching.padding import padded_inputs
 from textprep.errors import TextprepError, import_extra
-from textprep.hub import sentence_head_config
-from textprep.locks import ProcessLock
 from textprep.model.classifier import Classifier
 from textprep.model.head import SentenceHead
 from textprep.model.packing import attention_width, round_up_to_few
 from textprep.model.pooling import masked_mean
 from textprep.steps.ragged import Ragged
-from textprep.storage import write_json
 
 HEAD_PREFIX = "classifier."
 _logging_settings = ProcessLock()
@@ -41,7 +41,8 @@ class TransformersClassifier(Classifier):
         config = self.model.config
         rows = np.arange(len(ids.lengths))
         longest = int(ids.lengths.max())
-        width = attention_width(longest, self.model.device)
+        # Padding changes some models' answers, such as MobileBERT's, so only training adds more of it.
+        width = attention_width(longest, self.model.device) if for_training else longest
         if for_training and self.static_width:
             width = min(round_up_to_few(max(width, 16)), self.static_width)
             rows = np.arange(round_up_to_few(len(rows))) % len(rows)

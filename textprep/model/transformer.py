@@ -1,7 +1,7 @@
 """The encoder of RoBERTa, BERT, DistilBERT and ModernBERT. Hidden states are [tokens, width], unpadded."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -78,8 +78,11 @@ class Layer(nn.Module):
         A norm after each sum keeps the rounding of the states from adding up over the layers. A model with
         its norms before the sums lacks that, so its norms and its states stay in fp32.
         """
-        parts = [part for part in self.modules() if not (self.is_pre_norm and isinstance(part, LayerNorm))]
-        return weights_in(dtype, parts)
+        parts = list(self.modules())
+        # A callback may have changed the layer, as for checkpointing, which runs it again with fp32 weights.
+        if any(type(part) not in _OWN_PARTS or "forward" in vars(part) for part in parts):
+            return nullcontext()
+        return weights_in(dtype, [x for x in parts if not (self.is_pre_norm and isinstance(x, LayerNorm))])
 
     def _attention(self, hidden: Tensor, layout: Layout) -> Tensor:
         width = hidden.shape[1]
@@ -104,6 +107,9 @@ class Layer(nn.Module):
         else:
             neurons = self.activation(expanded)
         return self.dropout(self.contract(self.neuron_dropout(neurons)))
+
+
+_OWN_PARTS = (Layer, Linear, LayerNorm, Dropout, nn.Identity)
 
 
 class Transformer(nn.Module):
@@ -183,10 +189,11 @@ class Transformer(nn.Module):
             hidden = self._run(layer, hidden, layouts[reach])
         return hidden
 
-    def _run(self, layer: Any, hidden: Tensor, layout: Layout) -> Tensor:
+    def _run(self, layer: nn.Module, hidden: Tensor, layout: Layout) -> Tensor:
         """Run one layer. The compiler fuses autocast's casts into other kernels, so it needs no help."""
         wants_half = self.trains_in_half and self.training and hidden.is_cuda
-        if wants_half and not torch.compiler.is_compiling() and (dtype := autocast_dtype(hidden)):
+        dtype = autocast_dtype(hidden) if wants_half and not torch.compiler.is_compiling() else None
+        if dtype and isinstance(layer, Layer):
             with layer.in_half(dtype):
                 return layer(hidden, layout)
         return layer(hidden, layout)

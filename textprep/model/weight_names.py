@@ -105,26 +105,6 @@ def from_hugging_face(theirs: Mapping[str, Tensor], wanted: Iterable[str], famil
     return ours
 
 
-def from_checkpoint(tensors: Mapping[str, Tensor], names: Iterable[str], family: str) -> dict[str, Tensor]:
-    """Give today's `names` to a checkpoint's weights, or to their optimizer state, which is `name:key`.
-
-    Version 1 had RoBERTa's encoder at the top of the model. A family that ran through transformers when the
-    checkpoint was written has transformers' names, after `model.`.
-    """
-    if not any(key.startswith("model.") for key in tensors):
-        return {re.sub(r"^(?=embeddings\.|layers\.)", "encoder.", key): t for key, t in tensors.items()}
-    ours = {key: tensor for key, tensor in tensors.items() if not key.startswith("model.")}
-    theirs = plain_names({key.removeprefix("model."): t for key, t in tensors.items()}, family)
-    suffixes = {"".join(key.partition(":")[1:]) for key in theirs}
-    for name in names:
-        for suffix in suffixes:
-            keys = [their_name + suffix for their_name in their_names(name, family)]
-            if keys[0] in theirs:  # Frozen weights have no optimizer state.
-                parts = [theirs[key] for key in keys]
-                ours[name + suffix] = torch.cat(parts) if parts[0].ndim else parts[0]
-    return ours
-
-
 def plain_names(theirs: Mapping[str, Tensor], family: str) -> dict[str, Tensor]:
     """Drop the family's prefix, and replace TensorFlow's names for a norm's weights, gamma and beta."""
     prefix = _FAMILIES[family].prefix

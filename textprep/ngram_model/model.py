@@ -9,12 +9,12 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 from scipy.sparse import csr_array
 
+from textprep.base.hub import NGRAMS_CONFIG, ModelFiles
+from textprep.base.storage import write_json
 from textprep.errors import TextprepError
-from textprep.hub import NGRAMS_CONFIG, ModelFiles
 from textprep.ngram_model.features import FIRST_COLUMN, Features, Ngrams, in_parts
 from textprep.steps.ragged import Ragged
 from textprep.steps.threads import map_in_threads, thread_count
-from textprep.storage import write_json
 from textprep.tasks import Task
 
 _WEIGHTS_FILE = "model.safetensors"

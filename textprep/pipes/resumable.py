@@ -5,11 +5,11 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
 
+from textprep.base.storage import check_version
 from textprep.batching.windows import Cursor, Stamp
 from textprep.errors import TextprepError
 from textprep.pipes.batch import batcher_of, set_epoch
 from textprep.pipes.tensors import Batch
-from textprep.storage import check_version
 
 FORMAT_VERSION = 1
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from torch.utils.data import IterDataPipe, functional_datapipe
 from torch.utils.data.datapipes.iter import Filter, Mapper
 
-from textprep.conversion import as_table, is_table
+from textprep.base.conversion import as_table, is_table
 from textprep.errors import TextprepError
 from textprep.frames.blocks import (
     FRAME_ROWS,

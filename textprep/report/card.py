@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from textprep.hub import ModelFiles
+from textprep.base.hub import ModelFiles
 from textprep.report.page import render
 from textprep.report.verdict import SCORE_NAMES, scored_splits, verdict
 from textprep.tasks import Task
@@ -26,12 +26,12 @@ def render_card(
     metric: str,
     text_steps: Sequence[Mapping[str, Any]],
     sentence_pooling: str | None,
-    is_ngrams: bool,
+    has_encoder: bool,
     **preprocessing: Any,
 ) -> str:
     front: dict[str, Any] = {"pipeline_tag": "text-classification", "tags": ["textprep", task.kind]}
-    front |= {"library_name": "textprep" if sentence_pooling or is_ngrams else "transformers"}
-    front |= {"base_model": base_model} if base_model and not is_ngrams else {}
+    front |= {"library_name": "transformers" if has_encoder and not sentence_pooling else "textprep"}
+    front |= {"base_model": base_model} if base_model and has_encoder else {}
     return render(
         "card.md",
         front=yaml.safe_dump(front),
@@ -40,14 +40,12 @@ def render_card(
         task=task,
         metrics=metrics,
         splits=scored_splits(metrics),
-        verdict=verdict(metrics, metric, is_ngrams=is_ngrams),
+        verdict=verdict(metrics, metric, has_encoder=has_encoder),
         score_names=SCORE_NAMES,
-        steps=[
-            step.get("step") or step["function"] for step in text_steps
-        ],  # Their arguments may be private.
+        steps=[step.get("step") or step["function"] for step in text_steps],  # Arguments may be private.
         has_own_steps=any("function" in step for step in text_steps),
         sentence_pooling=sentence_pooling,
-        is_ngrams=is_ngrams,
+        has_encoder=has_encoder,
         plain=_plain,
         **preprocessing,
     )

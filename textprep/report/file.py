@@ -3,9 +3,9 @@
 import zlib
 from pathlib import Path
 
+from textprep.base.storage import StrPath, atomic_path
 from textprep.errors import TextprepError
 from textprep.frames.writing import check_writable
-from textprep.storage import StrPath, atomic_path
 
 _MOST_BYTES = 2**27
 

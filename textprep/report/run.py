@@ -29,9 +29,10 @@ def render_run(
     epochs: float = 0,
     suggestion: str | None = None,
     risk: RiskTable | None = None,
+    has_encoder: bool = True,
 ) -> str:
-    """`outcomes` and `examples` are of the first of the `scored_splits`. `risk` is a calibrated model's."""
-    opening = verdict(metrics, metric, is_ngrams=settings.get("method") == "ngrams")
+    """Render the page. `outcomes` and `examples` are of the first of the `scored_splits`."""
+    opening = verdict(metrics, metric, has_encoder=has_encoder)
     return render(
         "run.html",
         title=title,
@@ -47,6 +48,7 @@ def render_run(
         curves=_curves(history, metrics.get("best", {}).get("step")),
         classes=_weakest_first(opening.scores.get("per_class", {})),
         details=None if outcomes is None else _details(task, outcomes, examples, risk),
+        has_encoder=has_encoder,
         is_calibrated=risk is not None,
     )
 

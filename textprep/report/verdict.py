@@ -40,14 +40,14 @@ def scored_splits(metrics: Mapping[str, Any]) -> list[str]:
     return [split for split in _SPLITS if "intervals" in metrics.get(split, {})]
 
 
-def verdict(metrics: Mapping[str, Any], metric: str, *, is_ngrams: bool = False) -> Verdict:
+def verdict(metrics: Mapping[str, Any], metric: str, *, has_encoder: bool) -> Verdict:
     split = next(iter(scored_splits(metrics)), None)
     baselines = metrics.get("baselines", {}).get(split or "cross_validation", {})
-    shown = ["trivial"] if is_ngrams else _BASELINES
+    shown = _BASELINES if has_encoder else ["trivial"]  # Without one, the model is its own n-gram baseline.
     rivals = {_BASELINES[key]: baselines[key][metric] for key in shown if key in baselines}
     is_agreement = metrics.get("distillation", {}).get("dev_targets") == "teacher"
     scores = metrics[split] if split else {}
-    chose_the_model = split == "dev" and (not is_ngrams or "threshold" in metrics.get("best", {}))
+    chose_the_model = split == "dev" and (has_encoder or "threshold" in metrics.get("best", {}))
     estimate = metrics.get("cross_validation", {})
     if split != "dev" or estimate.get("rows", 0) <= scores["rows"]:
         estimate = {}

@@ -3,46 +3,30 @@
 import copy
 import logging
 import os
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
+import numpy as np
+import pyarrow as pa
+
+from textprep.base.hub import ModelFiles
+from textprep.base.ownership import FORMAT_VERSION, OwnedFolder
+from textprep.base.storage import StrPath, check_not_an_input
 from textprep.config.loading import read_config_file, save_settings
-from textprep.config.settings import FileRunSettings
+from textprep.config.settings import FileRunSettings, TrainSettings
 from textprep.config.topics import RunSettings
 from textprep.data.opening import files_among
-from textprep.data.versions import CURRENT_RULES, RunRules
+from textprep.data.splits import history
 from textprep.errors import TextprepError
-from textprep.hub import ModelFiles
 from textprep.inference import model_folder
-from textprep.ownership import FORMAT_VERSION, RECORD_FILE, OwnedFolder
-from textprep.splits import history
-from textprep.storage import StrPath, check_not_an_input, read_json
+from textprep.runs import upgrade
 from textprep.training.state import CHECKPOINT_FILES
 
 logger = logging.getLogger(__name__)
 
 METRICS_VERSION = 1
-
-# Patterns that tell our files from another tool's of the same name.
-_REPORT = '<p class="kind">textprep '
-_CHECKPOINT = r'^\{"version": (\d+), "identity": \{"settings"'
-_SEARCH = r'^\{\n  "version": 1,\n  "worker": "\w{32}",\n  "shared": (true|false)'
-_RUN_FILES = {
-    "settings.json": r'(?s)^\{\n  "version": 1,.*"keep_checkpoints"',
-    "metrics.json": r'^\{\n  "version": 1,\n  "title"',
-    "log.jsonl": r'^(\{"kind": |$)',
-    "report.html": _REPORT,
-}
-_SEARCH_FILES = {
-    "search.json": _SEARCH,
-    "best.html": _REPORT,
-    "best.json": '"metric"',
-    "trials.json": '"direction"',
-    "model/trial.json": '"trial"',
-}
 
 
 class RunFolder(OwnedFolder):
@@ -53,6 +37,7 @@ class RunFolder(OwnedFolder):
         self.model = self.path / "model"
         self.card = self.model / "README.md"
         self.row_keys = self.path / history.FILE_NAME
+        self.dev_keys = self.path / "dev-keys.arrow"
         self.metrics = self.path / "metrics.json"  # Written last: it marks the run as finished.
         self.settings = self.path / "settings.json"
         self.report = self.path / "report.html"
@@ -71,6 +56,7 @@ class RunFolder(OwnedFolder):
         view.is_fold = True
         view.log = self.folds / "log.jsonl"
         view.checkpoints = self.folds / f"checkpoints-{number}"
+        view.is_resumed = bool(self.own_files(view.checkpoints))
         return view
 
     def check_can_train(self, settings: RunSettings) -> None:
@@ -95,7 +81,7 @@ class RunFolder(OwnedFolder):
             raise TextprepError(f"{self.path} is a model's folder. Choose another --out.")
         splits = settings.inputs() if isinstance(settings, FileRunSettings) else []
         inputs = [file for split in splits for file in files_among(split)]
-        has_test = getattr(settings, "test", None) is not None
+        has_test = isinstance(settings, TrainSettings) and settings.test is not None
         check_not_an_input(self.recorded_files(), inputs)
         # In a folder that is new to us, these would pass for the run's own even if it never wrote to them.
         is_new = not self.record.files
@@ -103,7 +89,9 @@ class RunFolder(OwnedFolder):
         predictions = [self.predictions] if has_test or is_new else []
         if self.model.is_dir() and not any(self.model.iterdir()):
             model = []
-        self.check_free([*model, *predictions, self.row_keys, self.metrics, self.report, *others])
+        self.check_free(
+            [*model, *predictions, self.row_keys, self.dev_keys, self.metrics, self.report, *others]
+        )
 
     def may_write_card(self) -> bool:
         if is_taken := os.path.lexists(self.card) and self.own_files(self.card) != [self.card]:
@@ -118,14 +106,17 @@ class RunFolder(OwnedFolder):
         return model.folder is not None and model.folder.resolve() == self.model.resolve()
 
     def settings_to_resume(self) -> dict[str, Any]:
-        """Return nothing where the run is not resumed, or would start afresh."""
+        """Return the stored settings, or nothing where the run is not resumed or would start afresh."""
         has_run = self.is_resumed and (self.own_files(self.checkpoints) or self.own_files(self.metrics))
         return read_config_file(self.settings) if has_run and self.own_files(self.settings) else {}
 
-    def rules(self) -> RunRules:
-        return RunRules(self.record.began_in_version) if self.is_resumed else CURRENT_RULES
+    @property
+    def version(self) -> int:
+        """The version of the record that the run began in."""
+        return self.record.began_in_version if self.is_resumed else FORMAT_VERSION
 
-    def begin_training(self, settings: RunSettings) -> None:
+    def begin_training(self, settings: RunSettings, dev_keys: pa.RecordBatch) -> None:
+        """Clear away an earlier run's results, and store what a resume of this run will need."""
         if self.is_fold:
             self.claim(self.log)
             self.folds.mkdir(exist_ok=True)
@@ -133,6 +124,21 @@ class RunFolder(OwnedFolder):
         self.begin(afresh=not self.is_resumed)
         self.claim(self.settings, self.log)
         save_settings(settings, self.settings)
+        self.write_dev_keys(dev_keys)
+
+    def write_dev_keys(self, keys: pa.RecordBatch) -> None:
+        """Store which rows are held out, so that a later release resumes with the same ones."""
+        if "text_key" in keys.schema.names:  # A user's graph has no texts, and holds nothing out.
+            with self.writing(self.dev_keys) as draft:
+                history.write_history(draft, [], [keys], {}, [])
+
+    def read_dev_keys(self) -> pa.RecordBatch | None:
+        return history.History((self.dev_keys,)).all_keys() if self.own_files(self.dev_keys) else None
+
+    def write_logits(self, path: Path, logits: np.ndarray) -> None:
+        """Keep a teacher's or a fold's logits. The file's name must cover all that decides them."""
+        with self.writing(path, may_change=True) as draft, draft.open("wb") as file:
+            np.savez(file, logits=logits)
 
     def begin(self, *, afresh: bool) -> None:
         """Delete an earlier run's results. Its model and its row keys stay until new ones replace them."""
@@ -147,42 +153,14 @@ class RunFolder(OwnedFolder):
             self.remove(path)
 
     def _recognise_files(self, *, has_record: bool) -> None:
-        """A checkpoint may have been copied here by itself, as from a backup."""
-        states = set(self.checkpoints.glob("step-????????/state.json")) - set(self.recorded_files())
-        versions = {state.parent: int(match[1]) for state in states if (match := _find(_CHECKPOINT, state))}
-        found = [step / name for step in versions for name in CHECKPOINT_FILES]
-        if not has_record:
-            found += self._files_without_record()
-            if _find(re.escape(history.RECORD), self.row_keys):
-                found.append(self.row_keys)
-            if found and (versions or self.row_keys not in found):
-                self.record.began_in_version = min(max(versions.values(), default=1), FORMAT_VERSION)
+        found = upgrade.recognise_files(self, has_record=has_record)
         self.record.files |= dict.fromkeys(map(self._name, found))
 
-    def _files_without_record(self) -> Iterator[Path]:
-        """Version 1 kept no record, and a copy of a folder may have lost its hidden files."""
-        search = _find(_SEARCH, self.search)
-        patterns = _RUN_FILES | (_SEARCH_FILES if search else {})
-        found = {name for name, pattern in patterns.items() if _find(pattern, self.path / name)}
-        if not (search or (self.path / RECORD_FILE).exists() or {"settings.json", "log.jsonl"} <= found):
-            return
-        yield from (self.path / name for name in found)
-        if search and search[1] == "false":
-            yield from (self.path / "study.db", self.path / "study.db-journal")
-        if _find('"label_columns"', self.model / "textprep.json"):
-            yield from (self.model / name for name in model_folder.FILES)
-        for step in self.checkpoints.glob("step-????????.damaged"):
-            yield from (step / name for name in CHECKPOINT_FILES)
-        with suppress(TextprepError, KeyError, TypeError):
-            settings = read_json(self.search)["settings"] if search else read_json(self.settings)
-            if settings.get("test") and _find("prediction", self.predictions):
-                yield self.predictions
-            if settings.get("tensorboard"):
-                yield from self.tensorboard.glob(f"{'trial-*/' if search else ''}events.out.tfevents.*")
 
-
-def _find(pattern: str, path: Path) -> re.Match[str] | None:
-    """Search the start of a file, if there is one."""
-    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
-        return re.search(pattern, file.read(2**16))
-    return None
+def read_logits(path: Path) -> np.ndarray | None:
+    """Read what `write_logits` wrote, or return None if the file is missing or damaged."""
+    try:
+        with path.open("rb") as file:
+            return np.lib.npyio.NpzFile(file)["logits"]
+    except (FileNotFoundError, BadZipFile, KeyError, ValueError):
+        return None

@@ -6,8 +6,8 @@ from typing import Any
 
 from textprep.config.settings import DistillSettings, FitSettings
 from textprep.config.topics import EncodingSettings, RecipeSettings, SpeedSettings, StoppingSettings
-from textprep.data.versions import RunRules
 from textprep.errors import TextprepError
+from textprep.runs import upgrade
 from textprep.tasks import Task
 from textprep.training.state import Identity
 
@@ -49,7 +49,7 @@ def identity_of(settings: FitSettings, task: Task, scans: Mapping[str, Scan]) ->
 
 
 def changed_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
-    """Settings that later releases added are not compared."""
+    """Describe each setting that has changed. Those that later releases added are not compared."""
     return [
         f"{name} was {value!r:.200} and is now {current.get(name)!r:.200}"
         for name, value in stored.items()
@@ -57,12 +57,11 @@ def changed_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> l
     ]
 
 
-def check_same_run(stored: Identity, current: Identity, rules: RunRules) -> None:
-    fixed = {"method": "fine-tune"} | stored.settings
+def check_same_run(stored: Identity, current: Identity, version: int) -> None:
+    """Refuse to resume a run that began in `version`, if its settings or its data have changed."""
+    fixed = upgrade.identity_of(stored, version).settings
     if fixed.get("precision") == "auto":  # The choice may not suit the device that the run has moved to.
         del fixed["precision"]
-    if rules.version < 3 and fixed.get("text_steps") == []:  # A prepared file's steps were not listed.
-        del fixed["text_steps"]
     # Many settings change the batches too, so the data is blamed only when they are the same.
     changes = changed_settings(fixed, current.settings) or [
         f"the {name} data has changed"

@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
+from textprep.base.hub import ModelFiles, model_folder
+from textprep.base.ownership import FORMAT_VERSION
+from textprep.base.storage import as_record, read_json, scratch_beside
 from textprep.config.settings import FitSettings
-from textprep.data.versions import RunRules
+from textprep.data.rules import Rules
 from textprep.errors import TextprepError, require_torch
-from textprep.hub import ModelFiles, model_folder
+from textprep.runs import upgrade
+from textprep.runs.defaults import method_named, method_of
 from textprep.runs.folder import METRICS_VERSION, RunFolder
 from textprep.runs.identity import check_same_run
-from textprep.storage import as_record, read_json, scratch_beside
 from textprep.training.ranks import Ranks
 from textprep.training.state import PAUSES, Identity
 
@@ -43,15 +47,20 @@ class Run:
     torch_hardware: "Hardware | None"  # None in a run that does without torch.
     ranks: Ranks
     scratch: Path | None  # For rows that do not fit in memory.
-    rules: RunRules
+    version: int = FORMAT_VERSION  # That of the folder's record when the run began.
     resumed_settings: dict[str, Any] = field(default_factory=dict)  # Empty unless there is a run to resume.
+    resumed_dev_keys: pa.RecordBatch | None = None
     cleanup: ExitStack = field(default_factory=ExitStack)  # It is closed when the run ends.
     # Frozen embeddings, by model and by a row's input key. Few-shot reuses those that `auto` has computed.
     embeddings: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)
 
     @property
+    def rules(self) -> Rules:
+        return upgrade.rules_of(self.version)
+
+    @property
     def hardware(self) -> "Hardware":
-        """For scoring. Training may use a lower precision on the same device."""
+        """The hardware for scoring. Training may use a lower precision on the same device."""
         assert self.torch_hardware
         return self.torch_hardware
 
@@ -66,7 +75,7 @@ class Run:
             stored = as_record(_StoredMetrics, metrics, what=path, newest=METRICS_VERSION)
             if stored.train.stopped in PAUSES:
                 return None
-            check_same_run(stored.identity, identity, self.rules)
+            check_same_run(stored.identity, identity, self.version)
             logger.warning("The run in %s has finished already, so there is nothing to resume.", path.parent)
             return metrics
 
@@ -75,24 +84,29 @@ class Run:
 
 @contextmanager
 def open_run(settings: FitSettings) -> Iterator[Run]:
+    """Set up the device and the ranks, and hold the run's folder until the block ends."""
     folder = RunFolder(settings.out, is_resumed=settings.resume)
     with _processes(settings) as (hardware, ranks), ExitStack() as cleanup:
 
-        def claim_folder() -> tuple[Path, RunRules, dict[str, Any]]:
+        def claim_folder() -> tuple[Path, int, dict[str, Any], pa.RecordBatch | None]:
             cleanup.enter_context(folder.locked())
             folder.check_can_train(settings)
             scratch = cleanup.enter_context(scratch_beside(folder.path / "rows"))
-            return scratch, folder.rules(), folder.settings_to_resume()
+            resumed = folder.settings_to_resume()
+            return scratch, folder.version, resumed, folder.read_dev_keys() if resumed else None
 
-        scratch, rules, resumed_settings = ranks.on_main(claim_folder)
+        scratch, version, resumed, keys = ranks.on_main(claim_folder)
         yield Run(
-            folder, hardware, ranks, scratch if ranks.is_main else None, rules, resumed_settings, cleanup
+            folder, hardware, ranks, scratch if ranks.is_main else None, version, resumed, keys, cleanup
         )
 
 
 def _processes(settings: FitSettings) -> AbstractContextManager[tuple["Hardware | None", Ranks]]:
-    has_ngram_start = model_folder(settings.model) and ModelFiles.resolve(settings.model).is_ngrams
-    if settings.method != "ngrams" and not has_ngram_start:
+    method = method_named(settings.method)
+    method.check(settings)
+    is_local = settings.model and model_folder(settings.model)
+    inherited = method_of(ModelFiles.resolve(settings.model)) if settings.model and is_local else None
+    if method.has_encoder and (inherited or method).has_encoder:
         require_torch(f"--method {settings.method}", alternative="--method ngrams trains without it.")
         from textprep.runs.torch_setup import using_torch  # Only now, since n-grams need no torch.
 

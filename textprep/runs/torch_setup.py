@@ -5,8 +5,8 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
+from textprep.base.locks import torch_state
 from textprep.config.settings import FitSettings
-from textprep.locks import torch_state
 from textprep.model.devices import Hardware
 from textprep.model.heap import reusing_freed_memory
 from textprep.training.distributed import joined, local_rank

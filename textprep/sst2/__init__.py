@@ -13,10 +13,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textprep.base.download import cached_zip
+from textprep.base.storage import StrPath
 from textprep.errors import TextprepError
-from textprep.sst2.download import cached_zip
 from textprep.sst2.files import LAYOUTS, as_split, read_splits, read_tsv
-from textprep.storage import StrPath
 
 __all__ = ["LABELS", "Splits", "load_sst2"]
 

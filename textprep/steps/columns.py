@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from textprep.conversion import Column, as_array, is_from, is_string
+from textprep.base.conversion import Column, as_array, is_from, is_string
 from textprep.errors import ColumnTypeError, TextprepError
 
 _FEW_ROWS = 256  # Up to here, Python converts a list of texts sooner than Arrow does.

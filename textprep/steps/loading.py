@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any, get_args
 
+from textprep.base.hub import ModelFiles
+from textprep.base.storage import StrPath
 from textprep.errors import TextprepError
-from textprep.hub import ModelFiles
 from textprep.steps.lists import check_choice
 from textprep.steps.tokenizer import Backend, Tokenizer
 from textprep.steps.tokenizer_files import (
@@ -15,7 +16,6 @@ from textprep.steps.tokenizer_files import (
     read_if_present,
 )
 from textprep.steps.vocab import read_text
-from textprep.storage import StrPath
 
 
 def load_tokenizer(
@@ -69,12 +69,3 @@ def load_tokenizer(
         if control_tokens is None:
             control_tokens = bool(config.get("textprep_control_tokens"))
         return Tokenizer(definition, config, control_tokens, backend)
-
-
-def load_tokenizer_as_version_1(files: ModelFiles, control_tokens: bool | None) -> Tokenizer:
-    """For a run that began when tokenizer.json was taken as it was, whatever the files beside it said."""
-    config = {"textprep_control_tokens": False} | read_if_present(files, "tokenizer_config.json")
-    if control_tokens is None:
-        control_tokens = config["textprep_control_tokens"]
-    config["truncation_side"] = "right"
-    return Tokenizer(definition_in(files, config), config, bool(control_tokens), "auto")

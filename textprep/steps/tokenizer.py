@@ -11,8 +11,9 @@ from typing import Any, Literal
 import pyarrow as pa
 import tokenizers
 
+from textprep.base.hub import VOCABULARY_FILES, ModelFiles, read_object
+from textprep.base.storage import StrPath, atomic_path, write_json
 from textprep.errors import TextprepError
-from textprep.hub import VOCABULARY_FILES, ModelFiles, read_object
 from textprep.steps import rules
 from textprep.steps.engines import is_installed
 from textprep.steps.fast_bpe import FastBpe
@@ -21,7 +22,6 @@ from textprep.steps.ragged import Keep, Ragged, null_rows
 from textprep.steps.threads import in_worker, map_parts
 from textprep.steps.tokenizer_files import config_of, definition_in, explaining_faults
 from textprep.steps.vocab import Vocab
-from textprep.storage import StrPath, atomic_path, write_json
 
 Backend = Literal["auto", "gigatoken", "tokie", "tokenizers"]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import tokenizers
 
+from textprep.base.hub import ModelFiles, read_object
+from textprep.base.storage import StrPath
 from textprep.errors import TextprepError
-from textprep.hub import ModelFiles, read_object
 from textprep.steps.rules import class_of
 from textprep.steps.vocab import Vocab, read_text
-from textprep.storage import StrPath
 
 _VOCAB_AND_MERGES = [("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe")]
 _SPECIAL_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>"]

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from textprep.base.storage import StrPath
 from textprep.errors import TextprepError
 from textprep.steps.vocab import Vocab
-from textprep.storage import StrPath
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from textprep.base.storage import StrPath, check_version, write_json
 from textprep.errors import TextprepError
 from textprep.steps.columns import Column, as_strings
 from textprep.steps.ragged import Ragged, row_of
-from textprep.storage import StrPath, check_version, write_json
 from textprep.version import WRITTEN_BY
 
 FORMAT = "textprep-vocab"

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -16,6 +16,7 @@ from textprep.tasks.intervals import interval, mean_effects
 from textprep.tasks.mistakes import MOST_MISTAKES, Confusion, Mistake, Reliability
 
 HIDDEN_LABEL = "-1"  # As in GLUE's test files.
+_MAX_LOGITS = 2**22
 
 
 class Outcomes(NamedTuple):
@@ -77,11 +78,17 @@ class Task(ABC):
     def knows(self, label: str) -> bool:
         return label_key(label) in self._numbers
 
-    def shares_names(self, names: Sequence[str]) -> bool:
-        """Tell whether these are the names of our classes, though one side may have more."""
-        ours = set(map(label_key, self.class_names or self.labels))
-        theirs = set(map(label_key, names))
-        return ours <= theirs or theirs <= ours
+    @property
+    def rows_at_once(self) -> int:
+        """The most rows to hold logits for, so that memory stays flat with thousands of labels."""
+        return max(1, _MAX_LOGITS // len(self.labels))
+
+    def in_slices(
+        self, frames: Iterable[pa.RecordBatch], most: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Cut frames so that their logits fit in memory, and so that they have at most `most` rows."""
+        size = min(self.rows_at_once, most or self.rows_at_once)
+        return (frame.slice(start, size) for frame in frames for start in range(0, len(frame), size))
 
     def check_labels(self) -> None:
         distinct = len(set(map(label_key, self.labels)))
@@ -106,13 +113,6 @@ class Task(ABC):
             "problem_type": self.problem_type,
         }
 
-    def outputs_in(self, head: "Task") -> list[int] | None:
-        """For each of our labels, a stored head's output for it, if that head has exactly our labels."""
-        by_name = self.has_names and head.has_names
-        theirs, ours = (list(map(label_key, (by_name and x.class_names) or x.labels)) for x in (head, self))
-        is_same = head.kind == self.kind and sorted(theirs) == sorted(ours)
-        return [theirs.index(key) for key in ours] if is_same else None
-
     def index(self, label: str) -> int:
         if (number := self._numbers.get(label, self._numbers.get(label_key(label)))) is None:
             raise UnknownClassError(
@@ -120,15 +120,9 @@ class Task(ABC):
             )
         return number
 
-    def for_file(self, kind: str | None, separator: str | None, decimal: str | None) -> Self:
-        """Adapt a trained model's task to a file that comes with --task, --label-separator or --decimal."""
-        if kind not in (None, self.kind):
-            raise TextprepError(f"This model was trained for {self.kind}. Leave out --task.")
-        return (
-            replace(self, separator=separator or self.separator, decimal=decimal)
-            if separator or decimal
-            else self
-        )
+    def for_file(self, separator: str | None, decimal: str | None) -> Self:
+        """Adapt a trained model's task to a file that comes with --label-separator or --decimal."""
+        return replace(self, separator=separator or self.separator, decimal=decimal)
 
     # Targets
 
@@ -264,10 +258,6 @@ class Task(ABC):
         raise TextprepError(
             f"--threshold is for multi-label tasks, but this task is {self.kind}. Leave out --threshold."
         )
-
-    def with_plain_threshold(self) -> Self:
-        """Fix the threshold at one half, if this task has one."""
-        return self
 
     def tuned(self, outcomes: Outcomes) -> tuple[Self, Outcomes]:
         """With the threshold that suits these rows best, if it takes one and was given none."""

@@ -127,5 +127,7 @@ def _fisher(correlation: float, error: float, rows: int) -> tuple[float, float]:
 
 
 def _t(degrees: int) -> float:
-    """Student's 97.5% quantile to within 0.3%, as a series in 1 / degrees."""
-    return float(np.polyval([1.4, 1.59, 2.556, 2.8225, 2.37227, _Z], 1 / degrees))
+    """Return Student's 97.5% quantile."""
+    from scipy.special import stdtrit  # Slow to import.
+
+    return float(stdtrit(degrees, 0.975))

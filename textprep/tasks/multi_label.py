@@ -93,9 +93,6 @@ class MultiLabel(Task):
     def with_threshold(self, threshold: float) -> Self:
         return replace(self, threshold=threshold)
 
-    def with_plain_threshold(self) -> Self:
-        return self.with_threshold(_PLAIN_THRESHOLD)
-
     def tuned(self, outcomes: Outcomes) -> tuple[Self, Outcomes]:
         truth, probabilities = outcomes.targets, outcomes.probabilities
         task = self.with_threshold(self.threshold or best_threshold(truth, probabilities))

@@ -43,9 +43,6 @@ class Regression(Task):
                 f"{len(self.labels)}."
             )
 
-    def outputs_in(self, head: Task) -> list[int] | None:
-        return [0] if head.kind == self.kind and len(head.labels) == 1 else None
-
     def targets(self, cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
         decimal = self.decimal or decimal_mark(cells.unique().to_pylist())
 

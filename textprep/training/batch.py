@@ -9,7 +9,7 @@ from textprep.steps.ragged import Ragged
 
 
 @dataclass(frozen=True)
-class Batch:
+class TrainingBatch:
     """This rank's rows of a step, on the host and without padding."""
 
     ids: Ragged
@@ -21,9 +21,9 @@ class Batch:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def slice(self, start: int, stop: int) -> "Batch":
+    def slice(self, start: int, stop: int) -> "TrainingBatch":
         offsets = self.ids.offsets[start : stop + 1]
         ids = Ragged(self.ids.codes[offsets[0] : offsets[-1]], self.ids.lengths[start:stop])
-        return Batch(
+        return TrainingBatch(
             ids, self.targets[start:stop], None if self.weights is None else self.weights[start:stop]
         )

@@ -13,10 +13,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from textprep.base.ownership import OwnedFolder, link
+from textprep.base.storage import as_record, check_version, checksum
 from textprep.errors import TextprepError
 from textprep.model.loading import unmapped
-from textprep.ownership import OwnedFolder, link
-from textprep.storage import as_record, check_version, checksum
 from textprep.training.state import STATE_FILE, State
 from textprep.version import WRITTEN_BY
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from textprep.splits.folds import Folds
+from textprep.data.splits.folds import Folds
 from textprep.tasks import Task
 from textprep.training.losses import row_losses
 

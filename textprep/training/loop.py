@@ -2,12 +2,11 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, islice, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,11 +17,13 @@ from textprep.errors import TextprepError
 from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware, has_fast_bf16
 from textprep.tasks import Outcomes, Task
-from textprep.training.batch import Batch
-from textprep.training.checkpoints import Checkpoint, Checkpoints, Tensors, host_copy
-from textprep.training.events import Callback, Event, Interrupted, Kind, StopRequest, signals_as_requests
+from textprep.tasks.evaluation import Evaluation
+from textprep.training.batch import TrainingBatch
+from textprep.training.checkpoints import Checkpoints, Tensors, host_copy
+from textprep.training.events import Interrupted, signals_as_requests
 from textprep.training.progress import Progress
 from textprep.training.ranks import Ranks
+from textprep.training.recorder import Recorder
 from textprep.training.schedules import rate_factor
 from textprep.training.state import PAUSES, Identity, State
 from textprep.training.stepper import MicroBatch, Stepper
@@ -34,21 +35,17 @@ _Step = tuple[
 ]  # This rank's batches, the rows of all ranks, and the next place.
 
 
-class Evaluation(NamedTuple):
-    outcomes: Outcomes
-    # To calibrate by. Of every row, or with very many labels of a random few.
-    logits: np.ndarray
-    logit_rows: np.ndarray
-
-
 @dataclass(frozen=True)
 class TrainingPlan:
     task: Task
     identity: Identity
-    batches: Callable[[Cursor], Iterable[Batch]]  # This rank's batches, from a cursor to its epoch's end.
+    batches: Callable[
+        [Cursor], Iterable[TrainingBatch]
+    ]  # This rank's batches, from a cursor to its epoch's end.
     epoch_steps: Sequence[int]
     total_steps: int
     learning_rate: float
+    time_limit: float  # In seconds.
     evaluate: Callable[[Classifier], Evaluation] | None
 
 
@@ -60,34 +57,32 @@ class Loop:
     hardware: Hardware
     ranks: Ranks
     checkpoints: Checkpoints
-    callbacks: Sequence[Callback]
-    request: StopRequest
+    recorder: Recorder
+    best: Evaluation | None = None
+    _best_weights: Tensors = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.progress = Progress()
-        self.best: Evaluation | None = None
-        self._best_weights: Tensors = {}
-        self._clock = time.monotonic()
+    @property
+    def progress(self) -> Progress:
+        return self.recorder.progress
 
-    def resume(self, checkpoint: Checkpoint) -> None:
-        def load(group: str) -> Tensors:
-            return self.ranks.share(checkpoint.tensors(group) if self.ranks.is_main else {})
+    @property
+    def epochs(self) -> float:
+        """The epochs so far, with the share of the current one."""
+        cursor = self.progress.cursor
+        return cursor.epoch + cursor.step / self.plan.epoch_steps[cursor.epoch]
 
-        self.progress, renamed = checkpoint.state.progress, self.stepper.model.from_checkpoint
-        self.stepper.model.load_state_dict(renamed(load("weights")))
-        self.stepper.optimizer.restore(renamed(load("optimizer")), checkpoint.state.loss_scaler)
-        self._best_weights = host_copy(renamed(load("best_weights")))
-        stored = {name: tensor.clone().numpy() for name, tensor in load("best_outputs").items()}
-        if (logits := stored.get("outputs")) is not None:  # Version 1.
-            self.best = Evaluation(
-                self.plan.task.outcomes(logits, stored["targets"]), logits, np.arange(len(logits))
-            )
-        elif stored:
+    def resume(self, state: State, groups: dict[str, dict[str, Any]]) -> None:
+        """Go on from a checkpoint's state, and its tensors by group."""
+        self.recorder.progress = state.progress
+        self.stepper.model.load_state_dict(groups["weights"])
+        self.stepper.optimizer.restore(groups["optimizer"], state.loss_scaler)
+        self._best_weights = host_copy(groups["best_weights"])
+        if stored := groups["best_outputs"]:
             self.best = Evaluation(Outcomes(*map(stored.pop, Outcomes._fields)), **stored)
         if self.progress.best_step == self.progress.step:
             self._keep_weights_as_best()
         logger.warning("Resuming from the checkpoint of step %d.", self.progress.step)
-        if (before := checkpoint.state.precision) not in (None, self.hardware.precision):
+        if (before := state.precision) not in (None, self.hardware.precision):
             logger.warning(
                 "The run began in %s precision, and continues in %s.", before, self.hardware.precision
             )
@@ -95,13 +90,13 @@ class Loop:
     def run(self, *, save_at_end: bool = False) -> str:
         """Train, leave the best weights in the model, and return why it ended."""
         evaluation_steps = self._evaluation_steps()
-        self._emit("start", history=self.progress.history)
-        self._clock = time.monotonic()
-        with signals_as_requests(self.request), closing(self._delivered(evaluation_steps)) as steps:
+        self.recorder.emit("start", {"history": self.progress.history})
+        self.recorder.restart_clock()
+        with signals_as_requests(self.recorder.request), closing(self._delivered(evaluation_steps)) as steps:
             while not (reason := self._reason_to_stop()):
                 self._train(*next(steps))
                 step = self.progress.step
-                if step == self.plan.total_steps or step % self.settings.log_steps == 0:
+                if self.recorder.is_due_to_log(self.settings.log_steps):
                     self._log()
                 if step in evaluation_steps:
                     self._evaluate()
@@ -112,7 +107,7 @@ class Loop:
         if reason == "signal":
             raise Interrupted(
                 f"Stopped at step {self.progress.step}, with a checkpoint. Continue with --resume.",
-                self.request.signal_number,
+                self.recorder.request.signal_number,
             )
         # After the checkpoint, so that an extra evaluation leaves no trace in a resumed run.
         self._log()
@@ -120,7 +115,7 @@ class Loop:
             self._evaluate()
         self._check_weights()
         self.stepper.model.load_state_dict(self._best_weights, strict=False)
-        self._update_seconds()
+        self.recorder.update_seconds()
         return reason
 
     def _evaluation_steps(self) -> set[int]:
@@ -157,53 +152,38 @@ class Loop:
             )
 
     def _train(self, micro_batches: list[MicroBatch], step_rows: int, cursor: Cursor) -> None:
-        progress = self.progress
-        progress.step += 1
+        step = self.progress.step + 1
         # Dropout is a function of the step, so no generator's state has to be saved.
-        seeds = np.random.SeedSequence([self.settings.seed, progress.step, self.ranks.rank])
+        seeds = np.random.SeedSequence([self.settings.seed, step, self.ranks.rank])
         seed = int(seeds.generate_state(1, np.uint64)[0])
-        self.stepper.step(micro_batches, step_rows=step_rows, rate=self._rate(), seed=seed)
-        progress.cursor = cursor
-        progress.rows += step_rows
-        progress.unlogged_rows += step_rows
-        self._emit("step", epoch=cursor.epoch, rows=step_rows, learning_rate=self._rate())
+        self.stepper.step(micro_batches, step_rows=step_rows, rate=self._rate(step), seed=seed)
+        self.progress.cursor = cursor
+        self.recorder.note_step(step_rows, epoch=cursor.epoch, learning_rate=self._rate(step))
 
-    def _rate(self) -> float:
-        settings, total = self.settings, self.plan.total_steps
-        factor = rate_factor(settings.schedule, self.progress.step, total=total, warmup=settings.warmup)
+    def _rate(self, step: int) -> float:
+        settings = self.settings
+        factor = rate_factor(settings.schedule, step, total=self.plan.total_steps, warmup=settings.warmup)
         return self.plan.learning_rate * factor
 
     def _reason_to_stop(self) -> str | None:
-        self._update_seconds()
+        self.recorder.update_seconds()
         if self.progress.step >= self.plan.total_steps:
             return "completed"
         if reason := self.progress.reason_to_stop(self.settings):
             return reason
-        request = self.request
+        request = self.recorder.request
         # Ranks differ in their signals and clocks, and must all stop at one step.
-        is_late = self.progress.step and self.progress.seconds >= (self.settings.time_limit or math.inf)
+        is_late = self.progress.step and self.progress.seconds >= self.plan.time_limit
         requests = {"signal": request.signal_number, "callback": request.by_callback, "time_limit": is_late}
         votes = self.ranks.sum(*requests.values())
         return next((reason for reason, count in zip(requests, votes, strict=True) if count), None)
 
     def _log(self) -> None:
-        progress, cursor = self.progress, self.progress.cursor
         self._collect_loss()
-        if not progress.unlogged_rows:
-            return
-        self._update_seconds()
-        values = {
-            "epoch": cursor.epoch + cursor.step / self.plan.epoch_steps[cursor.epoch],
-            "rows": progress.rows,
-            "loss": progress.unlogged_loss / progress.unlogged_rows,
-            "learning_rate": self._rate(),
-            "seconds": progress.seconds,
-            "rows_per_second": progress.rows / max(progress.seconds, 1e-9),
-        }
-        if self.stepper.optimizer.scaler.is_enabled():
-            values["loss_scale"] = self.stepper.optimizer.scaler.get_scale()
-        progress.unlogged_loss, progress.unlogged_rows = 0.0, 0
-        self._record("log", values)
+        if self.progress.unlogged_rows:
+            scaler = self.stepper.optimizer.scaler
+            in_fp16 = {"loss_scale": scaler.get_scale()} if scaler.is_enabled() else {}
+            self.recorder.log(epoch=self.epochs, learning_rate=self._rate(self.progress.step), **in_fp16)
 
     def _evaluate(self) -> None:
         if self.plan.evaluate is None:
@@ -216,7 +196,7 @@ class Loop:
         if self.progress.note_evaluation(scores, str(self.settings.metric)):
             self._keep_weights_as_best()
             self.best = evaluation
-        self._record("evaluation", {name: value for name, value in scores.items() if name != "per_class"})
+        self.recorder.log_scores(scores)
 
     def _keep_weights_as_best(self) -> None:
         model = self.stepper.model
@@ -225,7 +205,7 @@ class Loop:
 
     def _save(self) -> None:
         self._check_weights()
-        self._update_seconds()
+        self.recorder.update_seconds()
         progress = self.progress
         state = State(
             self.plan.identity, progress, self.stepper.optimizer.scaler.state_dict(), self.hardware.precision
@@ -239,7 +219,7 @@ class Loop:
             "best_outputs": {name: torch.from_numpy(values) for name, values in outputs.items()},
         }
         path = self.ranks.on_main(lambda: self.checkpoints.save(state, groups))
-        self._emit("checkpoint", path=path)
+        self.recorder.emit("checkpoint", {"path": path})
 
     def _collect_loss(self) -> None:
         [loss] = self.ranks.sum(self.stepper.take_loss())
@@ -261,19 +241,3 @@ class Loop:
             f"Lower --learning-rate (now {self.plan.learning_rate:g}), raise --warmup "
             f"or lower --clip-norm{advice}."
         )
-
-    def _update_seconds(self) -> None:
-        now = time.monotonic()
-        self.progress.seconds += now - self._clock
-        self._clock = now
-
-    def _record(self, kind: Kind, values: dict[str, Any]) -> None:
-        self.progress.history.append({"kind": kind, "step": self.progress.step, **values})
-        self._emit(kind, **values)
-
-    def _emit(self, kind: Kind, **values: Any) -> None:
-        event = Event(
-            kind, self.progress.step, self.plan.total_steps, values, self.stepper.model, self.request
-        )
-        for callback in self.callbacks:
-            callback(event)

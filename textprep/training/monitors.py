@@ -10,8 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from textprep.base.ownership import OwnedFolder
 from textprep.errors import TextprepError, import_extra
-from textprep.ownership import OwnedFolder
 from textprep.training.events import Event
 
 logger = logging.getLogger(__name__)

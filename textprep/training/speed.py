@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import torch
 
+from textprep.base.hub import ModelFiles
 from textprep.config.settings import FitSettings
 from textprep.errors import TextprepError
-from textprep.hub import ModelFiles
 from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware
 from textprep.model.padded import TransformersClassifier

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from textprep.config.settings import FitSettings
-from textprep.data.long_texts import Windows
+from textprep.data.long_texts import TextWindows
 from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware
 from textprep.model.pooling import mean_by_row
 from textprep.steps.ragged import Ragged
-from textprep.training.batch import Batch
+from textprep.training.batch import TrainingBatch
 from textprep.training.losses import RowLosses
 from textprep.training.optimizer import Optimizer
 from textprep.training.ranks import Ranks
@@ -36,7 +36,7 @@ class Stepper:
         settings: FitSettings,
         hardware: Hardware,
         ranks: Ranks,
-        windows: Windows | None = None,
+        windows: TextWindows | None = None,
     ) -> None:
         self.model, self._losses, self._settings = model.to(hardware.device).train(), losses, settings
         self._hardware, self._ranks, self._windows = hardware, ranks, windows
@@ -48,11 +48,11 @@ class Stepper:
         if ranks.count > 1:
             self._runner = DistributedDataParallel(model, find_unused_parameters=model.may_skip_weights)
 
-    def split(self, batch: Batch) -> list[MicroBatch]:
+    def split(self, batch: TrainingBatch) -> list[MicroBatch]:
         """This rank's part of a step, packed on the host, in the pieces that gradients accumulate over."""
         if not len(batch):  # A rank with no rows must still take part in averaging the gradients.
             targets = np.zeros((1, *batch.targets.shape[1:]), batch.targets.dtype)
-            batch = Batch(
+            batch = TrainingBatch(
                 Ragged(np.zeros(1, np.int64), np.ones(1, np.int64)), targets, np.zeros(1, np.float32)
             )
         size = -(-len(batch) // self._settings.accumulation_steps)
@@ -61,7 +61,7 @@ class Stepper:
             starts[1:] |= np.diff(batch.ids.offsets[:-1] // self._windows.longest_row) > 0
         return [self._packed(batch.slice(*ends)) for ends in pairwise([*np.flatnonzero(starts), len(batch)])]
 
-    def _packed(self, rows: Batch) -> MicroBatch:
+    def _packed(self, rows: TrainingBatch) -> MicroBatch:
         ids, counts = self._windows.split(rows.ids) if self._windows else (rows.ids, None)
         return MicroBatch(
             self.model.pack(ids, for_training=True),

@@ -20,19 +20,19 @@ import cloudpickle  # type: ignore[import-untyped]
 import pyarrow as pa
 import torch
 
-from textprep.data.recipe import Recipe
+from textprep.base.notices import notices
 from textprep.errors import TextprepError
 from textprep.inference.model_folder import ModelSpec
 from textprep.inference.predictor import Predictor
 from textprep.inference.torch_backend import TorchBackend
-from textprep.methods import method_class
-from textprep.methods.evaluation import Evaluator
-from textprep.methods.graphs import dev_graph
 from textprep.model.heap import limit_kernel_caches
-from textprep.notices import notices
-from textprep.results.finish import SaveError, finish
+from textprep.runs.execute import execute
+from textprep.runs.methods.evaluation import Evaluator
+from textprep.runs.methods.graphs import dev_graph
+from textprep.runs.recipe import Recipe
+from textprep.runs.results.finish import SaveError
 from textprep.runs.run import Run, open_run
-from textprep.splits.split import Split
+from textprep.runs.split import Split
 from textprep.training.events import Event
 
 CRASH_FILE = "crash.txt"
@@ -51,7 +51,7 @@ class Candidate:
     _predictor: Predictor = field(repr=False)
 
     def outputs(self, texts: Sequence[str], pairs: Sequence[str] | None = None) -> torch.Tensor:
-        """For each text, a logit for each label."""
+        """Return a logit for each text and each label."""
         columns = [texts] if pairs is None else [texts, pairs]
         ids = self._predictor.spec.preprocessor([pa.array(column, pa.large_string()) for column in columns])
         return torch.from_numpy(self._predictor.logits(ids))
@@ -93,8 +93,7 @@ def _train(assignment: Assignment, pipe: Connection) -> None:
     with open_run(settings) as run, Path(settings.out, CRASH_FILE).open("w") as crash:
         faulthandler.enable(crash)
         try:
-            model = method_class(assignment.recipe.method)(assignment.recipe, assignment.split, run)
-            finish(model, model.fit([_Reporter(assignment, run, pipe)]))
+            execute(assignment.recipe, assignment.split, run, [_Reporter(assignment, run, pipe)])
         finally:
             faulthandler.disable()
 
@@ -130,7 +129,7 @@ class _Reporter:
             self._ask_to_go_on("result", {"scores": scores, "best_step": metrics["best"]["step"]})
 
     def _ask_to_go_on(self, kind: str, values: dict[str, Any]) -> None:
-        """The search answers, or it ends this process: when it prunes, or has a better model already."""
+        """Wait for the search's answer. It ends this process if it prunes, or has a better model already."""
         self._pipe.send((kind, values))
         self._pipe.recv()
 
@@ -151,7 +150,7 @@ class _Reporter:
         recipe = assignment.recipe
         spec = ModelSpec(recipe.task, recipe.preprocessor, recipe.columns)
         backend = TorchBackend(model, self._run.hardware)
-        predictor = Predictor(spec, backend, recipe.settings.eval_batch_size)
+        predictor = Predictor(spec, backend, recipe.start, recipe.settings.eval_batch_size)
         candidate = Candidate(
             assignment.number, assignment.params, model, spec.task.labels, scores, predictor
         )

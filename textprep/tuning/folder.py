@@ -3,29 +3,32 @@
 import shutil
 import uuid
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from textprep.base.hub import model_folder
+from textprep.base.ownership import link, link_tree
+from textprep.base.storage import StrPath, as_record, read_json, write_json
 from textprep.config.settings import SearchSettings
 from textprep.config.topics import RunSettings
 from textprep.errors import TextprepError
-from textprep.hub import model_folder
-from textprep.methods.choices import with_absolute_paths
-from textprep.ownership import RECORD_FILE, link, link_tree
+from textprep.runs import upgrade
+from textprep.runs.choices import with_absolute_paths
 from textprep.runs.folder import RunFolder
-from textprep.storage import StrPath, as_record, read_json, write_json
 from textprep.tuning.plan import SearchPlan
 from textprep.tuning.trial import Goal, Trial
 from textprep.version import WRITTEN_BY
 
 FORMAT_VERSION = 1
+_RECORD_VERSION = 2  # That of search.json.
 # Inside the model's folder, so that one rename replaces both the weights and the record of their trial.
 _ORIGIN = "trial.json"
 
 
 @dataclass
 class SearchRecord:
+    version: int
     worker: str
     shared: bool
     settings: dict[str, Any]
@@ -69,7 +72,7 @@ class SearchFolder(RunFolder):
             raise TextprepError(f"{self.path} holds a run. Choose another --out, or add --overwrite.")
 
     def check_holds_no_starting_point(self, plan: SearchPlan) -> None:
-        for name in plan.space["model"].extremes() if "model" in plan.space else [plan.settings.model]:
+        for name in plan.space["model"].extremes() if "model" in plan.space else [plan.model]:
             if (start := model_folder(name)) and start.resolve() == self.model.resolve():
                 raise TextprepError(
                     f"The trials start from {self.model}, which this search would replace. Choose another "
@@ -77,11 +80,11 @@ class SearchFolder(RunFolder):
                 )
 
     def worker(self, *, resume: bool) -> str:
-        """The name under which this folder's search claims trials."""
+        """Return the name under which this folder's search claims trials."""
         return read_search(self.search).worker if resume and self.search.exists() else uuid.uuid4().hex
 
     def empty(self) -> None:
-        """The old model stays until a trial's replaces it, but no longer counts as this search's."""
+        """Discard the old search. Its model stays until a trial's replaces it, but no longer counts."""
         shutil.rmtree(self.work, ignore_errors=True)
         for path in (self.search, self.model / _ORIGIN, self.settings):
             self.remove(path)
@@ -93,16 +96,17 @@ class SearchFolder(RunFolder):
         self.claim(self.store, self._journal)
 
     def write_record(self, plan: SearchPlan, worker: str) -> None:
-        """Enough for `--out FOLDER --resume` alone."""
+        """Store enough for `--out FOLDER --resume` alone."""
         space = {name: asdict(dimension) for name, dimension in plan.space.items()}
-        record = SearchRecord(worker, bool(plan.settings.storage), given_settings(plan.settings, space=space))
-        self.write_json(self.search, {"version": FORMAT_VERSION, **asdict(record), **WRITTEN_BY})
+        settings = given_settings(plan.settings, space=space)
+        record = SearchRecord(_RECORD_VERSION, worker, bool(plan.settings.storage), settings)
+        self.write_json(self.search, asdict(record) | WRITTEN_BY)
 
     def trial_folder(self, trial: Trial) -> RunFolder:
         return RunFolder(self.work / str(trial.number))
 
     def kept(self) -> tuple[Trial | None, dict[str, Any]]:
-        """The trial whose model the folder holds, and its run's metrics."""
+        """Return the trial whose model the folder holds, and its run's metrics."""
         if not (path := self.model / _ORIGIN).exists():
             return None, {}
         origin = as_record(_Origin, read_json(path), what=path, newest=FORMAT_VERSION)
@@ -113,7 +117,7 @@ class SearchFolder(RunFolder):
         return kept is None or goal.rank(trial) < goal.rank(kept)
 
     def keep_if_best(self, trial: Trial, goal: Goal) -> None:
-        """If this is cut short anywhere, calling it again completes it."""
+        """Keep the trial's model if it is the best. If this is cut short, calling it again completes it."""
         run = self.trial_folder(trial)
         if not (run.metrics.exists() and run.model.exists() and self.would_keep(trial, goal)):
             return
@@ -144,10 +148,7 @@ class SearchFolder(RunFolder):
                 "Check --storage and --study, or start afresh with --overwrite."
             )
         for trial in goal.ranked(trials):
-            earlier = self.path / "running" / str(trial.number)  # Where version 1 trained it.
-            if self.record.began_in_version == 1 and (earlier / RECORD_FILE).exists():
-                self.work.mkdir(exist_ok=True)
-                earlier.rename(self.trial_folder(trial).path)
+            upgrade.move_trial(self, self.trial_folder(trial).path)
             self.keep_if_best(trial, goal)
         shutil.rmtree(self.work, ignore_errors=True)
         self.remove(self.metrics)
@@ -155,7 +156,7 @@ class SearchFolder(RunFolder):
 
 
 def given_settings(settings: RunSettings, *left_out: str, **changes: Any) -> dict[str, Any]:
-    """Those that the user set, in a form that serves from any working folder."""
+    """Return the settings that the user gave, in a form that serves from any working folder."""
     values = settings.model_dump(
         mode="json", exclude_unset=True, exclude={"out", "resume", "overwrite", *left_out}
     )
@@ -163,4 +164,5 @@ def given_settings(settings: RunSettings, *left_out: str, **changes: Any) -> dic
 
 
 def read_search(path: Path) -> SearchRecord:
-    return as_record(SearchRecord, read_json(path), what=path, newest=FORMAT_VERSION)
+    record = as_record(SearchRecord, read_json(path), what=path, newest=_RECORD_VERSION)
+    return replace(record, settings=upgrade.search_settings(record.settings, record.version))

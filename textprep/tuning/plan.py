@@ -10,16 +10,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from textprep.config.settings import SearchSettings, TrainSettings
 from textprep.config.topics import DEFAULT_TRIALS
 from textprep.data.labelled import LabelledRows, read_labelled
-from textprep.data.recipe import Recipe
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks
-from textprep.methods.choices import with_absolute_paths
-from textprep.methods.resolve import resolve
+from textprep.runs.recipe import Recipe
+from textprep.runs.resolve import resolve
 from textprep.runs.run import Run
-from textprep.splits.split import Split, hold_out
+from textprep.runs.split import Split, hold_out
 from textprep.tasks import Task
 from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.metrics import is_minimized
@@ -42,7 +43,7 @@ class SearchPlan:
         self.space = space
         self.title = settings.title or run.folder.path.resolve().name
         self._run = run
-        self._first_split: Split | None = None
+        self.dev_keys: pa.RecordBatch | None = None
         self._load = lru_cache(_SPLITS_KEPT)(self._read_and_split)
         varied = [name for name in PREPROCESSING if name in space]
         paths = [*settings.train, *(settings.dev or [])]
@@ -55,6 +56,9 @@ class SearchPlan:
         task = self.data(self.first_params).rows.task
         self.goal = _goal(settings, space, task, has_hooks=has_hooks)
         self.total = _total(settings, space)
+        self.model = str(
+            self.recipe(self.first_params).settings.model
+        )  # That of all trials, unless it varies.
         self.identity = self._identity(task)
 
     def data(self, params: Mapping[str, Any]) -> Data:
@@ -63,7 +67,7 @@ class SearchPlan:
 
     def recipe(self, params: Mapping[str, Any], **changes: Any) -> Recipe:
         rows, split = self.data(params)
-        recipe = _resolve(self.candidate(params, **changes), rows, self._run)
+        recipe = resolve(self.candidate(params, **changes), rows, self._run)
         recipe.check_fits_a_batch(split.lengths.longest)
         return recipe
 
@@ -73,8 +77,9 @@ class SearchPlan:
     def _read_and_split(self, preprocessing: str) -> Data:
         given = candidate_settings(self.settings, **json.loads(preprocessing), test=None)
         rows = read_labelled(given, self._run.rules, self._run.scratch)
-        split = hold_out(rows, _resolve(given, rows, self._run), self._run.scratch, like=self._first_split)
-        self._first_split = self._first_split or split
+        split = hold_out(rows, resolve(given, rows, self._run), self._run, like=self.dev_keys)
+        if self.dev_keys is None and split.dev is not None:  # Another preprocessing gives other ids.
+            self.dev_keys = split.dev_keys.drop_columns("input_key")
         return Data(rows, split)
 
     def _check_and_digest(self) -> str:
@@ -94,9 +99,9 @@ class SearchPlan:
         return hashlib.sha256("".join(sorted(digests.values())).encode()).hexdigest()
 
     def _identity(self, task: Task) -> dict[str, Any]:
-        """What must be the same for trials to be compared: across a resume, and between workers."""
+        """Return what must be the same for trials to be compared: across a resume, and between workers."""
         digest = self._check_and_digest()
-        fixed = with_absolute_paths(self.candidate(self.first_params).model_dump(mode="json"))
+        fixed = self.candidate(self.first_params).model_dump(mode="json") | {"model": self.model}
         names = [name for name in (*TRAINING, "model", "max_length", "keep") if name not in self.space]
         values = {name: fixed[name] for name in names if name not in ("compile", "eval_batch_size", "seed")}
         values |= {
@@ -107,11 +112,6 @@ class SearchPlan:
             "direction": self.goal.direction,
         }
         return {"settings": values, "seed": self.settings.seed, "data": digest}
-
-
-def _resolve(given: TrainSettings, rows: LabelledRows, run: Run) -> Recipe:
-    """Candidates are ranked on dev rows, so --dev-fraction counts as given, even for few-shot."""
-    return resolve(given.model_copy(update={"dev_fraction": given.dev_fraction}), rows, run)
 
 
 def _goal(settings: SearchSettings, space: Space, task: Task, *, has_hooks: bool) -> Goal:

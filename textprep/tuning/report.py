@@ -5,12 +5,12 @@ from typing import Any
 
 from markupsafe import Markup
 
-from textprep.notices import warnings_so_far
+from textprep.base.notices import warnings_so_far
 from textprep.report.charts import Series, lines, scatter
 from textprep.report.page import number, render
 from textprep.tuning.folder import SearchFolder
 from textprep.tuning.plan import SearchPlan
-from textprep.tuning.space import Choices, Range
+from textprep.tuning.space import OneOf, Range
 from textprep.tuning.trial import Trial, count_statuses, described, shown
 
 _LEADERS = 6  # As many as there are colours.
@@ -18,7 +18,8 @@ _LEADERS = 6  # As many as there are colours.
 
 def write_report(folder: SearchFolder, plan: SearchPlan, trials: list[Trial], test: dict[str, Any]) -> None:
     ranked = plan.goal.ranked(trials)
-    settings = plan.settings.model_dump(mode="json", exclude={*plan.space, "space", "resume", "overwrite"})
+    left_out = {*plan.space, *plan.settings.without, "space", "resume", "overwrite"}
+    settings = plan.settings.model_dump(mode="json") | {"model": plan.model}
     page = render(
         "search.html",
         title=plan.title,
@@ -35,7 +36,7 @@ def write_report(folder: SearchFolder, plan: SearchPlan, trials: list[Trial], te
         overview=_overview(plan, trials, ranked) if ranked else [],
         by_setting=[_by_setting(plan, trials, name) for name in plan.space] if ranked else [],
         curves={trial.number: _curves(plan, trial) for trial in trials},
-        settings=settings,
+        settings={name: value for name, value in settings.items() if name not in left_out},
         shown=shown,
         described=described,
     )
@@ -91,8 +92,8 @@ def _other_scores(plan: SearchPlan, trials: Sequence[Trial]) -> list[str]:
     return list(dict.fromkeys(name for trial in trials for name in trial.scores if name != plan.goal.score))
 
 
-def _in_words(dimension: Choices | Range) -> str:
-    if isinstance(dimension, Choices):
+def _in_words(dimension: OneOf | Range) -> str:
+    if isinstance(dimension, OneOf):
         return ", ".join(map(shown, dimension.choices))
     manner = ", log scale" if dimension.log else f", in steps of {dimension.step:g}" if dimension.step else ""
     return f"{dimension.low:g} to {dimension.high:g}{manner}"

@@ -9,7 +9,7 @@ import numpy as np
 import optuna
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 
-from textprep.tuning.space import Choices, Range, Space, grid_of, tidy
+from textprep.tuning.space import OneOf, Range, Space, grid_of, tidy
 
 # TPE needs some results to learn from. Optuna's 10 would be half of a usual search.
 _RANDOM_TRIALS = 5
@@ -49,8 +49,8 @@ class _Point(RandomSampler):
         return _storable(self._params[param_name])
 
 
-def _suggest(trial: optuna.Trial, name: str, dimension: Choices | Range) -> Any:
-    if isinstance(dimension, Choices):
+def _suggest(trial: optuna.Trial, name: str, dimension: OneOf | Range) -> Any:
+    if isinstance(dimension, OneOf):
         stored = [_storable(choice) for choice in dimension.choices]
         return dimension.choices[stored.index(trial.suggest_categorical(name, stored))]
     low, high, log, step = dimension.low, dimension.high, dimension.log, dimension.step

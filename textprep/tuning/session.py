@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from textprep.base.hub import ModelFiles
+from textprep.base.storage import scratch_beside
 from textprep.config import loading
 from textprep.config.settings import SearchSettings
 from textprep.data.labelled import StoredInput, read_test
 from textprep.errors import TextprepError
-from textprep.hub import ModelFiles
 from textprep.inference.predictor import Predictor
 from textprep.model.devices import Hardware
 from textprep.model.gpus import usable_gpus
-from textprep.results.finish import SaveError
-from textprep.results.testing import predict_test_rows
 from textprep.runs.folder import METRICS_VERSION
+from textprep.runs.results.finish import SaveError
+from textprep.runs.results.testing import predict_test_rows
 from textprep.runs.run import Run
-from textprep.splits.split import warn_of_test_overlap
-from textprep.storage import scratch_beside
+from textprep.runs.split import warn_of_test_overlap
 from textprep.training.ranks import Ranks
 from textprep.tuning.candidate import Hook
 from textprep.tuning.display import displayed
@@ -52,7 +52,7 @@ def run_search(
     devices = assign_devices(settings.device, jobs=settings.jobs, gpus=usable_gpus())
     with folder.locked(), scratch_beside(folder.path / "rows") as scratch:
         folder.check_nothing_is_lost(settings)
-        run = Run(folder, hardware, Ranks(), scratch, folder.rules())
+        run = Run(folder, hardware, Ranks(), scratch, folder.version)
         plan = SearchPlan(settings, space, has_hooks=bool(before or after), run=run)
         test = _read_test(plan, plan.first_params, run)
         folder.check_holds_no_starting_point(plan)
@@ -108,10 +108,9 @@ def _finish(
         if {"text_column", "pair_column"} & plan.space.keys():
             test = _read_test(plan, saved.params, run)
         if test is not None:
-            settings = plan.recipe(saved.params).settings.model_copy(
-                update={"precision": run.hardware.precision}
-            )
-            model = Predictor.load(ModelFiles.resolve(folder.model), settings, text_steps=settings.text_steps)
+            settings = plan.recipe(saved.params).settings
+            files = ModelFiles.resolve(folder.model)
+            model = Predictor.load(files, settings, run.hardware, text_steps=settings.text_steps)
             metrics["test"], _ = predict_test_rows(model, test, folder)
             write_report(folder, plan, trials, metrics["test"])
         logger.info("The model is in %s, and the report is %s.", folder.model, folder.report)

@@ -7,13 +7,7 @@ from typing import Any
 
 from textprep.config.loading import Config, flag, read_config_file, suggestion, validate
 from textprep.config.settings import SearchSettings, TrainSettings
-from textprep.config.topics import (
-    DEFAULT_LEARNING_RATE,
-    EncodingSettings,
-    RecipeSettings,
-    SpeedSettings,
-    StoppingSettings,
-)
+from textprep.config.topics import EncodingSettings, RecipeSettings, SpeedSettings, StoppingSettings
 from textprep.errors import TextprepError
 
 _LARGEST_GRID = 100_000
@@ -37,17 +31,13 @@ _FORMS = "Give a list of choices, such as [16, 32], or a range, such as {low: 1e
 
 
 def candidate_settings(settings: SearchSettings, **changes: Any) -> TrainSettings:
-    given = {
-        name: getattr(settings, name) for name in settings.model_fields_set & set(TrainSettings.model_fields)
-    }
-    given |= changes
-    if given.get("method") != "few-shot":  # A search's trials must be alike, whichever release ran them.
-        given["learning_rate"] = given.get("learning_rate") or DEFAULT_LEARNING_RATE
-    return validate(TrainSettings, given)
+    """Return a trial's settings. Trials are ranked on dev rows, so --dev-fraction always counts as given."""
+    names = settings.model_fields_set & TrainSettings.model_fields.keys() | {"dev_fraction"}
+    return validate(TrainSettings, {name: value for name, value in settings if name in names} | changes)
 
 
 @dataclass(frozen=True)
-class Choices:
+class OneOf:
     choices: Sequence[Any]
 
     def extremes(self) -> Sequence[Any]:
@@ -67,11 +57,11 @@ class Range:
         return [self.high, self.low]
 
 
-Space = Mapping[str, Choices | Range]
+Space = Mapping[str, OneOf | Range]
 
 
 def read_space(settings: SearchSettings) -> Space:
-    """The user's space or the default one, with every choice and both ends of every range validated."""
+    """Read the user's space or the default one, and validate every choice and both ends of every range."""
     source: Config = _default_space(settings) if settings.space is None else settings.space
     entries, space = read_config_file(source), {}
     if not entries:
@@ -88,10 +78,10 @@ def read_space(settings: SearchSettings) -> Space:
 
 
 def grid_of(space: Space) -> dict[str, list[Any]]:
-    """Every value of every setting."""
+    """List every value of every setting."""
     grid, size = {}, 1
     for name, dimension in space.items():
-        if isinstance(dimension, Choices):
+        if isinstance(dimension, OneOf):
             grid[name] = list(dimension.choices)
         elif dimension.log or not (dimension.step or isinstance(dimension.low, int)):
             raise TextprepError(f"A grid cannot cover the range of {name}. List choices, or give a step.")
@@ -108,7 +98,7 @@ def grid_of(space: Space) -> dict[str, list[Any]]:
 
 
 def tidy(number: float) -> float:
-    """Steps of 0.1 should reach 0.3, not 0.30000000000000004."""
+    """Round a number, so that steps of 0.1 reach 0.3 and not 0.30000000000000004."""
     return float(f"{number:.12g}") if isinstance(number, float) else number
 
 
@@ -136,7 +126,7 @@ def _check_searchable(name: str, settings: SearchSettings) -> None:
         )
 
 
-def _dimension(name: str, entry: Any, settings: SearchSettings) -> Choices | Range:
+def _dimension(name: str, entry: Any, settings: SearchSettings) -> OneOf | Range:
     def valid(value: Any) -> Any:
         return getattr(candidate_settings(settings, **{name: value}), name)
 
@@ -144,7 +134,7 @@ def _dimension(name: str, entry: Any, settings: SearchSettings) -> Choices | Ran
         entry = entry["choices"]
     if isinstance(entry, list | tuple) and entry:
         values = list(map(valid, entry))
-        return Choices([value for position, value in enumerate(values) if value not in values[:position]])
+        return OneOf([value for position, value in enumerate(values) if value not in values[:position]])
     if not isinstance(entry, Mapping) or set(entry) - {"log", "step"} != {"low", "high"}:
         raise TextprepError(f"Cannot search over {entry!r}. {_FORMS}")
     return _range(valid(entry["low"]), valid(entry["high"]), entry.get("log", False), entry.get("step"))

@@ -16,9 +16,9 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import SQLAlchemyError
 
+from textprep.base.storage import as_record
 from textprep.errors import TextprepError
 from textprep.runs.identity import changed_settings
-from textprep.storage import as_record
 from textprep.tuning.plan import SearchPlan
 from textprep.tuning.sampling import Sampling
 from textprep.tuning.trial import Trial

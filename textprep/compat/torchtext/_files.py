@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from textprep.base.download import cache_folder, download
+from textprep.base.storage import StrPath
 from textprep.errors import TextprepError
-from textprep.sst2.download import cache_folder, download
-from textprep.storage import StrPath
 
 
 class FileError(RuntimeError, TextprepError):

@@ -14,11 +14,11 @@ import torch
 from torch.utils.data import IterDataPipe
 from torch.utils.data.datapipes.iter import IterableWrapper
 
+from textprep.base.download import download, download_sst2
+from textprep.base.storage import StrPath, atomic_path
 from textprep.compat.torchtext._absent import explain_absent
 from textprep.compat.torchtext._files import reading
 from textprep.errors import TextprepError
-from textprep.sst2.download import download, download_sst2
-from textprep.storage import StrPath, atomic_path
 
 __all__ = ["AG_NEWS", "IMDB", "SST2"]
 __getattr__ = explain_absent(__name__)

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from textprep.base.hub import ModelFiles
 from textprep.compat.torchtext import transforms
 from textprep.compat.torchtext._absent import EagerModule, explain_absent, refuse_torchscript
 from textprep.compat.torchtext._subwords import Subwords
 from textprep.compat.torchtext.vocab import Vocab
-from textprep.hub import ModelFiles
 from textprep.model.encoder import load_encoder
 from textprep.model.loading import read_config
 from textprep.steps.loading import load_tokenizer

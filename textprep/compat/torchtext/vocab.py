@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from textprep.base.download import download
+from textprep.base.storage import StrPath, atomic_path
 from textprep.compat.torchtext._absent import EagerModule, explain_absent
 from textprep.compat.torchtext._files import FileError, file_name, reading
-from textprep.sst2.download import download
 from textprep.steps.vectors import read_vector_lines
-from textprep.storage import StrPath, atomic_path
 
 __all__ = ["FastText", "GloVe", "Vectors", "Vocab", "build_vocab_from_iterator", "vocab"]
 __getattr__ = explain_absent(__name__)

@@ -8,13 +8,13 @@ from typing import Literal
 
 import pyarrow as pa
 
+from textprep.base.notices import row_logger
 from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.columns import names
 from textprep.frames.columns.candidates import UNNAMED, Candidates, Name
 from textprep.frames.columns.fields import split_fields
 from textprep.frames.columns.names import fold, name_key, name_words
 from textprep.frames.columns.profiles import Profile
-from textprep.notices import row_logger
 
 logger = row_logger(__name__)
 
@@ -33,8 +33,8 @@ class Columns:
     labels: tuple[str, ...] = ()
 
     @property
-    def needs_version_2(self) -> bool:
-        """Whether a text may be a path or joined, for which version 1 would silently take another column."""
+    def is_compound(self) -> bool:
+        """Whether a text may be a path into a record, or joined from several fields."""
         return any(mark in f"{self.text}{self.pair or ''}" for mark in ",.")
 
     def describe(self) -> str:

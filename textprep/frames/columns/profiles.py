@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from textprep.conversion import is_string
+from textprep.base.conversion import is_string
 from textprep.frames.columns import names
 from textprep.frames.columns.fields import decoded, is_record, leaves
 from textprep.frames.columns.names import count_words, fold, mostly_numbers, name_key, name_words

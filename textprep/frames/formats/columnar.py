@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from textprep.conversion import with_plain_types
+from textprep.base.conversion import with_plain_types
 from textprep.errors import TextprepError
 from textprep.frames.options import FRAME_BYTES
 from textprep.frames.origin import with_origin

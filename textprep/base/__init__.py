@@ -1,0 +1,1 @@
+"""What both halves of textprep stand on: files, downloads, messages, locks and threads."""

@@ -1,0 +1,198 @@
+"""A folder that records which of its files textprep wrote. No other file in it is deleted or replaced."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from textprep.base.storage import (
+    StrPath,
+    as_json,
+    as_record,
+    atomic_path,
+    checksum,
+    read_json,
+    remove_stale_drafts,
+)
+from textprep.errors import TextprepError
+
+FORMAT_VERSION = 3
+RECORD_FILE = ".textprep-run"  # Empty in version 1.
+
+
+@dataclass
+class FolderRecord:
+    # By relative path: the checksums of the last two writes, or None for a file that may change in place.
+    files: dict[str, list[int] | None] = field(default_factory=dict)
+    began_in_version: int = FORMAT_VERSION
+    version: int = FORMAT_VERSION
+
+
+class OwnedFolder:
+    """A file is recorded before it appears, so a kill at any point leaves none unaccounted for."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path).expanduser()
+        self.record = FolderRecord()
+        self._has_unsaved_removals = False
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder against other runs. The system frees the lock however the process dies."""
+        # Locking empties a file. Ours is always empty, so a `.lock` that holds anything is someone else's.
+        usual, stored = self.path / ".lock", self.path / RECORD_FILE
+        is_taken = os.path.lexists(usual) and (usual.is_dir() or usual.lstat().st_size)
+        lock = FileLock(self.path / ".textprep-lock" if is_taken else usual, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise TextprepError(
+                f"Another run is using {self.path}. Wait for that run to finish, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise TextprepError(f"Cannot write to the folder {self.path}: {error.strerror}.") from error
+        try:
+            for folder in [self.path, *self.path.glob("*/")]:
+                remove_stale_drafts(folder)
+            if has_record := stored.is_file() and stored.stat().st_size > 0:
+                self.record = as_record(FolderRecord, read_json(stored), what=stored, newest=FORMAT_VERSION)
+            self._recognise_files(has_record=has_record)
+            # Once a file of ours has gone, its name is free for others.
+            present = {self._name(file) for file in self.recorded_files() if file.exists()}
+            self.record.files = {name: sums for name, sums in self.record.files.items() if name in present}
+            yield
+        finally:
+            if self._has_unsaved_removals:
+                with suppress(OSError):
+                    self._save()
+            lock.release()
+
+    def _recognise_files(self, *, has_record: bool) -> None:
+        """Add to the record the files that their content shows to be ours."""
+
+    def own_files(self, path: Path) -> list[Path]:
+        """Our files at or under `path`."""
+        return list(filter(self._owns, _files(path)))
+
+    def recorded_files(self) -> list[Path]:
+        names = (name for name in map(Path, self.record.files) if not (name.anchor or ".." in name.parts))
+        return [self.path / name for name in names]
+
+    def check_free(self, paths: Iterable[Path]) -> None:
+        """Refuse if writing a file at one of these paths would replace someone else's."""
+        for path in paths:
+            above = (self.path / parent for parent in path.relative_to(self.path).parents)
+            in_the_way = [parent for parent in above if os.path.lexists(parent) and not parent.is_dir()]
+            if in_the_way or (os.path.lexists(path) and not self._owns(path)):
+                raise TextprepError(
+                    f"{next(iter(in_the_way), path)} exists already, and was not written by textprep or has "
+                    "changed since. Choose another --out, or move it away."
+                )
+
+    def claim(self, *paths: Path) -> None:
+        """Record files that are about to be written in place."""
+        self.check_free(paths)
+        self.adopt(paths)
+
+    def adopt(self, paths: Iterable[Path]) -> None:
+        """Record files that a library has just made for us."""
+        self.record.files |= dict.fromkeys(map(self._name, paths))
+        self._save()
+
+    @contextmanager
+    def writing(self, target: Path, *, may_change: bool = False) -> Iterator[Path]:
+        """Like `atomic_path`. Others' files inside a folder that is replaced stay where they are."""
+        with atomic_path(target, replace_folder=True) as draft:
+            yield draft
+            written = {target / file.relative_to(draft): file for file in _files(draft)}
+            ours = set(self.own_files(target))
+            self.check_free(written.keys() - ours)
+            for path, file in written.items():
+                before = (self.record.files.get(self._name(path)) or []) if path in ours else []
+                # The file that is there stays ours, in case the process dies before it is replaced.
+                current = [checksum(path)] if path in ours and len(before) != 1 else before
+                self.record.files[self._name(path)] = None if may_change else [*current, checksum(file)]
+            if target.is_dir():
+                link_tree(target, draft, without=ours)
+            self._save()
+
+    def write_json(self, target: Path, value: object) -> None:
+        self.write_text(target, as_json(value))
+
+    def write_text(self, target: Path, text: str) -> None:
+        with self.writing(target) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+    def remove(self, path: Path) -> None:
+        """Delete our files at or under `path`, and the folders that this empties."""
+        ours = self.own_files(path)
+        if ours and path.is_dir() and ours == _files(path) and not path.is_symlink():
+            # Renamed first, so that a kill leaves no half of it, but only a stale draft.
+            aside = path.rename(path.with_name(f".textprep-{secrets.token_hex(6)}.partial"))
+            shutil.rmtree(aside, ignore_errors=True)
+        for file in ours:
+            file.unlink(missing_ok=True)
+            for folder in file.relative_to(self.path).parents[:-1]:
+                with suppress(OSError):
+                    (self.path / folder).rmdir()
+        for file in self.recorded_files():
+            if file.is_relative_to(path):
+                del self.record.files[self._name(file)]
+                self._has_unsaved_removals = True  # It can wait: `locked` drops the files that are gone.
+
+    def _owns(self, file: Path) -> bool:
+        checksums = self.record.files.get(self._name(file), [])
+        if checksums == [] or file.is_symlink() or not file.is_file():
+            return False
+        return checksums is None or checksum(file) in checksums
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.path).as_posix()
+
+    def _save(self) -> None:
+        """Cheaper than `atomic_path`, which guards against other writers: the folder's lock does that."""
+        draft = self.path / f"{RECORD_FILE}.partial"
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(as_json(vars(self.record)))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path / RECORD_FILE)
+        self._has_unsaved_removals = False
+
+
+def is_recorded(file: Path) -> bool:
+    """Tell whether a file exists, and the record of a folder around it lists it."""
+    for folder in file.parents[:2] if file.is_file() else ():
+        with suppress(TextprepError, KeyError, TypeError):
+            if file.relative_to(folder).as_posix() in read_json(folder / RECORD_FILE)["files"]:
+                return True
+    return False
+
+
+def link(old: StrPath, new: StrPath) -> None:
+    """A hard link, or a copy where the file system has none."""
+    try:
+        os.link(old, new)
+    except OSError:
+        shutil.copy2(old, new)
+
+
+def link_tree(source: Path, target: Path, *, without: Iterable[Path] = ()) -> None:
+    """Give `target` the files of `source` too."""
+    left_out = set(without)
+
+    def ignored(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if Path(folder, name) in left_out]
+
+    shutil.copytree(source, target, symlinks=True, ignore=ignored, copy_function=link, dirs_exist_ok=True)
+
+
+def _files(path: Path) -> list[Path]:
+    entries = sorted(path.rglob("*")) if path.is_dir() else [path] * os.path.lexists(path)
+    return [entry for entry in entries if entry.is_symlink() or not entry.is_dir()]

@@ -1,0 +1,18 @@
+"""The rules for reading and splitting rows that an earlier release did not follow."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rules:
+    """New runs follow all of these. A resumed run keeps its own, so that it meets the same rows."""
+
+    reads_compound_cells: bool = True  # It joins fields, opens records and counts annotators' votes.
+    counts_every_vote: bool = True  # Votes for no label count, and so do the labels within a cell.
+    pools_rare_label_sets: bool = True
+    compares_model_inputs: bool = True  # Rows with equal ids are duplicates, and `distill` stratifies.
+    avoids_learnt_rows: bool = True  # No row that the starting model or the teacher has learnt is held out.
+
+    @property
+    def duplicate_keys(self) -> tuple[str, ...]:
+        return ("text_key", "input_key") if self.compares_model_inputs else ("text_key",)

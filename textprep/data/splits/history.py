@@ -1,0 +1,127 @@
+"""The keys of the rows that a model learnt from or was chosen on.
+
+They lie in the run's folder, beside `model/`. They stay out of the model's folder, since people publish that,
+and a key confirms a guess at a text.
+"""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.base.hub import ModelFiles
+from textprep.base.storage import as_record
+from textprep.data.inputs import SPLIT_ROLES
+from textprep.data.splits.keys import DUPLICATE_KEYS, Matches
+from textprep.errors import TextprepError
+from textprep.tasks import task_of_config
+
+FORMAT_VERSION = 1
+FILE_NAME = "row-keys.arrow"
+RECORD = "textprep.keys"  # In the schema's metadata.
+# What stands in a column that a run did not have.
+_ABSENT = {"text_key": np.uint64(0), "input_key": np.uint64(0), "group": np.uint64(0), "time": np.nan}
+
+
+@dataclass
+class _Record:
+    version: int
+    split_by: dict[str, str]
+    gaps: list[str]
+
+
+@dataclass(frozen=True)
+class History:
+    """What a model has met. It is empty for a model with no run folder around it."""
+
+    paths: tuple[Path, ...] = ()
+    # What is not on record for everything that was learnt: "rows" altogether, or their "group" or "time".
+    gaps: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, model: ModelFiles) -> Self:
+        folder = model.folder and model.folder.resolve()
+        if folder and folder.name == "model" and (path := folder.with_name(FILE_NAME)).is_file():
+            return cls((path,), tuple(cls((path,))._first_record().gaps))
+        # Only a classifier can have been trained here, so the hub is not asked about a plain encoder.
+        was_trained_here = task_of_config(model.config) and model.find("textprep.json")
+        return cls(gaps=("rows",) if was_trained_here else ())
+
+    def copied_to(self, folder: Path) -> Self:
+        """Return a history that still holds after the run's own file has been replaced."""
+        copies = (shutil.copyfile(path, folder / str(number)) for number, path in enumerate(self.paths))
+        return replace(self, paths=tuple(copies))
+
+    def __bool__(self) -> bool:
+        return bool(self.paths)
+
+    def learnt(self) -> Iterator[pa.RecordBatch]:
+        return (frame.filter(frame["is_learnt"]) for frame in self._frames())
+
+    def all_keys(self) -> pa.RecordBatch:
+        return pa.concat_batches(list(self._frames()))
+
+    def has_learnt(self, rows: pa.RecordBatch) -> np.ndarray:
+        """Mark the rows that a model has learnt from, or whose group it has learnt from."""
+        if not self:
+            return np.zeros(len(rows), bool)
+        return Matches(rows).search(self.learnt()).sharing([*DUPLICATE_KEYS, "group"])
+
+    def has_met(self, rows: pa.RecordBatch) -> np.ndarray:
+        """Mark the rows that a model has learnt from, or has had as dev rows."""
+        if not self:
+            return np.zeros(len(rows), bool)
+        return Matches(rows).search(self._frames()).sharing(DUPLICATE_KEYS)
+
+    def split_by(self) -> dict[str, str]:
+        """Name the columns of `group` and `time` that the run had."""
+        return self._first_record().split_by
+
+    def _first_record(self) -> _Record:
+        for frame in self._frames():
+            return _record(frame.schema, self.paths[0])
+        raise TextprepError(f"{self.paths[0]} is damaged: it has no rows. Restore it, or delete it.")
+
+    def _frames(self) -> Iterator[pa.RecordBatch]:
+        for path in self.paths:
+            try:
+                with path.open("rb") as file, pa.ipc.open_stream(file) as stream:
+                    _record(stream.schema, path)
+                    yield from stream
+            except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+                raise TextprepError(
+                    f"{path} is damaged ({error}). Restore it, or delete it. Without this file, textprep "
+                    "cannot tell which rows the model has learnt from."
+                ) from error
+
+
+def write_history(
+    path: Path,
+    learnt: Iterable[pa.RecordBatch],
+    dev: Iterable[pa.RecordBatch],
+    split_by: Mapping[str, str],
+    inherited_gaps: Iterable[str],
+) -> None:
+    gaps = sorted({*inherited_gaps, *(role for role in SPLIT_ROLES if role not in split_by)})
+    record = json.dumps({"version": FORMAT_VERSION, "split_by": split_by, "gaps": gaps})
+    types = {name: pa.scalar(absent).type for name, absent in _ABSENT.items()}
+    schema = pa.schema(types | {"is_learnt": pa.bool_()}, {RECORD: record})
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    with path.open("wb") as file, pa.ipc.new_stream(file, schema, options=options) as stream:
+        for is_learnt, frames in ((True, learnt), (False, dev)):
+            for frame in frames:
+                columns = [
+                    frame[name] if name in frame.schema.names else np.full(len(frame), absent)
+                    for name, absent in _ABSENT.items()
+                ]
+                stream.write(pa.record_batch([*columns, np.full(len(frame), is_learnt)], schema))
+
+
+def _record(schema: pa.Schema, path: Path) -> _Record:
+    stored = json.loads((schema.metadata or {}).get(RECORD.encode(), "{}"))
+    return as_record(_Record, stored, what=path, newest=FORMAT_VERSION)

@@ -1,0 +1,81 @@
+"""Predict a whole input, into a table or into a file. A job from files to a file can be resumed."""
+
+import hashlib
+import logging
+import os
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.base.storage import StrPath, checksum
+from textprep.config.settings import PredictSettings
+from textprep.data.opening import input_files, known_row_count, open_data
+from textprep.errors import TextprepError
+from textprep.frames.writing import write_frames
+from textprep.inference.journal import Job, Journal, open_journal
+from textprep.inference.outputs import check_output
+from textprep.inference.predictor import Predictor
+
+logger = logging.getLogger(__name__)
+
+_PROBE_TEXTS = ["It was not what I had hoped for.", "Please send the 2 invoices by Friday, thanks!", "a"]
+
+
+def predict_all(
+    model: Predictor,
+    data: Any,
+    out: StrPath | None,
+    options: PredictSettings,
+    *,
+    shows_progress: bool = False,
+) -> Any:
+    """Return the rows with their answers as a table, or write them to `out` and return their number."""
+    inputs = input_files(data)
+    if out is not None:
+        check_output(out, inputs, model.files.folder)
+    with ExitStack() as stack:
+        journal = stack.enter_context(_journal(model, inputs, out, options))
+        source = open_data(data, model.input_options(options), "no")
+        if shows_progress:
+            model = stack.enter_context(model.showing_progress(known_row_count(data)))
+        frames = model.predict(source, options, journal=journal)
+        if out is None:
+            return pa.Table.from_batches(list(frames))
+        rows = write_frames(frames, out)
+    if os.fspath(out) != "-":
+        logger.info("Wrote %s rows to %s.", f"{rows:,}", out)
+    return rows
+
+
+def _journal(
+    model: Predictor, inputs: list[Path], out: StrPath | None, options: PredictSettings
+) -> AbstractContextManager[Journal | None]:
+    if out is not None and os.fspath(out) != "-" and inputs and all(path.is_file() for path in inputs):
+        path = Path(os.path.realpath(Path(out).expanduser()))
+        return open_journal(path, partial(_job, model, inputs, options), resume=options.resume)
+    if options.resume:
+        raise TextprepError(
+            "--resume needs files as the input and a file as --out. It cannot resume a job on a pipe, "
+            "a table or a list."
+        )
+    return nullcontext()
+
+
+def _job(model: Predictor, inputs: list[Path], options: PredictSettings) -> Job:
+    """Describe the job. A stored job is compared with this, so the digest's parts are a stored format."""
+    spec = model.spec
+    preprocessor = spec.preprocessor
+    parts: list[Any] = [spec.task, spec.columns, spec.sureness, spec.risk, preprocessor.tokenizer.fingerprint]
+    parts += [preprocessor.max_length, preprocessor.keep, preprocessor.text_steps, bool(model.preprocess)]
+    device = "cpu" if model.backend.on_cpu else "gpu"  # It decides the size of the parts.
+    probe = [model.logits(preprocessor([pa.array([text])]))[0] for text in _PROBE_TEXTS]
+    return Job(
+        [[path.stat().st_size, checksum(path)] for path in inputs],
+        options.model_dump(mode="json", exclude={"resume", "quiet", *options.without}) | {"device": device},
+        hashlib.sha256(repr(parts).encode()).hexdigest(),
+        np.concatenate(probe).tolist(),
+    )

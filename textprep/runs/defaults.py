@@ -1,0 +1,243 @@
+"""What each method is like, and the defaults that it offers. Nothing here needs torch.
+
+`resolve` asks a method for its defaults. The method's learner, a class in `methods/`, then fits the model.
+"""
+
+import importlib
+import logging
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from textprep.base.hub import ModelFiles
+from textprep.config.loading import flag
+from textprep.config.settings import DistillSettings, FitSettings
+from textprep.config.topics import (
+    DEFAULT_MODEL,
+    SENTENCE_MODEL,
+    RecipeSettings,
+    SpeedSettings,
+    StoppingSettings,
+)
+from textprep.data.labelled import LabelledRows
+from textprep.data.language import MULTILINGUAL_MODEL, MULTILINGUAL_SENTENCE_MODEL
+from textprep.data.preprocessor import WHOLE_TEXT, Preprocessor
+from textprep.data.splits.dev_rows import wanted_dev_rows
+from textprep.data.text_steps import step_functions
+from textprep.errors import TextprepError
+from textprep.runs.choices import Choices
+from textprep.runs.starting_model import share_of_new_rows
+from textprep.steps.loading import load_tokenizer
+from textprep.steps.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from textprep.runs.methods.base import Learner
+    from textprep.runs.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+MANY_LABELS = 16  # From here on, a sentence encoder is the better choice.
+FEW_ROWS_A_LABEL = 50
+_LEARNING_RATE = 3e-5
+_SMALL_WIDTH = 512
+_SMALL_ENCODER_RATE = 1e-4
+_MODERNBERT_RATE = 8e-5  # Its authors' choice for SST-2. Its weights are about twice as large as RoBERTa's.
+_FEW_ROWS = 2000
+_LONG_ROW = 128
+_MAX_EPOCHS = 20
+_MIN_UPDATE_STEPS = 100
+_USEFUL_DEV_ROWS = 500  # An accuracy on these is still uncertain by three points either way.
+_SETTINGS_THAT_WANT_DEV = ("dev", "dev_fraction", "group_column", "time_column", "patience", "target_score")
+_ALSO_FOR_NGRAMS = ("method", "class_weights", "seed", "metric", "threshold")
+
+
+class Method(ABC):
+    name: str
+    learner: str  # The module in `methods/` and the class that fit its models.
+    default_model = SENTENCE_MODEL
+    multilingual_model = MULTILINGUAL_SENTENCE_MODEL
+    has_encoder = True  # If so, it needs torch, and starts from the starting model's weights.
+    has_sentence_head = False
+    fits_in_seconds = False  # If so, a run with few dev rows is cross-validated unasked.
+    is_baseline = False  # Whether its model is the n-gram baseline that the other methods must beat.
+
+    def learner_class(self) -> type["Learner"]:
+        """Import the class that fits this method's models. Some of those need torch."""
+        module, _, name = self.learner.partition(".")
+        return getattr(importlib.import_module(f"textprep.runs.methods.{module}"), name)
+
+    def unused(self, settings: FitSettings) -> list[str]:
+        """Name the settings that the method has no use for."""
+        return []
+
+    def check(self, settings: FitSettings) -> None:
+        """Refuse settings that have no use. A default is accepted, since settings.json lists them all."""
+        fields = type(settings).model_fields
+        values = dict(settings)
+        given = [name for name in self.unused(settings) if values[name] != fields[name].default]
+        if names := [flag(name) for name in given if values[name] not in ("cpu", "fp32")]:
+            raise TextprepError(
+                f"--method {self.name} has no use for {', '.join(names)}: it fits a linear model on the CPU, "
+                "and chooses its own schedule. Leave that out, or choose another --method."
+            )
+
+    def model_for(self, rows: LabelledRows) -> str:
+        """Return the default starting model for these rows."""
+        return self.default_model
+
+    def preprocessor(
+        self, choices: Choices[FitSettings], start: ModelFiles, tokenizer: Tokenizer | None
+    ) -> Preprocessor:
+        """Decide how the model reads text."""
+        return choices.preprocessor(start, tokenizer)
+
+    def offer_rates(self, choices: Choices[FitSettings], recipe: "Recipe") -> None:  # noqa: B027
+        """Offer the learning rates, which follow from the starting model."""
+
+    def offer_schedule(  # noqa: B027 (a method may have nothing to offer)
+        self, choices: Choices[FitSettings], recipe: "Recipe", rows: LabelledRows, mean_length: float
+    ) -> None:
+        """Offer the defaults that follow from the rows, whose mean length is in tokens."""
+
+    @abstractmethod
+    def how_to_improve(self, recipe: "Recipe") -> str:
+        """Return advice for a model that has learnt too little. It names no method that is in use."""
+
+
+class EncoderMethod(Method):
+    new_head_rate: float | None = None  # That of a small encoder's new head.
+
+    def offer_rates(self, choices: Choices[FitSettings], recipe: "Recipe") -> None:
+        if not choices.is_open("learning_rate"):
+            return
+        if recipe.start.config.get("hidden_size", math.inf) <= _SMALL_WIDTH:
+            head_rate = None if recipe.kept_outputs else self.new_head_rate
+            choices.offer(learning_rate=_SMALL_ENCODER_RATE, head_learning_rate=head_rate)
+        elif recipe.start.config.get("model_type") == "modernbert":
+            choices.offer(learning_rate=_MODERNBERT_RATE)
+        else:
+            choices.offer(learning_rate=_LEARNING_RATE)
+
+    def offer_schedule(
+        self, choices: Choices[FitSettings], recipe: "Recipe", rows: LabelledRows, mean_length: float
+    ) -> None:
+        held_out = 0 if rows.dev else round(wanted_dev_rows(rows.count, recipe.dev_fraction))
+        count = max(rows.count - held_out, 1)
+        if choices.is_open("batch_size", "max_tokens"):
+            choices.offer(batch_size=16 if count < _FEW_ROWS or mean_length > _LONG_ROW else 32)
+        if not choices.is_open("num_epochs", "max_steps"):
+            return
+        settings = choices.settings
+        batch_rows = settings.batch_size or (settings.max_tokens or 0) / mean_length
+        step_rows = settings.accumulation_steps * batch_rows
+        usual = 3 if count < 100_000 else 2 if count < 500_000 else 1
+        needed = math.ceil(self._epochs_for_few_rows(count, step_rows, len(rows.task.labels)))
+        epochs = min(max(usual, needed), _MAX_EPOCHS)
+        if recipe.kept_outputs:
+            # A model that has met most of the rows needs only as much training as the new rows do.
+            for_new_rows = epochs * share_of_new_rows(recipe.start, rows)
+            epochs = min(epochs, math.ceil(max(for_new_rows, _MIN_UPDATE_STEPS * step_rows / count)))
+        choices.offer(num_epochs=epochs)
+
+    @abstractmethod
+    def _epochs_for_few_rows(self, rows: int, step_rows: float, labels: int) -> float:
+        """Return the epochs that so few rows need. Fewer than the usual number are never used."""
+
+
+class FineTune(EncoderMethod):
+    name = "fine-tune"
+    learner = "fine_tune.FineTuneLearner"
+    default_model = DEFAULT_MODEL
+    multilingual_model = MULTILINGUAL_MODEL
+    new_head_rate = 3e-3
+
+    def how_to_improve(self, recipe: "Recipe") -> str:
+        other_method = "" if recipe.is_automatic else ", or try --method auto"
+        return f"Raise --num-epochs, or change --learning-rate{other_method}."
+
+    def _epochs_for_few_rows(self, rows: int, step_rows: float, labels: int) -> float:
+        """Give a new head 300 steps, or 25 for each label if that is more, however few the rows are."""
+        return max(300, 25 * labels) * step_rows / rows
+
+
+class FewShot(EncoderMethod):
+    name = "few-shot"
+    learner = "few_shot.FewShotLearner"
+    has_sentence_head = True
+
+    def offer_schedule(
+        self, choices: Choices[FitSettings], recipe: "Recipe", rows: LabelledRows, mean_length: float
+    ) -> None:
+        if str(recipe.start) == SENTENCE_MODEL and not rows.are_english():
+            logger.warning(
+                f"Much of the text is not English, and {SENTENCE_MODEL} knows only English. "
+                f"Add --model {MULTILINGUAL_SENTENCE_MODEL}."
+            )
+        # A model that keeps its head has no cross-validation to stand in for dev rows.
+        may_skip_dev = rows.needs_labels and not recipe.start.has_sentence_head
+        is_dev_small = recipe.dev_fraction * rows.count < _USEFUL_DEV_ROWS
+        if may_skip_dev and is_dev_small and choices.is_open(*_SETTINGS_THAT_WANT_DEV):
+            logger.info(
+                "Every row is used for training, since there would be too few dev rows for a reliable "
+                "score. To hold out dev rows anyway, give --dev-fraction."
+            )
+            choices.offer(dev_fraction=0.0)
+        super().offer_schedule(choices, replace(recipe, settings=choices.settings), rows, mean_length)
+
+    def how_to_improve(self, recipe: "Recipe") -> str:
+        return "Raise --num-epochs, or change --learning-rate."
+
+    def _epochs_for_few_rows(self, rows: int, step_rows: float, labels: int) -> float:
+        return 5 if rows < 10_000 else 0
+
+
+class Ngrams(Method):
+    """It uses only the tokenizer of its starting model."""
+
+    name = "ngrams"
+    learner = "ngrams.NgramLearner"
+    has_encoder = False
+    fits_in_seconds = True
+    is_baseline = True
+
+    def unused(self, settings: FitSettings) -> list[str]:
+        topics = RecipeSettings, StoppingSettings, SpeedSettings
+        names = [name for topic in topics for name in topic.model_fields if name not in _ALSO_FOR_NGRAMS]
+        names += ["save_steps", "keep_checkpoints", "tensorboard"]
+        if isinstance(settings, DistillSettings):  # There, the settings for the device are the teacher's.
+            return [*names, "layers", "ffn_width"]
+        return [*names, "device", "precision", "tf32", "eval_batch_size"]
+
+    def model_for(self, rows: LabelledRows) -> str:
+        return self.default_model if rows.are_english() else self.multilingual_model
+
+    def preprocessor(
+        self, choices: Choices[FitSettings], start: ModelFiles, tokenizer: Tokenizer | None
+    ) -> Preprocessor:
+        """Read a text of any length whole, unless --max-length cuts it."""
+        settings = choices.settings
+        steps = settings.text_steps or ()
+        step_functions(steps)
+        tokenizer = tokenizer or load_tokenizer(start, control_tokens=settings.control_tokens)
+        if settings.max_length is None or settings.keep == "all":
+            return Preprocessor(tokenizer, WHOLE_TEXT, "head", steps)
+        return Preprocessor(tokenizer, settings.max_length, settings.keep or "head", steps)
+
+    def how_to_improve(self, recipe: "Recipe") -> str:
+        return "Give more rows, or try --method auto, which uses a pretrained model."
+
+
+FINE_TUNE, FEW_SHOT, NGRAMS = FineTune(), FewShot(), Ngrams()
+
+
+def method_named(name: str) -> Method:
+    """Return the method of this name. Fine-tuning stands in for `auto` until that has chosen."""
+    return next((method for method in (FEW_SHOT, NGRAMS) if method.name == name), FINE_TUNE)
+
+
+def method_of(model: ModelFiles) -> Method | None:
+    """Return the method that made this model, if a run that starts from it should go on with that method."""
+    if model.is_ngrams:
+        return NGRAMS
+    return FEW_SHOT if model.find("config.json") and model.has_sentence_head else None

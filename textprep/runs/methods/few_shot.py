@@ -1,0 +1,56 @@
+"""`--method few-shot`: train a sentence encoder, from a linear head fitted on its frozen embeddings."""
+
+import logging
+import re
+from dataclasses import replace
+from functools import cached_property
+
+import pyarrow as pa
+import torch
+
+from textprep.frames.blocks import Blocks, store
+from textprep.runs.defaults import FEW_ROWS_A_LABEL
+from textprep.runs.methods.encoder import EncoderLearner
+from textprep.runs.methods.probe import Probe
+
+logger = logging.getLogger(__name__)
+
+
+class FewShotLearner(EncoderLearner):
+    @cached_property
+    def _label_names(self) -> pa.RecordBatch | None:
+        """Return each label's name as one more row, if the rows are few and the names are words."""
+        task = self.recipe.task
+        names = [" ".join(re.sub(r"^\d+: |(?<=[a-z])(?=[A-Z])|[_/.-]", " ", x).split()) for x in task.labels]
+        is_wanted = self.recipe.learns_label_names and not self.recipe.columns.pair
+        has_few_rows = self.split.lengths.rows < FEW_ROWS_A_LABEL * len(names)
+        are_words = all(re.search(r"[^\W\d]{3}|[^\W\x00-\x7f]", name) for name in names)
+        if not (is_wanted and task.has_classes and has_few_rows and are_words):
+            return None
+        logger.info("Each label's name, such as %r, is added as one more training text.", names[0][:60])
+        ids = self.recipe.preprocessor([pa.array(names)])
+        return pa.record_batch({"input_ids": ids, "label": task.each_label()})
+
+    def _training_rows(self, rows: Blocks) -> Blocks:
+        if self._label_names is None:
+            return rows
+        frames = list(rows.frames())
+        return store([*frames, self._label_names.cast(frames[0].schema)])
+
+    def _start_new_head(self) -> None:
+        sample = replace(self.split.sample, task=self.task)
+        probe = Probe(self.predictor(self.training_spec), sample, self.run.embeddings, self._label_names)
+        self.run.embeddings.clear()
+        self._model.output_layer.load_state_dict(probe.output_layer())
+        self._out_of_fold = probe.answers
+
+    def _freeze(self) -> None:
+        """Freeze the embedding tables too.
+
+        A few rows would train only the words that they contain, which would then no longer resemble their
+        synonyms.
+        """
+        for part in self._model.modules():
+            if isinstance(part, torch.nn.Embedding):
+                part.requires_grad_(False)
+        super()._freeze()

@@ -1,0 +1,230 @@
+"""Tokenize a run's rows, and decide which of them are held out."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pyarrow as pa
+
+from textprep.data.inputs import text_columns, with_targets
+from textprep.data.labelled import LabelledRows, StoredInput, StoredRows
+from textprep.data.prepared import Preparation
+from textprep.data.preprocessor import LengthCounts
+from textprep.data.splits.dev_rows import DevChooser, same_rows_as, wanted_dev_rows
+from textprep.data.splits.history import History, write_history
+from textprep.data.splits.keys import KeyMaker, all_keys, key_columns
+from textprep.data.splits.overlap import KeyCollector, warn_of_overlap
+from textprep.data.splits.sample import RowSample, Sampler, check_fits_in_one_sample
+from textprep.errors import TextprepError, listed
+from textprep.frames.blocks import Blocks, store
+from textprep.frames.options import FRAME_ROWS
+from textprep.runs.recipe import Recipe
+from textprep.runs.run import Run
+from textprep.steps.columns import assign
+from textprep.steps.ragged import Ragged
+from textprep.tasks.cells import targets_as_numpy
+
+if TYPE_CHECKING:
+    from torch.utils.data import IterDataPipe
+
+logger = logging.getLogger(__name__)
+
+Frames = Callable[[], Iterable[pa.RecordBatch]]
+
+
+@dataclass(frozen=True)
+class Split:
+    """A run's rows, with `input_ids` and with targets as `label`. Dev rows also keep texts and origin."""
+
+    train: "Blocks | IterDataPipe"
+    dev: "Blocks | IterDataPipe | None"
+    lengths: LengthCounts  # This and the next three describe the training rows.
+    totals: np.ndarray  # By `Task.totals`.
+    sample: RowSample
+    train_keys: Blocks
+    dev_keys: pa.RecordBatch
+    history: History  # That of the starting model.
+    split_by: dict[str, str] = field(default_factory=dict)
+    test: StoredInput | None = None
+
+    @classmethod
+    def of(
+        cls,
+        train: "Blocks | IterDataPipe",
+        dev: "Blocks | IterDataPipe | None",
+        train_frames: Iterable[pa.RecordBatch],
+        dev_frames: Iterable[pa.RecordBatch],
+        recipe: Recipe,
+        scratch: Path | None,
+    ) -> Self:
+        """Describe the two sides in one pass over their frames, which have the key columns too."""
+        history = starting_history(recipe)
+        lengths = LengthCounts.of(recipe.preprocessor)
+        sampler = Sampler(recipe.task, recipe.preprocessor.tokenizer, keeps_all=bool(recipe.folds))
+        totals = np.zeros(1)
+
+        def described() -> Iterator[pa.RecordBatch]:
+            nonlocal totals
+            for frame in recipe.task.in_slices(train_frames):
+                targets = targets_as_numpy(frame["label"])
+                totals = totals + recipe.task.totals(targets)
+                lengths.add(frame["input_ids"])
+                sampler.add(frame, targets)
+                yield key_columns(frame)
+
+        # Keys are read only in order, so large blocks serve.
+        train_keys = store(described(), frame_rows=4 * FRAME_ROWS, folder=scratch)
+        dev_keys = all_keys(dev_frames)
+        return cls(train, dev, lengths, totals, sampler.sample(history), train_keys, dev_keys, history)
+
+    def warn_of_overlap(self, scored: pa.RecordBatch, name: str, advice: str) -> None:
+        warn_of_overlap(scored, self.train_keys.frames(), name=name, advice=advice, data="the training data")
+        data = "the starting model's training data"
+        warn_of_overlap(scored, self.history.learnt(), name=name, advice=advice, data=data)
+
+    def warn_of_gaps(self, start: object) -> None:
+        """Say what is not known of the starting model's rows, where that could make a score too high."""
+        unknown = {"rows": "the rows", "group": "the groups of the rows", "time": "the times of the rows"}
+        for gap, what in unknown.items():
+            if gap in self.history.gaps and gap in ("rows", *self.split_by):
+                logger.warning(
+                    f"textprep has no record of {what} that {start} has learnt from, so the scored rows may "
+                    "overlap with that model's training data, and the scores may be too high. To be sure, "
+                    "score rows that are wholly new to that model."
+                )
+                break
+
+    def write_history(self, path: Path) -> None:
+        """Store what the run's model will have met, including what its starting model had learnt."""
+        learnt = chain(self.history.learnt(), self.train_keys.frames())
+        write_history(path, learnt, [self.dev_keys], self.split_by, self.history.gaps)
+
+
+def hold_out(rows: LabelledRows, recipe: Recipe, run: Run, *, like: pa.RecordBatch | None = None) -> Split:
+    """Divide the rows into those to learn from and those to judge by, and warn where that may flatter.
+
+    With `like`, the dev rows are those that have its keys, so that two splits can be compared.
+    """
+    scratch = run.scratch
+    if recipe.folds:
+        check_fits_in_one_sample(rows.count, recipe.task)
+    train_frames, dev_frames = divide(rows, recipe, starting_history(recipe), run, like)
+    # A decimal mark that was found in the training file says nothing of other files.
+    dev = store(with_targets(dev_frames(), recipe.task if rows.dev else rows.task), folder=scratch)
+    return checked_split(lambda: with_targets(train_frames(), rows.task), dev, rows, recipe, scratch)
+
+
+def divide(
+    rows: LabelledRows, recipe: Recipe, history: History, run: Run, like: pa.RecordBatch | None = None
+) -> tuple[Frames, Frames]:
+    """Return the training rows and the dev rows, tokenized and with keys. Their labels are still cells."""
+    settings = recipe.settings
+    scratch = run.scratch
+    add_keys = KeyMaker(settings.seed)
+
+    def encoded_frames(stored: StoredRows, name: str) -> Iterator[pa.RecordBatch]:
+        # An n-gram model reads whole texts, and tokenizing them again takes it little time.
+        has_ids = (
+            recipe.method.has_encoder
+            and bool(stored.prepared.records)
+            and stored.prepared.fits(
+                Preparation.of(recipe.preprocessor, stored.columns, str(recipe.start)),
+                any_tokenizer=recipe.is_automatic or settings.resume,
+            )
+        )
+        for frame in stored.blocks.frames():
+            if not (has_ids and "input_ids" in frame.schema.names):
+                frame = assign(frame, input_ids=recipe.preprocessor(text_columns(frame)))
+            recipe.check_ids(Ragged.of(frame["input_ids"], "Training", "ids"), name)
+            yield add_keys(frame)
+
+    encoded = store(encoded_frames(rows.train, "train"), folder=scratch)
+    given_dev = store(encoded_frames(rows.dev, "dev"), folder=scratch).frames if rows.dev else None
+    add_keys.report()
+    if given_dev:
+        return encoded.frames, given_dev
+    if not recipe.dev_fraction:
+        return encoded.frames, lambda: []
+    if like is None and run.resumed_settings.get("dev_fraction") == recipe.dev_fraction:
+        like = run.resumed_dev_keys
+    is_stratified = rows.needs_labels or recipe.rules.compares_model_inputs
+    chooser = DevChooser(
+        encoded, rows.count, recipe.dev_fraction, rows.task, recipe.rules, history, is_stratified
+    )
+    is_dev = same_rows_as(like) if like else chooser.choose()
+    return (
+        lambda: (frame.filter(~is_dev(frame)) for frame in encoded.frames()),
+        lambda: (frame.filter(is_dev(frame)) for frame in encoded.frames()),
+    )
+
+
+def checked_split(
+    train_frames: Frames, dev: Blocks, rows: LabelledRows, recipe: Recipe, scratch: Path | None
+) -> Split:
+    """Make the `Split` of rows that have their targets, and give the warnings that it deserves."""
+    train = store((frame.select(["input_ids", "label"]) for frame in train_frames()), folder=scratch)
+    split = Split.of(train, dev if dev.count else None, train_frames(), dev.frames(), recipe, scratch)
+    split = replace(split, split_by=rows.split_by, test=rows.test)
+    split.lengths.report()
+    split.warn_of_gaps(recipe.start)
+    if rows.dev:
+        split.warn_of_overlap(split.dev_keys, "dev", "Remove them from the dev data.")
+    elif dev.count:
+        # Our own split is right about groups and times, so only its duplicates are counted.
+        split.warn_of_overlap(
+            split.dev_keys.select(["text_key", "input_key"]), "dev", "Remove repeated texts."
+        )
+        if rows.split_by:
+            _describe_unstratified(split, dev, recipe)
+    elif np.asarray(split.sample.rows["is_learnt"]).any() and not split.sample.folds:
+        logger.warning(
+            f"{recipe.start} has already learnt from these rows or their groups, so no dev rows are held "
+            "out and the new model will not be evaluated. To evaluate the new model, pass --dev with rows "
+            "that the starting model has not seen."
+        )
+    elif recipe.dev_fraction:
+        logger.warning("There are too few rows to hold any out, so the model will not be evaluated.")
+    if rows.test:
+        warn_of_test_overlap(rows.test, split, recipe)
+    return split
+
+
+def warn_of_test_overlap(test: StoredInput, split: Split, recipe: Recipe) -> None:
+    if test.source.columns.labels:
+        collector = KeyCollector(test.source, recipe.preprocessor)
+        try:
+            for frame in test.blocks.frames():
+                collector.add(frame)
+        except TextprepError:  # The labels cannot be read, so the rows will be predicted but not scored.
+            return
+        split.warn_of_overlap(collector.keys(), "test", "Remove them from the test data.")
+
+
+def starting_history(recipe: Recipe) -> History:
+    """Return the rows that the run's first weights have met. Only an encoder starts from any weights."""
+    has_met_rows = recipe.method.has_encoder and recipe.rules.avoids_learnt_rows
+    return History.of(recipe.start) if has_met_rows else History()
+
+
+def _describe_unstratified(split: Split, dev: Blocks, recipe: Recipe) -> None:
+    """A split by group or by time cannot be cut at any size, nor give each class its share."""
+    task = recipe.task
+    by = " and ".join(split.split_by)
+    held = len(split.dev_keys)
+    rows = held + split.lengths.rows
+    wanted = wanted_dev_rows(rows, recipe.dev_fraction)
+    message = f"The split by {by} holds out {held:,} of {rows:,} rows"
+    if wanted / 2 - 1 <= held <= 2 * wanted + 1 or split.history.paths:
+        logger.info(f"{message}.")
+    else:
+        logger.warning(f"{message}, not about {wanted:,.0f}, since large sets of rows must stay together.")
+    dev_totals = sum(task.totals(targets_as_numpy(frame["label"])) for frame in dev.frames())
+    if task.has_classes and len(unseen := np.flatnonzero((dev_totals > 0) & (split.totals == 0))):
+        logger.warning(
+            f"Only dev rows have the labels {listed([task.labels[n] for n in unseen], 10)} after the split "
+            f"by {by}, so the model cannot learn them. For the final model, train with --dev-fraction 0."
+        )
