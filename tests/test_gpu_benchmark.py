@@ -50,6 +50,7 @@ def inputs(tiny_model, tmp_path):
     return [f"--model={tiny_model}", f"--data-dir={tmp_path}", "--seconds=3000"]
 
 
+@pytest.mark.slow
 def test_the_measuring_parts_run_on_an_emulated_gpu(benchmark_run, inputs, emulating):
     done, report = benchmark_run(
         *inputs, "--only", "training", "prediction", "example", emulated=emulating("H100")
@@ -61,6 +62,7 @@ def test_the_measuring_parts_run_on_an_emulated_gpu(benchmark_run, inputs, emula
     assert report["parts"]["example"]["rows"]["SST-2, one epoch"]["resumed_from_step"] == 3
 
 
+@pytest.mark.slow
 def test_the_whole_command_runs_on_a_cpu(benchmark_run, inputs):
     done, report = benchmark_run(*inputs)
     assert (done.returncode, report["ok"]) == (0, True), done.stdout + done.stderr

@@ -21,6 +21,7 @@ def column():
     return column
 
 
+@pytest.mark.slow
 def test_the_steps(column, roberta):
     ids = tp.encode(column, roberta, max_length=None)
     assert ids.value_lengths().to_pylist() == [WORDS + 2] * (ROWS - 1024) + [3] * 2048

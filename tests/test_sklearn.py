@@ -141,6 +141,7 @@ NOT_FOR_TEXT = re.compile(r"n_features_in|nan_inf|empty_data|fit1d|predict1d|com
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", [NumberClassifier, NumberRegressor])
+@pytest.mark.slow
 def test_scikit_learns_own_checks(kind, tiny_model):
     passed = 0
     for estimator, check in estimator_checks_generator(kind(model=str(tiny_model), max_steps=1)):

@@ -96,8 +96,9 @@ def commands(tiny_model, tmp_path):
 @pytest.mark.parametrize("seed", range(12))
 def test_strangers_files_survive_every_command_and_flag(commands, tmp_path, seed):
     generator, out = random.Random(seed), tmp_path / "out"
-    # Files that only resemble ours are no reason to refuse, so this first run must succeed.
-    planted = plant(out, generator.sample(NEAR_NAMES, 3)) if seed % 2 else {}
+    # Only a stranger's `model` folder is a reason to refuse, so this first run must succeed.
+    outside_model = [name for name in NEAR_NAMES if not name.startswith("model/")]
+    planted = plant(out, generator.sample(outside_model, 3)) if seed % 2 else {}
     commands["train"](out, overwrite=True)
     assert_intact(out, planted)
     for _ in range(3):

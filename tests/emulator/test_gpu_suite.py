@@ -18,7 +18,7 @@ def run_python(environment, *arguments):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("card", ["H100", "T4"])
+@pytest.mark.parametrize("card", ["H100", pytest.param("T4", marks=pytest.mark.slow)])
 def test_the_gpu_tests_pass(emulating, card, tmp_path):
     options = ["--device=cuda", "--quiet", "--tb=short", "-pno:cacheprovider", f"--basetemp={tmp_path}"]
     done = run_python(emulating(card, card), "-m", "pytest", "tests/gpu", *options)
@@ -26,6 +26,7 @@ def test_the_gpu_tests_pass(emulating, card, tmp_path):
     assert "skipped" not in done.stdout.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_step_has_under_half_of_trainers_launches_and_waits_only_to_log(emulating):
     done = run_python(emulating("H100"), "-m", "benchmarks.launches", "--cases=32-short")
     assert done.returncode == 0, done.stderr
@@ -61,6 +62,7 @@ def test_a_gpu_is_used_only_if_torch_has_kernels_for_it(
     ("cards", "device", "message"),
     [(["T4", "T4"], "cuda:1", "would use the same GPU"), (["T4"], "auto", "more ranks than")],
 )
+@pytest.mark.slow
 def test_ranks_never_share_a_gpu(emulating, train_command, tmp_path, cards, device, message):
     ranks = torchrun.start([*train_command, "--device", device], **emulating(*cards))
     with pytest.raises(AssertionError, match=message):
@@ -69,6 +71,7 @@ def test_ranks_never_share_a_gpu(emulating, train_command, tmp_path, cards, devi
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.1)])
+@pytest.mark.slow
 def test_two_gpus_without_nccl_learn_what_one_cpu_does(
     emulating, finished_run, tmp_path, precision, tolerance
 ):

@@ -12,6 +12,8 @@ from tests.pages import ROOT
 from tests.torchrun import finish, start
 from textprep import pipes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def recipes():

@@ -106,7 +106,6 @@ def test_it_is_an_ordinary_module(saved, pooling):
     assert torch.equal(other(*inputs), expected)
     with torch.autocast("cpu", torch.bfloat16):
         error = (encoder(*inputs).float() - expected).norm() / expected.norm()
-    print(error)
     assert 0 < error < 4 * torch.finfo(torch.bfloat16).eps
     assert other.double()(inputs[0].int(), inputs[1].float()).dtype == torch.float64
     assert not torch.equal(encoder.train()(*inputs), expected)

@@ -19,6 +19,10 @@ from tests.released.checking import (
     unpack,
     with_paths,
 )
+from tests.tiny import weights_of
+from textprep.config.loading import load_settings
+from textprep.config.settings import DistillSettings
+from textprep.tuning.folder import read_search
 
 SAMPLES = Path(__file__).parent / "samples-44d0f69"
 ANSWERS = read_json(SAMPLES / "answers.json")
@@ -93,6 +97,26 @@ def test_an_unfinished_job_goes_on_after_its_stored_part(out, caplog):
 def test_a_search_is_extended_on_the_split_that_it_began_with():
     assert run_command("search", "--out", "search", "--resume", "--trials", 3) == 0
     assert_matches(read_json("search/trials.json")["trials"], ANSWERS["search"])
+
+
+def test_a_search_that_named_no_rate_keeps_the_one_that_its_trials_had():
+    """That release gave every such trial 3e-5. A new search gives this small encoder 1e-4."""
+    stored = read_json("search/search.json")
+    stored["settings"] |= {"space": {"warmup": {"choices": [0]}}, "max_steps": 2}
+    Path("old.json").write_text(json.dumps(stored), encoding="utf-8")
+    assert read_search(Path("old.json")).settings["learning_rate"] == 3e-5
+
+    tp.search(config=stored["settings"], out="new")
+    tp.search(config=stored["settings"], out="given", learning_rate=1e-4)
+    assert weights_of(Path("new")) == weights_of(Path("given"))
+    assert "learning_rate" not in read_search(Path("new/search.json")).settings
+
+
+def test_stored_settings_lose_what_a_command_no_longer_takes():
+    """That release's `distill` accepted `task`, and stored it."""
+    assert "task" in read_json("unfinished-student/settings.json")
+    settings = load_settings(DistillSettings, "unfinished-student/settings.json", out="new")
+    assert "task" not in settings.model_fields_set
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")

@@ -13,6 +13,8 @@ from tests import tiny
 from tests.tiny import steps_in
 from tests.torchrun import finish, free_port, start
 
+pytestmark = pytest.mark.slow
+
 
 def torchrun(settings, *layout, port=None):
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]

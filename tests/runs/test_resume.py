@@ -6,12 +6,14 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 
 import textprep as tp
 from tests import tiny
 from tests.systems import IS_WINDOWS, limit_file_size, needs_resource_limits
 from tests.tiny import steps_in
+from textprep.data.splits.dev_rows import DevChooser
 from textprep.tasks import Task
 from textprep.training import checkpoints
 
@@ -49,6 +51,19 @@ def test_stops_change_nothing(train, tmp_path, extra):
     assert tiny.weights_of(tmp_path / "broken") == tiny.weights_of(tmp_path / "whole")
 
 
+@pytest.mark.parametrize("split", [{}, {"group_column": "shop"}, {"time_column": "day"}])
+def test_a_resumed_run_keeps_its_dev_rows_though_the_rule_has_changed(train, tmp_path, monkeypatch, split):
+    texts, labels = zip(*tiny.reviews(120), strict=True)
+    rows = {"text": texts, "label": labels, "shop": [f"s{n % 30}" for n in range(120)], "day": range(120)}
+    rows = {name: list(cells) for name, cells in rows.items()}
+    train(rows, out="whole", max_steps=4, **split)
+    train(rows, max_steps=4, callbacks=[tiny.stop_at(2)], **split)
+    monkeypatch.setattr(DevChooser, "choose", lambda _: lambda frame: np.arange(len(frame)) < 12)
+    train(rows, max_steps=4, resume=True, **split)
+    assert tiny.weights_of(tmp_path / "run") == tiny.weights_of(tmp_path / "whole")
+
+
+@pytest.mark.slow
 def test_signals_and_kills_change_nothing(train, tiny_model, reviews_csv, tmp_path):
     settings = {"num_epochs": 20, "save_steps": 3, "dev_fraction": 0, "learning_rate": 1e-3}
     out, generator = tmp_path / "killed", random.Random(0)

@@ -162,7 +162,6 @@ def test_many_trials_run_side_by_side_in_flat_memory_and_bounded_disk(search, he
     assert not any(psutil.pid_exists(int(one["pid"])) for one in candidates)
     # The search keeps only each trial's settings and scores, which are smaller than even the tiny model.
     weights_size = (tmp_path / "model/model.safetensors").stat().st_size
-    print(memory, weights_size)
     assert (memory[19][0] - memory[7][0]) / 12 < weights_size and memory[19][1] <= memory[7][1]
     assert max(folders) <= 1 and len(list(tmp_path.rglob("*.safetensors"))) == 1
 

@@ -117,6 +117,7 @@ def test_a_failure_to_save_loses_no_score(search_in, tmp_path, caplog):
     assert trials_of(tmp_path / "b")[0]["score"] == 0 and (tmp_path / "b/best.json").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_search_resumes(tiny_model, reviews_csv, tmp_path):
     """The script has no `__main__` guard, and its hook and listener are its own."""
     (tmp_path / "script.py").write_text(f"""
