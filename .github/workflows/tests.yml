@@ -51,4 +51,4 @@ jobs:
           python-version: "3.14"
       - name: Drop the pinned versions
         run: echo > constraints.txt
-      - run: scripts/test
+      - run: scripts/test -m ""
