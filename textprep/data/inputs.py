@@ -55,7 +55,10 @@ class Input:
         return self.renaming(label_cells(frame, self.columns.labels))
 
     def matched_to(self, task: Task) -> "Input":
-        """Where both this file and the task name their classes, match them by name and not by number."""
+        """Return this input with its labels matched to the task's.
+
+        Where both this file and the task name their classes, they are matched by name and not by number.
+        """
         renaming = replace(self.renaming, kind=task.kind, separator=task.separator)
         names = self.class_names
         if names and task.has_classes and task.has_names and "0" not in renaming.new_names:
@@ -71,7 +74,7 @@ class Input:
         return replace(self, renaming=renaming)
 
     def texts(self, frame: pa.RecordBatch) -> list[pa.Array]:
-        """The text column and its pair, if any."""
+        """Return a frame's text column, and its pair if it has one."""
         return [text_at(frame, name) for name in (self.columns.text, self.columns.pair) if name is not None]
 
     def rows(self, *, needs_label: bool = True, keep_ids: bool = False) -> Iterator[pa.RecordBatch]:
@@ -124,7 +127,7 @@ def with_targets(frames: Iterable[pa.RecordBatch], task: Task) -> Iterator[pa.Re
 
 
 def text_columns(rows: pa.RecordBatch) -> list[pa.Array]:
-    """The texts of a frame from `Input.rows`."""
+    """Return the text column of a frame from `Input.rows`, and its pair if it has one."""
     return [rows[name] for name in ("text", "pair") if name in rows.schema.names]
 
 

@@ -12,7 +12,7 @@ _ENGLISH_SHARE = 0.65
 
 
 def is_english(texts: Sequence[str]) -> bool:
-    """By the share of letters that stand in words of an English vocabulary.
+    """Tell whether texts are English, by the share of letters that stand in words of an English vocabulary.
 
     Short words are left out, since that vocabulary has those of many languages.
     """

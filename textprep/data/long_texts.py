@@ -24,7 +24,7 @@ class TextWindows:
         return self.length - self.begin - self.end
 
     def split(self, rows: Ragged) -> tuple[Ragged, np.ndarray]:
-        """The windows, and how many each row has.
+        """Cut the rows into windows. Return the windows, and how many each row has.
 
         They are spread evenly and overlap, so that all are full and may count the same.
         """
@@ -40,6 +40,6 @@ class TextWindows:
 
 
 def _owners_and_places(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For groups laid end to end: each member's group, and its place in that."""
+    """Return each member's group and its place in that group, for groups of these sizes laid end to end."""
     owners = np.repeat(np.arange(len(sizes)), sizes)
     return owners, np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]

@@ -54,7 +54,7 @@ class Preparation:
         return {_RECORD: record, _RECORD_CHECKSUM: b"%d" % zlib.crc32(record), _TEXTS_DIGEST: texts.value()}
 
     def as_settings(self) -> dict[str, Any]:
-        """What training takes over from the file, unless it is told otherwise."""
+        """Return the settings that training takes over from the file, unless it is told otherwise."""
         return {name: value for name, value in asdict(self).items() if name not in ("model", "tokenizer")}
 
 

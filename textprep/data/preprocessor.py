@@ -59,7 +59,7 @@ class Preprocessor:
         return "both" if self.keep == "all" else self.keep
 
     def __call__(self, texts: Sequence[pa.Array], *, truncate: bool = True) -> pa.Array:
-        """The ids of one column of texts, or of a pair of columns."""
+        """Apply the text steps to one column of texts, or to a pair of columns, and return the token ids."""
         texts = [apply_steps(self.text_steps, column) for column in texts]
         pair = texts[1] if len(texts) > 1 else None
         shortest = len(self.tokenizer.template(pair=pair is not None)) + len(texts)
@@ -77,7 +77,7 @@ class Preprocessor:
 
 
 def unpadded_ids(frame: Any) -> Ragged:
-    """A frame's `input_ids`, less those that its `attention_mask` hides, if it has one."""
+    """Return a frame's `input_ids`, less those that its `attention_mask` hides, if it has one."""
     ids = Ragged.of(frame["input_ids"], "A model", "ids")
     if "attention_mask" not in frame.schema.names:
         return ids

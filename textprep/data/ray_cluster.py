@@ -30,7 +30,7 @@ _MESSAGE = pa.schema({"frame": pa.large_binary(), "warning": pa.string(), "error
 
 
 def shared_files(path: Any) -> list[Path]:
-    """The files by their full paths, since a worker has a working folder of its own."""
+    """Return the files by their full paths, since a worker has a working folder of its own."""
     _import_ray()
     files = expand_paths(path)
     if any(file == STANDARD_STREAM or not (file.is_file() or file.is_dir()) for file in files):
@@ -40,7 +40,10 @@ def shared_files(path: Any) -> list[Path]:
 
 @contextmanager
 def connection(address: bool | str) -> Iterator[None]:
-    """True stands for the Ray that this process is connected to, or else for a new one on this machine."""
+    """Keep this process connected to the Ray at `address` while the block runs.
+
+    True stands for the Ray that this process is connected to, or else for a new one on this machine.
+    """
     ray, is_local = _import_ray(), address in (True, "local")
     if not is_local and address != "auto":
         _check_head(str(address))
@@ -65,7 +68,10 @@ def connection(address: bool | str) -> Iterator[None]:
 def prepare_on_ray(
     files: list[Path], step: Step, schema: pa.Schema, settings: FileSettings
 ) -> Iterator[pa.RecordBatch]:
-    """`step` of each frame, with the warnings and errors that reading the files here would give."""
+    """Run `step` on each frame of the files on Ray, and yield the results in order.
+
+    The warnings and errors are those that reading the files here would give.
+    """
     ray = _import_ray()
     task = _FileTask(files[0], step, schema, dict(settings.topic(FileSettings)))
     paths = ray.data.from_items(
@@ -137,13 +143,16 @@ def _as_bytes(frame: pa.RecordBatch) -> bytes:
 
 
 def _valid_unicode(message: str) -> str:
-    """A file name need not be valid Unicode, and an Arrow string must be."""
+    """Escape what is not valid Unicode. A file name need not be valid, and an Arrow string must be."""
     return message.encode(errors="backslashreplace").decode()
 
 
 @contextmanager
 def _started_on_loopback(ray: ModuleType) -> Iterator[None]:
-    """Ray's options alone do not keep it on this machine. If Ray renames what is patched, nothing starts."""
+    """Start a Ray that stays on this machine.
+
+    Ray's options alone do not keep it there. If Ray renames what is patched, nothing starts.
+    """
     from unittest.mock import patch  # Slow to import.
 
     with (
@@ -168,7 +177,7 @@ def _joined(ray: ModuleType, address: str) -> Iterator[None]:
 
 
 def _check_head(address: str) -> None:
-    """Ray would retry a wrong address for minutes, in silence."""
+    """Refuse an address that cannot be reached. Ray would retry it for minutes, in silence."""
     host, _, port = address.rpartition(":")
     if "://" in address or not (host and port.isdecimal() and int(port) < 2**16):
         raise _cannot_join(address, "not a HOST:PORT")

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Rules:
-    """New runs follow all of these. A resumed run keeps its own, so that it meets the same rows."""
+    """The rules for reading and splitting rows that a run follows.
+
+    New runs follow all of these. A resumed run keeps its own, so that it meets the same rows.
+    """
 
     reads_compound_cells: bool = True  # It joins fields, opens records and counts annotators' votes.
     counts_every_vote: bool = True  # Votes for no label count, and so do the labels within a cell.

@@ -17,7 +17,10 @@ TextSteps = Sequence[Mapping[str, Any]]
 
 
 def apply_steps(steps: TextSteps, texts: pa.Array) -> pa.Array:
-    """A user's function is never given a null: such rows are empty texts to it, and stay null."""
+    """Run the steps on the texts, in order.
+
+    A user's function is never given a null: such rows are empty texts to it, and stay null.
+    """
     if not steps or not len(texts):
         return texts
     result = texts.fill_null("") if texts.null_count else texts
@@ -33,7 +36,10 @@ def apply_steps(steps: TextSteps, texts: pa.Array) -> pa.Array:
 
 
 def step_functions(steps: TextSteps) -> list[Callable[[Any], Any]]:
-    """Refuses a step of the user's that is known only by its name. Nothing is ever imported by name."""
+    """Return the function that carries out each step.
+
+    A step of the user's that is known only by its name is refused. Nothing is ever imported by name.
+    """
     functions: list[Callable[[Any], Any]] = []
     for step in steps:
         if "step" in step:

@@ -17,14 +17,14 @@ Frames = Iterator[pa.RecordBatch]
 
 
 def majority(votes: list[Vote]) -> tuple[list[str], bool]:
-    """The labels that over half of those who were asked chose, and whether all agreed."""
+    """Return the labels that over half of those who were asked chose, and whether all agreed."""
     chosen = Counter(label for vote in votes for label in dict.fromkeys(vote.chosen))
     asked = {label: sum(vote.asked in (None, label) for vote in votes) for label in chosen}
     return sorted(label for label in chosen if 2 * chosen[label] > asked[label]), chosen == Counter(asked)
 
 
 def preview(frame: pa.RecordBatch, export: Export) -> pa.RecordBatch:
-    """The frame with a plain column for each that may be the label, to choose among."""
+    """Return the frame with a plain column for each column that may be the label, to choose among."""
     rows = frame.to_pylist()
     for name in export.labels or [name for name in frame.schema.names if name not in export.bookkeeping]:
         votes = [[vote for vote in export.votes(row, name) if not vote.is_blank] for row in rows]
@@ -108,7 +108,10 @@ def _gives_several_labels(votes: list[Vote]) -> bool:
 
 
 def _separator(frame: pa.RecordBatch, export: Export, label: str) -> str | None:
-    """The tool's separator may also be part of a name, as in C#. It separates if a part occurs alone too."""
+    """Return the tool's separator if it separates labels in this frame, or else None.
+
+    It may also be part of a name, as in C#. It separates if a part occurs alone too.
+    """
     if export.separator is None:
         return None
     cells = {cell for row in frame.to_pylist() for vote in export.votes(row, label) for cell in vote.chosen}

@@ -64,7 +64,10 @@ class Ngrams:
         return np.where(keys < self.vocab_size, weights, _PAIR_WEIGHT * weights).astype(np.float32)
 
     def _tokens(self, ids: Ragged) -> np.ndarray:
-        """A user's graph may hold ids that its tokenizer lacks."""
+        """Return the ids, capped at the last of the vocabulary.
+
+        A user's graph may hold ids that its tokenizer lacks.
+        """
         return np.minimum(ids.codes, self.vocab_size - 1, dtype=np.int32)
 
     def _hashed(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -76,7 +79,7 @@ class Ngrams:
         return numbers.astype(np.int32) + self.vocab_size
 
     def _places(self, ids: Ragged) -> tuple[np.ndarray, np.ndarray]:
-        """For each token, return its row, and whether it belongs to that row's second text."""
+        """Return each token's row, and whether the token belongs to that row's second text."""
         rows = np.repeat(np.arange(len(ids.lengths)), ids.lengths)
         separators_before = np.append(0, np.cumsum(ids.codes == self.separator_id))
         return rows, separators_before[:-1] > separators_before[ids.offsets[rows]]

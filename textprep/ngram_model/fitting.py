@@ -43,7 +43,10 @@ class Step:
 
 
 class Fitter:
-    """`rows` hold `input_ids`, and targets as `label`. `spellings` come from `character_ngrams`."""
+    """Fits an n-gram model to some rows.
+
+    `rows` hold `input_ids`, and targets as `label`. `spellings` come from `character_ngrams`.
+    """
 
     def __init__(
         self,
@@ -150,7 +153,7 @@ class Fitter:
 
 
 def _learning_rate(task: Task) -> float:
-    """With many classes, each row's gradient is spread thinly, so the rate is higher."""
+    """Return the learning rate. It is higher with many classes, which spread each row's gradient thinly."""
     if isinstance(task, Classification):
         return 1 + math.log(len(task.labels)) / 4
     return 1.5 if task.has_classes else 0.3

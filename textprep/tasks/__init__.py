@@ -19,7 +19,7 @@ def task_class(kind: str) -> type[Task]:
 
 
 def task_of_config(config: dict) -> Task | None:
-    """The task of the head that a Hugging Face config describes, or None if it describes none."""
+    """Return the task of the head that a Hugging Face config describes, or None if it describes none."""
     architectures = config.get("architectures") or []
     is_classifier = any(name.endswith("ForSequenceClassification") for name in architectures)
     # A config that names no architecture shows its head only by what it says of the labels.

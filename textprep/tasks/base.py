@@ -106,7 +106,7 @@ class Task(ABC):
         return wanted or self.metrics[0]
 
     def config_entries(self) -> dict[str, Any]:
-        """For Hugging Face's config.json."""
+        """Return the entries that describe this task in Hugging Face's config.json."""
         return {
             "id2label": dict(enumerate(self.labels)),
             "label2id": {label: number for number, label in enumerate(self.labels)},
@@ -128,7 +128,7 @@ class Task(ABC):
 
     @abstractmethod
     def targets(self, cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
-        """The label cells as what a model is trained on. `where` names a row's place for an error."""
+        """Turn label cells into what a model is trained on. `where` names a row's place for an error."""
 
     @abstractmethod
     def check_targets(self, column: pa.Array) -> None:
@@ -136,14 +136,14 @@ class Task(ABC):
 
     @abstractmethod
     def totals(self, targets: np.ndarray) -> np.ndarray:
-        """Sums over the rows, which add up across frames: for classes, the rows that have each."""
+        """Return sums over the rows, which add up across frames: for classes, the rows that have each."""
 
     def strata(self, cells: Sequence[str], codes: np.ndarray, *, pool_rare: bool) -> np.ndarray:
-        """A group number for each row, to stratify the dev split by. `codes` are places in `cells`."""
+        """Return a group number for each row, to stratify the dev split by. `codes` are places in `cells`."""
         return np.unique([label_key(cell) for cell in cells], return_inverse=True)[1][codes]
 
     def fingerprints(self, targets: np.ndarray) -> np.ndarray:
-        """A number for each row, equal where the targets are."""
+        """Return a number for each row, which is equal where the targets are."""
         return targets
 
     def rows_and_labels(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -151,24 +151,27 @@ class Task(ABC):
         return np.empty(0, np.int64), np.empty(0, np.int64)
 
     def summarise(self, parts: Iterable[np.ndarray]) -> dict[str, Any]:
-        """For `inspect`."""
+        """Summarise the targets for `inspect`."""
         sizes = sum(map(self.totals, parts), np.zeros(len(self.labels))).astype(np.int64)
         return {"classes": dict(Counter(dict(zip(self.labels, sizes.tolist(), strict=True))).most_common())}
 
     def each_label(self) -> pa.Array:
-        """The targets of one row for each label."""
+        """Return the targets of one row for each label."""
         return pa.array(np.arange(len(self.labels)))
 
     def as_matrix(self, targets: np.ndarray) -> np.ndarray:
-        """[rows, labels]: the values that a model's probabilities, or its standardised score, estimate."""
+        """Turn targets into the values that a model's probabilities, or its standardised score, estimate.
+
+        The result has the shape [rows, labels].
+        """
         return targets.astype(np.float32)
 
     def initial_bias(self, totals: np.ndarray, rows: int) -> np.ndarray | None:
-        """Of a new head, unless its usual start will do."""
+        """Return the bias that a new head starts with, or None if its usual start will do."""
         return None
 
     def standardised(self, totals: np.ndarray, rows: int) -> Self:
-        """The task as it is trained, given the training targets' totals."""
+        """Return the task as it is trained, given the training targets' totals."""
         return self
 
     def class_weights(self, wanted: str | Mapping[str, float], totals: np.ndarray, rows: int) -> np.ndarray:
@@ -187,7 +190,7 @@ class Task(ABC):
     def _parse_cells(
         self, cells: pa.Array, where: Callable[[int], str], parse: Callable[[str], Any]
     ) -> tuple[list[Any], np.ndarray]:
-        """Each distinct cell's value, and for each row the place of its own."""
+        """Parse each distinct cell once. Return the values, and for each row the place of its own value."""
         encoded = cells.dictionary_encode()
         codes, distinct, values = encoded.indices.to_numpy(), encoded.dictionary.to_pylist(), []
         for code, cell in enumerate(distinct):
@@ -210,24 +213,24 @@ class Task(ABC):
 
     @abstractmethod
     def logits_for(self, estimates: np.ndarray) -> np.ndarray:
-        """The logits of a model that estimates these values of `as_matrix`."""
+        """Return the logits of a model that estimates these values of `as_matrix`."""
 
     def soft_targets(self, logits: np.ndarray) -> np.ndarray:
-        """Those that a model with these logits fits perfectly."""
+        """Return the targets that a model with these logits fits perfectly."""
         return self.probabilities(logits)
 
     def answers_as_targets(self, logits: np.ndarray) -> np.ndarray:
         return self.outcomes(logits, self.soft_targets(logits)).predicted
 
     def _holds_probabilities(self, column: pa.Array) -> bool:
-        """One for each label."""
+        """Tell whether each row of the column holds one probability for each label."""
         if not (pa.types.is_fixed_size_list(column.type) and column.type.list_size == len(self.labels)):
             return False
         numbers = column.flatten().to_numpy(zero_copy_only=False)  # A null comes as NaN or None.
         return numbers.dtype.kind in "biuf" and bool(((numbers >= 0) & (numbers <= 1)).all())
 
     def trivial_logits(self, targets: np.ndarray) -> np.ndarray:
-        """[labels]: those of a model that gives every row the mean of these targets."""
+        """Return each label's logit in a model that gives every row the mean of these targets."""
         return self.logits_for(self.as_matrix(targets).sum(axis=0) / max(len(targets), 1))
 
     def check_has_probabilities(self, what: str) -> None:
@@ -235,20 +238,20 @@ class Task(ABC):
             raise TextprepError(f"{what} needs a model of classes or labels. This is a regression model.")
 
     def sureness(self, logits: np.ndarray) -> np.ndarray:
-        """A number for each row, which is low where the text fits no label well."""
+        """Return a number for each row, which is low where the text fits no label well."""
         raise NotImplementedError
 
     def margins(self, logits: np.ndarray) -> np.ndarray:
-        """A number for each row, which is low where the model nearly gave another answer."""
+        """Return a number for each row, which is low where the model nearly gave another answer."""
         return self.sureness(logits)
 
     def answer_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
-        """From the labels' probabilities, give the probability that each row's whole answer is right."""
+        """Return the probability that each row's whole answer is right, given the labels' probabilities."""
         raise NotImplementedError
 
     @abstractmethod
     def support(self, logits: np.ndarray, answer: np.ndarray) -> np.ndarray:
-        """For each row, a number that is higher where the logits favour this one answer more."""
+        """Return a number for each row, which is higher where the logits favour this one answer more."""
 
     def at_temperature(self, temperature: float) -> Self:
         """Return the task that gives the same answers once the logits are divided by `temperature`."""
@@ -260,15 +263,18 @@ class Task(ABC):
         )
 
     def tuned(self, outcomes: Outcomes) -> tuple[Self, Outcomes]:
-        """With the threshold that suits these rows best, if it takes one and was given none."""
+        """Return the task and its outcomes at the threshold that suits these rows best.
+
+        A task that takes no threshold, or that was given one, stays as it is.
+        """
         return self, outcomes
 
     @abstractmethod
     def _prediction(self, logits: np.ndarray) -> Any:
-        """The column of that name."""
+        """Return the `prediction` column for these logits."""
 
     def answers(self, logits: np.ndarray, top_k: int | None = None) -> pa.RecordBatch:
-        """The columns that `predict` adds."""
+        """Return the columns that `predict` adds."""
         columns = {"prediction": self._prediction(logits)}
         if top_k:
             top = (
@@ -287,7 +293,10 @@ class Task(ABC):
 
     @abstractmethod
     def outcomes(self, logits: np.ndarray, targets: np.ndarray) -> Outcomes:
-        """Its losses equal those of `training.losses` without class weights."""
+        """Compare each row's logits with its target.
+
+        The losses equal those of `training.losses` without class weights.
+        """
 
     @abstractmethod
     def _scores(self, outcomes: Outcomes) -> dict[str, Any]: ...
@@ -297,13 +306,13 @@ class Task(ABC):
 
     @abstractmethod
     def names(self, answer: np.ndarray) -> Sequence[str | float]:
-        """One row's target or prediction, as its labels or its score."""
+        """Return one row's target or prediction as its labels or its score."""
 
     def score(self, outcomes: Outcomes) -> dict[str, Any]:
         return {"rows": len(outcomes.targets), "loss": float(outcomes.losses.mean())} | self._scores(outcomes)
 
     def effects(self, outcomes: Outcomes) -> dict[str, np.ndarray]:
-        """For each of `metrics`, how much each row moves it, up to a constant."""
+        """Return how much each row moves each of `metrics`, up to a constant."""
         return self._effects(outcomes) | {"loss": mean_effects(outcomes.losses)}
 
     def score_with_intervals(self, outcomes: Outcomes) -> dict[str, Any]:
@@ -324,5 +333,5 @@ class Task(ABC):
         return None
 
     def describe_constant(self, answer: np.ndarray) -> str:
-        """For the warning that a model gives one answer to every row."""
+        """Describe the answer for the warning that a model gives one answer to every row."""
         return "the same"

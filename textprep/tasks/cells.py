@@ -32,7 +32,10 @@ class UnknownClassError(UnknownLabelError):
 
 
 def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
-    """Each row's label as one string, null where it is blank. Several labels read as a list: ['a', 'b']."""
+    """Return each row's label as one string, or null where it is blank.
+
+    Several labels read as a list: ['a', 'b'].
+    """
     if len(columns) > 1:
         flags = np.stack([_flags(frame, name) for name in columns], axis=1)
         patterns, rows = np.unique(flags, axis=0, return_inverse=True)
@@ -51,7 +54,10 @@ def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
 
 
 def targets_as_numpy(targets: pa.Array) -> np.ndarray:
-    """[rows], or [rows, labels] from fixed-size lists. Integers come as int64."""
+    """Return the targets as an array of [rows], or of [rows, labels] from fixed-size lists.
+
+    Integers come as int64.
+    """
     is_matrix = pa.types.is_fixed_size_list(targets.type)
     values = (targets.flatten() if is_matrix else targets).to_numpy(zero_copy_only=False)
     values = values.astype(np.int64, copy=False) if values.dtype.kind in "iu" else values
@@ -64,13 +70,19 @@ def targets_as_column(targets: np.ndarray) -> pa.Array:
 
 
 def label_key(label: str) -> str:
-    """Equal for spellings of one label: in another case, with spaces around it, or as 1.0 for 1."""
+    """Return a key that is equal for all spellings of one label.
+
+    A label may be spelt in another case, with spaces around it, or as 1.0 for 1.
+    """
     label = _FORMULA_GUARD.sub("", unicodedata.normalize("NFC", label).strip())
     return re.sub(r"^(-?\d+)(\.0*|,0+)$", r"\1", label.casefold())
 
 
 def as_list(cell: str) -> list[str] | None:
-    """The labels of a cell written as a list, by JSON, Python or NumPy (which puts no commas)."""
+    """Return the labels of a cell written as a list, or None for any other cell.
+
+    The list may be written by JSON, Python or NumPy (which puts no commas).
+    """
     cell = cell.strip()
     if not (cell.startswith("[") and cell.endswith("]")) or _LIST_ITEM.sub("", cell[1:-1]).strip(", \n"):
         return None
@@ -87,13 +99,13 @@ def as_list(cell: str) -> list[str] | None:
 
 
 def only_label(cell: str) -> str | None:
-    """The label in a list of one, "" for an empty list, and None for any other cell."""
+    """Return the label in a list of one, "" for an empty list, and None for any other cell."""
     labels = as_list(cell) if len(_LIST_ITEM.findall(cell)) < 2 else None
     return None if labels is None else "".join(labels)
 
 
 def as_bare_list(cell: str) -> list[str] | None:
-    """The labels of a list without quotes: [price, quality]."""
+    """Return the labels of a list without quotes, such as [price, quality], or None for any other cell."""
     match = re.fullmatch(r"\s*\[([^][]*)\]\s*", cell)
     return [label.strip() for label in match[1].split(",")] if match else None
 
@@ -118,7 +130,7 @@ def parse_number(cell: str, decimal: str | None) -> float | None:
 
 
 def decimal_mark(cells: Sequence[str]) -> str:
-    """The mark that these scores use. It is an error if "1,250" could be read either way."""
+    """Return the decimal mark that these scores use. It is an error if "1,250" could be read either way."""
     with_comma = [cell.strip() for cell in cells if "," in cell]
     if not with_comma or any(cell.rfind(".") > cell.rfind(",") or cell.count(",") > 1 for cell in with_comma):
         return "."
@@ -144,7 +156,7 @@ def _strings(frame: pa.RecordBatch, name: str) -> pa.Array:
 
 
 def _flags(frame: pa.RecordBatch, name: str) -> np.ndarray:
-    """A yes-or-no column as 1 and 0, and -1 where it is blank."""
+    """Read a yes-or-no column as 1 and 0, and as -1 where it is blank."""
     encoded = _strings(frame, name).fill_null("").dictionary_encode()
     codes, keys = encoded.indices.to_numpy(), [label_key(cell) for cell in encoded.dictionary.to_pylist()]
     for code, key in enumerate(keys):

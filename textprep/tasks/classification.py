@@ -53,11 +53,11 @@ class Classification(Task):
         return np.log(np.maximum(estimates, 1e-6))
 
     def sureness(self, logits: np.ndarray) -> np.ndarray:
-        """The softmax would hide that a text is far from every class."""
+        """Return each row's highest logit. The softmax would hide that a text is far from every class."""
         return logits.max(axis=1)
 
     def margins(self, logits: np.ndarray) -> np.ndarray:
-        """The gap between the two highest probabilities."""
+        """Return the gap between each row's two highest probabilities."""
         second, first = np.partition(self.probabilities(logits.astype(np.float64)), -2, axis=1)[:, -2:].T
         return first - second
 
@@ -65,7 +65,7 @@ class Classification(Task):
         return probabilities.max(axis=1) if probabilities.ndim > 1 else probabilities
 
     def support(self, logits: np.ndarray, answer: np.ndarray) -> np.ndarray:
-        """The log-odds of the class."""
+        """Return each row's log-odds of the class `answer`."""
         return logits[:, int(answer)] - np.logaddexp.reduce(np.delete(logits, int(answer), axis=1), axis=1)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:

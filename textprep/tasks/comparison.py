@@ -10,7 +10,7 @@ from textprep.tasks.intervals import paired_interval
 
 
 def differences(task: Task, first: Outcomes, other: Outcomes) -> dict[str, dict[str, Any]]:
-    """For each metric, the other's score less the first's."""
+    """Return the other model's score less the first's for each metric, with its interval."""
     scores, effects = (
         [task.score(one) for one in (first, other)],
         [task.effects(one) for one in (first, other)],
@@ -30,7 +30,10 @@ def has_only_labels(task: Task, targets: np.ndarray, labels: Sequence[int]) -> n
 
 
 def differing_rows(task: Task, first: Outcomes, other: Outcomes) -> tuple[np.ndarray, dict[str, int]]:
-    """The rows with another answer, by how much their error changes, and how many got better or worse."""
+    """Return the rows whose answers differ, and how many got better or worse.
+
+    The rows whose error changes most come first.
+    """
     rows = np.flatnonzero((first.predicted != other.predicted).reshape(len(first.errors), -1).any(axis=1))
     before, after = first.errors[rows], other.errors[rows]
     order = np.argsort(-np.abs(after - before), kind="stable")
@@ -40,7 +43,7 @@ def differing_rows(task: Task, first: Outcomes, other: Outcomes) -> tuple[np.nda
 
 
 def differing_labels(first: dict[str, Any], other: dict[str, Any]) -> list[dict[str, Any]]:
-    """From two models' scores: the labels with another F1, by how much."""
+    """List the labels whose F1 differs between two models' scores, with the largest difference first."""
     found = [
         {"label": label, "rows": own["rows"], "first_f1": first["per_class"][label]["f1"], "f1": own["f1"]}
         for label, own in other.get("per_class", {}).items()

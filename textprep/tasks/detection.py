@@ -49,7 +49,7 @@ class LabelCounts:
     def task(
         self, columns: Sequence[str], *, kind: str | None, separator: str | None, decimal: str | None
     ) -> Task:
-        """The task, as far as `kind`, `separator` and `decimal` leave it open."""
+        """Detect the task from the labels, as far as `kind`, `separator` and `decimal` leave it open."""
         if len(columns) > 1:
             if kind not in (None, "multi-label"):
                 raise TextprepError(
@@ -121,7 +121,10 @@ class LabelCounts:
         return "regression" if has_fractions or len(numbers) > max(20, rows / 3) else "classification"
 
     def _are_lists(self) -> bool:
-        """A cell such as [deleted] is a name, unless others in brackets list several that recur."""
+        """Tell whether the cells are lists of labels.
+
+        A cell such as [deleted] is a name, unless others in brackets list several that recur.
+        """
         lists = [as_list(cell) for cell in self.counts]
         if all(labels is not None for labels in lists):
             return True
@@ -132,7 +135,10 @@ class LabelCounts:
         return all(bare) and max(parts.values()) > 1
 
     def _check_commas_are_not_separators(self) -> None:
-        """Labels numbered 0 to N and listed in order, as in "0,5", look like scores with a decimal comma."""
+        """Refuse labels whose commas may either mark decimals or separate two labels.
+
+        Labels numbered 0 to N and listed in order, as in "0,5", look like scores with a decimal comma.
+        """
         highest = max((int(cell) for cell in self.counts if cell.strip().isdecimal()), default=0)
         pairs = [cell.split(",") for cell in self.counts if re.fullmatch(r"\d+,\d+", cell)]
         if len({second for _, second in pairs}) > 2 and all(int(a) < int(b) <= highest for a, b in pairs):
@@ -169,7 +175,10 @@ class LabelCounts:
             )
 
     def _separator(self, *, surely: bool) -> str | None:
-        """It is surely one if the parts also occur apart: "a", "b" and "a|b", but not "Paris, Texas"."""
+        """Return the mark that joins several labels in a cell, or None if there is none.
+
+        A mark is `surely` one if the parts also occur apart: "a", "b" and "a|b", but not "Paris, Texas".
+        """
         for separator in SEPARATORS:
             joined = [cell for cell in self.counts if separator in cell and as_list(cell) is None]
             # doccano's mark is also part of names, as in "C#" and "FOOD#PRICE".
@@ -194,7 +203,7 @@ class LabelCounts:
 
 
 def _class_names(counts: Counter[str]) -> tuple[str, ...]:
-    """One name for each class: its commonest spelling."""
+    """Return one name for each class, which is its commonest spelling."""
     spellings: defaultdict[str, list[str]] = defaultdict(list)
     for label, _ in counts.most_common():
         spellings[label_key(label)].append(label)

@@ -20,7 +20,10 @@ _MIN_ROWS_FOR_A_LOSS = 200
 
 
 def interval(metric: str, scores: Mapping[str, Any], effects: Floats) -> list[float] | None:
-    """Keep within the values that the metric can take. On few rows, a loss or an RMSE has no interval."""
+    """Return a metric's 95% interval, kept within the values that the metric can take.
+
+    On few rows, a loss or an RMSE has no interval.
+    """
     score = scores[metric]
     rows = len(effects)
     error = _standard_error(effects)
@@ -45,7 +48,10 @@ def interval(metric: str, scores: Mapping[str, Any], effects: Floats) -> list[fl
 
 
 def paired_interval(metric: str, difference: float, effects: Floats) -> list[float]:
-    """Of two or more rows. `effects` are one model's less the other's."""
+    """Return the 95% interval of the difference between two models' scores on two or more rows.
+
+    `effects` are one model's less the other's.
+    """
     rows, error = len(effects), _standard_error(effects)
     most = math.inf if is_minimized(metric) else 2.0 if metric in (*_CORRELATIONS, "matthews") else 1.0
     if not (is_minimized(metric) or metric in _CORRELATIONS):
@@ -65,7 +71,10 @@ def mean_effects(values: np.ndarray) -> Floats:
 
 
 def f1_effects(rows: Counts, labels: Counts, is_hit: Flags, row_count: int) -> Floats:
-    """On the sum of the labels' F1. It takes an entry for each true label and for each wrong guess."""
+    """Return each row's effect on the sum of the labels' F1.
+
+    The arrays hold an entry for each true label and for each wrong guess.
+    """
     sizes = 1 + is_hit  # A hit counts both as a true label and as a guess.
     totals = np.bincount(labels, sizes)
     f1 = 2 * np.bincount(labels, is_hit) / np.maximum(totals, 1)
@@ -83,7 +92,10 @@ def matthews_effects(truth: Counts, predicted: Counts, classes: int) -> Floats:
 
 
 def average_precision_effects(truth: Flags, probabilities: np.ndarray) -> Floats:
-    """To first order. A label's probability bears on the precision at every cut that it reaches."""
+    """Return each row's effect on the average precision, to first order.
+
+    A label's probability bears on the precision at every cut that it reaches.
+    """
     rows, found = truth.nonzero()[0], probabilities[truth]
     cuts, places, positives = np.unique(found, return_inverse=True, return_counts=True)
     reaching = count_reaching(cuts, probabilities)
@@ -97,7 +109,7 @@ def average_precision_effects(truth: Flags, probabilities: np.ndarray) -> Floats
 
 
 def correlation_effects(first: Floats, second: Floats, *, of_ranks: bool) -> Floats:
-    """To first order."""
+    """Return each row's effect on the correlation, to first order."""
     if first.min() == first.max() or second.min() == second.max():
         return np.zeros(len(first))
     columns = [ranks(first), ranks(second)] if of_ranks else [first, second]
@@ -117,7 +129,7 @@ def _standard_error(effects: Floats) -> float:
 
 
 def _fisher(correlation: float, error: float, rows: int) -> tuple[float, float]:
-    """No narrower than for normal scores."""
+    """Return a correlation's interval by Fisher's transformation, no narrower than for normal scores."""
     if rows < 4:
         return -1.0, 1.0
     if abs(correlation) > 1 - 1e-12:

@@ -12,7 +12,10 @@ from textprep.tasks.cells import label_cells, only_label
 def with_single_labels(
     frames: Iterator[pa.RecordBatch], label: str, kind: str | None, *, empty_may_be_unlabelled: bool
 ) -> Iterator[pa.RecordBatch]:
-    """['good'] becomes good, and [] no label, if the first labelled frame and the task's `kind` allow it."""
+    """Turn lists of at most one label into plain labels: ['good'] becomes good, and [] no label.
+
+    This is done only if the first labelled frame and the task's `kind` allow it.
+    """
     first, unwraps = next(frames), None
     if kind == "multi-label" or not (_has_only_short_lists(label_cells(first, [label]))):
         yield from chain([first], frames)

@@ -22,7 +22,10 @@ def is_minimized(metric: str) -> bool:
 
 
 def rank(score: float, loss: float, *, minimize: bool) -> tuple[float, float]:
-    """Lower is better. Small dev sets often tie, and then the lower loss wins."""
+    """Return a key to sort models by, where lower is better.
+
+    Small dev sets often tie, and then the lower loss wins.
+    """
     return score if minimize else -score, loss
 
 
@@ -54,21 +57,21 @@ def multi_label_metrics(truth: Flags, predicted: Flags, labels: Sequence[str]) -
 
 
 def average_precision(truth: Flags, probabilities: np.ndarray) -> float:
-    """Over all labels of all rows together, as micro F1 is."""
+    """Return the average precision over all labels of all rows together, as micro F1 is taken."""
     cuts, positives = np.unique(probabilities[truth], return_counts=True)
     precisions = positives[::-1].cumsum()[::-1] / count_reaching(cuts, probabilities)
     return float(_ratio(precisions @ positives, positives.sum()))
 
 
 def best_threshold(truth: Flags, probabilities: np.ndarray) -> float:
-    """For micro F1. Of equally good thresholds, the nearest to a half."""
+    """Return the threshold with the best micro F1. Of equally good ones, take the nearest to a half."""
     cuts = np.nextafter(_THRESHOLDS.astype(probabilities.dtype), 1)
     scores = _f1(count_reaching(cuts, probabilities[truth]), truth.sum(), count_reaching(cuts, probabilities))
     return float(_THRESHOLDS[np.lexsort((np.abs(_THRESHOLDS - 0.5), -scores))[0]])
 
 
 def calibration_error(probabilities: Floats, right: Flags) -> float:
-    """The mean gap between the answers' probability and their accuracy, in bins of equal width."""
+    """Return the mean gap between the answers' probability and their accuracy, in bins of equal width."""
     bins = np.minimum(probabilities * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.int64)
     return float(np.abs(np.bincount(bins, probabilities - right)).sum() / len(right))
 
@@ -86,7 +89,7 @@ def regression_metrics(truth: ArrayLike, predicted: ArrayLike) -> dict[str, floa
 
 
 def count_reaching(cuts: np.ndarray, values: np.ndarray) -> Counts:
-    """For each of the sorted `cuts`, the values at or above it. In parts, since sorting copies."""
+    """Count the values at or above each of the sorted `cuts`. This works in parts, since sorting copies."""
     parts = np.array_split(values.ravel(), 1 + values.size // 2**22)
     return np.sum([len(part) - np.sort(part).searchsorted(cuts) for part in parts], axis=0)
 
@@ -135,11 +138,11 @@ def _root_mean_square(values: Floats) -> float:
 
 
 def ranks(values: Floats) -> Floats:
-    """Ties share the mean of their ranks."""
+    """Return each value's rank, from 1. Ties share the mean of their ranks."""
     _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
     return (sizes.cumsum() - (sizes - 1) / 2)[groups]
 
 
 def _ratio(count: ArrayLike, total: ArrayLike) -> Floats:
-    """`count / total`, and 0.0 for none of none."""
+    """Return `count / total`, or 0.0 where both are zero."""
     return np.divide(count, np.maximum(total, 1))

@@ -78,7 +78,10 @@ def confusion(labels: Sequence[str], truth: np.ndarray, predicted: np.ndarray) -
 def reliability(
     probabilities: np.ndarray, is_true: np.ndarray, sureness: np.ndarray, is_right: np.ndarray
 ) -> Reliability:
-    """The first two are of one shape, and the last two have a value for each row."""
+    """Measure how often probabilities come true, and how accurate the surest rows are.
+
+    `probabilities` and `is_true` are of one shape. `sureness` and `is_right` have a value for each row.
+    """
     sums, parts = np.zeros((3, _BINS)), 1 + probabilities.size // 2**20
     for some, true in zip(
         *(np.array_split(one.ravel(), parts) for one in (probabilities, is_true)), strict=True

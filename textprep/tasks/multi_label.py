@@ -38,7 +38,10 @@ class MultiLabel(Task):
         return targets.sum(axis=0, dtype=np.float64)
 
     def strata(self, cells: Sequence[str], codes: np.ndarray, *, pool_rare: bool) -> np.ndarray:
-        """By set of labels. A set with one row could never be held out, so its rarest label stands in."""
+        """Group the rows by their set of labels.
+
+        A set with one row could never be held out, so with `pool_rare` its rarest label stands in.
+        """
         strata = super().strata(cells, codes, pool_rare=pool_rare)
         if not pool_rare:
             return strata
@@ -63,7 +66,10 @@ class MultiLabel(Task):
         return targets_as_column(np.eye(len(self.labels), dtype=bool))
 
     def initial_bias(self, totals: np.ndarray, rows: int) -> np.ndarray:
-        """Else the first hundreds of steps go to learning that most labels are rare."""
+        """Return the log-odds of each label's share of the rows, for a new head to start with.
+
+        Otherwise the first hundreds of steps go to learning that most labels are rare.
+        """
         return self.logits_for((totals + 0.5) / (rows + 1)).astype(np.float32)
 
     def logits_for(self, estimates: np.ndarray) -> np.ndarray:
@@ -71,17 +77,23 @@ class MultiLabel(Task):
         return np.log(estimates / (1 - estimates))
 
     def sureness(self, logits: np.ndarray) -> np.ndarray:
-        """How far the most doubtful label is from the threshold."""
+        """Return how far each row's most doubtful label is from the threshold, in logits."""
         return np.abs(logits - self.logits_for(np.array(self.threshold or _PLAIN_THRESHOLD))).min(axis=1)
 
     def answer_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
-        """A row is right only if every label is, and the labels are taken as independent."""
+        """Return the probability that each row's whole answer is right.
+
+        A row is right only if every label is, and the labels are taken as independent.
+        """
         return np.where(self.chosen(probabilities), probabilities, 1 - probabilities).prod(
             axis=1, dtype=np.float64
         )
 
     def support(self, logits: np.ndarray, answer: np.ndarray) -> np.ndarray:
-        """The mean log-odds of the chosen labels. With none chosen, those against the likeliest label."""
+        """Return each row's mean log-odds of the labels that `answer` chooses.
+
+        With none chosen, return the log-odds against the likeliest label.
+        """
         return logits[:, answer].mean(axis=1) if answer.any() else -logits.max(axis=1)
 
     def at_temperature(self, temperature: float) -> Self:

@@ -67,7 +67,7 @@ class Regression(Task):
             raise TextprepError("must hold finite numbers")
 
     def totals(self, targets: np.ndarray) -> np.ndarray:
-        """The sum of the scores, and that of their squares."""
+        """Return the sum of the scores, and that of their squares."""
         scores = targets.astype(np.float64)
         return np.array([scores.sum(), (scores**2).sum()])
 

@@ -43,7 +43,10 @@ class RiskTable:
         duplicates: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> Self:
-        """Rows with one number in `duplicates` count once, and rows of one group may all err together."""
+        """Build the table from the calibration rows' answer probabilities and mistakes.
+
+        Rows with one number in `duplicates` count once, and rows of one group may all err together.
+        """
         count = len(probabilities)
         order = np.argsort(-probabilities, kind="stable")
         doubts = -probabilities[order]
@@ -110,7 +113,7 @@ class RiskTable:
         )
 
     def confidence(self, probabilities: np.ndarray) -> np.ndarray:
-        """For each answer, return the share of the calibration rows whose answer was less probable."""
+        """Return the share of the calibration rows whose answer was less probable than each of these."""
         below = 1 - np.array(self.shares[::-1])
         return np.interp(probabilities, self.thresholds[::-1], below).astype(np.float32)
 
@@ -136,7 +139,7 @@ def _fewest_rows(max_error: float, level: float) -> float:
 
 
 def _earlier_equals(values: np.ndarray) -> np.ndarray:
-    """For each value, count the equal values before it."""
+    """Count the equal values that come before each value."""
     order = values.argsort(kind="stable")
     counts = np.empty(len(values), np.int64)
     counts[order] = np.arange(len(values)) - values[order].searchsorted(values[order])

@@ -43,7 +43,10 @@ class _Groups:
 
 
 def find_duplicates(rows: Blocks, count: int, answers: Answers) -> dict[str, Any]:
-    """`rows` are `count` rows of `key`, `label`, their origin, `text` and perhaps `pair`."""
+    """Count the texts that are repeated and those whose labels conflict, and give examples of each.
+
+    `rows` are `count` rows of `key`, `label`, their origin, `text` and perhaps `pair`.
+    """
     repeated, conflicting = _Groups(), _Groups()
     for records in _partitions((_records(frame, answers) for frame in rows.frames()), count):
         keys, starts = np.unique(records["key"], return_index=True)
@@ -67,7 +70,7 @@ def _records(frame: pa.RecordBatch, answers: Answers) -> np.ndarray:
 
 
 def _merged(records: np.ndarray) -> np.ndarray:
-    """Sorted, with one record for each key and answer."""
+    """Sort the records, and merge those that have the same key and answer."""
     records = records[np.lexsort((records["answer"], records["key"]))]
     keys, answers, is_first = records["key"], records["answer"], np.ones(len(records), bool)
     is_first[1:] = (keys[1:] != keys[:-1]) | (answers[1:] != answers[:-1])
@@ -77,7 +80,7 @@ def _merged(records: np.ndarray) -> np.ndarray:
 
 
 def _partitions(parts: Iterator[np.ndarray], count: int) -> Iterator[np.ndarray]:
-    """Merged records in partitions that memory can hold. Equal keys share one."""
+    """Yield the merged records in partitions that memory can hold. Equal keys share a partition."""
     partitions = math.ceil(count / PARTITION_ROWS)
     with tempfile.TemporaryDirectory(prefix="textprep-") as folder:
         # Several frames at a time, so that the many files of a large input are not opened for each.

@@ -181,7 +181,10 @@ def _length_summary(lengths: Counter[int], max_length: int) -> dict[str, Any]:
 
 
 def _histogram(values: np.ndarray, rows: np.ndarray, usual_top: int) -> list[dict[str, int]]:
-    """Even bins up to `usual_top`, and one for the rest, so that an outlier does not flatten the picture."""
+    """Count the rows in even bins up to `usual_top`, and in one bin for the rest.
+
+    That last bin keeps an outlier from flattening the picture.
+    """
     shortest, longest = int(values[0]), int(values[-1])
     width = next(2**power for power in count() if 2**power * (_MOST_BINS - 2) > usual_top - shortest)
     # Bins end on powers of two, as maximum lengths do.

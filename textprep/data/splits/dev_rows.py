@@ -35,7 +35,7 @@ def wanted_dev_rows(rows: int, fraction: float) -> float:
 
 @dataclass(frozen=True)
 class DevChooser:
-    """`rows` have the key columns, and the label's cell as `label`."""
+    """Chooses the dev rows among `rows`, which have the key columns, and the label's cell as `label`."""
 
     rows: Blocks
     count: int
@@ -197,7 +197,7 @@ class DevChooser:
         return in_marked_set(sets, matches.sharing(self.rules.duplicate_keys, besides_own=True))
 
     def _sizes_and_start_times(self, column: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each of a column's sorted `values`, count its rows and find their earliest time."""
+        """Count the rows that have each of a column's sorted `values`, and find their earliest time."""
         sizes = np.zeros(len(values), np.int64)
         starts = np.full(len(values), np.inf)
         for frame in self.rows.frames():

@@ -26,7 +26,7 @@ class Folds:
         return len(np.unique(self.numbers[self.is_scored]))
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each fold, mark the rows to learn from, and the rows that are held out."""
+        """Mark the rows to learn from and the rows that are held out, for each fold in turn."""
         for fold in np.unique(self.numbers[self.is_scored]):
             is_held_out = self.numbers == fold
             yield self.numbers < fold if self.learns_only_from_earlier else ~is_held_out, is_held_out

@@ -73,7 +73,10 @@ class KeyMaker:
     """Adds the key columns to frames from `Input.rows`. Only with `input_ids` is there an input key."""
 
     def __init__(self, seed: int = 0, *, requires_times: bool = True) -> None:
-        """Without `requires_times`, a time that cannot be read becomes NaN, which is never compared."""
+        """Set the seed of the draws, and whether every time must be readable.
+
+        Without `requires_times`, a time that cannot be read becomes NaN, which is never compared.
+        """
         self._seed = seed
         self._requires_times = requires_times
         self._ungrouped = Tally()
@@ -195,7 +198,7 @@ def in_marked_set(sets: np.ndarray, is_marked: np.ndarray) -> np.ndarray:
 
 
 def _scramble(numbers: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function."""
+    """Mix the bits of each number with SplitMix64's output function."""
     numbers = (numbers ^ (numbers >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     numbers = (numbers ^ (numbers >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return numbers ^ (numbers >> np.uint64(31))

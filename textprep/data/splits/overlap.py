@@ -18,7 +18,11 @@ logger = logging.getLogger(__name__)
 def warn_of_overlap(
     scored: pa.RecordBatch, learnt: Iterable[pa.RecordBatch], *, name: str, advice: str, data: str
 ) -> None:
-    """Both hold key columns. `name` says which rows are scored, and `data` what the model learns from."""
+    """Warn of scored rows that repeat a learnt row, share a group with one, or are not newer than them all.
+
+    `scored` and `learnt` hold key columns. `name` says which rows are scored, and `data` what the model
+    learns from.
+    """
     matches = Matches(scored).search(learnt)
     overlaps = {
         f"are also in {data}": matches.sharing(DUPLICATE_KEYS),

@@ -41,7 +41,10 @@ def check_fits_in_one_sample(rows: int, task: Task) -> None:
 
 @dataclass(frozen=True)
 class RowSample:
-    """Its rows are in random order, so its first rows are a fair sample too. Rare labels' rows come last."""
+    """A sample of rows, with their token ids and targets.
+
+    The rows are in random order, so the first rows are a fair sample too. Rare labels' rows come last.
+    """
 
     task: Task
     tokenizer: Tokenizer
