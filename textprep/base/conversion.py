@@ -53,7 +53,7 @@ def as_array(column: Column) -> pa.Array:
 
 
 def as_table(data: Any) -> pa.Table:
-    """An Arrow, Polars, pandas or `datasets` table, or a mapping of columns.
+    """Convert an Arrow, Polars, pandas or `datasets` table, or a mapping of columns, to an Arrow table.
 
     A DataFrame's column that no Arrow type can hold, such as numbers among texts, becomes strings.
     """
@@ -79,7 +79,7 @@ def as_table(data: Any) -> pa.Table:
 
 
 def with_plain_types(frame: Any, *, decode: bool = False) -> Any:
-    """A table or record batch without views and run-end encoding, from which Arrow cannot take rows.
+    """Return a table or record batch without views and run-end encoding, from which Arrow cannot take rows.
 
     With `decode`, dictionaries become their values too.
     """
@@ -141,7 +141,11 @@ def _is_plain(kind: pa.DataType, decode: bool) -> bool:
 
 
 def _plain(array: pa.Array, decode: bool) -> pa.Array:
-    """Rebuilt level by level: Arrow's casts lack most of these pairs, and give invalid lists for views."""
+    """Return the array without views and run-end encoding, and with `decode` without dictionaries too.
+
+    It is rebuilt level by level, since Arrow's casts lack most of these conversions and give invalid lists
+    for views.
+    """
     kind = array.type
     if _is_plain(kind, decode):
         return array

@@ -24,7 +24,7 @@ MAX_BYTES = 256 * 2**20
 
 
 def cached_zip() -> Path:
-    """The path of a copy that is verified at every use, and downloaded if need be."""
+    """Return the path of the cached SST-2 archive, verified at every use and downloaded if need be."""
     path = cache_folder() / "SST-2.zip"
     try:
         if path.exists():
@@ -89,7 +89,10 @@ def _fetch(url: str, path: Path, max_bytes: int, waits: list[float]) -> None:
 
 
 def _chunks(url: str) -> Iterator[bytes]:
-    """The hub library's client brings root certificates, which python.org's Python for macOS lacks."""
+    """Yield the bytes at a URL, a piece at a time.
+
+    This uses the hub library's client for its root certificates, which python.org's Python for macOS lacks.
+    """
     from huggingface_hub import get_session
 
     try:

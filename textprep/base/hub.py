@@ -22,7 +22,10 @@ VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt", "encoder.json"]
 
 
 class ModelFiles:
-    """Made by `resolve`. All the files of a hub name come from one commit. It pickles."""
+    """The files of a model, in a local folder or on the hub.
+
+    Make one with `resolve`. All the files of a hub name come from one commit. It can be pickled.
+    """
 
     def __init__(self, name: str, folder: Path | None, repository: str = "", commit: str = "") -> None:
         self.name, self.folder = name, folder
@@ -122,7 +125,7 @@ class ModelFiles:
 
 
 def model_folder(source: StrPath) -> Path | None:
-    """The local folder that `source` names. A run folder stands for its `model/`."""
+    """Return the local folder that `source` names, or None. A run folder stands for its `model/`."""
     folder = Path(source).expanduser()
     if not folder.is_dir():
         return None
@@ -130,7 +133,7 @@ def model_folder(source: StrPath) -> Path | None:
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    """One of a model's JSON files."""
+    """Read one of a model's JSON files, which must hold an object."""
     value = read_json(path)
     if not isinstance(value, dict):
         raise TextprepError(f"{path} must hold a JSON object. Restore the file.")
@@ -143,7 +146,7 @@ def sentence_head_config(encoder: dict[str, Any], head: dict[str, Any], pooling:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    """config.json, with the entries that textprep reads checked."""
+    """Read config.json, and check the entries that textprep uses."""
     from pydantic import Field, PositiveInt, TypeAdapter, ValidationError  # Slow to import.
 
     labels = dict[Annotated[str, Field(pattern=r"^\d+$")], Any]
@@ -171,7 +174,11 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _fetch(repository: str, revision: str, name: str) -> Path | None:
-    """A file from the cache, or else from the hub. Only a 404 means that there is none."""
+    """Return the path of a file from the cache, or else from the hub, or None if the model has no such file.
+
+    Of the hub's errors, only a 404 means that there is none. Offline, a cached model is taken to be whole,
+    unless the file is surely needed.
+    """
     import huggingface_hub as hub
     from huggingface_hub import constants, errors
 
@@ -221,6 +228,9 @@ def _fetch(repository: str, revision: str, name: str) -> Path | None:
 
 
 def _is_surely_needed(name: str, snapshot: Path) -> bool:
-    """transformers caches a model that textprep trained without its textprep.json."""
+    """Tell whether this file is the textprep.json of a cached model that textprep trained.
+
+    transformers caches such a model without that file.
+    """
     settings = snapshot / "tokenizer_config.json"
     return name == "textprep.json" and settings.is_file() and b'"textprep_' in settings.read_bytes()

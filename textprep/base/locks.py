@@ -5,7 +5,7 @@ import threading
 
 
 class ProcessLock:
-    """Use as `with lock():`. It is re-entrant, and a forked child gets it unheld."""
+    """A re-entrant lock that a forked child gets unheld. Use it as `with lock():`."""
 
     def __init__(self) -> None:
         self._renew()

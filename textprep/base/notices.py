@@ -21,7 +21,7 @@ class _Call:
 
 
 class _Recorder(logging.Handler):
-    """Keeps a call's warnings for its report. It is the logger's first handler."""
+    """A handler that keeps a call's warnings for its report. It is the logger's first handler."""
 
     shown_level = logging.NOTSET
     prints = False
@@ -48,7 +48,10 @@ _recorder, _lock = _Recorder(), ProcessLock()
 
 @contextmanager
 def notices() -> Iterator[None]:
-    """Also a decorator. Under torchrun only the first rank prints."""
+    """Record the warnings of a call, and print its messages unless the caller has set up logging.
+
+    It also works as a decorator. Under torchrun only the first rank prints.
+    """
     with _lock():
         call = _Call(_calls[0].callers_level if _calls else _LOGGER.level)
         if not _calls:
@@ -79,21 +82,21 @@ def without_notices() -> Iterator[None]:
 
 
 def row_logger(name: str) -> logging.Logger:
-    """A logger that `without_notices` silences."""
+    """Return a logger that `without_notices` silences."""
     logger = logging.getLogger(name)
     logger.addFilter(lambda _: not _is_silent.get())
     return logger
 
 
 def only_warnings(quiet: bool) -> None:
-    """Applies until the enclosing `notices` ends."""
+    """Hide messages below warnings if `quiet` is true, until the enclosing `notices` ends."""
     with _lock():
         _current.get().is_quiet = quiet
         _set_level(_current.get().callers_level)
 
 
 def warnings_so_far() -> list[str]:
-    """Those of this thread since the enclosing `notices` began, whether they were shown or not."""
+    """Return this thread's warnings since the enclosing `notices` began, whether they were shown or not."""
     return list(_current.get(_Call(0)).warnings)
 
 

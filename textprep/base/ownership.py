@@ -34,7 +34,10 @@ class FolderRecord:
 
 
 class OwnedFolder:
-    """A file is recorded before it appears, so a kill at any point leaves none unaccounted for."""
+    """A folder with a record of which files in it textprep wrote.
+
+    A file is recorded before it appears, so a kill at any point leaves none unaccounted for.
+    """
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path).expanduser()
@@ -77,7 +80,7 @@ class OwnedFolder:
         """Add to the record the files that their content shows to be ours."""
 
     def own_files(self, path: Path) -> list[Path]:
-        """Our files at or under `path`."""
+        """Return our files at or under `path`."""
         return list(filter(self._owns, _files(path)))
 
     def recorded_files(self) -> list[Path]:
@@ -107,7 +110,10 @@ class OwnedFolder:
 
     @contextmanager
     def writing(self, target: Path, *, may_change: bool = False) -> Iterator[Path]:
-        """Like `atomic_path`. Others' files inside a folder that is replaced stay where they are."""
+        """Yield a path to build `target` at, as `atomic_path` does, and record what is written there as ours.
+
+        Others' files inside a folder that is replaced stay where they are.
+        """
         with atomic_path(target, replace_folder=True) as draft:
             yield draft
             written = {target / file.relative_to(draft): file for file in _files(draft)}
@@ -156,7 +162,11 @@ class OwnedFolder:
         return path.relative_to(self.path).as_posix()
 
     def _save(self) -> None:
-        """Cheaper than `atomic_path`, which guards against other writers: the folder's lock does that."""
+        """Write the record to its file in one step.
+
+        This is cheaper than `atomic_path`, which guards against other writers. The folder's lock does that
+        here.
+        """
         draft = self.path / f"{RECORD_FILE}.partial"
         with draft.open("w", encoding="utf-8") as file:
             file.write(as_json(vars(self.record)))
@@ -176,7 +186,7 @@ def is_recorded(file: Path) -> bool:
 
 
 def link(old: StrPath, new: StrPath) -> None:
-    """A hard link, or a copy where the file system has none."""
+    """Make a hard link to a file, or a copy where the file system cannot link it."""
     try:
         os.link(old, new)
     except OSError:

@@ -8,7 +8,10 @@ Result = TypeVar("Result")
 
 
 class ThreadPool(ThreadPoolExecutor):
-    """Python's pools refuse work once the main thread has ended. The calling thread then does it."""
+    """A thread pool that does the work on the calling thread once the main thread has ended.
+
+    Python's own pools refuse work from then on.
+    """
 
     def submit(self, function: Callable[..., Result], /, *args: Any, **keywords: Any) -> Future[Result]:
         try:

@@ -14,7 +14,7 @@ _SECONDS_BEFORE_A_BAR = 2
 
 
 class RowProgress:
-    """Call it with the number of rows that have just been finished."""
+    """A report of progress through rows. Call it with the number of rows that have just been finished."""
 
     def __init__(self, bar: tqdm) -> None:
         self._bar = bar

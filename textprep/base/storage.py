@@ -24,7 +24,7 @@ _SCRATCH_MODE = 0o777 if os.name == "nt" else 0o700
 
 
 def is_table(value: Any) -> bool:
-    """As against a path, or a column."""
+    """Tell whether a value is a table, and not a path or a single column."""
     return isinstance(value, Mapping) or hasattr(value, "columns") or hasattr(value, "column_names")
 
 
@@ -55,7 +55,10 @@ def atomic_path(target: StrPath, *, replace_folder: bool = False) -> Iterator[Pa
 
 @contextmanager
 def scratch_beside(target: Path) -> Iterator[Path]:
-    """A temporary folder. Those that killed writers of the same target left are deleted first."""
+    """Yield a temporary folder beside `target`.
+
+    Those that killed writers of the same target left behind are deleted first.
+    """
     from filelock import FileLock  # Slow to import.
 
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +78,10 @@ def scratch_beside(target: Path) -> Iterator[Path]:
 
 
 def remove_stale_drafts(folder: Path, prefix: str = ".textprep-") -> None:
-    """A writer holds its scratch folder's lock for as long as it lives."""
+    """Delete the scratch folders whose writers have died.
+
+    A writer holds its scratch folder's lock for as long as it lives.
+    """
     from filelock import FileLock
 
     for scratch in folder.glob(f"{prefix}*.partial"):
@@ -85,7 +91,10 @@ def remove_stale_drafts(folder: Path, prefix: str = ".textprep-") -> None:
 
 
 def check_not_an_input(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Files are compared as files, whatever names or links lead to them. `-` is standard input."""
+    """Refuse an output that is also one of the inputs.
+
+    Files are compared as files, whatever names or links lead to them. `-` is standard input.
+    """
     read = []
     for path in inputs:
         with suppress(OSError):
@@ -96,7 +105,7 @@ def check_not_an_input(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 
 def checksum(path: Path) -> int:
-    """CRC-32."""
+    """Return the CRC-32 of a file's content."""
     value = 0
     with path.open("rb") as file:
         while chunk := file.read(2**22):
@@ -123,7 +132,7 @@ def read_json(path: StrPath) -> Any:
 
 
 def as_record(schema: type[T], value: Any, *, what: object, newest: int | None = None) -> T:
-    """Stored JSON as a dataclass, with its types checked, and its version too if `newest` is given."""
+    """Convert stored JSON to a dataclass, checking its types, and its version too if `newest` is given."""
     from pydantic import TypeAdapter, ValidationError  # Slow to import.
 
     if newest and isinstance(value, dict):

@@ -36,7 +36,10 @@ class Blocks(ABC):
     def read(self, blocks: Sequence[int]) -> pa.Table: ...
 
     def frames(self, *, seed: Sequence[int] | None = None, start: int = 0) -> Iterator[pa.RecordBatch]:
-        """One pass, from frame `start`. A seed shuffles the blocks, and then the rows of each frame."""
+        """Yield the frames of one pass, from frame `start`.
+
+        A seed shuffles the blocks, and then the rows of each frame.
+        """
         order = np.arange(self.count) if seed is None else np.random.default_rng(seed).permutation(self.count)
         per_frame = int(np.clip(_FRAME_BYTES * self.count // max(self.size, 1), 1, BLOCKS_PER_FRAME))
         for first in range(start * per_frame, self.count, per_frame):
@@ -175,7 +178,7 @@ def store(
 
 
 def in_blocks(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """The same rows, in tables of `rows` each. Only the last may have fewer."""
+    """Yield the same rows in tables of `rows` each. Only the last may have fewer."""
     rest = None
     for table in tables:
         table = table if rest is None else pa.concat_tables([rest, table])

@@ -33,7 +33,7 @@ def with_origin(
 
 
 def valid_name(file: str) -> str:
-    """A file name need not be valid Unicode, and an Arrow string must be."""
+    """Replace what is not valid Unicode in a file name, since an Arrow string cannot hold it."""
     return file.encode(errors="surrogateescape").decode(errors="replace")
 
 
@@ -46,7 +46,7 @@ def with_layout(frame: pa.RecordBatch, **facts: str | int | None) -> pa.RecordBa
 
 
 def layout(schema: pa.Schema) -> dict[str, Any]:
-    """The first file's format and, where they apply, its encoding, delimiter and so on."""
+    """Return the first file's format and, where they apply, its encoding, delimiter and so on."""
     if LINE_COLUMN not in schema.names:
         return {}
     return json.loads(schema.field(LINE_COLUMN).metadata.get(b"layout", "{}"))

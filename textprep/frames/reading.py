@@ -233,7 +233,7 @@ def conform(
 
 
 def _renumbered(column: pa.Array, own: tuple[str, ...], first: tuple[str, ...], file: str) -> pa.Array:
-    """Where both files name their classes, give each class the number that the first file gives it."""
+    """Give each class the number that the first file gives it, where both files name their classes."""
     if not own or not first or own == first:
         return column
     if not (set(own) <= set(first) and pa.types.is_integer(column.type)):
@@ -247,7 +247,10 @@ def _renumbered(column: pa.Array, own: tuple[str, ...], first: tuple[str, ...], 
 
 
 def _convert(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
-    """The column in another type, if no value changes: as a number, the label "01" would."""
+    """Cast a column to another type, or return None if that fails or changes a value.
+
+    The label "01", for example, would change as a number.
+    """
     if column.type == kind:
         return column
     if column.null_count == len(column):

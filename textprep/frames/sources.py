@@ -81,12 +81,12 @@ class Source:
 
 
 def data_suffix(path: Path) -> str:
-    """The suffix that names the format: `.csv` for `Data.CSV.gz`."""
+    """Return the suffix that names the format: `.csv` for `Data.CSV.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def expand_paths(path: Paths) -> list[Path]:
-    """The files that a file name, glob, folder, "-" or a list of them stands for, in reading order.
+    """Return the files that a file name, glob, folder, "-" or a list of them stands for, in reading order.
 
     A folder of classes stands for itself, since it is one table.
     """
@@ -101,7 +101,10 @@ def expand_paths(path: Paths) -> list[Path]:
 
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
-    """Detection reads an input more than once, so a pipe is first copied to a temporary file."""
+    """Yield a path as a source that can be read any number of times.
+
+    Detection reads an input more than once, so a pipe is first copied to a temporary file.
+    """
     if path != STANDARD_STREAM and (path.is_file() or path.is_dir()):
         yield Source(str(path), path)
         return
@@ -136,7 +139,10 @@ def _expand(entry: object) -> list[Path]:
 
 
 def class_documents(folder: Path) -> list[Path]:
-    """The texts in a folder's class folders. It may also hold a few text files of its own, as IMDb's does."""
+    """Return the text files in a folder's class folders, or nothing if it is not a folder of classes.
+
+    The folder may also hold a few text files of its own, as IMDb's does.
+    """
     own, classes = _listing(folder), []
     tables = [path for path in own if _is_data_file(path)]
     if any(data_suffix(path) != ".txt" for path in tables):
@@ -177,5 +183,5 @@ def _is_data_file(path: Path) -> bool:
 
 
 def _natural_order(path: Path) -> str:
-    """Sorts part-2 before part-10."""
+    """Return a sort key that puts part-2 before part-10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(path))

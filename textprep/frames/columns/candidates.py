@@ -60,7 +60,10 @@ class Candidates:
         return name
 
     def take(self, wanted: Name | Sequence[Name], flag: str) -> tuple[str, ...]:
-        """One column, or several in a list or with commas between them."""
+        """Find the wanted columns, mark them as having a role, and return their names.
+
+        `wanted` is one column, or several in a list or with commas between them.
+        """
         fields = split_fields(str(wanted), self._lookup) if isinstance(wanted, str | int) else wanted
         found = tuple(self.find(field, flag) for field in ([wanted] if isinstance(wanted, int) else fields))
         for name in found:
@@ -69,7 +72,7 @@ class Candidates:
         return found
 
     def match(self, hint: str, *, is_text: bool) -> str | None:
-        """The column that stands for one that a model was trained on."""
+        """Return the column that stands for one that a model was trained on, or None."""
         name = self._lookup(hint, by_number=False)
         if name is None and is_text:  # `data.review` in an export is `review` in a plain table.
             key = name_key(hint.rpartition(".")[2])
@@ -92,7 +95,10 @@ class Candidates:
         self.free = {n: one for n, one in self.free.items() if not (n in self.others or n.startswith(inside))}
 
     def named(self, keys: Collection[str]) -> list[Profile]:
-        """Columns with one of these names. A name that a header repeats was read as `name_2`."""
+        """Return the columns that have one of these names and no role yet.
+
+        Repeats count too: a name that a header repeats was read as `name_2`.
+        """
         found = {name for name, one in self.free.items() if name_key(one.own_name) in keys}
         return [self.free[name] for name in self.free if found & {name, re.sub(r"_\d+$", "", name)}]
 

@@ -100,7 +100,7 @@ def find_columns(
 
 
 def _hinted_text(table: Candidates, hint: str, flag: str) -> str | None:
-    """A model's text, if the table has all of its fields."""
+    """Claim and return the columns of the text that a model was trained on, if the table has all of them."""
     fields = split_fields(hint, partial(table.match, is_text=True))
     found = [table.match(field, is_text=True) for field in fields]
     if all(found):
@@ -190,7 +190,7 @@ def _texts_by_content(table: Candidates) -> list[Profile]:
 
 
 def _alike(first: Profile, second: Profile) -> bool:
-    """Two texts of one kind, as opposed to a title and a body, or a text and an address."""
+    """Tell whether two columns are texts of one kind, unlike a title and a body, or a text and an address."""
     stems = {re.sub(r"\d+|(?<=[ _])[ab]$", "", fold(profile.name)) for profile in (first, second)}
     return len(stems) == 1 and min(first.words, second.words) >= max(first.words, second.words) / 3
 
@@ -201,7 +201,11 @@ def _is_title(profile: Profile) -> bool:
 
 
 def _with_title(table: Candidates, body: Profile, *, joins: bool) -> str:
-    """A column that is called the text is all of it. A `subject` of a few values may be the label."""
+    """Claim `body` and return the text's name, with a title column joined to it where one belongs.
+
+    A column that is called the text is all of it. A `subject` of a few values is not joined, since it may be
+    the label.
+    """
     table.claim(body.name)
     titles = [one for one in table.free.values() if _is_title(one) and one.is_prose and not one.repeats]
     if not (joins and table.is_compound and len(titles) == 1) or bool(titles[0].key) != bool(body.key):
@@ -261,7 +265,7 @@ def _is_named_label(profile: Profile) -> bool:
 
 
 def _narrowed(found: list[Profile], doubts: Sequence[Callable[[Profile], object]]) -> list[Profile]:
-    """Each doubt in turn rules columns out, unless it would leave none."""
+    """Rule out columns by each doubt in turn, skipping a doubt that would leave none."""
     for doubt in doubts:
         found = [profile for profile in found if not doubt(profile)] or found
     return found

@@ -35,18 +35,18 @@ class Export:
     in_columns: bool = False  # Whether `votes` can read any of the table's columns.
 
     def decides(self, label: str, schema: pa.Schema) -> bool:
-        """Whether annotators gave this column, and it was not just one of the task's own."""
+        """Tell whether annotators gave this column, and it was not just one of the task's own."""
         return label in (schema.names if self.in_columns else self.labels)
 
 
 def find_export(frame: pa.RecordBatch) -> Export | None:
-    """Judged by the first frame."""
+    """Recognise an annotation tool's export from its first frame, or return None."""
     adapters = (_label_studio, _label_studio_flat, _prodigy, _spacy, _doccano)
     return next(filter(None, (adapter(frame, set(frame.schema.names)) for adapter in adapters)), None)
 
 
 def _label_studio(frame: pa.RecordBatch, names: set[str]) -> Export | None:
-    """A row is a task, with its `data` and a list of annotations."""
+    """Recognise Label Studio's full export, where a row is a task with its `data` and its annotations."""
     column = min(names & {"annotations", "completions"}, default=None)
     if not (column and "data" in names and any(isinstance(data, dict) for data in _sample(frame, "data"))):
         return None
@@ -69,7 +69,10 @@ def _label_studio(frame: pa.RecordBatch, names: set[str]) -> Export | None:
 
 
 def _label_studio_flat(frame: pa.RecordBatch, names: set[str]) -> Export | None:
-    """JSON-MIN and CSV. A row is an annotation, with a column for each field of the task and each control."""
+    """Recognise Label Studio's JSON-MIN and CSV exports.
+
+    A row is an annotation, with a column for each field of the task and each control.
+    """
     strings = (
         column[:_SAMPLE_ROWS] for column in frame.columns if column.type in (pa.string(), pa.large_string())
     )
@@ -90,7 +93,10 @@ def _label_studio_flat(frame: pa.RecordBatch, names: set[str]) -> Export | None:
 
 
 def _prodigy(frame: pa.RecordBatch, names: set[str]) -> Export | None:
-    """A row accepts or rejects its `label`, or has the options that were chosen in `accept`."""
+    """Recognise a Prodigy export.
+
+    A row accepts or rejects its `label`, or has the options that were chosen in `accept`.
+    """
     if not ("answer" in names and names & {"label", "accept"}):
         return None
     answers = [fold(str(answer)) for answer in _sample(frame, "answer") if answer]
@@ -118,7 +124,7 @@ def _prodigy(frame: pa.RecordBatch, names: set[str]) -> Export | None:
 
 
 def _spacy(frame: pa.RecordBatch, names: set[str]) -> Export | None:
-    """`cats` has a 0 or 1 for each label."""
+    """Recognise spaCy's format, where `cats` has a 0 or 1 for each label."""
     if "cats" not in names or not any(isinstance(cats, dict) for cats in _sample(frame, "cats")):
         return None
 
@@ -134,7 +140,10 @@ def _spacy(frame: pa.RecordBatch, names: set[str]) -> Export | None:
 
 
 def _doccano(frame: pa.RecordBatch, names: set[str]) -> Export | None:
-    """Each annotator has a file, in which a row that they have not labelled has an empty `label`."""
+    """Recognise a doccano export.
+
+    Each annotator has a file, in which a row that they have not labelled has an empty `label`.
+    """
     if not {"id", "label", "Comments"} <= names or any(map(is_record, _sample(frame, "label"))):
         return None
     return Export(
@@ -148,7 +157,7 @@ def _doccano(frame: pa.RecordBatch, names: set[str]) -> Export | None:
 
 
 def _control_values(value: Any) -> list[str]:
-    """What a Label Studio control says of the whole text. One with a `start` is about a span."""
+    """Return what a Label Studio control says of the whole text. One with a `start` is only about a span."""
     if not isinstance(value, dict) or value.get("start") is not None:
         return []
     found: Any = next(

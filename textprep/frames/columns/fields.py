@@ -17,7 +17,7 @@ _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 
 
 def decoded(cell: Any) -> Any:
-    """A cell with its JSON parsed, since text formats keep nested records as strings."""
+    """Return a cell with its JSON parsed, since text formats keep nested records as strings."""
     if isinstance(cell, list):
         return [decoded(item) if isinstance(item, str) else item for item in cell]
     if isinstance(cell, str) and cell.startswith(("{", "[")):
@@ -30,14 +30,14 @@ def decoded(cell: Any) -> Any:
 
 
 def is_record(value: Any) -> bool:
-    """Whether it has more structure than a text or a list of labels has."""
+    """Tell whether a value has more structure than a text or a list of labels has."""
     return isinstance(value, dict) or (
         isinstance(value, list) and any(isinstance(item, dict | list) for item in value)
     )
 
 
 def leaves(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The plain values inside a record, each after its path."""
+    """Yield the path and the value of each plain value inside a record."""
     value = _by_speaker(value) or value
     if isinstance(value, dict) and depth < MAX_DEPTH:
         for key, item in value.items():
@@ -62,7 +62,7 @@ def _by_speaker(value: Any) -> dict[str, str]:
 
 
 def column_at(frame: pa.RecordBatch, path: str) -> pa.Array:
-    """A column by its name, or else the strings at a path, with nulls where a row has none."""
+    """Return a column by its name, or else the strings at a path, with nulls where a row has none."""
     if path in frame.schema.names:
         return frame[path]
     root = max((name for name in frame.schema.names if path.startswith(f"{name}.")), key=len)
@@ -74,7 +74,10 @@ def column_at(frame: pa.RecordBatch, path: str) -> pa.Array:
 
 
 def split_fields(names: str, is_column: Callable[[str], object]) -> list[str]:
-    """`subject,body` as its fields. A column's own name may hold commas, so the longest name wins."""
+    """Split a name such as `subject,body` into its fields.
+
+    A column's own name may hold commas, so the longest name wins.
+    """
     parts, fields = names.split(","), []
     while parts:
         size = next((size for size in range(len(parts), 1, -1) if is_column(",".join(parts[:size]))), 1)
@@ -84,7 +87,7 @@ def split_fields(names: str, is_column: Callable[[str], object]) -> list[str]:
 
 
 def text_at(frame: pa.RecordBatch, name: str) -> pa.Array:
-    """The texts of a column, of a path, or of several fields with a space between those that are filled."""
+    """Return the texts of a column, of a path, or of several fields with a space between the filled ones."""
     fields = [name] if name in frame.schema.names else split_fields(name, frame.schema.names.__contains__)
     columns = [_as_text(frame, field) for field in fields]
     if len(columns) == 1:

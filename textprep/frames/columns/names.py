@@ -50,17 +50,17 @@ NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
 def fold(name: str) -> str:
-    """A name without its letter case and stray spaces."""
+    """Return a name without its letter case and stray spaces."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().lstrip("\ufeff").split())
 
 
 def name_key(name: str) -> str:
-    """`Sentence 1`, `sentence_1` and `sentence1` are one name."""
+    """Return a key for comparing names, under which `Sentence 1`, `sentence_1` and `sentence1` are equal."""
     return re.sub(r"[ _-]", "", fold(name))
 
 
 def name_words(name: str) -> list[str]:
-    """`reviewText` and `review_text` are both `review`, `text`."""
+    """Split a name into lower-case words: `reviewText` and `review_text` both give `review`, `text`."""
     return re.findall(r"[^\W_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
@@ -81,7 +81,10 @@ def mostly_numbers(cells: Sequence[str]) -> bool:
 
 
 def count_words(cell: str) -> float:
-    """Up to about 50. Chinese, Japanese and Thai have no spaces, so two of their characters are a word."""
+    """Count the words in a cell's first 300 characters, which is up to about 50 in prose.
+
+    Chinese, Japanese and Thai have no spaces, so two of their characters count as a word.
+    """
     start = cell[:300]
     unspaced = 0 if start.isascii() else len(re.findall(r"[\u0e00-\u0e7f\u3040-\u9fff]", start))
     return max(len(start.split()), unspaced / 2)

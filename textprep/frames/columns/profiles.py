@@ -69,7 +69,7 @@ class Profile:
 
     @property
     def is_like_id(self) -> bool:
-        """Names that seldom repeat, or whole numbers of one length that never do."""
+        """Whether it holds names that seldom repeat, or whole numbers of one length that never do."""
         if len(self.cells) < 10 or self.repeats:
             return False
         if not mostly_numbers(self.cells):
@@ -109,7 +109,7 @@ class Profile:
 
 
 def profile_column(name: str, column: pa.Array, *, unnest: bool) -> list[Profile]:
-    """The column's profile. With `unnest`, a column of records gives one for each path inside it instead."""
+    """Return the column's profile, or with `unnest`, one for each path inside a column of records."""
     # Spread over the frame, because files are often sorted by label.
     rows = range(0, len(column), len(column) // SAMPLE_ROWS + 1)
     values = [column[row].as_py() for row in rows]
@@ -132,5 +132,5 @@ def _cells(values: list[Any]) -> list[str]:
 
 
 def _kind(values: list[Any]) -> pa.DataType:
-    """Only whether they are strings matters."""
+    """Return the string type for strings, and the binary type for the rest. No other difference matters."""
     return pa.string() if all(isinstance(value, str | None) for value in values) else pa.binary()

@@ -46,14 +46,17 @@ def naming_damage(name: object, format: str = "parquet") -> Iterator[None]:
 
 
 def open_parquet(file: Any, **options: Any) -> Any:
-    """A ParquetFile that verifies page checksums, where the file has them."""
+    """Open a ParquetFile that verifies page checksums, where the file has them."""
     import pyarrow.parquet  # Slow to import, and most inputs are text.
 
     return pyarrow.parquet.ParquetFile(file, page_checksum_verification=True, **options)
 
 
 def check_rows(found: int, stated: int) -> None:
-    """Checksums cover neither the footer nor the pages' headers, where the counts are."""
+    """Refuse a file whose number of rows is not the one that its footer states.
+
+    Checksums cover neither the footer nor the pages' headers, where the counts are.
+    """
     if found != stated:
         raise pa.ArrowInvalid(f"found {found} rows where its footer says {stated}")
 
@@ -85,5 +88,5 @@ def _arrow_batches(stream: IO[bytes]) -> Iterator[pa.RecordBatch]:
 
 
 def _empty_batch(schema: pa.Schema) -> pa.RecordBatch:
-    """Comes first, so that a file with no rows still has its columns."""
+    """Make a batch with no rows. It comes first, so that a file with no rows still has its columns."""
     return pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)

@@ -34,14 +34,14 @@ class TextStream:
             stream.seek(0)
 
     def read(self, size: int) -> str:
-        """Up to `size` characters, wherever they end, without counting lines."""
+        """Read up to `size` characters, wherever they end, without counting lines."""
         return self._stream.read(size)
 
     def read_line(self) -> str:
         return self._finish_line("")
 
     def blocks(self) -> Iterator[tuple[int, str]]:
-        """About a megabyte of whole lines at a time, with the number of the first."""
+        """Yield about a megabyte of whole lines at a time, after the number of the first line."""
         while text := self.read(BLOCK_SIZE):
             yield self.line, self._finish_line(text)
 
@@ -103,12 +103,18 @@ def count_line_ends(text: str) -> int:
 
 
 def split_lines(text: str) -> list[str]:
-    """Lines with their ends. `str.splitlines` would also cut at form feeds and Unicode separators."""
+    """Split text into lines that keep their ends.
+
+    `str.splitlines` would also cut at form feeds and Unicode separators.
+    """
     return io.StringIO(text, newline="").readlines()
 
 
 def detect_encoding(source: Source) -> str:
-    """Plain ASCII says nothing of an encoding, so chardet is shown the first part that is not plain."""
+    """Guess the encoding of a file.
+
+    Plain ASCII says nothing of an encoding, so chardet is shown the first part that is not plain.
+    """
     with source.open() as stream:
         parts = iter(lambda: stream.read(_SAMPLE_BYTES), b"")
         start = next(parts, b"")

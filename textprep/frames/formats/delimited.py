@@ -110,7 +110,7 @@ def _parse_block(
 
 
 def _row_offsets(block: str, rows: int, line_ends: int) -> np.ndarray:
-    """Which of a block's lines are its rows: all of them, or else those that are not empty."""
+    """Return which of a block's lines are its rows: all of them, or else those that are not empty."""
     if rows == line_ends + (not block.endswith(("\r", "\n"))):
         return np.arange(rows)
     data = block.encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n") + b"\n"
@@ -119,7 +119,10 @@ def _row_offsets(block: str, rows: int, line_ends: int) -> np.ndarray:
 
 
 def _parse_regular_block(block: str, dialect: Dialect, names: list[str]) -> pa.RecordBatch | None:
-    """Arrow's parser is fast but lenient, so it gets only blocks where each line is a valid row."""
+    """Parse a block with Arrow, or return None if the block needs the slower parser.
+
+    Arrow's parser is fast but lenient, so it gets only blocks where each line is a valid row.
+    """
     # Arrow needs a one-byte separator. For one column any will do: a row that holds it fails to parse.
     delimiter = "\x1f" if dialect.delimiter == NO_DELIMITER else dialect.delimiter
     if dialect.padded or not delimiter.isascii() or block.startswith("\ufeff") or "\0" in block:
@@ -149,7 +152,7 @@ def _parse_regular_block(block: str, dialect: Dialect, names: list[str]) -> pa.R
 def _parse_rows(
     block: str, first_line: int, stream: TextStream, dialect: Dialect, file: str
 ) -> Iterator[tuple[int, list[str]]]:
-    """The rows that start in a block, each with its line. The last may go on into the stream."""
+    """Yield each row that starts in a block, after its line number. The last may go on into the stream."""
     lines, row_start = split_lines(block), first_line
 
     def rest_of_row() -> Iterator[str]:

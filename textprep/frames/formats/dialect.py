@@ -26,7 +26,7 @@ LONG_PLAIN_RUN = re.compile(r"([\w ]{300})[\w ]+")
 
 
 def _load_csv_parser() -> Any:
-    """A second instance of the module behind `csv`, since the field size limit is shared by all its users."""
+    """Load a second instance of the module behind `csv`, whose field size limit all its users share."""
     spec: Any = importlib.util.find_spec("_csv")
     parser = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(parser)
@@ -57,7 +57,7 @@ class Dialect:
         )
 
     def sample(self, lines: list[str]) -> Sample:
-        """The first rows that are not blank, cut just past the limit on columns."""
+        """Return the first non-blank rows, with their line numbers, cut just past the column limit."""
         reader, sample, lines_read = self.reader(lines, strict=False), [], 0
         for row in reader:
             if not is_blank(row):
@@ -93,7 +93,7 @@ class Fit:
 
 
 def read_first_lines(file: TextFile, skip_lines: int) -> list[str]:
-    """Enough of the file to detect from: fewer lines where they are long."""
+    """Read enough lines to detect the dialect from, and fewer where they are long."""
     lines: list[str] = []
     size = 0
     with file.open(skip_lines=skip_lines) as stream:
@@ -147,7 +147,7 @@ def _declared_delimiter(line: str) -> str | None:
 
 
 def _fits(lines: list[str], delimiters: str, quoted: bool | None, quote: str = '"') -> list[Fit]:
-    """The best reading with each separator."""
+    """Return the best reading of the lines with each separator."""
     fits = []
     for delimiter in delimiters:
         quotings = [quoted] if quoted is not None else [True, False] if delimiter == "\t" else [True]
@@ -182,13 +182,13 @@ def _choose(fits: list[Fit], usual_delimiter: str, name: str) -> Fit:
 
 
 def _has_labels(fit: Fit) -> bool:
-    """Whether some column holds numbers or repeats itself, which pieces of prose do not."""
+    """Tell whether some column holds numbers or repeats itself, which pieces of prose do not."""
     columns = zip(*(row for row in fit.rows[1:] if len(row) == fit.width), strict=True)
     return any(mostly_numbers(cells) or len(set(cells)) <= len(cells) / 2 for cells in columns)
 
 
 def _is_padded(fit: Fit) -> bool:
-    """Whether the first row, and most of the others, have a space after the separator."""
+    """Tell whether the first row, and most of the others, have a space after the separator."""
     if fit.width == 1 or fit.dialect.delimiter == "\t":
         return False
     spaced = [row[1].startswith(" ") for row in fit.rows if len(row) > 1 and row[1]]

@@ -59,7 +59,7 @@ def usual_width(rows: Rows) -> int:
 
 
 def locate_header(rows: Rows) -> tuple[int, RowKind]:
-    """How many of these non-blank rows are titles, and what the row after them is."""
+    """Return how many of these non-blank rows are titles, and what kind of row comes after them."""
     first = classify_row(rows[0], rows[1:])
     width = usual_width(rows)
     if first == RowKind.KNOWN_HEADER and _filled(rows[0]) > max(1, width / 2):
@@ -182,5 +182,8 @@ def _filled(row: Sequence[str]) -> int:
 
 
 def _holds_classes(column: Sequence[str]) -> bool:
-    """Every value repeats, so one that is not among them is unlikely to be data."""
+    """Tell whether a column has at least four cells, and every value in it repeats.
+
+    A value that is not among them is then unlikely to be data.
+    """
     return len(column) >= 4 and min(Counter(column).values()) > 1

@@ -41,12 +41,15 @@ def read_labelled_lines(file: TextFile, options: ReadOptions) -> Iterator[pa.Rec
 
 
 def _has_text_header(frame: pa.RecordBatch) -> bool:
-    """A column that the file itself calls `text` holds no labels, however its lines begin."""
+    """Tell whether the file's own header gives its first column a name such as `text`.
+
+    Such a column holds no labels, however its lines begin.
+    """
     return bool(layout(frame.schema).get("header")) and name_key(frame.schema.names[0]) in TEXT_NAMES
 
 
 def format_advice(frame: pa.RecordBatch) -> str | None:
-    """For a single column whose lines end or start with one of a few words."""
+    """Suggest a --format for a single column whose lines end or start with one of a few words."""
     table = without_origin(frame)
     if table.num_columns != 1 or table.schema.types[0] != pa.string() or _has_text_header(frame):
         return None
@@ -65,12 +68,15 @@ def format_advice(frame: pa.RecordBatch) -> str | None:
 
 
 def _unquoted(line: str) -> str:
-    """A tool that writes its lines as a CSV of one column puts quotes around those with a comma."""
+    """Remove the CSV quotes around a line that starts with `__label__` or `__comment__`.
+
+    A tool that writes its lines as a CSV of one column puts quotes around those with a comma.
+    """
     is_quoted = line.startswith(('"__label__', '"__comment__')) and line.endswith('"')
     return line[1:-1].replace('""', '"') if is_quoted else line
 
 
 def _split(line: str, mark: str | None, *, is_first: bool) -> tuple[str, str]:
-    """The text and the label. With no mark, at white space."""
+    """Split a line into its text and its label at `mark`, or at white space if there is no mark."""
     parts = line.split(mark, 1)[::-1] if is_first else line.rsplit(mark, 1)
     return (parts[0], parts[1].strip()) if len(parts) == 2 else (line, "")

@@ -29,7 +29,7 @@ def find_tables(document: Record) -> list[list[Any]]:
 
 
 def one_row_for_each_text(records: list[Any], file: str) -> list[Any]:
-    """Where records hold no text of their own, but lists of texts, make a row of each of those texts."""
+    """Make a row of each text in the records' lists of texts, where they hold no text of their own."""
     if not all(isinstance(record, dict) for record in records):
         return records
     keys = dict.fromkeys(key for record in records for key in record)

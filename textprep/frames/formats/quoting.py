@@ -16,7 +16,10 @@ WELL_QUOTED = re.compile(rf"{ANY_CELL}(?:[\t\r\n]{ANY_CELL})*+")
 
 
 def uses_quoting(file: TextFile, *, skip_lines: int, width: int) -> bool:
-    """Reads until a block decides it, since the first quote may be anywhere in the file."""
+    """Tell whether the quotes in a tab-separated file enclose cells, or are part of the text.
+
+    This reads until a block decides it, since the first quote may be anywhere in the file.
+    """
     first_quote = 0
     has_needless_quotes = quotes_every_row = False
     for first_line, block in _blocks_with_quotes(file, skip_lines):
@@ -56,7 +59,7 @@ def uses_quoting(file: TextFile, *, skip_lines: int, width: int) -> bool:
 
 
 def _lines_are_rows(lines: list[str], width: int, *, may_have_titles: bool) -> bool:
-    """Whether splitting at every tab gives each line the table's width."""
+    """Tell whether splitting at every tab gives each line the table's width."""
     tabs = [line.count("\t") for line in lines]
     titles = tabs.index(width - 1) if may_have_titles and width - 1 in tabs else 0
     if any(line.startswith('"') for line in lines[:titles]):  # The start of a row, then, and no title.
@@ -65,7 +68,7 @@ def _lines_are_rows(lines: list[str], width: int, *, may_have_titles: bool) -> b
 
 
 def _blocks_with_quotes(file: TextFile, skip_lines: int) -> Iterator[tuple[int, str]]:
-    """Blocks that hold a quote, with their first line's number, each extended to end outside quotes."""
+    """Yield each block that holds a quote, after its first line's number, extended to end outside quotes."""
     with file.source.open() as raw:  # Most files have none, and bytes are quicker to search.
         if not any(b'"' in chunk for chunk in iter(lambda: raw.read(BLOCK_SIZE), b"")):
             return

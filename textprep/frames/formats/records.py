@@ -121,7 +121,7 @@ def _convert(value: Any, kind: pa.DataType) -> Any:
 
 
 def _as_record(value: Any, place: str) -> dict[str, Any]:
-    """A bare string stands for {"text": ...}."""
+    """Return a JSON value as a record. A bare string or a null stands for {"text": ...}."""
     if isinstance(value, dict):
         return value
     if value is None or isinstance(value, str):
@@ -130,7 +130,7 @@ def _as_record(value: Any, place: str) -> dict[str, Any]:
 
 
 def _style(file: TextFile, skip_lines: int) -> Style:
-    """An array, JSON Lines, or else one object or several indented ones."""
+    """Detect whether a file is an array, JSON Lines, or else one object or several indented ones."""
     with file.open(skip_lines=skip_lines) as stream:
         if stream.read(BLOCK_SIZE).lstrip().startswith("["):
             return "array"
@@ -161,7 +161,7 @@ def _lines(stream: TextStream, file: str) -> Iterator[Chunk]:
 
 
 class _Scanner:
-    """Decodes one value at a time from a window of the text, so an array need not fit in memory."""
+    """A decoder of one JSON value at a time from a window of the text, so an array need not fit in memory."""
 
     def __init__(self, stream: TextStream, file: str) -> None:
         self.stream, self.file = stream, file
@@ -169,7 +169,7 @@ class _Scanner:
         self.counted, self.counted_line = 0, stream.line
 
     def chunks(self, style: Style) -> Iterator[Chunk]:
-        """The rows that end in one window go together."""
+        """Yield the rows and their numbers in chunks. The rows that end in one window go together."""
         rows = enumerate(self._elements(), 1) if style == "array" else self._objects()
         for _, group in groupby(rows, lambda _: self.windows):
             numbers, values = zip(*group, strict=True)

@@ -34,7 +34,7 @@ class Sheet:
     is_compacted: bool  # Its first column then holds the row numbers.
 
     def rows(self, skip: int = 0) -> Iterator[tuple[int, list[str]]]:
-        """Rows after the first `skip`, with the numbers that the spreadsheet shows."""
+        """Yield the rows after the first `skip`, with the row numbers that the spreadsheet shows."""
         if self.cells.start is None:
             return
         width, empty, last = self.cells.width - self.is_compacted, [""] * self.cells.width, skip
@@ -58,7 +58,10 @@ class Sheet:
         return list(islice(filled, SAMPLE_ROWS))
 
     def table_score(self) -> int:
-        """2 for cells side by side. Notes fill one column (0), or have a stray cell somewhere else (1)."""
+        """Score how much the sheet looks like a table, from 0 to 2.
+
+        Cells side by side score 2. Notes fill one column (0), or have a stray cell somewhere else (1).
+        """
         if self.cells.width - self.is_compacted < 2 or self.cells.height < 2:
             return 0
         return 1 + any(sum(bool(cell.strip()) for cell in row) > 1 for _, row in self.sample())

@@ -38,7 +38,7 @@ ADVICE = "Delete any cells far from the table, or save the sheet as CSV."
 
 
 def bounded_workbook(source: Source, stream: IO[bytes]) -> tuple[IO[bytes], bool]:
-    """The workbook to load, and whether it is a compacted copy. Refuses one that would expand too far."""
+    """Return the workbook to load and whether it is a compacted copy. Refuse one that expands too far."""
     is_zip = stream.read(2) == b"PK"
     stream.seek(0)
     if not is_zip:
@@ -115,7 +115,10 @@ class _Sheet:
         return size + GRID_BYTES * self.compact_grid
 
     def compact(self) -> bytes:
-        """The sheet without its empty rows and wide gaps, after a new first column of the old row numbers."""
+        """Return the sheet's XML without its empty rows and wide gaps.
+
+        A new first column holds the old row numbers.
+        """
         rows = {row: number for number, row in enumerate(sorted(self.rows), start=1)}
         letters, columns = list(_column_numbers()), self.compact_columns
         xml, copied, last_row = bytearray(), 0, None
@@ -130,7 +133,10 @@ class _Sheet:
         return bytes(xml) + self.xml[copied:]
 
     def quick_bound(self, longest_string: int) -> float:
-        """An upper bound that is quick to find, for a dense sheet that is written as Excel writes it."""
+        """Return a quick upper bound on the bytes that the sheet needs.
+
+        It is infinite unless the sheet is dense and written as Excel writes it.
+        """
         if re.search(rb'<(?:(?:c|row)(?! r=")[\s/>]|\w+:(?:c|row)[\s/>])', self.xml):
             return math.inf
         letters = re.findall(rb'<c r="([A-Z]{0,3})', self.xml)
@@ -140,7 +146,10 @@ class _Sheet:
         return GRID_BYTES * grid + (CELL_BYTES + longest_string) * len(letters) if is_dense else math.inf
 
     def _tags(self) -> Iterator[tuple[re.Match[bytes], int, int]]:
-        """Each tag, with its row and column from 1. The column is 0 for a row's tag or an empty cell's."""
+        """Yield each tag, with its row and column counted from 1.
+
+        The column is 0 for a row's tag or an empty cell's.
+        """
         numbers, row, column = _column_numbers(), 0, 0
         for tag in XLSX_TAG.finditer(self.xml):
             is_row, _, letters, digits, rest, _ = tag.groups()
@@ -162,7 +171,7 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 def _ods_bytes(xml: bytes, limit: int) -> int:
-    """What an .ods file needs, with its repeated rows and cells. Stops early past the limit."""
+    """Estimate the bytes that an .ods file needs with its repeated rows and cells. Stop once past `limit`."""
     size = grid = rows = row_repeats = columns = width = 0
     for tag in ODS_TAG.finditer(xml):
         kind, repeats, content = tag[1], int(tag[2] or 1), tag[3]
