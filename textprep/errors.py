@@ -17,11 +17,11 @@ class TextprepError(ValueError):
 
 
 class ColumnTypeError(TextprepError, TypeError):
-    """A step was given a column of the wrong type."""
+    """The error for a step that was given a column of the wrong type."""
 
 
 class TorchMissingError(TextprepError, ImportError):
-    """Something needs torch, and this is an install without it."""
+    """The error for something that needs torch, in an install without it."""
 
 
 def require_torch(purpose: str, *, alternative: str = "") -> None:
@@ -49,7 +49,7 @@ def _is_installed(module: str) -> bool:
 
 
 def listed(names: Sequence[str], most: int = 30) -> str:
-    """Some of a user's names, each cut short, for a message."""
+    """List the first `most` of a user's names for a message, each cut short, and count the rest."""
     shown = ", ".join(repr(name[:60]) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 

@@ -105,7 +105,7 @@ def check_step(
 
 
 def _layouts(table: pa.Table, given: Callable[[pa.Table], Any]) -> Iterator[tuple[str, list[Any]]]:
-    """Ways to hand over the same rows, each with the rule that it tests."""
+    """Yield ways to hand over the same rows, each with the rule that it tests."""
     rows = len(table)
     padded = given(pa.concat_tables([table[-1:], table, table[:1]]))
     yield "give the same result for sliced input", [padded[1:-1]]
@@ -118,7 +118,10 @@ def _layouts(table: pa.Table, given: Callable[[pa.Table], Any]) -> Iterator[tupl
 
 
 def _run(step: Callable[[Any], Any], value: Any, rule: str, list_type: pa.DataType | None) -> pa.Table:
-    """A Python list that is empty, or holds only None, shows no type. It is given `list_type`."""
+    """Run the step, check that it leaves its input unchanged, and return its result as a table.
+
+    A Python list that is empty, or holds only None, shows no type. Such a result is given `list_type`.
+    """
     before = pickle.loads(pickle.dumps(_as_table(value)))
     try:
         output = step(value)
@@ -183,7 +186,7 @@ def _equal(actual: Any, expected: Any, tolerance: float) -> bool:
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
-    """One type for the layouts that hold the same values."""
+    """Return the one type that stands for all the layouts that hold the same values."""
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         return pa.list_(_plain(kind.value_type))
     if pa.types.is_dictionary(kind):
@@ -210,5 +213,5 @@ def _as_frame(table: pa.Table) -> pa.RecordBatch:
 
 
 def _as_column(table: pa.Table, name: str = _COLUMN) -> pa.Array:
-    """A copy that starts at offset 0, so that a step can change neither the sample nor the next check."""
+    """Copy a column to offset 0, so that a step can change neither the sample nor the next check."""
     return pa.concat_arrays([as_array(table[name])])

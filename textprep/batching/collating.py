@@ -24,7 +24,10 @@ class _Lists(NamedTuple):
 
 
 class Collator:
-    """Reads a frame's columns once, in `order`. Each run of its rows then costs only a few NumPy calls."""
+    """A maker of padded batches, which reads a frame's columns once, in `order`.
+
+    Each run of its rows then costs only a few NumPy calls.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,10 @@ class Collator:
                 self._columns[name] = ordered(column)
 
     def collate(self, rows: slice, widths: Mapping[str, int], pad_rows: int | None) -> dict[str, Any]:
-        """Lists are padded to at least `widths`. With `pad_rows`, empty rows follow the real ones."""
+        """Return these rows as a batch, with lists padded to at least `widths`.
+
+        With `pad_rows`, empty rows follow the real ones.
+        """
         batch: dict[str, Any] = {}
         count = rows.stop - rows.start
         spare = 0 if pad_rows is None else pad_rows - count
@@ -74,7 +80,10 @@ class Collator:
         return batch
 
     def _matching_width(self, column: _Lists, rows: slice, widths: Mapping[str, int]) -> int:
-        """A column with a value for each token of a planned column is padded as wide as that one."""
+        """Return the width of the planned column whose rows are as long as this one's, or 0 if none is.
+
+        A column with a value for each token of a planned column is thus padded as wide as that one.
+        """
         for name, width in widths.items():
             other = self._columns.get(name)
             if isinstance(other, _Lists) and (other.ids.lengths[rows] == column.ids.lengths[rows]).all():
@@ -94,7 +103,7 @@ def _padded(column: Ragged, value: int, rows: slice, width: int, spare: int) -> 
 
 @cache
 def _masks(width: int) -> np.ndarray:
-    """The mask of each length. Looking masks up is four times as fast as computing them."""
+    """Return the mask of each length. Looking masks up is four times as fast as computing them."""
     return np.tri(width + 1, width, -1, bool)
 
 

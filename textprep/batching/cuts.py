@@ -11,7 +11,7 @@ WORTHWHILE_SAVING = 0.02
 
 
 def fill(widths: Ints, options: Options) -> Ints:
-    """The sizes of the fullest batches that cover rows of these widths, which must not rise."""
+    """Return the sizes of the fullest batches that cover rows of these widths, which must not rise."""
     run_ends = np.append(np.flatnonzero(np.diff(widths)) + 1, len(widths))
     starts, position = [], 0
     for run_end in run_ends.tolist():

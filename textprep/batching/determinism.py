@@ -13,11 +13,11 @@ SAMPLE_ROWS = 4096
 
 
 class RandomRowsError(TextprepError):
-    """Two runs of the same stages would be planned differently."""
+    """The error for two runs of the same stages that would be planned differently."""
 
 
 def first_frames(frames: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    """Enough of a stream for a random step to show."""
+    """Take enough frames from the start of a stream for a random step to show."""
     taken, rows = [], 0
     for frame in checked_frames(frames):
         taken.append(frame)
@@ -27,7 +27,10 @@ def first_frames(frames: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
 
 
 def check_same_rows(first: list[pa.RecordBatch], second: list[pa.RecordBatch], batching: Batching) -> None:
-    """Two runs of the same stages may differ in their cells, as with masked tokens, but not in their plan."""
+    """Refuse two runs of the same stages that would be planned differently.
+
+    They may differ in their cells, as with masked tokens, but not in their plan.
+    """
     same_sizes = list(map(len, first)) == list(map(len, second))
     if not same_sizes or not all(_same_rows(*pair, batching) for pair in zip(first, second, strict=True)):
         raise RandomRowsError(
@@ -52,7 +55,7 @@ def _same_rows(first: pa.RecordBatch, second: pa.RecordBatch, batching: Batching
 
 
 def _keys(frame: pa.RecordBatch) -> dict[str, pa.Array]:
-    """For each column, what tells its rows apart: a list's length, else the cell."""
+    """Return what tells the rows apart in each column: a list's length, or else the cell."""
     keys = {}
     for name, column in zip(frame.schema.names, with_plain_types(frame, decode=True).columns, strict=True):
         if hasattr(column, "value_lengths"):

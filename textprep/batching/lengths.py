@@ -14,7 +14,7 @@ Lengths = ArrayLike | Mapping[Any, ArrayLike]
 
 
 def too_long(lengths: Lengths, max_length: MaxLength) -> NDArray[np.bool_]:
-    """For each row, whether `plan_batches` would drop it under this `max_length`."""
+    """Mark the rows that `plan_batches` would drop under this `max_length`."""
     check_max_length(max_length)
     columns = read_columns(lengths)
     limits = column_limits(columns, max_length)
@@ -23,7 +23,7 @@ def too_long(lengths: Lengths, max_length: MaxLength) -> NDArray[np.bool_]:
 
 
 def read_columns(lengths: Lengths) -> dict[Any, Ints]:
-    """Columns by name. Those of an array are named by position."""
+    """Read lengths into checked integer columns, by name. The columns of an array are named by position."""
     if not isinstance(lengths, Mapping):
         table = _as_array(lengths)
         lengths = dict(enumerate(table.T)) if table.ndim == 2 else {0: table}

@@ -30,7 +30,7 @@ class PlanKeywords(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Valid once built. `plan_batches` says what each field means."""
+    """The options of `plan_batches`, which says what each field means. They are valid once built."""
 
     batch_size: int | None = None
     max_tokens: int | None = None
@@ -76,7 +76,7 @@ class Options:
         return self.buckets == "geometric" if isinstance(self.buckets, str) else self.buckets is not None
 
     def capacity(self, width: int) -> int:
-        """How many rows of this padded width one batch holds."""
+        """Return how many rows of this padded width one batch holds."""
         by_tokens = None if self.max_tokens is None else self.max_tokens // max(width, 1)
         rows = int(min(limit for limit in (self.batch_size, by_tokens) if limit is not None))
         # Where not even one multiple fits, an odd row count is better than none.

@@ -9,7 +9,10 @@ from textprep.steps.ragged import Ragged
 def padded_inputs(
     rows: Ragged, *, pad_id: int, separator_id: int | None, width: int | None = None
 ) -> dict[str, np.ndarray]:
-    """With `separator_id`, what follows a pair's first separator has token type 1."""
+    """Pad rows of ids, and return them with their mask as a model's named inputs.
+
+    With `separator_id`, token types are added: what follows a pair's first separator has type 1.
+    """
     ids, mask = pad(rows.to_arrow(), pad_id, length=width)
     inputs = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
     if separator_id is not None:

@@ -131,7 +131,7 @@ def plan_batches(
 
 
 def _arrange(widths: Ints, options: Options) -> tuple[Ints, Ints]:
-    """The rows in plan order, and the sizes of the batches that they are cut into."""
+    """Return the rows in the plan's order, and the sizes of the batches that they are cut into."""
     random = None if options.seed is None else np.random.default_rng(options.seed)
     order = np.arange(widths.shape[1]) if random is None else random.permutation(widths.shape[1])
     widest = widths.max(axis=0)
@@ -158,7 +158,10 @@ def _arrange(widths: Ints, options: Options) -> tuple[Ints, Ints]:
 
 
 def _falling_order(keys: Ints) -> Ints:
-    """A stable sort by the last key first. NumPy sorts 16-bit keys in linear time."""
+    """Return the stable order that sorts the rows by falling keys, with the last key deciding first.
+
+    The keys are narrowed, since NumPy sorts 16-bit keys in linear time.
+    """
     top = keys.max()
     return np.lexsort((top - keys).astype(np.min_scalar_type(top)))
 

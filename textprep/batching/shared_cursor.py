@@ -11,7 +11,10 @@ from textprep.batching.windows import Cursor
 
 
 class SharedCursor:
-    """A process writes to memory of its own, and reads what the process that started it wrote."""
+    """A cursor that a process shares with its workers.
+
+    A process writes to memory of its own, and reads what the process that started it wrote.
+    """
 
     def __init__(self, pickled_array: bytes | None = None) -> None:
         self._array: Any = pickled_array and pickle.loads(pickled_array)

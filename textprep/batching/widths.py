@@ -13,7 +13,7 @@ FIRST_GEOMETRIC_BOUNDARY = 8
 
 
 def padded_widths(columns: dict[Any, Ints], rows: Ints, options: Options) -> Ints:
-    """The widths of these rows, as columns x rows, all within the budget."""
+    """Return the padded widths of these rows, as columns by rows. Refuse a width over the budget."""
     widths = []
     for name, limit in column_limits(columns, options.max_length).items():
         lengths, where = columns[name][rows], f" in column {name!r}" if len(columns) > 1 else ""
@@ -58,7 +58,7 @@ def _column_widths(lengths: Ints, limit: int | None, options: Options, row: str)
 
 
 def geometric_boundaries(maximum: int) -> list[int]:
-    """8, 9, ..., 20, 22, 24, ...: each a tenth more than the last, ending at `maximum`."""
+    """Return boundaries that grow by about a tenth each, up to `maximum`: 8, 9, ..., 20, 22, 24, ..."""
     boundaries = []
     boundary = FIRST_GEOMETRIC_BOUNDARY
     while boundary < maximum:

@@ -120,7 +120,7 @@ class Batching:
     window_rows: int
 
     def steps(self, frames: Iterable[pa.RecordBatch], start: Cursor, *, report: bool) -> Iterator[Step]:
-        """The steps after `start`, given the frames from `start.frame` on."""
+        """Yield the steps after `start`, given the frames from `start.frame` on."""
         done, skip = start.step, start.window_step
         windows = self._windows(self._within_limits(frames, report), start)
         for number, (window, frame, row) in enumerate(windows, start.window):
@@ -136,7 +136,7 @@ class Batching:
     def _windows(
         self, frames: Iterable[pa.RecordBatch], start: Cursor
     ) -> Iterator[tuple[pa.RecordBatch, int, int]]:
-        """Each window, with the frame and row at which it starts."""
+        """Yield each window, with the frame and row at which it starts."""
         size = self._window_size()
         held: list[pa.RecordBatch] = []
         origin, row, rows, memory = (start.frame, start.row), start.row, 0, 0
@@ -153,7 +153,10 @@ class Batching:
             yield _joined(held), *origin
 
     def _window_size(self) -> int:
-        """A whole number of steps, so that only an epoch's last step is short."""
+        """Return the most rows in a window.
+
+        Without `max_tokens` this is a whole number of steps, so that only an epoch's last step is short.
+        """
         step_rows = self.options.capacity(1) if self.options.max_tokens is None else 1
         if self.options.budget == "device":
             step_rows *= self.options.replicas

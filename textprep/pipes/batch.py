@@ -135,7 +135,7 @@ class BatchFrames(IterDataPipe):
         return self.batching.steps(self._frames(start), start, report=report)
 
     def own_steps(self) -> Iterator[Step]:
-        """This pass's steps, less those of other workers."""
+        """Yield the steps of this pass, apart from those of other workers."""
         worker, workers = checks.worker_share()
         start = self.start
         self._check_ranks()
@@ -175,7 +175,7 @@ class BatchFrames(IterDataPipe):
             yield step.batch(self.rank)
 
     def __len__(self) -> int:
-        """The batches of the next pass. A map may drop rows, so they are counted in a pass of their own."""
+        """Count the batches of the next pass. A map may drop rows, so this takes a pass of its own."""
         if self._is_random:
             raise TypeError(f"The graph has no length: {_RANDOM_STEP}")
         if self._counted is None or self._counted[:2] != (self.start, self.batching):
@@ -217,7 +217,10 @@ class BatchFrames(IterDataPipe):
         return islice(self.source, start.frame - jump, None)
 
     def _repeatable_frames(self, start: Cursor, workers: int) -> Iterator[pa.RecordBatch]:
-        """The frames, for a pass whose plan must equal that of another worker, rank or earlier pass."""
+        """Return the frames for a pass whose plan must equal that of another worker, rank or earlier pass.
+
+        Stages that would divide the rows again, or put them in another order, are refused.
+        """
         earlier = list(checks.stages(self.source, stop_at=FrameSource))
         before, after = {type(stage).__name__ for stage in earlier}, checks.consumers()
         divided = workers > 1 or self.batching.options.replicas > 1
@@ -237,7 +240,7 @@ class BatchFrames(IterDataPipe):
         return self._compared_frames(start) if must_agree else self._frames(start)
 
     def _compared_frames(self, start: Cursor) -> Iterator[pa.RecordBatch]:
-        """The frames, of which the first are made twice to find random steps."""
+        """Return the frames, after making the first of them twice to find and refuse random steps."""
         if isinstance(self.source, FrameSource):
             return self._frames(start)
         sample = first_frames(self._frames(start))
@@ -247,7 +250,10 @@ class BatchFrames(IterDataPipe):
         return chain(again, frames)
 
     def _check_caches(self) -> None:
-        """Workers inherit a cache, but each rank fills its own."""
+        """Refuse random steps before a cache if there are several ranks.
+
+        Workers inherit a cache, but each rank fills its own.
+        """
         if self.batching.options.replicas > 1:
             for cache in checks.nearest(self.source, CacheFrames):
                 first, second = (first_frames(iter(cache.source)) for _ in range(2))

@@ -24,7 +24,7 @@ _NEVER_SHARDING = {
 
 
 def stages(pipe: Any, *, stop_at: type | tuple[type, ...] = ()) -> Iterator[Any]:
-    """`pipe` and the stages before it, as far as the first `stop_at` on each path.
+    """Yield `pipe` and the stages before it, as far as the first `stop_at` on each path.
 
     torch's `traverse_dps` sets hooks on every DataPipe and changes dill, which disturbs other threads.
     """
@@ -47,17 +47,23 @@ def nearest(pipe: Any, kind: type) -> list[Any]:
 
 
 def consumers() -> set[str]:
-    """The classes whose methods are running. A stage has no other way to learn what reads from it."""
+    """Return the names of the classes whose methods are running.
+
+    A stage has no other way to learn what reads from it.
+    """
     return {name.partition(".")[0] for name in _running_functions()}
 
 
 def workers_are_starting() -> bool:
-    """A DataLoader may seed a graph twice for one pass, but resets its workers only once."""
+    """Tell whether a DataLoader is resetting its workers for a new pass.
+
+    It may seed a graph twice for one pass, but resets its workers only once.
+    """
     return any(name.endswith("DataLoaderIter._reset") for name in _running_functions())
 
 
 def worker_share() -> tuple[int, int]:
-    """This DataLoader worker's number, and how many there are."""
+    """Return this DataLoader worker's number and how many workers there are, or (0, 1) outside a worker."""
     info = get_worker_info()
     return (info.id, info.num_workers) if info else (0, 1)
 

@@ -134,7 +134,7 @@ class CacheFrames(FrameSource):
 
 
 def independent_copy(stage: Any) -> IterDataPipe:
-    """The same stages, to be read without ending a pass that is under way, or using up their source."""
+    """Copy the stages, so they can be read without ending a pass under way or using up their source."""
     if isinstance(stage, FrameSource):
         return copy.copy(stage)
     if type(stage) not in (Mapper, Filter):

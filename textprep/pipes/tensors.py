@@ -97,7 +97,7 @@ class ToTensors(IterDataPipe):
         return True  # Else `if graph:` would count the batches.
 
     def selections(self) -> Iterator[tuple[pa.RecordBatch, np.ndarray, Stamp | None]]:
-        """Each batch before it is padded: a frame, the batch's row numbers in it, and its stamp."""
+        """Yield each batch before it is padded: a frame, the batch's row numbers in it, and its stamp."""
         source = self.source
         if type(source) is BatchFrames:
             # With no stage between, rows come straight from their window: a frame for each batch is slow.
@@ -107,7 +107,10 @@ class ToTensors(IterDataPipe):
         return ((frame, np.arange(len(frame)), Stamp.of(frame)) for frame in checked_frames(source))
 
     def _runs(self) -> Iterator[tuple[Collator, slice, Stamp | None]]:
-        """Like `selections`, but a window is put in its plan's order, so that each batch is a run of rows."""
+        """Yield each batch as a collator, a run of its rows, and a stamp.
+
+        Unlike in `selections`, a window is put in its plan's order, so that each batch is a run of rows.
+        """
         source, plan = self.source, None
         if type(source) is not BatchFrames:
             for frame in checked_frames(source):

@@ -79,7 +79,10 @@ def replace(column: Column, old: str | re.Pattern[str], new: str) -> pa.Array:
 
 
 def _substitute(texts: pa.LargeStringArray, pattern: re.Pattern[str], template: str) -> pa.LargeStringArray:
-    """Not Arrow's kernel: its engine reads \\w, \\d, \\s and letter case differently from `re`."""
+    """Replace each match of the pattern in each text, using `re`.
+
+    Arrow's kernel will not do: its engine reads \\w, \\d, \\s and letter case differently from `re`.
+    """
     rows = [None if text is None else pattern.sub(template, text) for text in texts.to_pylist()]
     return pa.array(rows, pa.large_string())
 
@@ -90,7 +93,10 @@ def _lower(texts: pa.LargeStringArray) -> pa.LargeStringArray:
 
 
 def _rewrite_non_ascii(texts: pa.LargeStringArray, function: Callable[[str], str]) -> pa.LargeStringArray:
-    """Arrow's own kernels differ from Python's on these rows: in the final sigma, say, and in new letters."""
+    """Apply `function` to the rows that hold a character outside ASCII.
+
+    Arrow's own kernels differ from Python's on these rows: in the final sigma, say, and in new letters.
+    """
     chosen = pc.invert(pc.string_is_ascii(texts)).fill_null(False)
     if not chosen.true_count:
         return texts

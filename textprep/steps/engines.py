@@ -67,13 +67,19 @@ class Engine:
 
 
 def joined(texts: pa.LargeStringArray, separator: str) -> pa.LargeStringScalar:
-    """The libraries are several times as fast on one long text as on many short ones."""
+    """Join all the rows into one text, with `separator` between them.
+
+    The libraries are several times as fast on one long text as on many short ones.
+    """
     as_one_row = pa.LargeListArray.from_arrays([0, len(texts)], texts)
     return pc.binary_join(as_one_row, pa.scalar(separator, texts.type))[0]
 
 
 def separated(ids: np.ndarray, separator: list[int]) -> Ragged:
-    """The rows of a joined text's ids. The separator's first id marks it: check the number of rows."""
+    """Split the ids of a joined text back into rows.
+
+    The separator is found by its first id alone, so the caller must check the number of rows.
+    """
     is_text = ids != separator[0]
     cuts = np.flatnonzero(~is_text)
     for place in range(1, len(separator)):
@@ -83,7 +89,7 @@ def separated(ids: np.ndarray, separator: list[int]) -> Ragged:
 
 
 def encode_either(texts: pa.LargeStringArray, is_unsafe: np.ndarray, fast: Encode, exact: Encode) -> Ragged:
-    """`exact` encodes the rows that `fast` may get wrong."""
+    """Encode the unsafe rows, which `fast` may get wrong, with `exact`, and the others with `fast`."""
     if is_unsafe.all():
         return exact(texts)
     if not is_unsafe.any():

@@ -39,7 +39,7 @@ class FastBpe:
 
     @staticmethod
     def supports(definition: dict[str, Any]) -> bool:
-        """Whether a tokenizer.json is plain GPT-2-style BPE, on which gigatoken equals `tokenizers`."""
+        """Tell whether a tokenizer.json is plain GPT-2-style BPE, on which gigatoken equals `tokenizers`."""
         model, splitter = definition["model"], definition["pre_tokenizer"] or {}
         return (
             model["type"] == "BPE"
@@ -59,7 +59,7 @@ class FastBpe:
         self._separator: list[int] = []
 
     def encode(self, texts: pa.LargeStringArray, exact: Encode) -> Ragged:
-        """`exact` encodes the words that gigatoken may get wrong."""
+        """Encode the texts with gigatoken, leaving the words that it may get wrong to `exact`."""
         if byte_size(texts) <= _FEW_BYTES and all(map(str.isascii, rows := texts.to_pylist())):
             return Ragged.of_lists(self._encode_lists(rows))
         text = Utf8.of(texts)
@@ -95,7 +95,10 @@ class FastBpe:
 
 @lru_cache(maxsize=2**16)
 def _splits_differently(character: str) -> bool:
-    """The two libraries know different Unicode versions, so only one may take a new letter for a letter."""
+    """Tell whether gigatoken and `tokenizers` split the text around this character differently.
+
+    The two libraries know different Unicode versions, so only one may take a new letter for a letter.
+    """
     import gigatoken
 
     probe = f"a{character}a1{character}1!{character}!"
@@ -104,7 +107,7 @@ def _splits_differently(character: str) -> bool:
 
 
 def _mismatch_offsets(text: Utf8) -> list[int]:
-    """The first byte of each character that gigatoken splits differently."""
+    """Return the offset of the first byte of each character that gigatoken splits differently."""
     if text.data.max(initial=0) < 0xE0:  # None is below U+0800, where three-byte UTF-8 starts.
         return []
     either = b"|".join(re.escape(c.encode()) for c in text.non_ascii_characters() if _splits_differently(c))
@@ -112,7 +115,7 @@ def _mismatch_offsets(text: Utf8) -> list[int]:
 
 
 def _word_bounds(text: Utf8, places: list[int]) -> np.ndarray:
-    """The rows' offsets, with cuts around the words that hold these bytes. No token spans a cut."""
+    """Return the rows' offsets, with cuts around the words that hold these bytes. No token spans a cut."""
     is_space = (text.data[1:] == 0x20) | (text.data[1:] == 0x0A)
     gaps = np.flatnonzero(is_space & _ENDS_WORD[text.data[:-1]]) + 1
     cuts = np.sort(np.concatenate([gaps, text.offsets]))

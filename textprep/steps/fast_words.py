@@ -36,7 +36,7 @@ class FastWords:
 
     @staticmethod
     def supports(definition: dict[str, Any]) -> bool:
-        """Whether a tokenizer.json has BERT's rules or XLM-R's, under which a space always ends a word."""
+        """Tell whether a tokenizer.json has BERT's or XLM-R's rules, where a space always ends a word."""
         model, splitter = definition["model"], definition["pre_tokenizer"] or {}
         normalizer = definition["normalizer"] or {}
         kinds = [part.get("type") for part in normalizer.get("normalizers", [normalizer])]
@@ -54,7 +54,7 @@ class FastWords:
         )
 
     def __init__(self, definition: dict[str, Any], stored: str, reference: tokenizers.Tokenizer) -> None:
-        """`stored` is the JSON from which `reference` took its model."""
+        """Prepare to encode as `reference` does. `stored` is the JSON from which it took its model."""
         self._stored, self._reference = stored, reference
         self._rules = {part: definition[part] for part in ("normalizer", "pre_tokenizer")}
         self._prefix = definition["model"].get("continuing_subword_prefix", "")
@@ -79,7 +79,10 @@ class FastWords:
         return ids.grouped(np.searchsorted(bounds, text.offsets))
 
     def _encode_words(self, words: pa.LargeStringArray, exact: Encode) -> Ragged:
-        """Arrow numbers the distinct words in order. With the known words first, the new ones come last."""
+        """Return each word's ids, encoding only the distinct words that are not yet known.
+
+        Arrow numbers the distinct words in order. With the known words first, the new ones come last.
+        """
         known, ids = self._known
         uses_known = len(known) <= 2 * len(words)  # Otherwise, hashing them would cost more than it saves.
         if not uses_known:
@@ -126,7 +129,10 @@ class FastWords:
         return (verdicts != _SAFE) | (lengths > _LONGEST_WORD)
 
     def _test_characters(self, characters: list[str], exact: Encode) -> np.ndarray:
-        """Whether the libraries agree on each: they differ in their Unicode tables and their white space."""
+        """Mark each character as safe if the libraries agree on it, and otherwise as unsafe.
+
+        They differ in their Unicode tables and their white space.
+        """
         probes = pa.array([f"{c} a{c}a a{c} {c}{c}1 .{c}" for c in characters], pa.large_string())
         is_safe = np.array([self._is_spelled(probe) for probe in probes.to_pylist()])
         if len(probes := probes.filter(is_safe)):
@@ -135,7 +141,10 @@ class FastWords:
         return np.where(is_safe, _SAFE, _UNSAFE)
 
     def _is_spelled(self, text: str) -> bool:
-        """Whether each character is a token of its own. Where one is unknown, tokie may drop a word's end."""
+        """Tell whether each character of the text is a token of its own, and none is reserved.
+
+        Where one is unknown, tokie may drop a word's end.
+        """
         reference = self._reference
         normalized = reference.normalizer.normalize_str(text)
         return self._reserved.isdisjoint(text + normalized) and all(
@@ -170,4 +179,4 @@ class FastWords:
 
 
 class _UnusableError(Exception):
-    """tokie cannot load this vocabulary, or might misread it."""
+    """The error for a vocabulary that tokie cannot load, or might misread."""

@@ -115,7 +115,7 @@ def _as_list(tokens: Any) -> list[Any]:
 
 
 def _with_codes_for(rows: Ragged, tokens: list[str]) -> tuple[Ragged, list[int]]:
-    """The tokens' places in the rows' dictionary, which grows where it lacks them."""
+    """Return the rows, with any of the tokens that their dictionary lacks added, and the tokens' codes."""
     dictionary: pa.Array = rows.dictionary
     codes = []
     for token in tokens:

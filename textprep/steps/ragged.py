@@ -86,7 +86,7 @@ class Ragged:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """The rows of all the parts, which share one dictionary."""
+        """Join the rows of all the parts, which must share one dictionary."""
         if len(parts) == 1:
             return parts[0]
         nulls = None
@@ -123,7 +123,7 @@ class Ragged:
         return pa.Array.from_buffers(list_kind, len(self.lengths), buffers, children=[values])
 
     def compacted(self) -> Self:
-        """Without the unused tokens of a large dictionary, which a slice shares with its whole column."""
+        """Drop the unused tokens of a large dictionary, which a slice shares with its whole column."""
         if self.dictionary is None or len(self.dictionary) <= len(self.codes):
             return self
         used, codes = np.unique(self.codes, return_inverse=True)
@@ -146,7 +146,7 @@ class Ragged:
         return replace(self, codes=codes, lengths=lengths, nulls=nulls)
 
     def grouped(self, bounds: np.ndarray) -> Self:
-        """The rows between each two bounds, which hold no null, as one row."""
+        """Merge the rows between each two bounds into one row. None of them may be null."""
         return replace(self, lengths=np.diff(self.offsets[bounds]))
 
     def shorten(self, limit: int | np.ndarray, keep: Keep) -> Self:
@@ -202,7 +202,7 @@ class Ragged:
 
 @cache
 def _arrow_types(dtype: np.dtype, has_dictionary: bool) -> tuple[pa.DataType, pa.DataType]:
-    """Of the values, and of their lists."""
+    """Return the Arrow types of the values and of their lists."""
     kind = pa.from_numpy_dtype(dtype)
     kind = pa.dictionary(kind, pa.large_string()) if has_dictionary else kind
     return kind, pa.large_list(kind)
@@ -213,12 +213,12 @@ def null_rows(array: pa.Array) -> np.ndarray | None:
 
 
 def row_of(position: int, lengths: np.ndarray) -> int:
-    """For a message: the row, counted from 1, that holds the code at this flat position."""
+    """Return the row that holds the code at this flat position, counted from 1 for use in a message."""
     return int(np.searchsorted(np.cumsum(lengths), position, side="right")) + 1
 
 
 def widest(dtype: np.dtype, values: Sequence[int]) -> np.dtype:
-    """`dtype`, or int64 if one of the values does not fit it."""
+    """Return `dtype`, or int64 if one of the values does not fit it."""
     lowest, highest = _limits(dtype)
     return dtype if not values or lowest <= min(values) <= max(values) <= highest else np.dtype(np.int64)
 

@@ -40,7 +40,10 @@ _ALIASES = {
 
 
 def class_of(config: dict[str, Any]) -> str:
-    """The name in `_CLASSES` for a tokenizer class or a model type, or "" if the file is used as it is."""
+    """Return the name in `_CLASSES` for the config's tokenizer class or model type.
+
+    The name is "" if the file is used as it is.
+    """
     name = str(config.get("tokenizer_class")).removesuffix("Fast").removesuffix("Tokenizer")
     name = name.lower().replace("-", "").replace("_", "")
     name = next((known for known, aliases in _ALIASES.items() if name in aliases.split()), name)
@@ -48,12 +51,12 @@ def class_of(config: dict[str, Any]) -> str:
 
 
 def content_of(token: Any) -> str:
-    """A token in a config is a string, or an object with flags."""
+    """Return the text of a token in a config, where it is a string or an object with flags."""
     return (token["content"] if isinstance(token, dict) else token) or ""
 
 
 def apply_config(stored: Tokenizer, config: dict[str, Any]) -> tuple[Tokenizer, list[str]]:
-    """The tokenizer that transformers would run, and its markers.
+    """Return the tokenizer that transformers would run, and its markers.
 
     Markers are special tokens that a user added, such as <e1>. Unlike control tokens they are found in a
     text, so here they become ordinary added tokens.
@@ -93,7 +96,10 @@ def apply_config(stored: Tokenizer, config: dict[str, Any]) -> tuple[Tokenizer, 
 
 
 def keep_control_pieces_out(tokenizer: Tokenizer) -> None:
-    """Unigram (XLM-R) finds "<pad>" in its vocabulary even with control tokens off, so break such text up."""
+    """Make a Unigram tokenizer break up any text that spells a control token.
+
+    Unigram (XLM-R) finds "<pad>" in its vocabulary even with control tokens off.
+    """
     controls = [token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special]
     if type(tokenizer.model).__name__ != "Unigram" or not controls:
         return
@@ -105,13 +111,16 @@ def keep_control_pieces_out(tokenizer: Tokenizer) -> None:
 
 
 def start_of_any(tokens: Iterable[str]) -> str:
-    """A pattern for the first character of any of these."""
+    """Return a pattern that matches the first character of any of these tokens, where the rest follows."""
     escaped = ["".join(f"\\x{{{ord(character):x}}}" for character in token) for token in tokens]
     return f"(?={'|'.join(escaped)})."
 
 
 def _usable_class(stored: Tokenizer, config: dict[str, Any]) -> str:
-    """A class's rules would garble a vocabulary that was trained under other rules, so it keeps its own."""
+    """Return the name of the config's class if its rules suit the vocabulary, or else "".
+
+    A class's rules would garble a vocabulary that was trained under other rules, so it keeps its own.
+    """
     name, kind = class_of(config), type(stored.model).__name__
     if not name or (
         kind == _CLASSES[name][0] and (kind != "BPE" or "ByteLevel" in str(stored.pre_tokenizer))
@@ -169,7 +178,7 @@ def _unigram_normalizers(stored: Any, name: str, config: dict[str, Any]) -> list
 def _added_tokens(
     stored: Tokenizer, config: dict[str, Any], roles: dict[str, str], *, needed: list[str], rebuilt: bool
 ) -> list[AddedToken]:
-    """Those of all the files, in the order of their ids, and then those that the config only names."""
+    """Return the added tokens of all the files in order of id, and then those that the config only names."""
     extras = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
     extras = list(extras.values() if isinstance(extras, dict) else extras)
     special = {*roles.values(), *map(content_of, extras)}

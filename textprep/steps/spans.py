@@ -84,5 +84,5 @@ def sliding_windows(column: Column, length: int, *, overlap: int = 0) -> Windows
 
 
 def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """`range(start, start + count)` for each pair, end to end."""
+    """Return `range(start, start + count)` for each pair, joined end to end."""
     return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)

@@ -25,7 +25,10 @@ _HELPERS = ThreadPoolExecutor(_MOST_THREADS - 1, "textprep")
 
 
 def in_worker() -> bool:
-    """Workers share the cores among them, and a forked one would wait for ever on a library's thread pool."""
+    """Tell whether this is a worker process, which should use only one thread.
+
+    Workers share the cores among them, and a forked one would wait for ever on a library's thread pool.
+    """
     return os.getpid() != _IMPORTING_PROCESS or multiprocessing.parent_process() is not None
 
 
@@ -34,7 +37,7 @@ def thread_count() -> int:
 
 
 def map_parts(function: Callable[[pa.Array], Ragged], texts: pa.LargeStringArray, part_bytes: int) -> Ragged:
-    """`function(texts)`, computed on runs of rows of about `part_bytes` or less."""
+    """Return `function(texts)`, computed in threads on runs of rows of about `part_bytes` or less."""
     if len(texts) < 2 or (size := byte_size(texts)) <= _BYTES_PER_THREAD:
         return function(texts)
     offsets = byte_offsets(texts)

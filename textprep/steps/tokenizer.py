@@ -236,7 +236,7 @@ class Tokenizer:
         return f"Tokenizer({len(self.vocab):,} tokens, on {self.backend})"
 
     def _fast_route(self, stored: str) -> FastBpe | FastWords | None:
-        """Neither finds added tokens in a text."""
+        """Return the fast encoder for this tokenizer, or None. Neither finds added tokens in a text."""
         added = self._reference.get_added_tokens_decoder().values()
         if self.control_tokens or not all(token.special for token in added):
             return None
@@ -246,7 +246,7 @@ class Tokenizer:
         return FastWords(definition, stored, self._reference) if FastWords.supports(definition) else None
 
     def _check_target(self, folder: Path) -> "Tokenizer":
-        """The tokenizer whose limits `folder` keeps. Refuses a folder that saving would break."""
+        """Refuse a folder that saving would break, and return the tokenizer whose limits `folder` keeps."""
         settings = folder / "tokenizer_config.json"
         is_ours = settings.is_file() and "textprep_control_tokens" in read_object(settings)
         if not is_ours and any((folder / name).exists() for name in _TOKENIZER_FILES):

@@ -17,7 +17,7 @@ _SPECIAL_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>"]
 
 
 def config_of(files: ModelFiles) -> dict[str, Any]:
-    """tokenizer_config.json, with what transformers takes from the files beside it."""
+    """Read tokenizer_config.json, and add what transformers takes from the files beside it."""
     config = read_if_present(files, "tokenizer_config.json")
     if "textprep_control_tokens" in config:
         return config
@@ -63,7 +63,7 @@ def byte_level_bpe(vocab_path: StrPath, merges_path: StrPath, dictionary_path: S
 
 
 def byte_level_definition(ids: dict[str, int], merges: list[tuple[str, str]]) -> str:
-    """The tokenizer.json of GPT-2's rules, with RoBERTa's special tokens where `ids` has them."""
+    """Return a tokenizer.json with GPT-2's rules, and with RoBERTa's special tokens where `ids` has them."""
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
@@ -76,7 +76,10 @@ def byte_level_definition(ids: dict[str, int], merges: list[tuple[str, str]]) ->
 
 
 def _in_fairseq_order(encoder: Vocab, path: StrPath) -> Vocab:
-    """Each line of dict.txt holds an id of the encoder, or a filler word, and then its count."""
+    """Renumber the encoder's tokens as fairseq does, in the order of its dict.txt.
+
+    Each line of dict.txt holds an id of the encoder, or a filler word, and then its count.
+    """
     unlisted = {str(code): token for code, token in enumerate(encoder)}
     symbols = [line.split()[0] for line in read_text(path).split("\n") if line.strip()]
     tokens = [unlisted.pop(symbol, symbol) for symbol in symbols]

@@ -11,12 +11,12 @@ from textprep.steps.ragged import Ragged, null_rows
 
 
 def byte_offsets(texts: pa.LargeStringArray) -> np.ndarray:
-    """Where each row starts in the column's buffer, and where the last one ends."""
+    """Return where each row starts in the column's buffer, and where the last one ends."""
     return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
 
 
 def byte_size(texts: pa.LargeStringArray) -> int:
-    """Like `nbytes`, at a fraction of its fixed cost."""
+    """Count the bytes of text, at a fraction of the fixed cost of `nbytes`, which also counts offsets."""
     offsets = byte_offsets(texts) if len(texts) else None
     return 0 if offsets is None else offsets.item(-1) - offsets.item(0)
 
@@ -45,7 +45,7 @@ class Utf8:
         )
 
     def non_ascii_characters(self) -> str:
-        """Each character of the column that is not ASCII, once."""
+        """Return each character of the column that is not ASCII, once."""
         if self.data.max(initial=0) < 0x80:
             return ""
         characters = self.data[self.data >= 0x80].tobytes().decode()
@@ -65,7 +65,7 @@ class Utf8:
         return Utf8(np.delete(result, stops), np.append(0, stops - shifts), self.nulls)
 
     def tokens_at(self, starts: np.ndarray, stops: np.ndarray) -> Ragged:
-        """The rows of tokens that these ascending byte ranges hold."""
+        """Return the rows of tokens that these ascending byte ranges hold."""
         bounds = np.zeros(2 * len(starts) + 1, np.int64)
         bounds[1::2], bounds[2::2] = starts, stops
         gaps_and_tokens = Utf8(self.data, bounds).to_arrow()

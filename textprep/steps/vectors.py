@@ -75,7 +75,7 @@ def load_vectors(path: StrPath, vocab: Vocab) -> Embeddings:
 
 
 def read_vector_lines(path: StrPath, *, whole: bool = False) -> Iterator[VectorLine]:
-    """With `whole`, a file must have as many rows as its header says."""
+    """Yield each vector's line in a file. With `whole`, refuse fewer rows than the file's header says."""
     width = promised = rows = too_wide = 0
     for number, line in enumerate(_lines(path), 1):
         if len(line) >= _MAX_LINE_BYTES:
@@ -105,7 +105,10 @@ def read_vector_lines(path: StrPath, *, whole: bool = False) -> Iterator[VectorL
 
 
 def _lines(path: StrPath) -> Iterator[bytes]:
-    """As bytes: some published files hold tokens that are not UTF-8, or are Unicode line breaks."""
+    """Yield the lines of a plain or gzipped file, as bytes.
+
+    Some published files hold tokens that are not UTF-8, or are Unicode line breaks.
+    """
     try:
         path = Path(path).expanduser()
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:

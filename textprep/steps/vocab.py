@@ -139,7 +139,7 @@ class Vocab:
         return self._id_of
 
     def _translate(self, codes: np.ndarray, dictionary: pa.Array) -> np.ndarray:
-        """Our ids for codes into another dictionary."""
+        """Return this vocabulary's ids for codes that refer to another dictionary."""
         if _same(dictionary, self._tokens):
             return codes
         translation = self._translation
@@ -196,7 +196,7 @@ def read_text(path: StrPath) -> str:
 
 
 def _same(first: pa.Array, second: pa.Array) -> bool:
-    """Whether two dictionaries are equal: at no cost when they share their memory."""
+    """Tell whether two dictionaries are equal. This costs nothing when they share their memory."""
     return len(first) == len(second) and (_place(first) == _place(second) or first.equals(second))
 
 

@@ -41,7 +41,7 @@ def split_words(texts: pa.LargeStringArray, tokenizer: WordTokenizer) -> Ragged:
 
 
 def basic_english(text: str) -> list[str]:
-    """The same rules for one text, where building a column would cost more than the work."""
+    """Split one text by the "basic_english" rules. Building a column would cost more than the work."""
     text = text.lower()
     for old, new in _ENGLISH_REPLACEMENTS:
         text = text.replace(old, new)
@@ -69,7 +69,7 @@ def _split(texts: pa.LargeStringArray, *, singles: str = "") -> Ragged:
 
 
 def _find_all(texts: pa.LargeStringArray, pattern: re.Pattern[str]) -> list[Any]:
-    """Each row's whole matches, apart from empty ones."""
+    """Return each row's whole matches, apart from empty ones."""
     if not isinstance(pattern.pattern, str):
         raise TextprepError(f"The pattern {pattern.pattern!r} is for bytes. Compile it from a str.")
     # `findall` is faster, but gives the groups where there are any.

@@ -27,4 +27,4 @@ register_absent_modules()
 
 
 def disable_torchtext_deprecation_warning() -> None:
-    """Scripts for 0.18 begin with this call. There is no warning here to turn off."""
+    """Do nothing, since there is no warning here to turn off. Scripts for 0.18 begin with this call."""

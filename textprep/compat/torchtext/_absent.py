@@ -61,7 +61,10 @@ _NAMES = {
 
 
 def explain_absent(owner: str, advice: str | None = None) -> Callable[[str], NoReturn]:
-    """A module's `__getattr__`. `advice` serves the names that have none of their own."""
+    """Return a `__getattr__` for a module, whose errors say what replaces an absent name.
+
+    `advice` serves the names that have no advice of their own.
+    """
 
     def refuse(name: str) -> NoReturn:
         known = (text for names, text in (_NAMES | _WHOLE_MODULES).items() if name in names.split())
@@ -77,7 +80,10 @@ def explain_absent(owner: str, advice: str | None = None) -> Callable[[str], NoR
 
 
 def register_absent_modules() -> None:
-    """An import from one of them then fails with advice, and not with "No module named"."""
+    """Register a stand-in for each of torchtext's modules that this package lacks.
+
+    An import from one of them then fails with advice, and not with "No module named".
+    """
     for names, advice in _WHOLE_MODULES.items():
         for name in names.split():
             module = sys.modules[f"{_PACKAGE}.{name}"] = ModuleType(f"{_PACKAGE}.{name}")
@@ -92,7 +98,7 @@ def refuse_torchscript(*_: object) -> NoReturn:
 
 
 class _TorchScriptError(TextprepError, RuntimeError):
-    """torch.jit's own failures are RuntimeErrors."""
+    """The error for a use of TorchScript. It is a RuntimeError, as torch.jit's own failures are."""
 
 
 class EagerModule(torch.nn.Module):

@@ -16,7 +16,7 @@ from textprep.errors import TextprepError
 
 
 class FileError(RuntimeError, TextprepError):
-    """torchtext raises RuntimeError for a missing or damaged file."""
+    """The error for a missing or damaged file. It is a RuntimeError, as in torchtext."""
 
 
 @contextmanager

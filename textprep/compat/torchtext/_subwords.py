@@ -19,7 +19,7 @@ from textprep.steps.vocab import Vocab
 
 
 class Subwords(EagerModule):
-    """Text to tokens, or to their ids as strings."""
+    """A transform from text to tokens, or to their ids as strings."""
 
     def __init__(self, tokenizer: Tokenizer, return_tokens: bool) -> None:
         super().__init__()
@@ -83,7 +83,7 @@ class GPT2BPETokenizer(Subwords):
         return len(self._tokens) - size
 
     def decode(self, tokens: list[str]) -> str:
-        """The text of ids that are given as strings."""
+        """Return the text of ids that are given as strings."""
         parts = []
         for special, run in groupby(map(int, tokens), key=lambda code: self._tokens[code] in self._exempt):
             if special:
@@ -114,7 +114,7 @@ class BERTTokenizer(Subwords):
 
 
 class SentencePieceTokenizer(EagerModule):
-    """Text to the pieces of a SentencePiece model."""
+    """A transform from text to the pieces of a SentencePiece model."""
 
     def __init__(self, sp_model_path: str) -> None:
         super().__init__()

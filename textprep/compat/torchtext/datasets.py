@@ -40,22 +40,31 @@ _ROW_COUNTS = {
 
 
 def SST2(root: StrPath | None = None, split: _Splits = ("train", "dev", "test")) -> Any:
-    """`(text, label)`, with 0 for negative and 1 for positive. The test split has `(text,)`."""
+    """Return a pipe of SST-2's `(text, label)` rows for each split.
+
+    The label is 0 for negative and 1 for positive. The test split has `(text,)` rows.
+    """
     return _pipes("SST2", root, split, _sst2_rows, "GLUE's SST-2.zip, or its folder SST-2")
 
 
 def AG_NEWS(root: StrPath | None = None, split: _Splits = ("train", "test")) -> Any:
-    """`(label, text)`, with labels from 1 to 4. The text is the title and the description."""
+    """Return a pipe of AG News's `(label, text)` rows for each split.
+
+    The labels run from 1 to 4. The text is the title and the description.
+    """
     return _pipes("AG_NEWS", root, split, _ag_news_rows, "train.csv and test.csv")
 
 
 def IMDB(root: StrPath | None = None, split: _Splits = ("train", "test")) -> Any:
-    """`(label, text)`, with 1 for negative and 2 for positive. The negative reviews come first."""
+    """Return a pipe of IMDB's `(label, text)` rows for each split.
+
+    The label is 1 for negative and 2 for positive. The negative reviews come first.
+    """
     return _pipes("IMDB", root, split, _imdb_rows, "aclImdb_v1.tar.gz")
 
 
 def _pipes(name: str, root: StrPath | None, split: _Splits, read: Callable[..., _Rows], files: str) -> Any:
-    """A pipe for a split's name, or a tuple of pipes for several."""
+    """Return a pipe for one split's name, or a tuple of pipes for several."""
     splits, row_counts = [split] if isinstance(split, str) else list(split), _ROW_COUNTS[name]
     if not set(splits) <= set(row_counts):
         raise TypeError(f"{name} has the splits {tuple(row_counts)}, got {split!r:.80}.")
@@ -108,7 +117,11 @@ def _ag_news_rows(folder: Path, split: str) -> _Rows:
 
 
 def _imdb_rows(folder: Path, split: str) -> _Rows:
-    """torchtext keeps a file for each class, with a review on each line. The archive is slow to read."""
+    """Yield the label and text of each review in a split.
+
+    The archive is slow to read, so a file is kept for each class, with a review on each line, as in
+    torchtext.
+    """
     paths = [folder / "aclImdb_v1" / split / name for name in ("neg", "pos")]
     if missing := [path for path in paths if not path.exists()]:
         archive = folder / "aclImdb_v1.tar.gz"

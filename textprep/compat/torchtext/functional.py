@@ -12,7 +12,7 @@ __all__ = ["add_token", "str_to_int", "to_tensor", "truncate"]
 
 
 def to_tensor(input: Any, padding_value: int | None = None, dtype: torch.dtype = torch.int64) -> torch.Tensor:
-    """Ids as a tensor. Rows of different lengths need a `padding_value`."""
+    """Turn ids into a tensor. Rows of different lengths need a `padding_value`."""
     if is_row(input, int):
         return torch.tensor(input, dtype=torch.int64)  # torchtext ignores `dtype` for a single row.
     rows = each_row(list, input, int)

@@ -31,7 +31,7 @@ _PAD_ID = 1
 
 
 class RobertaClassificationHead(nn.Module):
-    """From `[rows, tokens, input_dim]` to logits, by way of each row's first token."""
+    """A head that turns `[rows, tokens, input_dim]` into logits, by way of each row's first token."""
 
     def __init__(
         self,
@@ -56,7 +56,10 @@ class _Encoder(EagerModule):
         self.transformer = load_encoder(name, pooling=None)
 
     def forward(self, tokens: Tensor, masked_tokens: Tensor | None = None, *, first: bool = False) -> Tensor:
-        """`[rows, tokens, width]`, or `[marked tokens, width]`, or with `first` `[rows, 1, width]`."""
+        """Return the tokens' states, in the shape `[rows, tokens, width]`.
+
+        With `masked_tokens` the shape is `[marked tokens, width]`, and with `first` it is `[rows, 1, width]`.
+        """
         if torch.jit.is_tracing():  # A trace would keep the example's ids, which are packed in NumPy.
             refuse_torchscript()
         if first:
@@ -73,7 +76,7 @@ class _Model(EagerModule):
         self.encoder, self.head = encoder, head
 
     def forward(self, tokens: Tensor, masked_tokens: Tensor | None = None) -> Tensor:
-        """`tokens` is `[rows, tokens]`, padded with 1."""
+        """Run the encoder, and then the head if there is one. `tokens` is `[rows, tokens]`, padded with 1."""
         if type(self.head) is RobertaClassificationHead and masked_tokens is None:
             return self.head(self.encoder(tokens, first=True))  # This spares most of the last layer.
         features = self.encoder(tokens, masked_tokens)
@@ -94,7 +97,7 @@ class _Bundle:
         freeze_encoder: bool = False,
         dl_kwargs: dict[str, Any] | None = None,
     ) -> nn.Module:
-        """The encoder under `head`, in training mode. `dl_kwargs` is ignored."""
+        """Return a model of the encoder, in training mode, under `head`. `dl_kwargs` is ignored."""
         encoder = _Encoder(self._name).train().requires_grad_(not freeze_encoder)
         if not load_weights:
             for part in encoder.modules():
@@ -103,7 +106,7 @@ class _Bundle:
         return _Model(encoder, head)
 
     def transform(self) -> transforms.Sequential:
-        """From a text, or a list of texts, to unpadded ids."""
+        """Return the transform that turns a text, or a list of texts, into unpadded ids."""
         tokenizer = load_tokenizer(self._name)
         return transforms.Sequential(
             Subwords(tokenizer, return_tokens=True),

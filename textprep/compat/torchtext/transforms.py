@@ -92,7 +92,7 @@ class PadTransform(EagerModule):
 
 
 class LabelToIndex(EagerModule):
-    """Labels to their places in `label_names`, or in a file of one label a line."""
+    """A transform from labels to their places in `label_names`, or in a file of one label a line."""
 
     def __init__(
         self, label_names: list[str] | None = None, label_path: str | None = None, sort_names: bool = False

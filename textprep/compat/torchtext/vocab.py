@@ -102,7 +102,7 @@ def vocab(
     specials: list[str] | None = None,
     special_first: bool = True,
 ) -> Vocab:
-    """A vocabulary of the tokens counted at least `min_freq` times, in the mapping's order."""
+    """Build a vocabulary of the tokens counted at least `min_freq` times, in the mapping's order."""
     specials = list(specials or [])
     tokens = [token for token, count in ordered_dict.items() if count >= min_freq and token not in specials]
     return Vocab(specials + tokens if special_first else tokens + specials)
@@ -115,7 +115,7 @@ def build_vocab_from_iterator(
     special_first: bool = True,
     max_tokens: int | None = None,
 ) -> Vocab:
-    """A vocabulary of the rows' tokens by falling frequency. `max_tokens` counts the specials."""
+    """Build a vocabulary of the rows' tokens by falling frequency. `max_tokens` counts the specials."""
     room = None if max_tokens is None else max_tokens - len(specials or [])
     if room is not None and room < 1:
         raise AssertionError(f"max_tokens={max_tokens} leaves no room beside the specials. Raise max_tokens.")
@@ -170,7 +170,7 @@ class Vectors:
         return self.vectors[self.stoi[token]] if token in self else self.unk_init(torch.zeros(self.dim))
 
     def get_vecs_by_tokens(self, tokens: str | list[str], lower_case_backup: bool = False) -> torch.Tensor:
-        """A vector for one token, or a matrix for a list."""
+        """Return a vector for one token, or a matrix for a list of tokens."""
         if isinstance(tokens, str):
             return self.get_vecs_by_tokens([tokens], lower_case_backup)[0]
         if lower_case_backup:
@@ -203,7 +203,10 @@ class FastText(Vectors):
 
 
 def _fetch_vectors(url: str, path: Path) -> None:
-    """`url` is the file, or a zip that holds it. The zip is kept, since it may hold other widths."""
+    """Download a file of vectors to `path`.
+
+    `url` is the file, or a zip that holds it. The zip is kept, since it may hold other widths.
+    """
     fetched = path.with_name(file_name(url))
     if not fetched.is_file():
         download(url, fetched, max_bytes=_MAX_DOWNLOAD_BYTES)

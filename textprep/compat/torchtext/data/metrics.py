@@ -15,7 +15,10 @@ def bleu_score(
     max_n: int = 4,
     weights: Sequence[float] = [0.25] * 4,
 ) -> float:
-    """Corpus BLEU (Papineni et al. 2002) from 0 to 1, unsmoothed. Each candidate has a list of references."""
+    """Return the corpus's BLEU score (Papineni et al. 2002), from 0 to 1 and without smoothing.
+
+    Each candidate has a list of references.
+    """
     if max_n < 1 or len(weights) != max_n:
         raise AssertionError(f"Give a weight for each n-gram size from 1 to max_n={max_n}.")
     if len(candidate_corpus) != len(references_corpus):

@@ -11,7 +11,10 @@ __getattr__ = explain_absent(__name__)
 
 
 def get_tokenizer(tokenizer: str | Callable[[str], Any] | None, language: str = "en") -> Callable[[str], Any]:
-    """A function from a text to its tokens: "basic_english", None for white space, or your own."""
+    """Return a function that splits a text into tokens.
+
+    `tokenizer` is "basic_english", None to split at white space, or a function of your own.
+    """
     if tokenizer is None:
         return str.split
     if callable(tokenizer):
@@ -27,7 +30,7 @@ def get_tokenizer(tokenizer: str | Callable[[str], Any] | None, language: str = 
 
 
 def ngrams_iterator(token_list: Sequence[str], ngrams: int) -> Iterator[str]:
-    """The tokens, then their pairs, and so on up to runs of `ngrams`, joined by spaces."""
+    """Yield the tokens, then their pairs, and so on up to runs of `ngrams`, joined by spaces."""
     yield from token_list
     for size in range(2, ngrams + 1):
         for start in range(len(token_list) - size + 1):
