@@ -26,10 +26,9 @@ class TorchMissingError(TextprepError, ImportError):
 
 def require_torch(purpose: str, *, alternative: str = "") -> None:
     if not _is_installed("torch"):
-        raise TorchMissingError(
-            f"{purpose} needs torch, which is not installed. {alternative}{' ' * bool(alternative)}"
-            'To get torch, run "pip uninstall textprep-lite" and then "pip install ." in your clone.'
-        )
+        problem = f"{purpose} needs torch, which is not installed. {alternative}".rstrip()
+        fix = 'To get torch, run "pip uninstall textprep-lite" and then "pip install ." in your clone.'
+        raise TorchMissingError(f"{problem} {fix}")
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:

@@ -153,7 +153,8 @@ def class_documents(folder: Path) -> list[Path]:
         documents = [path for path in entries if DOCUMENT_SUFFIX.fullmatch(data_suffix(path))]
         if any(path.is_dir() for path in entries):
             return []
-        classes += [[path for path in documents if path.is_file()]] * bool(documents)
+        if documents:
+            classes.append([path for path in documents if path.is_file()])
     outweigh = len(classes) > 1 and all(len(documents) > len(tables) for documents in classes)
     return [path for documents in classes for path in documents] if outweigh or not tables else []
 

@@ -152,9 +152,8 @@ class Vectors:
                 continue
             rows.append(line.vector())
         if not rows:
-            raise FileError(
-                f"no vectors found at {path}. Put the text file{f' from {url}' * bool(url)} there."
-            )
+            source = f" from {url}" if url else ""
+            raise FileError(f"no vectors found at {path}. Put the text file{source} there.")
         self.stoi = {token: index for index, token in enumerate(self.itos)}
         self.vectors = torch.from_numpy(np.stack(rows))
         self.dim = self.vectors.shape[1]

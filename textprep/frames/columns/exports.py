@@ -110,10 +110,11 @@ def _prodigy(frame: pa.RecordBatch, names: set[str]) -> Export | None:
             return [Vote([answer])]
         is_accepted = answer == "accept"
         if label not in ("label", "accept"):  # Another field of the task, which the answer is about.
-            return _plain_votes(decoded(row[label])) * is_accepted
+            return _plain_votes(decoded(row[label])) if is_accepted else []
         if isinstance(chosen := decoded(row.get("accept")), list):
-            return [Vote([str(option) for option in chosen])] * is_accepted
-        return [Vote(vote.chosen * is_accepted, vote.chosen[0]) for vote in _plain_votes(row.get("label"))]
+            return [Vote([str(option) for option in chosen])] if is_accepted else []
+        asked = _plain_votes(row.get("label"))
+        return [Vote(vote.chosen if is_accepted else [], vote.chosen[0]) for vote in asked]
 
     # Where every row asks about the same label, the answers are the two classes.
     is_yes_or_no = "accept" not in names and len(set(map(str, frame["label"].to_pylist()))) == 1
