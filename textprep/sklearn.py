@@ -116,7 +116,7 @@ class _TextEstimator(BaseEstimator):
         return _PREDICTORS[self]
 
     def _logits(self, X: Any) -> np.ndarray:
-        """Every row needs an answer, so a missing text is an empty one."""
+        """Return the logits of each row. Every row needs an answer, so a missing text counts as empty."""
         model = self._model()
         texts = _text_columns(X)
         if is_table(X):  # scikit-learn would take the length of a plain text for a number of columns.
@@ -164,7 +164,10 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
             )
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[rows, classes_]. A class that no training row had gets 0."""
+        """Return the probability of each class for each row, with the columns in the order of `classes_`.
+
+        A class that no training row had gets 0.
+        """
         logits, task = self._logits(X), self._model().spec.task
         probabilities = np.zeros((len(logits), len(self.classes_)))
         probabilities[:, [int(name.partition(":")[0]) for name in task.labels]] = task.probabilities(logits)
@@ -181,7 +184,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         return list(map(list, self._binarizer.inverse_transform(chosen))) if self._binarizer else chosen
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. With several labels, a row counts if all are right."""
+        """Return the accuracy on these rows. With several labels, a row counts if all are right."""
         if not _holds_label_sets(y):
             return super().score(X, y, sample_weight)
         right = [set(ours) == set(theirs) for ours, theirs in zip(self.predict(X), y, strict=True)]
@@ -230,7 +233,7 @@ def _text_columns(X: Any) -> list[pa.Array]:
 
 
 def _holds_label_sets(y: Any) -> bool:
-    """Rows such as ["late", "rude"], as against the rows of a 0/1 matrix."""
+    """Tell whether `y` holds rows of labels, such as ["late", "rude"], and not those of a 0/1 matrix."""
     is_column = isinstance(y, Iterable) and getattr(y, "ndim", 1) == 1 and not is_table(y)
     rows = (y.to_list() if hasattr(y, "to_list") else list(y)) if is_column else []
     if not rows or not all(isinstance(row, list | tuple | set | frozenset | np.ndarray) for row in rows):

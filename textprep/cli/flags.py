@@ -79,7 +79,10 @@ def _add_arguments(parser: argparse.ArgumentParser, name: str, command: Command)
 
 
 def _add_setting(parser: Any, schema: type[Settings], name: str, *, is_shown: bool) -> None:
-    """A flag that is not given stays absent from the result, so that a config file's value holds."""
+    """Add the flag for one setting to the parser.
+
+    A flag that is not given stays absent from the result, so that a config file's value holds.
+    """
     parser.add_argument(
         name if name == _POSITIONAL else flag(name),
         default=argparse.SUPPRESS,

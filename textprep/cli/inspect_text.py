@@ -119,7 +119,7 @@ def _bar(rows: int, total: int, largest: int) -> str:
 
 
 def _places(places: list[str], rows: int) -> str:
-    """As in "a.csv, lines 2, 5; b.csv, line 3"."""
+    """Return the places grouped by file, as in "a.csv, lines 2, 5; b.csv, line 3"."""
     numbers: dict[str, list[str]] = {}
     for where in places:
         file_and_unit, _, number = where.rpartition(" ")
@@ -138,5 +138,5 @@ def _clipped(label: str) -> str:
 
 
 def _printable(line: str) -> str:
-    """A terminal would obey control characters, so they are shown as escapes."""
+    """Replace unprintable characters with escapes, since a terminal would obey control characters."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

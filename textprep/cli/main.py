@@ -48,7 +48,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _prepare_output() -> None:
-    """Files and pipes get UTF-8, also on Windows. A console that lacks a character shows its code."""
+    """Set how standard output and standard error are encoded.
+
+    Files and pipes get UTF-8, also on Windows, unless PYTHONIOENCODING is set. A console that lacks a
+    character shows its code.
+    """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ

@@ -56,7 +56,10 @@ def _parse_yaml(content: bytes) -> Any:
 
 
 def _check_expanded_size(content: bytes) -> None:
-    """Counts before anything is built, since a few lines of aliases can stand for billions of values."""
+    """Refuse YAML that nests too deeply, or that has too many values once its aliases are expanded.
+
+    It counts before anything is built, since a few lines of aliases can stand for billions of values.
+    """
     import yaml
 
     total = 0

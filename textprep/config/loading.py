@@ -84,7 +84,7 @@ def flag(name: str) -> str:
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    """The known name or flag that `wrong` is a near miss of, as a sentence, or ""."""
+    """Return a sentence that suggests the known name or flag that `wrong` is a near miss of, or ""."""
     words = _words(_ALIASES.get("_".join(_words(wrong)), wrong))
     scores = {name: _similarity(words, _words(name)) for name in sorted(known, key=len)}
     best = max(scores, key=scores.__getitem__, default="")
@@ -96,7 +96,10 @@ def _words(name: str) -> list[str]:
 
 
 def _similarity(wrong: list[str], known: list[str]) -> float:
-    """Shared words don't count, or every `--...-column` would resemble every other."""
+    """Score how alike two names are, from 0 to 1.
+
+    Shared words don't count, or every `--...-column` would resemble every other.
+    """
     extra = "".join(word for word in wrong if word not in known)
     missing = "".join(word for word in known if word not in wrong)
     is_abbreviated = missing.startswith(extra) and (len(extra) > 2 or bool(set(wrong) & set(known)))
@@ -109,7 +112,7 @@ def _normalised(values: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _describe(value: object) -> str:
-    """A short value itself, and only the type of one that may hold the user's data."""
+    """Describe a value briefly, giving only the type of one that may hold the user's data."""
     is_scalar = value is None or isinstance(value, str | int | float)
     return reprlib.repr(value) if is_scalar else f"a value of type {type(value).__name__}"
 

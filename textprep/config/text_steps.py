@@ -22,13 +22,19 @@ _FORMS = (
 
 
 class UserStep(dict[str, Any]):
-    """It is stored and compared as the name alone, and carries the function for as long as it can."""
+    """A text step that is a user's own function.
+
+    It is stored and compared as the name alone, and carries the function for as long as it can.
+    """
 
     function: Callable[[Any], Any] | None = None
 
 
 def as_text_steps(steps: Any) -> list[dict[str, Any]]:
-    """From a list of functions, names or mappings, or from a flag: JSON, or names joined by commas."""
+    """Return the steps as a list of checked mappings.
+
+    They come as a list of functions, names or mappings, or from a flag as JSON or names joined by commas.
+    """
     if isinstance(steps, str):
         steps = json.loads(steps) if steps.lstrip().startswith("[") else steps.replace(",", " ").split()
     if not isinstance(steps, list | tuple):

@@ -20,7 +20,7 @@ TABLE = "<table>"
 
 
 class GivenTable(str):
-    """Stands among paths for a table in memory. What is stored or pickled is only the word."""
+    """A word that stands among paths for a table in memory. Only the word is stored or pickled."""
 
     table: Any
 
@@ -29,7 +29,7 @@ class GivenTable(str):
 
 
 def as_paths(value: Any) -> Any:
-    """A list of path names, or of one `GivenTable`."""
+    """Return the value as a list of path names, or as a list of one `GivenTable` if it is a table."""
     if is_table(value):
         given = GivenTable(TABLE)
         given.table = value

@@ -29,7 +29,10 @@ class Folding(NamedTuple):
 
 @dataclass(frozen=True)
 class Answers:
-    """The report, the temperature, the threshold and `--abstain` all read this."""
+    """A model's answers on labelled rows, with the rows themselves.
+
+    The report, the temperature, the threshold and `--abstain` all read this.
+    """
 
     outcomes: Outcomes
     # The same rows, with `text` and `pair`, or `input_ids`, or both, and with their origin if it is known.
@@ -78,7 +81,10 @@ class Answers:
         return table.take(ordered.searchsorted(rows)).combine_chunks().to_batches()[0]
 
     def explained_examples(self, rows: Sequence[int], model: Predictor) -> list[Example]:
-        """Also mark the words that support each row's answer, if the model can read altered texts."""
+        """Return the rows as examples, and mark the words that support each row's answer.
+
+        The words are marked only if the model can read altered texts.
+        """
         examples = self.examples(rows, model.spec.preprocessor.tokenizer)
         if model.preprocess or model.spec.needs_preprocess:
             return examples

@@ -27,13 +27,13 @@ class Backend(Protocol):
     batching: Batching
 
     def run(self, batches: Iterable[Ragged], *, embeddings: bool = False) -> Iterator[Outputs]:
-        """The outputs of each batch, in order."""
+        """Yield the outputs of each batch, in order."""
 
 
 def run_in_windows(
     backend: Backend, batches: Iterable[Ragged], windows: TextWindows | None, *, embeddings: bool = False
 ) -> Iterator[Outputs]:
-    """Like `backend.run`. With `windows`, a long row's outputs are the mean of its windows'."""
+    """Yield the outputs of each batch. With `windows`, a long row gets the mean of its windows' outputs."""
     if windows is None:
         yield from backend.run(batches, embeddings=embeddings)
         return
@@ -45,7 +45,7 @@ def run_in_windows(
 
 
 def batching_options(*, on_cpu: bool, batch_size: int | None, longest_row: int) -> dict[str, Any]:
-    """For `plan_batches`: rows of like length go together."""
+    """Return the options for `plan_batches` that put rows of like length together."""
     if batch_size:
         return {"batch_size": batch_size, "buckets": "sorted"}
     return {"max_tokens": max(_CPU_BATCH_TOKENS if on_cpu else _GPU_BATCH_TOKENS, longest_row)}

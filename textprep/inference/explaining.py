@@ -117,7 +117,10 @@ class Explainer:
         stretches: list[list[str]],
         answer: np.ndarray | None,
     ) -> np.ndarray:
-        """A stretch gets NaN if the model never sees it, as when it lies beyond --max-length."""
+        """Return how much support the answer loses when each stretch of words is left out.
+
+        A stretch gets NaN if the model never sees it, as when it lies beyond --max-length.
+        """
         left_out = [set(), *map(set, stretches)]
         columns = [
             pa.array([_without(text, own, words) for words in left_out], pa.large_string())

@@ -141,7 +141,10 @@ class Journal:
 
 @contextmanager
 def open_journal(out: Path, describe_job: Callable[[], Job], *, resume: bool) -> Iterator[Journal | None]:
-    """The file stays only if the job is interrupted. Yield None where no journal can be kept."""
+    """Yield the journal of the job that writes `out`, or None where no journal can be kept.
+
+    The file stays only if the job is interrupted, or fails for a reason other than its input.
+    """
     path = out.with_name(f".{out.name}.textprep-resume")
     with _lock(path) as is_locked:
         exists = os.path.lexists(path)

@@ -37,7 +37,7 @@ class OnnxBackend:
         self._separator_id = separator_id if takes_types else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A session cannot be pickled, so the graph travels. A large one goes by its path."""
+        """Pickle the graph, since a session cannot be pickled. A large one goes by its path."""
         graph = self._unchanged_graph()
         if isinstance(graph, Path) and not graph.with_name(f"{graph.name}.data").exists():
             graph = graph.read_bytes()
@@ -63,12 +63,15 @@ class OnnxBackend:
             yield from pool.map(run, batches)
 
     def _run_batch(self, session: Any, names: list[str], ids: Ragged) -> Outputs:
-        """The first name is that of the logits, and a second is that of the embeddings."""
+        """Run one batch for the outputs in `names`: first the logits, then the embeddings if it has two."""
         inputs = padded_inputs(ids, pad_id=self._pad_id, separator_id=self._separator_id)
         return Outputs(*session.run(names, inputs))
 
     def _has_one_thread_session(self) -> bool:
-        """It holds a second copy of the weights, so it is opened only when it is first of use."""
+        """Open the session with one thread if it is not open yet, and tell whether there is one.
+
+        It holds a second copy of the weights, so it is opened only when it is first of use.
+        """
         if self._one_thread_session is None:
             with suppress(TextprepError):
                 self._one_thread_session = _open_session(self._unchanged_graph(), threads=1)
@@ -91,7 +94,10 @@ class OnnxBackend:
         return self._embedding_session, ["logits", EMBEDDINGS]
 
     def _unchanged_graph(self) -> Path | bytes:
-        """A service may get a new export while it runs. The two models' outputs must not be mixed."""
+        """Return the graph, or raise if its file has changed since it was loaded.
+
+        A service may get a new export while it runs. The two models' outputs must not be mixed.
+        """
         if _stamp(self._graph) != self._stamp:
             raise TextprepError(f"{self._graph!s} has changed since it was loaded. Load the model again.")
         return self._graph
@@ -124,7 +130,7 @@ def _open_session(graph: Path | bytes, threads: int, weights_folder: Path | None
 
 
 def _threads() -> int:
-    """As many as torch would use. 0 is one for each core."""
+    """Return the number of threads that torch would use, where 0 means one for each core."""
     if torch := sys.modules.get("torch"):
         return torch.get_num_threads()
     wanted = os.environ.get("OMP_NUM_THREADS", "")

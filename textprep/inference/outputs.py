@@ -42,7 +42,10 @@ def new_folder(out: StrPath) -> Path:
 
 
 def check_is_unedited(out: StrPath, command: str) -> None:
-    """People write labels into the files of `audit` and `select`, so an edited one is never replaced."""
+    """Refuse an output file that the command did not write, or that has changed since.
+
+    People write labels into the files of `audit` and `select`, so an edited one is never replaced.
+    """
     path = Path(out).expanduser()
     if os.fspath(out) != "-" and path.is_file() and path.stat().st_size:
         stored = _checksum_file(path)

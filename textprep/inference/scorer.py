@@ -22,7 +22,7 @@ class Scorer:
         self._problem: TextprepError | None = None
 
     def targets_of(self, frame: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
-        """Which rows have a label, and those rows' targets."""
+        """Return a mask of the rows that have a label, and those rows' targets. Note the rows without one."""
         cells = self._source.labels(frame)
         known = cells.is_valid().to_numpy(zero_copy_only=False)
         self._unlabelled.add(frame, ~known)
@@ -34,7 +34,10 @@ class Scorer:
             self._parts.append(self._task.outcomes(logits, targets))
 
     def add_if_readable(self, frame: pa.RecordBatch, logits: np.ndarray) -> None:
-        """Labels that cannot be scored end the scoring, not the predicting."""
+        """Add the frame's labelled rows to the scores, if their labels can be read.
+
+        Labels that cannot be scored end the scoring, not the predicting.
+        """
         try:
             known, targets = self.targets_of(frame)
         except TextprepError as error:

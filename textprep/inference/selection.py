@@ -92,7 +92,10 @@ class Selector:
         return assign(pa.concat_batches([others, strays]), reason=reasons)
 
     def _offer(self, rows: pa.RecordBatch, margins: np.ndarray, fits: np.ndarray) -> None:
-        """Only rows that may be kept are hashed and looked up, since that costs more than an n-gram model."""
+        """Offer the rows that the history has not met to both shortlists.
+
+        Only rows that may be kept are hashed and looked up, since that costs more than an n-gram model.
+        """
         is_wanted = self._uncertain.would_take(margins) | self._strays.would_take(fits)
         if not is_wanted.any():
             return

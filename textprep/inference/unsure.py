@@ -65,7 +65,10 @@ class UnsureRows:
         return {}
 
     def report_drift(self) -> None:
-        """The held-out rows were a sample too, so the test allows for their number as well as the file's."""
+        """Warn if the model is unsure of a far greater share of these rows than of its held-out rows.
+
+        The held-out rows were a sample too, so the test allows for their number as well as the file's.
+        """
         expected, held_out_rows = self._expected_share()
         if not (self._rows and held_out_rows) or self._unsure_rows / self._rows < 2 * expected + _MIN_EXCESS:
             return

@@ -45,7 +45,10 @@ class Layout(Protocol):
         """The tokens that ask queries, unless all do."""
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
-        """Each argument is [tokens, heads, head width]. The result is [tokens to give, width]."""
+        """Return the result of attention, as [tokens to give, width].
+
+        Each of `query`, `key` and `value` is [tokens, heads, head width].
+        """
 
 
 class _Group(NamedTuple):
@@ -55,7 +58,7 @@ class _Group(NamedTuple):
 
 
 class PackedLayout(NamedTuple):
-    """Gathers queries and keys into bins, and finds each query's result again."""
+    """A layout that gathers queries and keys into bins, and finds each query's result again."""
 
     groups: list[_Group]
     results: Tensor  # [queries]
@@ -99,7 +102,10 @@ class PackedLayout(NamedTuple):
 
 
 class BinnedLayout(NamedTuple):
-    """For tokens that lie in their bins already. All of them ask queries, so nothing has to be gathered."""
+    """A layout for tokens that lie in their bins already.
+
+    All of them ask queries, so nothing has to be gathered.
+    """
 
     bias: Tensor  # [bins, 1, width, width]
     rotation: Rotation | None
@@ -124,7 +130,7 @@ class BinnedLayout(NamedTuple):
 
 
 class PaddedLayout(NamedTuple):
-    """For an exporter: rows of one length, in the few operations that ONNX Runtime is fastest with."""
+    """An exporter's layout: rows of one length, in the few operations that ONNX Runtime is fastest with."""
 
     bias: Tensor  # [rows, 1, 1 or tokens, tokens]. It hides the padding, and keys that are out of reach.
     rotation: Rotation | None

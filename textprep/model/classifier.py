@@ -12,7 +12,10 @@ from textprep.steps.ragged import Ragged
 
 
 class Classifier(nn.Module, ABC):
-    """`model(model.pack(ids))` gives each row's logits. Static shapes may add spare rows after them."""
+    """An encoder with a head that gives logits.
+
+    `model(model.pack(ids))` gives each row's logits. Static shapes may add spare rows after them.
+    """
 
     # The id that ends a pair's first text, for models that give the second a token type of its own.
     separator_id: int | None = None
@@ -30,15 +33,15 @@ class Classifier(nn.Module, ABC):
 
     @abstractmethod
     def logits_and_embeddings(self, inputs: Any) -> tuple[Tensor, Tensor]:
-        """A row's embedding is the encoder's pooled output."""
+        """Return each row's logits and its embedding, which is the encoder's pooled output."""
 
     @abstractmethod
     def forward_padded(self, ids: Tensor, mask: Tensor, token_types: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The logits and embeddings of a padded batch, in operations that an exporter can trace."""
+        """Return the logits and embeddings of a padded batch, in operations that an exporter can trace."""
 
     @abstractmethod
     def parts_by_depth(self) -> list[nn.Module]:
-        """The embeddings, then each layer."""
+        """Return the embeddings, and then each layer from the lowest up."""
 
     @property
     @abstractmethod

@@ -125,7 +125,10 @@ class EncoderConfig:
 
     @property
     def position_pad_id(self) -> int | None:
-        """As in fairseq, RoBERTa's positions count from the pad id plus 1, and a pad token takes none."""
+        """The pad id that positions count from, or None outside RoBERTa.
+
+        As in fairseq, RoBERTa's positions count from the pad id plus 1, and a pad token takes none.
+        """
         return self.pad_token_id if self.family == "roberta" else None
 
     def reach(self, layer: int) -> Reach:
@@ -183,7 +186,7 @@ class DistilBertConfig(BertConfig):
 
 @dataclass(frozen=True)
 class ModernBertConfig(EncoderConfig):
-    """Positions are rotary, and most layers attend only to a window around each token."""
+    """ModernBERT's config. Positions are rotary, and most layers attend only to a window around a token."""
 
     vocab_size: PositiveInt = 50368
     num_hidden_layers: PositiveInt = 22
@@ -257,7 +260,10 @@ class ModernBertConfig(EncoderConfig):
 
     @classmethod
     def _as_fields(cls, entries: Entries) -> Entries:
-        """transformers 5 reads the entries that version 4 wrote, but writes its own in their place."""
+        """Turn the entries of config.json into fields, whether transformers 4 or 5 wrote them.
+
+        Version 5 reads the entries that version 4 wrote, but writes its own in their place.
+        """
         values = super()._as_fields(entries)
         if is_global := _global_layers(entries):
             values["global_attn_every_n_layers"] = _global_period(is_global)

@@ -45,9 +45,10 @@ class Dropout(nn.Dropout):
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: float) -> Tensor:
-    """For training in bf16, plain products are several times as fast as torch's kernels for CPUs.
+    """Compute scaled dot-product attention, with plain matrix products where those are faster.
 
-    They keep every score for the backward pass, so long rows still take the fused kernel where it can serve.
+    For training in bf16, they are several times as fast as torch's kernels for CPUs. They keep every score
+    for the backward pass, so long rows still take the fused kernel where it can serve.
     """
     is_short = key.shape[-2] <= _SHORT_ROW
     if not (_is_bf16_on_cpu(query) and (dropout or (query.requires_grad and is_short))):
@@ -86,7 +87,7 @@ def has_onednn() -> bool:
 
 
 def onednn_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`left @ right.T + bias`, without gradients."""
+    """Compute `left @ right.T + bias` with oneDNN, without gradients."""
     # The operator that torch.compile emits. The public route, by `to_mkldnn`, copies its input and output.
     return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
 
@@ -110,7 +111,10 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 class _Bf16Linear(torch.autograd.Function):
-    """The weight's gradient comes in bf16. Autograd converts it, unless the weight's `grad_dtype` is bf16."""
+    """A linear layer's product, computed with a bf16 copy of the weight.
+
+    The weight's gradient comes in bf16. Autograd converts it, unless the weight's `grad_dtype` is bf16.
+    """
 
     @staticmethod
     def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, memory: Tensor) -> Tensor:
@@ -134,7 +138,10 @@ class _Bf16Linear(torch.autograd.Function):
 
 @cache
 def _most_rows_for_onednn() -> float:
-    """torch multiplies with Intel's MKL. On AMD that leaves AVX-512 unused, and is slow for few rows."""
+    """Return the most rows for which oneDNN should do a product on this CPU, or 0 if it never should.
+
+    torch multiplies with Intel's MKL. On AMD that leaves AVX-512 unused, and is slow for few rows.
+    """
     is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
     if not (is_amd and torch.backends.mkl.is_available() and has_onednn()):
         return 0

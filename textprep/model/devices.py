@@ -48,7 +48,10 @@ class Hardware:
         return replace(self, device=device, precision="fp32") if device != self.device or lacks_bf16 else self
 
     def for_scoring(self) -> Self:
-        """On a CPU a run is scored in fp32, as `evaluate` would score it, whatever it trains in."""
+        """Return this hardware with the precision that a run is scored in.
+
+        On a CPU a run is scored in fp32, as `evaluate` would score it, whatever it trains in.
+        """
         return replace(self, precision="fp32") if self.device.type == "cpu" else self
 
     def fastest_training_precision(self, model_width: int) -> str:
@@ -93,7 +96,10 @@ class Hardware:
             torch.mps.manual_seed(seed)
 
     def deliver(self, items: Iterable[T]) -> Generator[T, None, None]:
-        """Items with their tensors on the device. For a GPU they are made and copied while it computes."""
+        """Yield the items with their tensors on the device.
+
+        For a GPU they are made and copied while it computes.
+        """
         if self.device.type != "cuda":
             for item in items if self.device.type == "cpu" else ahead(items):
                 yield tree_map_only(Tensor, lambda tensor: tensor.to(self.device), item)
@@ -162,7 +168,10 @@ def _choose_device(name: str, local_rank: int) -> torch.device:
 
 @contextmanager
 def _tf32(allowed: bool) -> Iterator[None]:
-    """torch has an older and a newer switch, and raises once they disagree. So both are put back."""
+    """Allow or forbid TF32 matrix products inside the block.
+
+    torch has an older and a newer switch, and raises once they disagree. So both are put back.
+    """
     try:
         before = torch.get_float32_matmul_precision()
     except RuntimeError:  # The caller has chosen with the newer switch, and that choice stands.
@@ -179,7 +188,7 @@ def _tf32(allowed: bool) -> Iterator[None]:
 
 
 def ahead(items: Iterable[T], depth: int = 4) -> Iterator[T]:
-    """The same items, made in a thread up to `depth` before they are wanted."""
+    """Yield the same items, made in a thread up to `depth` items before they are wanted."""
     remaining, end = iter(items), object()
     pool = ThreadPool(1, "textprep-prefetch")
     try:

@@ -110,11 +110,11 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def _encode(self, ids: Tensor, mask: Tensor, types: Tensor | None) -> Tensor:
-        """The arguments are on the host."""
+        """Return each token's state, or each row's if the encoder pools. The arguments are on the host."""
 
     @abstractmethod
     def _in_hugging_face_layout(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """The entries of config.json, and the weights."""
+        """Return the entries of config.json and the weights, as transformers names them."""
 
     def _check(self, ids: Tensor, mask: Tensor, types: Tensor) -> None:
         if not ids.shape == mask.shape == types.shape:

@@ -33,10 +33,12 @@ def reusing_freed_memory() -> Iterator[None]:
 
 
 def limit_kernel_caches() -> None:
-    """oneDNN reads these once, so this cannot be undone. It is only for processes that are textprep's own.
+    """Limit how many kernels oneDNN caches, unless the environment sets a limit already.
 
-    It caches a kernel for each shape, and nearly every packed batch has new ones. Left at 1,024, the cached
-    kernels break up the freed memory, and the process grows by a gigabyte.
+    oneDNN reads the limits once, so this cannot be undone. It is only for processes that are textprep's own.
+
+    oneDNN caches a kernel for each shape, and nearly every packed batch has new ones. Left at 1,024, the
+    cached kernels break up the freed memory, and the process grows by a gigabyte.
     """
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "32")

@@ -92,7 +92,7 @@ class _Rewriter:
             self._add("Add", [scaled, node.input[2]], name)
 
     def add_lookup(self, node: Any) -> None:
-        """An embedding table gets a scale for each of its rows."""
+        """Add a lookup in an embedding table that is quantized to int8, with a scale for each of its rows."""
         table_name, ids = node.input
         name = node.output[0]
         table = numpy_helper.to_array(self._weights[table_name])
@@ -142,7 +142,10 @@ class _Rewriter:
 
 
 def _cut_sliced_weights(graph: Any) -> None:
-    """The last layer multiplies by parts of one matrix. Each part becomes a matrix of its own."""
+    """Replace each slice of a weight with a weight of its own.
+
+    The last layer needs this, since it multiplies by parts of one matrix.
+    """
     weights = {weight.name: weight for weight in graph.initializer}
     for node in [
         node for node in graph.node if node.op_type == "Slice" and set(node.input) <= weights.keys()

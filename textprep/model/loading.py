@@ -44,9 +44,10 @@ def load_classifier(
     separator_id: int | None = None,
     sentence_pooling: Pooling | None = None,
 ) -> Classifier:
-    """The model on the CPU, in fp32. Only a new head draws from torch's global generator.
+    """Load a classifier on the CPU, in fp32.
 
-    With `sentence_pooling`, the head is few-shot's. A model that was saved with one keeps its own pooling.
+    Only a new head draws from torch's global generator. With `sentence_pooling`, the head is few-shot's. A
+    model that was saved with one keeps its own pooling.
     """
     model: Classifier
     pooling = files.head_pooling or sentence_pooling
@@ -87,7 +88,7 @@ def load_classifier(
 
 
 def lowest_layers(files: ModelFiles, count: int) -> ModelFiles:
-    """The same model without its upper layers."""
+    """Return the same model with only its lowest `count` layers."""
     config = _config_to_shrink(files, "--layers")
     if count > config.num_hidden_layers:
         raise TextprepError(f"Cannot keep {count} layers: {files} has {config.num_hidden_layers}.")
@@ -177,7 +178,10 @@ def load_with_transformers(
 
 
 def unmapped(weight: Tensor) -> Tensor:
-    """safetensors maps its files into memory, and Windows cannot replace or delete a file that is mapped."""
+    """Return a copy of the weight on Windows, and the weight itself elsewhere.
+
+    safetensors maps its files into memory, and Windows cannot replace or delete a file that is mapped.
+    """
     return weight.clone() if sys.platform == "win32" else weight
 
 
@@ -191,7 +195,10 @@ def _config_to_shrink(files: ModelFiles, flag: str) -> EncoderConfig:
 
 
 def _head(config: EncoderConfig, outputs: int, weights: dict[str, Tensor]) -> Head:
-    """Outside RoBERTa, a new head keeps its pretrained parts: BERT's pooler, or ModernBERT's own head."""
+    """Build a classification head, leaving the parts that are pretrained to be loaded.
+
+    Outside RoBERTa, a new head keeps its pretrained parts: BERT's pooler, or ModernBERT's own head.
+    """
     head = Head(config, outputs)
     if config.family != "roberta" and their_names("head.dense.weight", config.family)[0] in weights:
         head.dense.to("meta")

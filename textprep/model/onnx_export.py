@@ -30,7 +30,10 @@ class _Padded(nn.Module):
 
 
 def write_onnx(model: Classifier, path: Path, *, int8_probe: Mapping[str, np.ndarray] | None) -> None:
-    """With `int8_probe`, the padded inputs of some ordinary text, the graph is quantized."""
+    """Write the model to `path` as an ONNX graph.
+
+    With `int8_probe`, the padded inputs of some ordinary text, the graph is quantized.
+    """
     import_extra("onnxscript", extra="onnx", purpose="Exporting")
     names = ["input_ids", "attention_mask", *(["token_type_ids"] if model.separator_id is not None else [])]
     with torch_state(), _silenced():
@@ -57,7 +60,10 @@ def write_onnx(model: Classifier, path: Path, *, int8_probe: Mapping[str, np.nda
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    """The exporter and the quantizer log at length, and would set up the root logger if it had no handler."""
+    """Silence warnings, and log records below errors, inside the block.
+
+    The exporter and the quantizer log at length, and would set up the root logger if it had no handler.
+    """
     with warnings.catch_warnings(action="ignore"), ExitStack() as restore:
         restore.callback(logging.disable, logging.root.manager.disable)
         logging.disable(max(logging.WARNING, logging.root.manager.disable))

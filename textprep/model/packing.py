@@ -195,7 +195,7 @@ def count_before(rows: Ragged, marked: np.ndarray) -> np.ndarray:
 
 
 def round_up_to_few(size: int) -> int:
-    """The next of 1, 2, 3, 4, 6, 8, 12, 16, 24, ...: two sizes for each doubling."""
+    """Round a size up to one of 1, 2, 3, 4, 6, 8, 12, 16, 24, ...: two sizes for each doubling."""
     unit = 1 << max(0, size.bit_length() - 2)
     return size + -size % unit
 
@@ -207,7 +207,10 @@ def _group_by_length(lengths: np.ndarray) -> list[np.ndarray]:
 
 
 def _fill_bins(lengths: np.ndarray, width: int) -> np.ndarray:
-    """Best fit, longest row first. Return each row's bin, its first column, and its rank in the bin."""
+    """Place the rows in bins, and return each row's bin, its first column, and its rank in the bin.
+
+    The longest row goes first, and each goes into the bin that it fits best.
+    """
     places = np.empty((3, len(lengths)), np.int64)
     open_bins: list[tuple[int, int, int]] = []  # (room left, bin, rows so far), sorted.
     order = np.argsort(-lengths, kind="stable")

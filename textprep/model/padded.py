@@ -99,7 +99,7 @@ class TransformersClassifier(Classifier):
 
 
 class SentenceTransformersClassifier(TransformersClassifier):
-    """`model` is a bare encoder here, under our own pooling and head."""
+    """A classifier whose `model` is a bare encoder from transformers, under our own pooling and head."""
 
     has_sentence_head = True
 
@@ -131,7 +131,10 @@ class SentenceTransformersClassifier(TransformersClassifier):
 
 @contextmanager
 def quiet_transformers() -> Iterator[ModuleType]:
-    """It would draw progress bars, and list a new head as a fault."""
+    """Import transformers and yield it, keeping it quiet inside the block.
+
+    It would otherwise draw progress bars, and list a new head as a fault.
+    """
     transformers = import_extra("transformers", extra="transformers", purpose="This kind of model")
     logging = transformers.logging
     with _logging_settings(), ExitStack() as restore:

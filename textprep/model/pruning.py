@@ -18,7 +18,7 @@ _RIDGE = 0.01  # Of a neuron's mean variance. It keeps the fit sound on fewer to
 
 
 class _Moments:
-    """Of the activations that a layer is given."""
+    """Running sums for the mean and covariance of the activations that a layer is given."""
 
     def __init__(self, width: int) -> None:
         self._count, self._sums, self._products = 0, torch.zeros(width), torch.zeros(width, width)
@@ -30,7 +30,10 @@ class _Moments:
         self._products.addmm_(rows.T, rows)
 
     def mean_and_covariance(self, *, centred: bool) -> tuple[Tensor, Tensor]:
-        """A layer with no bias cannot absorb a mean, so its moments are taken about zero."""
+        """Return the mean and covariance of the activations, taken about zero unless `centred`.
+
+        A layer with no bias needs them about zero, since it cannot absorb a mean.
+        """
         mean = self._sums.double() / self._count * centred
         return mean, self._products.double() / self._count - mean.outer(mean)
 
@@ -66,7 +69,10 @@ def _prune(layer: Layer, width: int, mean: Tensor, covariance: Tensor) -> None:
 
 
 def _best_predictors(covariance: Tensor, with_output: Tensor, count: int) -> list[int]:
-    """Forward selection: each is the one that explains most of what those before it have left."""
+    """Return the indices of the `count` activations that best predict the output.
+
+    This is forward selection: each is the one that explains most of what those before it have left.
+    """
     variances, with_output = covariance.diagonal().clone(), with_output.clone()
     factors = covariance.new_zeros(count, len(covariance))  # A pivoted Cholesky decomposition.
     kept: list[int] = []

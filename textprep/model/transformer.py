@@ -113,7 +113,10 @@ _OWN_PARTS = (Layer, Linear, LayerNorm, Dropout, nn.Identity)
 
 
 class Transformer(nn.Module):
-    """Built without weights, which `load_state_dict(..., assign=True)` then supplies."""
+    """An encoder's embeddings and layers.
+
+    It is built without weights, which `load_state_dict(..., assign=True)` then supplies.
+    """
 
     # Whether training under CUDA's autocast runs whole layers in half precision. A user's loop gets plain
     # autocast, because it may wrap or shard the layers.
@@ -131,7 +134,10 @@ class Transformer(nn.Module):
         self._compiled: Callable[..., Tensor] | None = None
 
     def forward(self, batch: Packed | Binned, *, first_tokens_only: bool = False) -> Tensor:
-        """[tokens, width], or [rows, width] for the first tokens, which spares most of the last layer."""
+        """Return the final state of each token, as [tokens, width].
+
+        With `first_tokens_only` the result is [rows, width], which spares most of the last layer.
+        """
         lower_layers = self._compiled if self.training and self._compiled else Transformer._lower_layers
         hidden = lower_layers(self, batch.tokens)
         common = self._reaches[-1], self._head_width, hidden
@@ -160,7 +166,10 @@ class Transformer(nn.Module):
     def forward_padded(
         self, ids: Tensor, mask: Tensor, types: Tensor | None, *, first_tokens_only: bool
     ) -> Tensor:
-        """For an exporter to trace: [rows, tokens, width], or [rows, width] for the first tokens."""
+        """Return the final states of a padded batch, in operations that an exporter can trace.
+
+        The result is [rows, tokens, width], or [rows, width] with `first_tokens_only`.
+        """
         positions = self.positions(ids, mask)
         by_reach = {
             reach: PaddedLayout.of(mask, positions, reach, self._head_width)

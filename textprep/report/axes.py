@@ -33,7 +33,7 @@ def linear_axis(values: Sequence[float]) -> Axis:
 
 
 def log_axis(values: Sequence[float]) -> Axis:
-    """For values above zero."""
+    """Return a logarithmic axis that spans the values, which must be above zero."""
     low = math.log10(min(values, default=1)) - _LOG_MARGIN
     high = math.log10(max(values, default=10)) + _LOG_MARGIN
 
@@ -47,7 +47,7 @@ def log_axis(values: Sequence[float]) -> Axis:
 
 
 def category_axis(values: Sequence[Any]) -> Axis:
-    """In order of first appearance."""
+    """Return an axis with a place for each distinct value, in order of first appearance."""
     names = list(dict.fromkeys(map(str, values)))
     positions = {name: (index + 0.5) / len(names) for index, name in enumerate(names)}
     return Axis(lambda value: positions[str(value)], [(positions[name], name) for name in names])

@@ -64,6 +64,6 @@ def write_derived_card(source: ModelFiles, folder: Path, heading: str, paragraph
 
 
 def _plain(text: str) -> str:
-    """Markdown that shows as `text`, on one line."""
+    """Return Markdown that shows as `text`, on one line."""
     shown = "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text.strip())
     return html.escape(_MARKUP.sub(r"\\\g<0>", shown), quote=False)

@@ -19,7 +19,7 @@ _AXES = {"linear": linear_axis, "log": log_axis, "categorical": category_axis}
 
 
 class Series(NamedTuple):
-    """Points whose x or y is missing or not finite are left out."""
+    """A named set of points for a chart. Points whose x or y is missing or not finite are left out."""
 
     name: str
     x: Sequence[Any]
@@ -51,7 +51,10 @@ class _Box(NamedTuple):
 def lines(
     series: Sequence[Series], *, title: str, x_label: str, marks: Sequence[tuple[float, str]] = ()
 ) -> Markup:
-    """A long series is drawn as the means of neighbouring points. A mark is an upright rule at an x."""
+    """Draw the series as a line chart.
+
+    A long series is drawn as the means of neighbouring points. A mark is an upright rule at an x.
+    """
     points = [_averaged(_points(one, "linear")) for one in series]
     x_axis = linear_axis([point.x for some in points for point in some] + [x for x, _ in marks])
     y_axis = linear_axis([point.y for some in points for point in some])
@@ -64,7 +67,10 @@ def lines(
 def scatter(
     series: Sequence[Series], *, title: str, x_label: str, x_scale: Scale = "linear", diagonal: bool = False
 ) -> Markup:
-    """A long series is drawn as an even sample. `diagonal` gives both axes one range, and draws y = x."""
+    """Draw the series as a scatter chart.
+
+    A long series is drawn as an even sample. `diagonal` gives both axes one range, and draws y = x.
+    """
     points = [_points(one, x_scale) for one in series]
     points = [some[:: math.ceil(len(some) / MOST_DOTS) or 1] for some in points]
     xs, ys = [point.x for some in points for point in some], [point.y for some in points for point in some]

@@ -22,7 +22,7 @@ def render(template: str, /, **values: Any) -> Markup:
 
 
 def number(value: float | None) -> str:
-    """A count with separators, or a score with four decimals where those say something."""
+    """Format a count with separators, or a score with four decimals where those say something."""
     if value is None:
         return "–"
     if isinstance(value, Integral):
@@ -33,7 +33,7 @@ def number(value: float | None) -> str:
 
 
 def score(value: float, rows: float) -> str:
-    """With no more digits than so many rows bear. Only a perfect score shows as 1."""
+    """Format a score with no more digits than so many rows bear. Only a perfect score shows as 1."""
     digits = 2 if rows < 200 else 3 if rows < 20_000 else 4
     if 1e-12 < abs(value) < 0.1**digits or abs(value) >= 1e12:  # An error may be in any unit.
         return f"{value:.2g}"

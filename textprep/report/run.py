@@ -78,7 +78,7 @@ def _curves(history: Sequence[dict[str, Any]], best_step: int | None) -> list[Ma
 
 
 def _weakest_first(per_class: Mapping[str, Mapping[str, float]]) -> list[tuple[str, Mapping[str, float]]]:
-    """A class with no rows has not been tried, so it goes last."""
+    """Sort the classes by F1, lowest first. A class with no rows has not been tried, so it goes last."""
     return sorted(per_class.items(), key=lambda entry: (not entry[1]["rows"], entry[1]["f1"]))
 
 

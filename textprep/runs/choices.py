@@ -18,7 +18,10 @@ S = TypeVar("S", bound=EncodingSettings, covariant=True)
 
 
 class Choices(Generic[S]):
-    """The first value for a setting holds: the user's, and else the first one that is offered."""
+    """A run's settings while they are being decided.
+
+    The first value for a setting holds: the user's, and else the first one that is offered.
+    """
 
     def __init__(self, given: S) -> None:
         self._schema = type(given)

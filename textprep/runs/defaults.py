@@ -193,7 +193,7 @@ class FewShot(EncoderMethod):
 
 
 class Ngrams(Method):
-    """It uses only the tokenizer of its starting model."""
+    """The method that fits an n-gram model. It uses only the tokenizer of its starting model."""
 
     name = "ngrams"
     learner = "ngrams.NgramLearner"

@@ -20,7 +20,10 @@ _SAMPLE_ROWS = 16384
 
 
 def ids_differ(graph: IterDataPipe, preprocessor: Preprocessor, *, pairs: bool) -> bool:
-    """Judged by the first rows. False also where the graph shows no texts."""
+    """Tell whether the graph's ids differ from those that the preprocessor gives its texts.
+
+    Only the first rows are compared. The answer is False also where the graph shows no texts.
+    """
     for texts, encoded in islice(_texts_and_ids(graph), 1):
         try:
             found = find_columns(texts, want_label="no", want_pair=pairs)
@@ -40,7 +43,10 @@ def ids_differ(graph: IterDataPipe, preprocessor: Preprocessor, *, pairs: bool) 
 
 
 def _texts_and_ids(graph: IterDataPipe) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
-    """The same rows before and after the graph's maps, since a map may overwrite the texts."""
+    """Yield the same rows before and after the graph's maps, since a map may overwrite the texts.
+
+    Then yield rows from each of the batcher's steps, as both the texts and the ids.
+    """
     batcher, maps = batcher_of(graph), []
     stage = batcher.source
     while isinstance(stage, Mapper | CacheFrames):
@@ -57,6 +63,9 @@ def _texts_and_ids(graph: IterDataPipe) -> Iterator[tuple[pa.RecordBatch, pa.Rec
 
 
 def _same_order(before: pa.RecordBatch, after: pa.RecordBatch) -> bool:
-    """A map that sorts its frame leaves no column as it was."""
+    """Tell whether the rows seem to be in the same order after a map.
+
+    A map that sorts its frame leaves no column as it was.
+    """
     shared = set(before.schema.names) & set(after.schema.names)
     return len(shared) < 2 or any(before[name].equals(after[name]) for name in shared)

@@ -211,7 +211,10 @@ def starting_history(recipe: Recipe) -> History:
 
 
 def _describe_unstratified(split: Split, dev: Blocks, recipe: Recipe) -> None:
-    """A split by group or by time cannot be cut at any size, nor give each class its share."""
+    """Log how many rows a split by group or by time holds out, and warn if it came out badly.
+
+    Such a split cannot be cut at any size, nor give each class its share.
+    """
     task = recipe.task
     by = " and ".join(split.split_by)
     held = len(split.dev_keys)

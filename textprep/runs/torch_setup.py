@@ -21,7 +21,10 @@ _MEMORY_ADVICE = (
 
 @contextmanager
 def using_torch(settings: FitSettings) -> Iterator[tuple[Hardware, Ranks]]:
-    """Runs in other threads wait, since dropout and a new head draw from torch's global generator."""
+    """Set torch up for a run inside the block, and yield the run's hardware and ranks.
+
+    Runs in other threads wait, since dropout and a new head draw from torch's global generator.
+    """
     hardware = Hardware.choose(settings, local_rank=local_rank()).for_scoring()
     with (
         torch_state(),

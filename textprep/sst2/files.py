@@ -19,7 +19,7 @@ LAYOUTS = (
 
 
 def read_splits(source: Path) -> list[pa.Table]:
-    """The train and dev tables."""
+    """Read the train and dev tables from a folder or a zip file."""
     with _reading(source):
         if not source.exists():
             raise ValueError("there is no such file or folder")
@@ -42,7 +42,10 @@ def read_tsv(content: bytes) -> pa.Table:
 
 
 def as_split(table: pa.Table) -> pa.Table:
-    """`text` without the space that ends GLUE's sentences, which would be a token, and `label`."""
+    """Check a table of SST-2, and return it with the columns `text` and `label`.
+
+    The space that ends GLUE's sentences is removed, since it would be a token.
+    """
     if not {"sentence", "label"} <= set(table.column_names):
         raise ValueError(f"its columns are {table.column_names}, not sentence and label")
     if table.num_rows == 0 or table["sentence"].null_count:

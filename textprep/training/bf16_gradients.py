@@ -29,7 +29,10 @@ class Bf16Gradients:
 
     @contextmanager
     def allowed(self) -> Iterator[None]:
-        """Between steps the weights take fp32 gradients again, for callbacks."""
+        """Let the weights take bf16 gradients inside the block.
+
+        Between steps the weights take fp32 gradients again, for callbacks.
+        """
         self._set_dtype(torch.bfloat16)
         try:
             yield

@@ -70,7 +70,7 @@ class Checkpoints:
         return target
 
     def latest(self) -> Checkpoint | None:
-        """The newest whole checkpoint. Damaged ones after it are set aside."""
+        """Return the newest whole checkpoint, or None. Damaged ones after it are set aside."""
         for step in reversed(self._steps()):
             folder = self._path(step)
             if checkpoint := _read(folder):

@@ -19,7 +19,10 @@ _STEPS = 60
 def fit_probe(
     task: Task, embeddings: np.ndarray, targets: np.ndarray, penalty: float
 ) -> tuple[Tensor, Tensor]:
-    """The weight and bias of logistic regression, or for scores ridge regression, on unit-length rows."""
+    """Fit logistic regression, or ridge regression for scores, and return its weight and bias.
+
+    The embeddings are first scaled to unit length.
+    """
     features = F.normalize(torch.from_numpy(embeddings))
     weight, bias = _fit_layer(task, features, targets, penalty)
     return weight.T, bias
@@ -75,7 +78,7 @@ def refit_outputs(
 
 
 def _fit_layer(task: Task, features: Tensor, targets: np.ndarray, penalty: float) -> tuple[Tensor, Tensor]:
-    """A weight of [features, labels] and a bias, by L-BFGS on the task's loss."""
+    """Fit a weight of [features, labels] and a bias, by L-BFGS on the task's loss."""
     rows, losses, truth = max(len(targets), 1), row_losses(task), torch.tensor(targets)
     # All rows share a direction, which would slow the search. So it runs on centred features.
     center = features.T @ torch.ones(len(targets), 1) / rows

@@ -228,7 +228,10 @@ class Loop:
         self.progress.unlogged_loss += loss
 
     def _check_weights(self) -> None:
-        """A diverged model must never be scored, or displace a good checkpoint."""
+        """Raise if the loss or the weights are no longer finite.
+
+        A diverged model must never be scored, or displace a good checkpoint.
+        """
         self._collect_loss()
         if not self.stepper.weights_are_finite():
             raise self._diverged("The weights are")

@@ -20,7 +20,10 @@ class Optimizer:
     def __init__(
         self, model: Classifier, settings: FitSettings, hardware: Hardware, *, is_alone: bool
     ) -> None:
-        """`is_alone` says that there are no other ranks, whose gradients would have to be dense."""
+        """Set up AdamW and the loss scaler for the weights that are trained.
+
+        `is_alone` says that there are no other ranks, whose gradients would have to be dense.
+        """
         self._clip_norm, self._device = settings.clip_norm, hardware.device
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.scaler = torch.amp.GradScaler(
@@ -69,7 +72,7 @@ class Optimizer:
             self._words.step(rate)
 
     def state(self) -> dict[str, Tensor]:
-        """As plain AdamW would have it, so that a run can go on anywhere."""
+        """Return the optimizer's state as plain AdamW would have it, so that a run can go on anywhere."""
         states = {**self.adamw.state, **({self._words.weight: self._words.state()} if self._words else {})}
         return {
             f"{name}:{key}": value
@@ -109,14 +112,20 @@ class Optimizer:
 
 
 def _sum_of_squares(gradient: Tensor) -> float:
-    """torch's norm of a whole tensor uses one core. A dot product uses all, as do the norms of rows."""
+    """Return the sum of the squares of a gradient, using every core.
+
+    torch's norm of a whole tensor uses one core. A dot product uses all, as do the norms of rows.
+    """
     if gradient.dtype == torch.bfloat16:  # Its dot product is slow.
         gradient = torch.linalg.vector_norm(gradient, dim=1).float()
     return float(gradient.flatten() @ gradient.flatten())
 
 
 def _groups(weights: list[nn.Parameter], model: Classifier, settings: FitSettings) -> list[dict[str, Any]]:
-    """Biases and norms get no weight decay, and the last layer may have a rate of its own."""
+    """Group the weights for AdamW by learning rate and weight decay.
+
+    Biases and norms get no weight decay, and the last layer may have a rate of its own.
+    """
     head_rate, rate = settings.head_learning_rate, settings.learning_rate
     factors = dict.fromkeys(model.output_layer.parameters(), head_rate / rate) if head_rate and rate else {}
     groups = defaultdict(list)

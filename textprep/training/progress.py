@@ -27,7 +27,7 @@ class Progress:
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def note_evaluation(self, scores: dict[str, Any], metric: str) -> bool:
-        """Whether these are the best weights yet."""
+        """Record an evaluation's scores, and tell whether these are the best weights yet."""
         new, best = rank(scores[metric], scores["loss"], minimize=is_minimized(metric)), self._best(metric)
         self.evaluated_step = self.step
         self.evaluations_without_gain = 0 if new[0] < best[0] else self.evaluations_without_gain + 1
@@ -36,7 +36,7 @@ class Progress:
         return self.best_step == self.step
 
     def reason_to_stop(self, settings: FitSettings) -> str | None:
-        """The rule that the scores so far have met, if any."""
+        """Return the name of the stopping rule that the scores so far have met, or None."""
         if settings.patience and self.evaluations_without_gain >= settings.patience:
             return "patience"
         metric, target = str(settings.metric), settings.target_score

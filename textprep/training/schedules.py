@@ -4,7 +4,7 @@ import math
 
 
 def rate_factor(schedule: str, step: int, *, total: int, warmup: float) -> float:
-    """The share of the peak rate at which update `step`, from 1 to `total`, is made. It is never 0."""
+    """Return the share of the peak rate for update `step`, from 1 to `total`. It is never 0."""
     rising = round(warmup * total)
     if step <= rising:
         return step / rising

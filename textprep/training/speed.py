@@ -23,7 +23,7 @@ _MAX_COMPILATIONS = 256
 def training_precision(
     settings: FitSettings, files: ModelFiles, hardware: Hardware, checkpoint: Checkpoint | None
 ) -> str:
-    """Under `auto`, a resumed run keeps the precision that it began with."""
+    """Choose the precision to train in. Under `auto`, a resumed run keeps the one that it began with."""
     if settings.precision != "auto":
         return settings.precision
     width = next((files.config[name] for name in ("hidden_size", "dim") if name in files.config), 0)

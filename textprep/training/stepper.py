@@ -49,7 +49,10 @@ class Stepper:
             self._runner = DistributedDataParallel(model, find_unused_parameters=model.may_skip_weights)
 
     def split(self, batch: TrainingBatch) -> list[MicroBatch]:
-        """This rank's part of a step, packed on the host, in the pieces that gradients accumulate over."""
+        """Split this rank's part of a step into the pieces that gradients accumulate over.
+
+        Each piece is packed on the host.
+        """
         if not len(batch):  # A rank with no rows must still take part in averaging the gradients.
             targets = np.zeros((1, *batch.targets.shape[1:]), batch.targets.dtype)
             batch = TrainingBatch(
@@ -83,7 +86,7 @@ class Stepper:
             self._loss_sum += self._backward(micro_batches, step_rows)
 
     def take_loss(self) -> float:
-        """The sum of this rank's row losses since the last call. This waits for the device."""
+        """Return the sum of this rank's row losses since the last call. This waits for the device."""
         total = self._loss_sum.item()
         self._loss_sum.zero_()
         return total

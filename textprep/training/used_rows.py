@@ -29,7 +29,10 @@ class UsedRowsAdamW:
 
     @contextmanager
     def sparse_gradient(self) -> Iterator[None]:
-        """Between steps the table is an ordinary one, for callbacks."""
+        """Give the table a sparse gradient inside the block.
+
+        Between steps the table is an ordinary one, for callbacks.
+        """
         was_sparse, self._table.sparse, self.weight.grad = self._table.sparse, True, None
         try:
             yield

@@ -24,7 +24,7 @@ _WIDTH_IN_A_LOG = 200
 
 @contextmanager
 def displayed(plan: SearchPlan, stored: Callable[[], list[Trial]]) -> Iterator[list[Listener]]:
-    """The listeners that show a search, and its whole table at the end."""
+    """Yield the listeners that show a search, and print its whole table at the end."""
     if plan.settings.quiet:
         yield []
         return

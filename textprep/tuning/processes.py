@@ -70,7 +70,7 @@ class CandidateProcess:
             self.pipe.send(message)
 
     def receive(self) -> tuple[str, dict[str, Any]] | None:
-        """Its next message, if it has one. Its death is an `error` message too."""
+        """Return the process's next message, or None if it has none. Its death is an `error` message too."""
         # Asked first, so that a last message is not missed. Its own children may keep the pipe open.
         alive = self._process.is_alive()
         with suppress(EOFError, OSError):
@@ -91,7 +91,10 @@ class CandidateProcess:
 
 
 def _context(device: str) -> Any:
-    """Forks of a server that has torch loaded start at once, but neither CUDA nor macOS survives a fork."""
+    """Return the multiprocessing context that starts the trials' processes.
+
+    Forks of a server that has torch loaded start at once, but neither CUDA nor macOS survives a fork.
+    """
     if device != "cpu" or sys.platform != "linux":
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
@@ -101,7 +104,10 @@ def _context(device: str) -> Any:
 
 @contextmanager
 def _main_hidden() -> Iterator[None]:
-    """Else a new process runs the caller's script again, and with it the search, unless it has a guard."""
+    """Hide the `__main__` module inside the block.
+
+    Otherwise a new process runs the caller's script again, and with it the search, unless it has a guard.
+    """
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         yield

@@ -25,7 +25,7 @@ class Sampling:
             random.Random(seed).shuffle(self._points)  # A part of a grid should be a fair sample of it.
 
     def draw(self, trial: optuna.Trial) -> dict[str, Any]:
-        """A trial that was interrupted keeps the values it had."""
+        """Draw a value for each setting in the space. An interrupted trial keeps the values it had."""
         trial.study.sampler = self._sampler_for(trial.number)
         return {name: _suggest(trial, name, dimension) for name, dimension in self._space.items()}
 

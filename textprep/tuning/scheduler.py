@@ -132,7 +132,7 @@ class Scheduler:
             self._end(attempt, "failed", values["reason"], values["traceback"])
 
     def _note_evaluation(self, trial: Trial, values: dict[str, Any]) -> bool:
-        """Whether the trial may go on."""
+        """Record a trial's evaluation, and tell whether the trial may go on."""
         goal = self.plan.goal
         trial.evaluations.append((trial.step, values[goal.metric]))
         if goal.follows_curve:

@@ -46,7 +46,7 @@ class OneOf:
 
 @dataclass(frozen=True)
 class Range:
-    """Both ends are included. Its numbers are integers if the setting's are."""
+    """A range of values to search, with both ends included. Its numbers are integers if the setting's are."""
 
     low: float
     high: float

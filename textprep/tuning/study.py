@@ -63,7 +63,7 @@ class Study:
         return trials
 
     def claim(self) -> Trial | None:
-        """An interrupted trial if there is one, else a new one, until the search has its total."""
+        """Claim an interrupted trial, or else a new one. Return None once the search has its total."""
         with self._lock:
             for frozen in self._frozen(TrialState.RUNNING):
                 if frozen.number not in self._claimed and self._is_abandoned(frozen):
@@ -92,7 +92,10 @@ class Study:
                 self._storage.set_trial_user_attr(self._trial_id(number), _HEARTBEAT, beat)
 
     def record(self, trial: Trial) -> bool:
-        """False if another worker, which took this one for dead, has finished the trial already."""
+        """Store the trial, and tell whether that succeeded.
+
+        It fails if another worker, which took this one for dead, has finished the trial already.
+        """
         stored = replace(trial, evaluations=_thinned(trial.evaluations), losses=_thinned(trial.losses))
         trial_id, state = self._trial_id(trial.number), _STATES.get(trial.status)
         try:
@@ -106,7 +109,10 @@ class Study:
         return True
 
     def should_prune(self, trial: Trial) -> bool:
-        """Whether its best score is under the median of complete trials after as many evaluations."""
+        """Store the trial's best score so far, and tell whether the trial is behind.
+
+        It is behind if that score is worse than the median of complete trials after as many evaluations.
+        """
         assert trial.score is not None
         trial_id, evaluations = self._trial_id(trial.number), len(trial.evaluations)
         with suppress(UpdateFinishedTrialError):
@@ -148,7 +154,10 @@ class Study:
 
 @contextmanager
 def open_study(plan: SearchPlan, *, embedded: Path, worker: str) -> Iterator[Study]:
-    """SQLite and not a journal file by default, since a kill can leave a journal torn for good."""
+    """Open the search's study in its storage, and close the storage after the block.
+
+    The default is SQLite and not a journal file, since a kill can leave a journal torn for good.
+    """
     url = _url(plan.settings.storage, embedded)
     # SQLite locks no rows, so the workers on one file take turns to create it and to claim trials.
     shares_a_file = plan.settings.storage and url.get_backend_name() == "sqlite" and url.database

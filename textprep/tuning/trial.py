@@ -60,7 +60,7 @@ class Goal:
         return next(iter(self.ranked(trials)), None)
 
     def ranked(self, trials: Iterable[Trial]) -> list[Trial]:
-        """The complete trials, best first."""
+        """Return the complete trials, best first."""
         return sorted((trial for trial in trials if trial.status == "complete"), key=self.rank)
 
 
@@ -69,7 +69,7 @@ def count_statuses(trials: Iterable[Trial]) -> dict[Status, int]:
 
 
 def shown(value: Any) -> str:
-    """A setting's value for a table."""
+    """Format a setting's value for a table."""
     if isinstance(value, float):
         return f"{value:.3g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

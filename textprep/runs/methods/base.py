@@ -34,7 +34,7 @@ class Fitting:
 
 
 class Learner(ABC):
-    """It fits one run's model, and then stands for that model."""
+    """An object that fits one run's model, and then stands for that model."""
 
     identity: Identity
 

@@ -35,7 +35,10 @@ def ngrams_of(recipe: Recipe) -> Ngrams:
 
 
 class NgramLearner(Learner):
-    """It saves no checkpoints. Fitting takes seconds, so a run that is resumed starts afresh."""
+    """The learner of an n-gram model.
+
+    It saves no checkpoints. Fitting takes seconds, so a run that is resumed starts afresh.
+    """
 
     _model: NgramModel
 

@@ -37,7 +37,10 @@ class Probe:
         known_embeddings: dict[tuple[str, int], np.ndarray],
         unscored: pa.RecordBatch | None = None,
     ) -> None:
-        """`unscored` rows, such as the labels' names, are learnt from but never held out."""
+        """Embed the sample's first rows, and cross-validate the head's penalty if there are folds.
+
+        `unscored` rows, such as the labels' names, are learnt from but never held out.
+        """
         task = sample.task
         self.sample = sample.first(tokens=_MAX_TOKENS, rows_a_label=20)
         self._embeddings = _embed(encoder, self.sample, known_embeddings)
@@ -91,7 +94,7 @@ def sentence_encoder(
 
 
 def _embed(encoder: Predictor, sample: RowSample, known: dict[tuple[str, int], np.ndarray]) -> np.ndarray:
-    """Embed the rows that are not `known` yet, and add them to it."""
+    """Return the embeddings of the sample's rows, computing and adding to `known` those that it lacks."""
     keys = [(str(encoder.files), key) for key in sample.rows["input_key"].to_pylist()]
     new = {key: row for row, key in enumerate(keys) if key not in known}
     if new:
