@@ -113,6 +113,7 @@ def test_an_unfinished_row_keeps_its_figures_and_fails_the_part(tmp_path):
     assert report["parts"]["part"]["rows"]["cut"]["speed_up"] == 3
 
 
+@pytest.mark.slow
 def test_jobs_that_hang_or_die_cost_no_other_its_turn(tmp_path, monkeypatch):
     (tmp_path / "turn_jobs.py").write_text(
         "import os, time\n"

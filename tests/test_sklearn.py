@@ -41,6 +41,7 @@ def test_labels_come_back_in_the_callers_type(settings, classes):
     assert np.isfinite(model.predict_proba([None, ""])).all()
 
 
+@pytest.mark.slow
 def test_pipeline_grid_search_and_pickling(settings):
     pipeline = make_pipeline(
         FunctionTransformer(np.char.upper), TextClassifier(text_steps=[tp.lower], **settings)

@@ -118,6 +118,7 @@ def test_strangers_files_survive_every_command_and_flag(commands, tmp_path, seed
 @pytest.mark.parametrize(
     "exchange", [pytest.param(True, marks=needs_exchange), False], ids=["one swap", "two renames"]
 )
+@pytest.mark.slow
 def test_a_kill_at_any_rename_loses_nothing(commands, tmp_path, monkeypatch, exchange):
     """The hardest case: the run starts from the model that it replaces."""
     if not exchange:
@@ -145,6 +146,7 @@ def test_a_kill_at_any_rename_loses_nothing(commands, tmp_path, monkeypatch, exc
 
 
 @needs_exchange
+@pytest.mark.slow
 def test_a_search_killed_at_any_rename_keeps_a_whole_model(commands, tmp_path, monkeypatch):
     out = tmp_path / "out"
     commands["train"](out, tensorboard=False)

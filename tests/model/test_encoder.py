@@ -75,6 +75,7 @@ def test_a_masked_token_within_a_row_keeps_its_position(saved):
     ("name", "pooling"),
     [("FacebookAI/roberta-base", "first"), ("sentence-transformers/all-MiniLM-L6-v2", "mean")],
 )
+@pytest.mark.slow
 def test_real_weights_match_transformers(name, pooling):
     texts = ["a charming , often affecting journey .", "bleak"]
     inputs = transformers.AutoTokenizer.from_pretrained(name)(texts, texts, padding=True, return_tensors="pt")

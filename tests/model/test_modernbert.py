@@ -117,6 +117,7 @@ def test_a_new_head_keeps_the_pretrained_prediction_head(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["fine-tune", "few-shot"])
+@pytest.mark.slow
 def test_it_trains_resumes_and_exports_without_transformers(
     method, base, train, reviews_csv, tmp_path, monkeypatch
 ):

@@ -63,6 +63,13 @@ def test_a_resumed_run_keeps_its_dev_rows_though_the_rule_has_changed(train, tmp
     assert tiny.weights_of(tmp_path / "run") == tiny.weights_of(tmp_path / "whole")
 
 
+def test_a_refused_resume_blames_no_dev_rows_that_are_still_there(train):
+    train(max_steps=4, callbacks=[tiny.stop_at(2)])
+    with pytest.raises(tp.TextprepError, match="max_length") as refusal:
+        train(max_steps=4, resume=True, max_length=9)
+    assert "number of rows" not in str(refusal.value)
+
+
 @pytest.mark.slow
 def test_signals_and_kills_change_nothing(train, tiny_model, reviews_csv, tmp_path):
     settings = {"num_epochs": 20, "save_steps": 3, "dev_fraction": 0, "learning_rate": 1e-3}

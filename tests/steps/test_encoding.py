@@ -98,6 +98,7 @@ def test_no_edge_of_a_row_merges_with_its_neighbour(monkeypatch, extra):
     assert tp.encode(rows, ours(ROBERTA)).to_pylist() == reference_ids(ROBERTA, rows)
 
 
+@pytest.mark.slow
 def test_characters_of_every_unicode_age_equal_tokenizers():
     points = [*range(0xD800), *range(0xE000, 0x20000), *range(0x20000, 0x34000, 50)]
     rows = [f"a{chr(point)}'s 1{chr(point)}" for point in points]
@@ -125,6 +126,7 @@ def test_only_the_word_with_a_new_letter_leaves_gigatoken(monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ["gigatoken", "tokenizers"])
+@pytest.mark.slow
 def test_every_sst2_row_equals_tokenizers(data_dir, backend):
     rows = [
         row

@@ -22,6 +22,7 @@ def folder(tmp_path_factory, roberta):
     return folder
 
 
+@pytest.mark.slow
 def test_the_three_files_give_robertas_ids(folder, roberta):
     named = tp.load_tokenizer(folder / "encoder.json", folder / "vocab.bpe", dictionary=folder / "dict.txt")
     for tokenizer in [named, tp.load_tokenizer(folder)]:

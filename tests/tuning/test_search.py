@@ -166,6 +166,12 @@ def test_many_trials_run_side_by_side_in_flat_memory_and_bounded_disk(search, he
     assert max(folders) <= 1 and len(list(tmp_path.rglob("*.safetensors"))) == 1
 
 
+def test_the_best_settings_of_a_few_shot_search_repeat_its_best_trial(search, tmp_path):
+    search(trials=1, method="few-shot")
+    tp.train(config=tmp_path / "best.json", out=tmp_path / "again", quiet=True)
+    assert tiny.weights_of(tmp_path / "again") == tiny.weights_of(tmp_path)
+
+
 def test_no_trial_starts_after_the_timeout(search):
     assert search(timeout=1e-6)["search"]["trials"] == {"complete": 1}
 

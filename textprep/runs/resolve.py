@@ -55,7 +55,8 @@ def resolve(
     """Fill in every setting that the user left open. `teacher` is how a student's teacher reads text.
 
     The first value that is offered for a setting holds. Values are offered in this order: by the user, a
-    resumed run, a prepared file, `auto` or the choice of a student, the starting model, and the method.
+    resumed run, a prepared file, `auto` or the choice of a student, the starting model, and the method. Only
+    a given starting model's method comes earlier, right after a resumed run's values.
     """
     choices = Choices(given)
     _keep_resumed_choices(choices, run.resumed_settings)
@@ -65,6 +66,8 @@ def resolve(
             choices.offer(num_epochs=_EPOCHS_OF_A_GRAPH)
         choices.offer(model=_method(choices).default_model)
         start = _starting_model(choices, run)
+        if not (method_of(start) or FINE_TUNE).has_encoder:
+            raise TextprepError(f"{start} is an n-gram model, so fit cannot start from it. Give an encoder.")
         return _recipe(choices, start, data.task, data.columns, data.tokenizer, run)
 
     _choose_method_and_model(choices, data, run, teacher, is_automatic=given.method == "auto")

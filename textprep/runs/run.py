@@ -68,16 +68,14 @@ class Run:
         """Return the stored metrics, if the run that is being resumed has finished already."""
 
         def read() -> dict[str, Any] | None:
-            path = self.folder.metrics
-            if not path.exists():
-                return None
-            metrics = read_json(path)
-            stored = as_record(_StoredMetrics, metrics, what=path, newest=METRICS_VERSION)
-            if stored.train.stopped in PAUSES:
+            stored = _finished_run(self.folder)
+            if stored is None:
                 return None
             check_same_run(stored.identity, identity, self.version)
-            logger.warning("The run in %s has finished already, so there is nothing to resume.", path.parent)
-            return metrics
+            logger.warning(
+                "The run in %s has finished already, so there is nothing to resume.", self.folder.path
+            )
+            return read_json(self.folder.metrics)
 
         return self.ranks.on_main(read) if self.folder.is_resumed else None
 
@@ -93,12 +91,22 @@ def open_run(settings: FitSettings) -> Iterator[Run]:
             folder.check_can_train(settings)
             scratch = cleanup.enter_context(scratch_beside(folder.path / "rows"))
             resumed = folder.settings_to_resume()
-            return scratch, folder.version, resumed, folder.read_dev_keys() if resumed else None
+            # Any other resumed run starts afresh, perhaps on other rows, so it chooses its dev rows anew.
+            goes_on = resumed and (folder.own_files(folder.checkpoints) or _finished_run(folder))
+            return scratch, folder.version, resumed, folder.read_dev_keys() if goes_on else None
 
         scratch, version, resumed, keys = ranks.on_main(claim_folder)
         yield Run(
             folder, hardware, ranks, scratch if ranks.is_main else None, version, resumed, keys, cleanup
         )
+
+
+def _finished_run(folder: RunFolder) -> _StoredMetrics | None:
+    """Read the stored metrics, unless there are none or the run has only paused."""
+    if not folder.metrics.exists():
+        return None
+    stored = as_record(_StoredMetrics, read_json(folder.metrics), what=folder.metrics, newest=METRICS_VERSION)
+    return None if stored.train.stopped in PAUSES else stored
 
 
 def _processes(settings: FitSettings) -> AbstractContextManager[tuple["Hardware | None", Ranks]]:

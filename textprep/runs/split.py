@@ -149,8 +149,7 @@ def divide(
         return encoded.frames, given_dev
     if not recipe.dev_fraction:
         return encoded.frames, lambda: []
-    if like is None and run.resumed_settings.get("dev_fraction") == recipe.dev_fraction:
-        like = run.resumed_dev_keys
+    like = like or _resumed_dev_keys(encoded, recipe, run)
     is_stratified = rows.needs_labels or recipe.rules.compares_model_inputs
     chooser = DevChooser(
         encoded, rows.count, recipe.dev_fraction, rows.task, recipe.rules, history, is_stratified
@@ -160,6 +159,18 @@ def divide(
         lambda: (frame.filter(~is_dev(frame)) for frame in encoded.frames()),
         lambda: (frame.filter(is_dev(frame)) for frame in encoded.frames()),
     )
+
+
+def _resumed_dev_keys(rows: Blocks, recipe: Recipe, run: Run) -> pa.RecordBatch | None:
+    """Return the keys of the dev rows that a resumed run began with, if the rows and the share still fit.
+
+    If they do not, the run will be refused, and a fresh split lets the message name what has changed.
+    """
+    keys = run.resumed_dev_keys
+    if keys is None or run.resumed_settings.get("dev_fraction") != recipe.dev_fraction:
+        return None
+    is_dev = same_rows_as(keys)
+    return keys if sum(is_dev(frame).sum() for frame in rows.frames()) == len(keys) else None
 
 
 def checked_split(

@@ -72,6 +72,7 @@ def assert_near_chance(metrics, copies=4):
     ),
     seed=st.integers(0, 99),
 )
+@pytest.mark.slow
 def test_no_score_is_above_chance_whatever_the_duplicates(train, kind, how, seed):
     rows = random_labels(kind, seed=seed)
     assert_near_chance(train(rows, overwrite=True, seed=seed, **FAST, **how, **DUPLICATES[kind][1]))

@@ -72,6 +72,7 @@ def test_transformers_refuses_it(run):
         transformers.AutoModelForSequenceClassification.from_pretrained(run / "model")
 
 
+@pytest.mark.slow
 def test_its_export_gives_its_answers(run, tmp_path):
     tp.export(run, tmp_path / "onnx")
     exported, ours = (tp.load_model(folder).probabilities(TEXTS) for folder in (tmp_path / "onnx", run))

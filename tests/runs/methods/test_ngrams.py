@@ -173,13 +173,22 @@ def test_a_run_repeats_exactly_and_resumes_by_starting_afresh(fit, reviews_csv, 
     assert first == second
 
 
+def test_a_resumed_run_that_starts_afresh_holds_out_its_share_of_the_new_rows(fit, tmp_path):
+    path = tiny.write_csv(tmp_path / "rows.csv", tiny.reviews(120))
+    fit(path, callbacks=[tiny.stop_at(1)])
+    tiny.write_csv(path, tiny.reviews(240))
+    assert fit(path, resume=True)["dev"] == fit(path, overwrite=True)["dev"]
+
+
 def test_what_needs_an_encoder_says_so(fit, reviews_csv, tmp_path):
     fit(reviews_csv)
     run = tmp_path / "run"
+    graph = tp.pipes.FrameSource({"input_ids": [[0, 2]], "label": [0]}).batch_frames(1).to_tensors(1)
     for call in (
         lambda: tp.export(run, tmp_path / "export"),
         lambda: tp.load_encoder(run),
         lambda: tp.train(reviews_csv, model=run, method="fine-tune", out=tmp_path / "other"),
+        lambda: tp.fit(graph, labels=["bad", "good"], model=run, out=tmp_path / "fitted"),
     ):
         with pytest.raises(tp.TextprepError, match="is an n-gram model"):
             call()

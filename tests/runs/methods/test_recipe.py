@@ -71,6 +71,7 @@ def test_running_out_of_memory_gives_advice(train, tmp_path):
 
 
 @pytest.mark.parametrize("batching", [{"batch_size": 16}, {"max_tokens": 200}])
+@pytest.mark.slow
 def test_an_epoch_compiles_a_few_times(train, tmp_path, monkeypatch, batching):
     torch._dynamo.reset()
     counter, real_compile = CompileCounter(), torch.compile
