@@ -21,7 +21,7 @@ from textprep.base.storage import (
 )
 from textprep.errors import TextprepError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECORD_FILE = ".textprep-run"  # Empty in version 1.
 
 

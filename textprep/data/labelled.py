@@ -104,7 +104,7 @@ def read_dev(
         if role not in source.split_by:
             raise TextprepError(
                 f"With --dev, the dev rows are checked against --{role}-column, but {source.name} has no "
-                f"column {column!r:.60}. Add that column, or leave out either --dev or --{role}-column."
+                f'column {column!r:.60}. Add that column, leave out --dev, or give --{role}-column "".'
             )
     prepared = PreparedFiles.among(paths) if rows.needs_labels else PreparedFiles()
     frames = source.rows(needs_label=rows.needs_labels, keep_ids=prepared.has_intact_ids())

@@ -66,9 +66,9 @@ class InputOptions:
 
     @property
     def split_by(self) -> dict[str, str]:
-        """The columns of `group` and `time`, where they are given."""
+        """The columns of `group` and `time`, where they are given. An empty name stands for none."""
         columns = {"group": self.group_column, "time": self.time_column}
-        return {role: name for role, name in columns.items() if name is not None}
+        return {role: name for role, name in columns.items() if name}
 
 
 def open_input(path: Any, options: InputOptions, want_label: WantLabel, *, keeps_all: bool = False) -> Input:
@@ -172,7 +172,7 @@ def as_input(
         others=export.bookkeeping if export else (),
     )
     try:
-        split_by = {role: table.find(one, f"--{role}-column") for role, one in options.split_by.items()}
+        split_by = {role: _split_column(table, role, wanted) for role, wanted in options.split_by.items()}
         table.others |= set(split_by.values())
         columns = find_columns(
             table,
@@ -206,6 +206,14 @@ def as_input(
     elif not set(columns.labels) <= set(first.schema.names):
         source.frames = _with_columns(source.frames, columns.labels)
     return source
+
+
+def _split_column(table: Candidates, role: str, wanted: str) -> str:
+    """Find the column of `group` or `time`, which the user may not have named if the run is an update."""
+    try:
+        return table.find(wanted, f"--{role}-column")
+    except TextprepError as error:
+        raise TextprepError(f'{error} To do without a {role} column, give --{role}-column "".') from None
 
 
 def _without_gaps(

@@ -15,6 +15,8 @@ class Rules:
     pools_rare_label_sets: bool = True
     compares_model_inputs: bool = True  # Rows with equal ids are duplicates, and `distill` stratifies.
     avoids_learnt_rows: bool = True  # No row that the starting model or the teacher has learnt is held out.
+    inherits_safeguards: bool = True  # An update keeps the old run's split columns, and drops no text steps.
+    follows_language: bool = True  # The default encoder is multilingual where the texts are not English.
 
     @property
     def duplicate_keys(self) -> tuple[str, ...]:

@@ -83,8 +83,8 @@ class Method(ABC):
             )
 
     def model_for(self, rows: LabelledRows) -> str:
-        """Return the default starting model for these rows."""
-        return self.default_model
+        """Return the default starting model for the language of these rows."""
+        return self.default_model if rows.are_english() else self.multilingual_model
 
     def preprocessor(
         self, choices: Choices[FitSettings], start: ModelFiles, tokenizer: Tokenizer | None
@@ -208,9 +208,6 @@ class Ngrams(Method):
         if isinstance(settings, DistillSettings):  # There, the settings for the device are the teacher's.
             return [*names, "layers", "ffn_width"]
         return [*names, "device", "precision", "tf32", "eval_batch_size"]
-
-    def model_for(self, rows: LabelledRows) -> str:
-        return self.default_model if rows.are_english() else self.multilingual_model
 
     def preprocessor(
         self, choices: Choices[FitSettings], start: ModelFiles, tokenizer: Tokenizer | None

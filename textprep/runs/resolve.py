@@ -4,18 +4,20 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from textprep.base.hub import ModelFiles
+from textprep.base.hub import ModelFiles, model_folder
 from textprep.batching.options import Options
+from textprep.config.loading import flag, validate
 from textprep.config.settings import DistillSettings, FitSettings, TrainSettings
 from textprep.config.topics import STUDENT_FFN_WIDTH, STUDENT_LAYERS, STUDENT_MODEL
 from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows
 from textprep.data.preprocessor import WHOLE_TEXT, Preprocessor
 from textprep.data.sentence_files import SentenceFiles
+from textprep.data.splits.history import History
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
 from textprep.inference.model_folder import stored_outputs
@@ -29,6 +31,8 @@ from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Task
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=TrainSettings)
 
 _EPOCHS_OF_A_GRAPH = 3
 # What a resumed run keeps of its own choices. Where the user gives one of a group, the rest follow from that.
@@ -47,6 +51,23 @@ class Graphs(NamedTuple):
     columns: Columns
     batching: Options
     tokenizer: Tokenizer | None
+
+
+def with_split_columns(given: T, run: Run) -> T:
+    """Take over the group and time columns of a resumed run, or else of the starting model's run.
+
+    These are the only defaults that must be decided before the rows are read.
+    """
+    earlier = run.resumed_settings
+    if not earlier and given.model and model_folder(given.model) and run.rules.inherits_safeguards:
+        history = History.of(ModelFiles.resolve(given.model))
+        earlier = {f"{role}_column": name for role, name in history.split_by().items()} if history else {}
+    values = {name: value for name, value in given if name in given.model_fields_set}
+    for name in ("group_column", "time_column"):
+        if values.get(name) is None and earlier.get(name) is not None:
+            values[name] = earlier[name]
+            logger.info("The run keeps the earlier run's %s %r.", flag(name), earlier[name])
+    return validate(type(given), values)
 
 
 def resolve(
@@ -73,7 +94,7 @@ def resolve(
     _choose_method_and_model(choices, data, run, teacher, is_automatic=given.method == "auto")
     start = _starting_model(choices, run)
     method = _method(choices)
-    inherit_reading(choices, start, data, cuts=method.has_encoder or method is method_of(start))
+    inherit_reading(choices, start, data, run.rules, cuts=method.has_encoder or method is method_of(start))
     if method.has_sentence_head:
         choices.offer(**SentenceFiles.of(start).reading_defaults(start.token_limit))
     if dict(choices.settings).get("folds") and not (given.patience or given.target_score is not None):
@@ -119,7 +140,9 @@ def _choose_method_and_model(
 
         choices.offer(**run.ranks.on_main(lambda: choose_method(choices.settings, rows, run)))
     if choices.is_open("model"):
-        choices.offer(model=_method(choices).model_for(rows))
+        method = _method(choices)
+        is_fixed = method.has_encoder and not run.rules.follows_language
+        choices.offer(model=method.default_model if is_fixed else method.model_for(rows))
     _method(choices).check(choices.settings)
 
 

@@ -10,8 +10,10 @@ from textprep.config.settings import FitSettings
 from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows
 from textprep.data.preprocessor import WHOLE_TEXT
+from textprep.data.rules import Rules
 from textprep.data.splits.history import History
 from textprep.data.splits.keys import text_keys
+from textprep.errors import TextprepError
 from textprep.inference.model_folder import ModelRecord, read_record
 from textprep.runs.choices import Choices
 from textprep.tasks import task_of_config
@@ -20,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 def inherit_reading(
-    choices: Choices[FitSettings], start: ModelFiles, rows: LabelledRows, *, cuts: bool
+    choices: Choices[FitSettings], start: ModelFiles, rows: LabelledRows, rules: Rules, *, cuts: bool
 ) -> None:
     """Go on reading text as the starting model learnt to. Without `cuts`, its length is not taken over."""
     record = record_of(start)
@@ -32,11 +34,12 @@ def inherit_reading(
     elif record.keep == "all" and rows.columns.pair:  # Pairs cannot be read in windows.
         del stored["keep"]
     if any("function" in step for step in record.text_steps) and choices.is_open("text_steps"):
-        logger.warning(
-            f"{start} was trained with text steps that include your own function. Only the function's name "
-            "is stored, so this run has no text steps. To keep the steps, pass the same list as text_steps "
-            "in Python."
-        )
+        if rules.inherits_safeguards:
+            raise TextprepError(
+                f"{start} was trained with text steps that include your own function, of which only the name "
+                "is stored. Pass the same list as text_steps in Python. To train without any steps, give "
+                '--text-steps "".'
+            )
         del stored["text_steps"]
     prepared = rows.train.prepared.defaults()
     if differing := [name for name, value in stored.items() if prepared.get(name, value) != value]:

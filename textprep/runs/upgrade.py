@@ -60,6 +60,8 @@ def rules_of(version: int) -> Rules:
         counts_every_vote=version >= 3,
         compares_model_inputs=version >= 3,
         avoids_learnt_rows=version >= 3,
+        inherits_safeguards=version >= 4,
+        follows_language=version >= 4,
     )
 
 

@@ -8,6 +8,7 @@ from functools import partial
 import networkx
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given, settings, strategies as st
 from scipy import stats
@@ -286,6 +287,23 @@ def test_a_split_column_that_the_starting_run_lacked_gets_a_warning(finished_run
     assert f"has no record of the {role}s of the rows" in caplog.text
 
 
+@pytest.mark.parametrize("role", ["group", "time"])
+def test_an_update_is_split_as_the_old_run_was(train, tmp_path, role):
+    train(random_labels(role), **{f"{role}_column": "user"}, **FAST)
+    new_rows, old = random_labels(role, seed=1), tmp_path / "run"
+    new_rows = new_rows.set_column(2, "user", pc.add(new_rows["user"], 100))
+    assert_near_chance(train(new_rows, model=old, out="update", **FAST))
+    tp.search(new_rows, model=old, out=tmp_path / "search", trials=1, quiet=True, **FAST)
+    for folder in ("update", "search"):
+        assert history.History((tmp_path / folder / "row-keys.arrow",)).split_by() == {role: "user"}
+
+    without = new_rows.drop_columns("user")
+    with pytest.raises(tp.TextprepError, match=f'give --{role}-column ""'):
+        read_and_split(without, model=old)
+    assert not read_and_split(without, model=old, **{f"{role}_column": ""}).split.split_by
+    assert not read_and_split(new_rows, version=3, model=old).split.split_by
+
+
 def test_a_teachers_duplicates_are_counted_as_the_teacher_reads_them(train, tiny_model, tmp_path, caplog):
     rows = random_labels("cut", copies=2)
     train(rows[:100], max_length=20, dev_fraction=0, **FAST)
@@ -307,5 +325,7 @@ def test_a_model_with_a_function_of_the_users_is_still_evaluated_and_continued(
         tmp_path / "run", reviews_csv, preprocess=lambda f: {"input_ids": tp.encode(f["text"], tokenizer)}
     )
     assert "108 of the 120 scored rows are also in" in caplog.text
-    train(model=tmp_path / "run", out="more", **FAST)
-    assert "this run has no text steps" in caplog.text
+    with pytest.raises(tp.TextprepError, match="Pass the same list as text_steps"):
+        train(model=tmp_path / "run", out="more", **FAST)
+    for steps in ([shout], ""):
+        train(model=tmp_path / "run", out="more", text_steps=steps, overwrite=True, **FAST)

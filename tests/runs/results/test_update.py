@@ -199,3 +199,13 @@ def test_an_update_in_place_does_not_score_the_old_model_on_its_own_rows(tmp_pat
     in_place = tp.train(both, model=run, out=run, overwrite=True, quiet=True)
     assert in_place["update"] == beside["update"]
     assert in_place["update"]["rows"] > 0
+
+
+def test_a_resumed_update_in_place_never_compares_the_new_model_with_itself(tmp_path, monkeypatch):
+    run = tmp_path / "run"
+    tp.train(noisy.rows(300, seed=5), out=run, method="ngrams", quiet=True)
+    both = pa.concat_tables([noisy.rows(300, seed=5), noisy.rows(300, seed=6)])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("textprep.runs.results.finish._baselines", lambda *_: 1 / 0)  # Just after the swap.
+        tp.train(both, model=run, out=run, overwrite=True, quiet=True)
+    assert "update" not in tp.train(both, model=run, out=run, resume=True, quiet=True)

@@ -18,6 +18,7 @@ from textprep.inference.answers import Answers
 from textprep.inference.predictor import Predictor
 from textprep.runs.recipe import Recipe
 from textprep.runs.results.baselines import brief_scores
+from textprep.runs.run import Run
 from textprep.runs.split import Split
 from textprep.steps.columns import assign
 from textprep.tasks import Task
@@ -41,14 +42,18 @@ class Update:
     files: list[str]  # Those of --train.
     old_labels: LabelMap  # From the starting model's outputs to its labels, with --rename-labels applied.
     history: History
+    may_be_replaced: bool  # Whether the run may have put its own model in the starting model's place.
 
     @classmethod
-    def of(cls, recipe: Recipe, split: Split, files: list[str]) -> Self | None:
-        """Return None unless the starting model is a classifier that has some of the run's labels."""
+    def of(cls, recipe: Recipe, split: Split, run: Run, files: list[str]) -> Self | None:
+        """Describe the update, or return None unless the starting model has some of the run's labels."""
         old = recipe.old_labels
         if not (old and old.onto(recipe.task).known and recipe.rules.avoids_learnt_rows):
             return None
-        return cls(recipe, split, files, old, History.of(recipe.start))
+        start = recipe.start.folder
+        is_in_place = start is not None and start.resolve() == run.folder.model.resolve()
+        may_be_replaced = is_in_place and run.folder.is_resumed
+        return cls(recipe, split, files, old, History.of(recipe.start), may_be_replaced)
 
     @property
     def dropped_labels(self) -> list[str]:
@@ -74,6 +79,9 @@ class Update:
         """Load the starting model for the new labels, if it can be compared fairly with the new model."""
         settings = self.recipe.settings
         if not self.history or not (self.split.test or self.split.dev):
+            return None
+        if self.may_be_replaced:
+            logger.info("The new model is not compared with the old one, which this run may have replaced.")
             return None
         steps = settings.text_steps if any("function" in step for step in settings.text_steps or ()) else None
         try:
