@@ -77,7 +77,7 @@ def test_the_filled_in_file_trains_and_a_suggestion_is_never_a_label(run, tmp_pa
     rows.to_csv(out, index=False)
     metrics = tp.train([run.with_name("old.csv"), out], model=run, out=tmp_path / "run", dev_fraction=0)
     assert metrics["train"]["distinct_rows"] == len(TRAIN) + 10
-    with pytest.raises(tp.TextprepError, match="may hold your corrections"):
+    with pytest.raises(tp.TextprepError, match="may hold your own work"):
         tp.select(run, tmp_path / "pool.csv", count=30, out=out)
 
 

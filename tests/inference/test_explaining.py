@@ -106,3 +106,16 @@ def test_the_report_marks_the_words_behind_a_mistake(run, tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<mark>&lt;b&gt;tiger&lt;/b&gt;</mark>" in page
     assert "<b>tiger" not in page
+
+
+def test_spellings_that_are_one_word_to_the_model_are_one_word(run):
+    texts = ["Tiger please, I asked for the tiger", "tiger please, I asked for the tiger"]
+    mixed, lower = tp.predict(run, texts, explain=3).to_pylist()
+    assert mixed["top_words"] == ["Tiger", *lower["top_words"][1:]]
+    assert mixed["word_weights"] == pytest.approx(lower["word_weights"])
+
+
+def test_spellings_that_the_model_tells_apart_stay_apart(finished_run):
+    explainer = tp.load_model(finished_run)._predictor.explainer
+    [words] = explainer._words(["Good film, good plot"])
+    assert list(words.values()) == ["Good", "film", "good", "plot"]

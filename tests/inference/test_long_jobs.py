@@ -43,7 +43,7 @@ def job(finished_run, tmp_path, monkeypatch):
 
 
 def files_in(folder):
-    return sorted(path.name for path in folder.iterdir())
+    return sorted(path.name for path in folder.iterdir() if path.suffix != ".textprep-crc32")
 
 
 @pytest.mark.parametrize("out", ["out.csv", "out.parquet"])

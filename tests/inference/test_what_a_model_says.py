@@ -219,6 +219,6 @@ def test_audit_replaces_its_own_file_but_not_corrections(tiny_model, reviews_csv
     for _ in range(2):
         tp.audit(reviews_csv, out=out, model=tiny_model)
     out.write_text(corrected := out.read_text(encoding="utf-8").replace(",good,", ",bad,", 1))
-    with pytest.raises(tp.TextprepError, match="may hold your corrections"):
+    with pytest.raises(tp.TextprepError, match="may hold your own work"):
         tp.audit(reviews_csv, out=out, model=tiny_model)
     assert out.read_text(encoding="utf-8") == corrected

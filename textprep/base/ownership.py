@@ -1,8 +1,9 @@
-"""A folder that records which of its files textprep wrote. No other file in it is deleted or replaced."""
+"""Records of which files textprep wrote, for a folder or for one output. No other file is replaced."""
 
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,14 +16,18 @@ from textprep.base.storage import (
     as_json,
     as_record,
     atomic_path,
+    check_version,
     checksum,
     read_json,
     remove_stale_drafts,
+    write_json,
 )
 from textprep.errors import TextprepError
 
 FORMAT_VERSION = 4
 RECORD_FILE = ".textprep-run"  # Empty in version 1.
+FILE_RECORD_VERSION = 2
+_MOST_NAME_BYTES = 239  # With a longer name, the record's name would pass the usual limit of 255.
 
 
 @dataclass
@@ -174,6 +179,72 @@ class OwnedFolder:
             os.fsync(file.fileno())
         draft.replace(self.path / RECORD_FILE)
         self._has_unsaved_removals = False
+
+
+@dataclass
+class FileRecord:
+    command: str
+    checksums: list[int]  # Those of the last two writes.
+    version: int = FILE_RECORD_VERSION
+
+
+class OwnedFile:
+    """A command's output file, with a hidden record beside it of what the command wrote there.
+
+    As in a folder, the file is recorded before it appears.
+    """
+
+    def __init__(self, path: StrPath, command: str, *, overwrite: bool) -> None:
+        self.path = Path(path).expanduser()
+        self._command = command
+        self._overwrite = overwrite
+        target = Path(os.path.realpath(self.path))
+        name = os.fsencode(target.name)
+        stem = target.name if len(name) <= _MOST_NAME_BYTES else zlib.crc32(name)
+        self._record_path = target.with_name(f".{stem}.textprep-crc32")
+
+    def check_free(self) -> None:
+        """Refuse to replace anything but the command's own unedited output, unless told to overwrite."""
+        if not self._overwrite:
+            self._own_checksums()
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a path to build the file at, as `atomic_path` does, and record what is written there."""
+        with atomic_path(self.path) as draft:
+            yield draft
+            written = checksum(draft)
+            # The file that is there stays ours, in case the process dies before it is replaced.
+            current = [] if self._overwrite else self._own_checksums()
+            write_json(self._record_path, vars(FileRecord(self._command, [*current, written])))
+
+    def _own_checksums(self) -> list[int]:
+        """Return the checksum of the file that is there, if it holds anything. Refuse someone else's file."""
+        if not self.path.is_file() or not self.path.stat().st_size:
+            return []
+        recorded = self._recorded_checksums()
+        if recorded and (current := checksum(self.path)) in recorded:
+            return [current]
+        raise TextprepError(
+            f"{self.path} was not written by {self._command} or has changed since, so it may hold your own "
+            "work. Choose another --out, or pass --overwrite to replace it."
+        ) from FileExistsError(self.path)
+
+    def _recorded_checksums(self) -> list[int]:
+        """Return the checksums that this command has recorded. A missing or damaged record has none."""
+        try:
+            stored = read_json(self._record_path)
+        except TextprepError:
+            return []
+        if isinstance(stored, int):  # Version 1 is a bare checksum, and only these two commands wrote it.
+            return [stored] if self._command in ("audit", "select") else []
+        if isinstance(stored, dict) and "version" in stored:
+            check_version(stored["version"], newest=FILE_RECORD_VERSION, what=str(self._record_path))
+        with suppress(TextprepError):
+            record = as_record(FileRecord, stored, what=self._record_path)
+            if record.command == self._command:
+                return record.checksums
+        return []
 
 
 def is_recorded(file: Path) -> bool:

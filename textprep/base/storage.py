@@ -1,6 +1,7 @@
 """Writes that a crash cannot leave half done, and versioned JSON."""
 
 import ctypes
+import errno
 import json
 import os
 import secrets
@@ -35,7 +36,7 @@ def atomic_path(target: StrPath, *, replace_folder: bool = False) -> Iterator[Pa
     A link is followed, and permissions are kept. A folder that holds anything is replaced only on request.
     """
     target = Path(os.path.realpath(Path(target).expanduser()))
-    with scratch_beside(target) as scratch:
+    with _naming_a_full_disk(target), scratch_beside(target) as scratch:
         draft, replaced = scratch / target.name, scratch / _REPLACED / target.name
         yield draft
         for path in [*draft.rglob("*"), draft]:
@@ -153,6 +154,17 @@ def check_version(found: object, *, newest: int, what: str) -> None:
         raise TextprepError(
             f"{what} has format version {found}, and this textprep reads up to {newest}. Upgrade textprep."
         )
+
+
+@contextmanager
+def _naming_a_full_disk(target: Path) -> Iterator[None]:
+    """Put `target` into the error of a full disk, which names either no file or a draft."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = str(target)
+        raise
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -77,7 +77,7 @@ COMMANDS = {
         usage="MODEL FILE",
         example="run new-tickets.csv --out answers.csv",
         schema=settings.PredictSettings,
-        common=("top_k", "max_error", "abstain", "explain", "resume", "text_column", "device"),
+        common=("top_k", "max_error", "abstain", "explain", "resume", "overwrite", "text_column", "device"),
         arguments=_MODEL | _DATA | _OUT_FILE,
     ),
     "compare": Command(

@@ -5,8 +5,9 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import textprep
@@ -17,8 +18,10 @@ from textprep.cli.scores_text import calibration_text, comparison_text, scores_t
 from textprep.config.loading import flag, suggestion
 from textprep.errors import TextprepError
 from textprep.model.heap import limit_kernel_caches, reusing_freed_memory
+from textprep.training.events import Interrupted
 
 USER_ERROR = 2
+_TRAINING_COMMANDS = ("train", "search", "distill")  # These handle signals themselves.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,17 +37,47 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise TextprepError(f"{command} does not take {wrong}.{advice}")
         if arguments is None:  # Otherwise the process belongs to a caller, and this cannot be undone.
             limit_kernel_caches()
-        with reusing_freed_memory() if command in ("predict", "evaluate", "compare") else nullcontext():
+        with (
+            nullcontext() if command in _TRAINING_COMMANDS else _sigterm_as_interrupt(),
+            reusing_freed_memory() if command in ("predict", "evaluate", "compare") else nullcontext(),
+        ):
             _run(command, given)
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
     except (TextprepError, OSError) as error:
         print(f"textprep: error: {error}", file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
         return USER_ERROR
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)
         return 128 + getattr(stop, "signal_number", signal.SIGINT)
     return 0
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """Let SIGTERM stop a command as Ctrl-C does, so that it removes its drafts and says what it has kept."""
+
+    def stop(number: int, _frame: object) -> None:
+        raise Interrupted("", number)
+
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _discard_output() -> None:
+    """Drop what standard output could not take, or Python would try to write it again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _prepare_output() -> None:

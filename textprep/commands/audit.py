@@ -25,7 +25,8 @@ from textprep.data.splits.folds import deal_folds
 from textprep.data.splits.keys import KeyMaker, text_keys
 from textprep.errors import TextprepError, require_torch
 from textprep.frames.origin import line_columns, place, without_origin
-from textprep.inference.outputs import check_is_unedited, check_output, write_for_editing
+from textprep.frames.writing import write_frames
+from textprep.inference.outputs import checked_output
 from textprep.inference.predictor import side_by_side
 from textprep.steps.columns import assign
 from textprep.tasks import Task, task_of_config
@@ -55,9 +56,9 @@ def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywor
     options = load_settings(AuditSettings, **settings)
     only_warnings(options.quiet)
     require_torch("audit")
+    file = None
     if out is not None:
-        check_output(out, files_among(data), options.model)
-        check_is_unedited(out, "audit")
+        file = checked_output(out, "audit", files_among(data), options.model, overwrite=options.overwrite)
     reading = InputOptions.of(options)
     source = open_input(data, reading, "required", keeps_all=True)
     if source.columns.pair is not None:
@@ -95,9 +96,9 @@ def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywor
         np.flatnonzero(judged)[np.argsort(-outcomes.losses, kind="stable")], np.flatnonzero(~judged)
     )
     ranked = side_by_side(without_origin(frame), pa.record_batch(added)).take(order)
-    if out is None:
+    if file is None:
         return pa.Table.from_batches([ranked])
-    return write_for_editing(ranked, out, "audit")
+    return write_frames([ranked], file.path, drafting=file.writing())
 
 
 def _whole(source: Input) -> pa.RecordBatch:

@@ -54,7 +54,7 @@ def evaluate(
     options = load_settings(EvaluateSettings, **settings)
     only_warnings(options.quiet)
     if report is not None:
-        check_report_path(report)
+        check_report_path(report, overwrite=options.overwrite)
     predictor = open_model(model, options, text_steps, preprocess)
     task = predictor.spec.task
     source = predictor.checked_for_overlap(open_data(data, predictor.input_options(options), "required"))
@@ -75,7 +75,7 @@ def evaluate(
     page = render_run(
         title=source.name,
         task=task,
-        settings={"model": str(predictor.files), **options.model_dump(mode="json")},
+        settings={"model": str(predictor.files), **options.model_dump(mode="json", exclude={"overwrite"})},
         metrics={"evaluation": scores},
         metric=task.metrics[0],
         warnings=warnings_so_far(),
@@ -83,7 +83,7 @@ def evaluate(
         examples=partial(answers.explained_examples, model=predictor),
         risk=predictor.spec.risk,
     )
-    write_report_file(report, page)
+    write_report_file(report, page, overwrite=options.overwrite)
     logger.info("The report is %s.", report)
     return scores
 

@@ -11,9 +11,10 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import PredictSettings
 from textprep.config.values import Data, TextStep
 from textprep.data.opening import input_files
-from textprep.frames.writing import check_output_path
+from textprep.inference.given_files import names_as_paths
 from textprep.inference.jobs import predict_all
 from textprep.inference.model import Model, open_model
+from textprep.inference.outputs import checked_output
 from textprep.inference.predictor import Preprocess
 
 
@@ -32,8 +33,8 @@ def predict(
 
     Args:
         model: A run's folder, a model's folder, an export, a hub name, or a model from `load_model`.
-        data: A file, a table, a list of texts, or a list of `(text, pair)` tuples. Give several files as
-            `Path` objects, because strings in a list are taken as texts.
+        data: A file, a list of files, a table, a list of texts, or a list of `(text, pair)` tuples. Strings
+            in a list are files if each is a name with a data file's suffix, such as `a.csv`.
         out: A file to write the result to. Its suffix chooses the format.
         text_steps: The list of text steps that the model was trained with. It is needed only if the list
             held a function of your own.
@@ -45,9 +46,10 @@ def predict(
     """
     options = load_settings(PredictSettings, **settings)
     only_warnings(options.quiet)
-    input_files(data)  # A wrong path is told before the model is loaded.
-    if out is not None:
-        check_output_path(out)
+    data = names_as_paths(data)
+    inputs = input_files(data)  # A wrong path is told before the model is loaded.
+    if out is not None and not isinstance(model, Model):
+        checked_output(out, "predict", inputs, model, overwrite=options.overwrite)
     return predict_all(
         open_model(model, options, text_steps, preprocess), data, out, options, shows_progress=True
     )

@@ -11,7 +11,7 @@ from typing import Unpack
 import pyarrow as pa
 
 from textprep.base.notices import notices
-from textprep.base.storage import StrPath, check_not_an_input, is_table
+from textprep.base.storage import StrPath, is_table
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import PrepareKeywords
 from textprep.config.loading import load_settings
@@ -27,7 +27,8 @@ from textprep.frames.blocks import SMALL_ROW_GROUP
 from textprep.frames.columns.class_names import DATASETS_KEY
 from textprep.frames.origin import without_origin
 from textprep.frames.tally import Tally
-from textprep.frames.writing import check_output_path, write_frames
+from textprep.frames.writing import write_frames
+from textprep.inference.outputs import checked_output
 from textprep.runs.choices import Choices
 from textprep.steps.columns import assign
 from textprep.steps.tokenizer import clear_word_cache
@@ -54,11 +55,10 @@ def prepare(path: Data, out: StrPath, *, ray: bool | str = False, **settings: Un
     options = load_settings(PrepareSettings, **settings)
     if Path(out).suffix != ".parquet":
         raise TextprepError(f"prepare writes Parquet: end the name {out} with .parquet.")
-    check_output_path(out)
     if ray and is_table(path):
         raise TextprepError("Ray's workers read files. Save the table as Parquet, or leave out ray.")
     files = shared_files(path) if ray else []
-    check_not_an_input([Path(out).expanduser()], files_among(path))
+    file = checked_output(out, "prepare", files_among(path), options.model, overwrite=options.overwrite)
     source = open_input(path, InputOptions.of(options), "no", keeps_all=True)
     choices = Choices(options)
     model = choices.model()
@@ -84,7 +84,13 @@ def prepare(path: Data, out: StrPath, *, ray: bool | str = False, **settings: Un
         def metadata() -> dict[bytes, bytes]:
             return class_names | preparation.metadata(digest)
 
-        rows = write_frames(map(finished, frames), out, row_group_rows=SMALL_ROW_GROUP, metadata=metadata)
+        rows = write_frames(
+            map(finished, frames),
+            out,
+            row_group_rows=SMALL_ROW_GROUP,
+            metadata=metadata,
+            drafting=file.writing(),
+        )
     empty.report("with no text, which training will leave out")
     logger.info("Wrote %s rows to %s.", f"{rows:,}", out)
     return rows

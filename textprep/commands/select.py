@@ -18,9 +18,12 @@ from textprep.data.opening import input_files, known_row_count, open_data
 from textprep.data.splits.history import History
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
+from textprep.frames.columns.names import fold
 from textprep.frames.origin import line_columns, without_origin
+from textprep.frames.writing import write_frames
+from textprep.inference.given_files import names_as_paths
 from textprep.inference.model import Model, open_model
-from textprep.inference.outputs import check_is_unedited, check_output, write_for_editing
+from textprep.inference.outputs import checked_output
 from textprep.inference.predictor import side_by_side
 from textprep.inference.selection import Selector
 from textprep.steps.columns import assign
@@ -43,7 +46,7 @@ def select(
 
     Args:
         model: A run's folder, a model's folder, an export, a hub name, or a model from `load_model`.
-        data: The rows to choose from: a file, a table, a list of texts, or a list of `(text, pair)` tuples.
+        data: The rows to choose from: anything that `predict` takes.
         count: The number of rows to choose.
         out: A file to write the result to. Its suffix chooses the format.
         text_steps: The list of text steps that the model was trained with. It is needed only if the list
@@ -55,13 +58,14 @@ def select(
     """
     options = load_settings(SelectSettings, **settings, **({} if count is None else {"count": count}))
     only_warnings(options.quiet)
+    data = names_as_paths(data)
     inputs = input_files(data)
     loaded = open_model(model, options, text_steps)
     spec = loaded.spec
     spec.task.check_has_probabilities("select")
+    file = None
     if out is not None:
-        check_output(out, inputs, loaded.files.folder)
-        check_is_unedited(out, "select")
+        file = checked_output(out, "select", inputs, loaded.files.folder, overwrite=options.overwrite)
     history = History.of(loaded.files)
     if "rows" in history.gaps:
         logger.warning(
@@ -83,9 +87,9 @@ def select(
     if len(chosen) < options.count:
         logger.warning(f"Only {len(chosen):,} different rows are new to the model and have no label yet.")
     rows = _to_label(chosen, source, spec.columns)
-    if out is None:
+    if file is None:
         return pa.Table.from_batches([rows])
-    written = write_for_editing(rows, out, "select")
+    written = write_frames([rows], file.path, drafting=file.writing())
     logger.info(f"Wrote {written:,} rows to {out}. Fill in their labels, and add that file to --train.")
     return written
 
@@ -95,9 +99,13 @@ def _to_label(chosen: pa.RecordBatch, source: Input, trained_on: Columns | None)
     rows = pa.RecordBatch.from_struct_array(chosen["original"])
     added = line_columns(rows) | {"suggestion": chosen["suggestion"], "selected_as": chosen["reason"]}
     own = without_origin(rows)
-    if trained_on and not trained_on.is_compound:
-        wanted = zip((trained_on.text, trained_on.pair), source.texts(rows), strict=False)
-        own = assign(own, **{name: x for name, x in wanted if name and not _has_column(own, name)})
+    if trained_on:
+        wanted = (trained_on.text, trained_on.pair)
+        found = (source.columns.text, source.columns.pair)
+        for name, own_name, texts in zip(wanted, found, source.texts(rows), strict=False):
+            # A text that was found under its name needs no copy, even if it is joined or nested.
+            if name and own_name and fold(name) != fold(own_name) and not _has_column(own, name):
+                own = assign(own, **{name: texts})
     labels = source.columns.labels or (trained_on.labels if trained_on else ()) or ("label",)
     # A label column of the file's own is emptied too, since it may hold -1 for a hidden label.
     empty = [name for name in labels if name in own.schema.names or not _has_column(own, name)]

@@ -229,6 +229,11 @@ class _Shared19(TypedDict, total=False):
 
 
 class _Shared20(TypedDict, total=False):
+    overwrite: bool
+    """Replace the output file even if this command did not write it, or if it was edited since."""
+
+
+class _Shared21(TypedDict, total=False):
     threshold: float | None
     """In a multi-label task, predict the labels whose probability is above this. Default: the threshold that
     is saved with the model."""
@@ -306,13 +311,13 @@ class LoadKeywords(_Shared11, total=False):
 
 class EvaluateKeywords(
     _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared17, _Shared19, _Shared20,
-    total=False
+    _Shared21, total=False
 ):
     pass
 
 
 class CompareKeywords(
-    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared17, _Shared20, total=False
+    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared17, _Shared21, total=False
 ):
     pass
 
@@ -326,7 +331,7 @@ class CalibrateKeywords(
 
 
 class PredictKeywords(
-    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared19, _Shared20, total=False
+    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared19, _Shared20, _Shared21, total=False
 ):
     top_k: int | None
     """Give the N most probable labels, as top_labels and top_probabilities, instead of a probability for
@@ -341,13 +346,13 @@ class PredictKeywords(
     """Go on with a job for the same `out` that was stopped. If there is none, start afresh."""
 
 
-class SelectKeywords(_Shared11, _Shared12, _Shared13, _Shared14, _Shared15, total=False):
+class SelectKeywords(_Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared20, total=False):
     seed: int
     """The random seed for grouping similar rows. Default: 0."""
 
 
 class AuditKeywords(
-    _Shared2, _Shared3, _Shared7, _Shared11, _Shared12, _Shared13, _Shared15, _Shared16, _Shared17,
+    _Shared2, _Shared3, _Shared7, _Shared11, _Shared12, _Shared13, _Shared15, _Shared16, _Shared17, _Shared20,
     total=False
 ):
     model: StrPath | None
@@ -361,7 +366,7 @@ class InspectKeywords(
     pass
 
 
-class PrepareKeywords(_Shared6, _Shared7, _Shared13, _Shared14, total=False):
+class PrepareKeywords(_Shared6, _Shared7, _Shared13, _Shared14, _Shared20, total=False):
     pass
 
 

@@ -19,6 +19,7 @@ from textprep.config.topics import (
     GroupSettings,
     JobSettings,
     Method,
+    OutputSettings,
     PromiseSettings,
     RecipeSettings,
     RenamingSettings,
@@ -134,7 +135,7 @@ class CompareSettings(RenamingSettings, ThresholdSettings, ColumnSettings, FileS
     without: ClassVar[Mapping[str, str]] = _KNOWN_TASK
 
 
-class EvaluateSettings(PromiseSettings, CompareSettings):
+class EvaluateSettings(PromiseSettings, OutputSettings, CompareSettings):
     """Score a trained model on a file."""
 
     @model_validator(mode="after")
@@ -163,7 +164,13 @@ class CalibrateSettings(GroupSettings, RenamingSettings, ColumnSettings, FileSet
 
 
 class AuditSettings(
-    EncodingSettings, RenamingSettings, SplitSettings, ColumnSettings, FileSettings, DeviceSettings
+    EncodingSettings,
+    RenamingSettings,
+    SplitSettings,
+    OutputSettings,
+    ColumnSettings,
+    FileSettings,
+    DeviceSettings,
 ):
     """Rank a file's rows by how likely their label is wrong."""
 
@@ -178,19 +185,17 @@ class AuditSettings(
     )
 
 
-class SelectSettings(SelectionSettings, ColumnSettings, FileSettings, DeviceSettings):
+class SelectSettings(SelectionSettings, OutputSettings, ColumnSettings, FileSettings, DeviceSettings):
     """Choose the rows to label next."""
 
     without = dict.fromkeys(("task", "label_separator", "decimal"), "only the rows with no label are used")
 
 
-class PrepareSettings(EncodingSettings, ColumnSettings, FileSettings):
+class PrepareSettings(EncodingSettings, OutputSettings, ColumnSettings, FileSettings):
     """Tokenize a file without training."""
 
     without: ClassVar[Mapping[str, str]] = _NO_LABELS
 
 
-class InspectSettings(RenamingSettings, PrepareSettings):
+class InspectSettings(RenamingSettings, EncodingSettings, ColumnSettings, FileSettings):
     """Summarise a file as training would read it."""
-
-    without: ClassVar = {}

@@ -495,6 +495,14 @@ class AnswerSettings(Settings):
     )
 
 
+class OutputSettings(Settings):
+    """The output file"""
+
+    overwrite: bool = setting(
+        False, "Replace the output file even if this command did not write it, or if it was edited since."
+    )
+
+
 class JobSettings(Settings):
     """Long jobs"""
 

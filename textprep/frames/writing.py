@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -60,11 +61,13 @@ def write_frames(
     *,
     row_group_rows: int | None = None,
     metadata: Metadata | None = None,
+    drafting: AbstractContextManager[Path] | None = None,
 ) -> int:
     """Write frames in the format that the suffix names ("-" is CSV on standard output); return the rows.
 
     A Parquet row group or an Arrow batch holds `row_group_rows` rows, or else one frame.
     `metadata` is called after the last frame, for a Parquet file's schema.
+    `drafting` takes the place of `atomic_path`, which replaces whatever file is there.
     """
     check_output_path(path)
     path, remaining, rows = Path(path).expanduser(), iter(frames), 0
@@ -85,7 +88,7 @@ def write_frames(
         _print(_delimited(counted(), first.schema, ","))
         return rows
     try:
-        with atomic_path(path) as draft, draft.open("wb") as file:
+        with drafting or atomic_path(path) as draft, draft.open("wb") as file:
             if (suffix := path.suffix.lower()) in BINARY_SUFFIXES:
                 tables = (pa.Table.from_batches([frame]) for frame in counted() if len(frame))
                 groups = in_blocks(tables, row_group_rows) if row_group_rows else tables
@@ -102,13 +105,22 @@ def write_frames(
 def _print(texts: Iterator[str]) -> None:
     sys.stdout.flush()
     for text in texts:
-        if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale. Notebooks have no buffer.
-            rest = memoryview(text.encode())
-            while rest:  # Unbuffered, it may write only a part, and fail on the next call.
-                rest = rest[sys.stdout.buffer.write(rest) :]
-        else:
-            sys.stdout.write(text)
-        sys.stdout.flush()
+        try:
+            _print_text(text)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise TextprepError(f"Cannot write to standard output: {error.strerror or error}.") from error
+
+
+def _print_text(text: str) -> None:
+    if hasattr(sys.stdout, "buffer"):  # UTF-8 whatever the locale. Notebooks have no buffer.
+        rest = memoryview(text.encode())
+        while rest:  # Unbuffered, it may write only a part, and fail on the next call.
+            rest = rest[sys.stdout.buffer.write(rest) :]
+    else:
+        sys.stdout.write(text)
+    sys.stdout.flush()
 
 
 def _write_binary(

@@ -31,6 +31,7 @@ _PIECE = re.compile(
 )
 
 Span = tuple[int, int]
+Words = dict[Span, str]  # The word at each place of a text.
 
 
 def word_spans(text: str) -> Iterator[Span]:
@@ -59,8 +60,8 @@ class Explainer:
         A word's weight is how far `Task.support` falls when every occurrence of the word is left out.
         Words that count against a class are left out, so there may be fewer than `count`.
         """
-        spans = [list(word_spans(text)) for text in texts]
-        words = list(dict.fromkeys(text[a:b] for text, own in zip(texts, spans, strict=True) for a, b in own))
+        spans = self._words(texts)
+        words = list(dict.fromkeys(word for own in spans for word in own.values()))
         while True:
             size = (
                 1 if len(words) <= max(_MAX_SINGLE_WORDS, 2 * count) else math.ceil(len(words) / _STRETCHES)
@@ -98,11 +99,26 @@ class Explainer:
                 tokens_left -= tokens
                 weights = self.top_words(example.texts, _WORDS_IN_A_REPORT, answer)
                 words = {word for word, weight in weights.items() if weight}
-            spans = [
-                [(a, b) for a, b in word_spans(text) if text[a:b] in words] for text in example.texts if words
-            ]
+            by_text = self._words(example.texts) if words else []
+            spans = [[span for span, word in own.items() if word in words] for own in by_text]
             found.append(example._replace(highlights=spans))
         return found
+
+    def _words(self, texts: Sequence[str]) -> list[Words]:
+        """Find each text's words. Spellings that the model cannot tell apart all go by the first of them."""
+        found = [{(start, end): text[start:end] for start, end in word_spans(text)} for text in texts]
+        spellings = list(dict.fromkeys(word for own in found for word in own.values()))
+        nothing, *all_ids = self.preprocessor([pa.array(["", *spellings])], truncate=False).to_pylist()
+        vocab = self.preprocessor.tokenizer.vocab
+        unknown_id = None if vocab.default is None else vocab[vocab.default]
+        first_spellings: dict[object, str] = {}
+        names = {}
+        for spelling, ids in zip(spellings, all_ids, strict=True):
+            # Different words also share their ids if the vocabulary lacks them, or a text step removes them.
+            is_unread = ids == nothing or unknown_id in ids
+            key = (spelling.casefold() if is_unread else None, *ids)
+            names[spelling] = first_spellings.setdefault(key, spelling)
+        return [{span: names[word] for span, word in own.items()} for own in found]
 
     def _tokens_to_read(self, texts: Sequence[str]) -> int:
         """Estimate the work of explaining a row."""
@@ -113,7 +129,7 @@ class Explainer:
     def _weights(
         self,
         texts: Sequence[str],
-        spans: list[list[Span]],
+        spans: list[Words],
         stretches: list[list[str]],
         answer: np.ndarray | None,
     ) -> np.ndarray:
@@ -137,12 +153,12 @@ class Explainer:
         return weights
 
 
-def _without(text: str, spans: list[Span], words: Collection[str]) -> str:
+def _without(text: str, spans: Words, words: Collection[str]) -> str:
     """Take a space out with each word, since some tokenizers make a token of a doubled space."""
     parts = []
     position = 0
-    for start, end in spans:
-        if text[start:end] in words:
+    for (start, end), word in spans.items():
+        if word in words:
             has_space_before = start > position and text[start - 1] == " "
             parts.append(text[position : start - has_space_before])
             position = end + (not has_space_before and text[end : end + 1] == " ")

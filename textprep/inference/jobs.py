@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from textprep.base.storage import StrPath, checksum
+from textprep.base.storage import StrPath
 from textprep.config.settings import PredictSettings
 from textprep.data.opening import input_files, known_row_count, open_data
 from textprep.errors import TextprepError
+from textprep.frames.sources import STANDARD_STREAM
 from textprep.frames.writing import write_frames
+from textprep.inference.given_files import WatchedFiles
 from textprep.inference.journal import Job, Journal, open_journal
-from textprep.inference.outputs import check_output
+from textprep.inference.outputs import checked_output
 from textprep.inference.predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -35,26 +37,30 @@ def predict_all(
 ) -> Any:
     """Return the rows with their answers as a table, or write them to `out` and return their number."""
     inputs = input_files(data)
+    file = None
     if out is not None:
-        check_output(out, inputs, model.files.folder)
+        file = checked_output(out, "predict", inputs, model.files.folder, overwrite=options.overwrite)
+    watched = WatchedFiles(inputs)
     with ExitStack() as stack:
-        journal = stack.enter_context(_journal(model, inputs, out, options))
+        journal = stack.enter_context(_journal(model, watched, out, options))
+        stack.enter_context(watched.explaining_errors())
         source = open_data(data, model.input_options(options), "no")
+        source.frames = watched.checked(source.frames)
         if shows_progress:
             model = stack.enter_context(model.showing_progress(known_row_count(data)))
         frames = model.predict(source, options, journal=journal)
-        if out is None:
+        if file is None:
             return pa.Table.from_batches(list(frames))
-        rows = write_frames(frames, out)
-    if os.fspath(out) != "-":
+        rows = write_frames(frames, file.path, drafting=file.writing())
+    if file.path != STANDARD_STREAM:
         logger.info("Wrote %s rows to %s.", f"{rows:,}", out)
     return rows
 
 
 def _journal(
-    model: Predictor, inputs: list[Path], out: StrPath | None, options: PredictSettings
+    model: Predictor, inputs: WatchedFiles, out: StrPath | None, options: PredictSettings
 ) -> AbstractContextManager[Journal | None]:
-    if out is not None and os.fspath(out) != "-" and inputs and all(path.is_file() for path in inputs):
+    if out is not None and os.fspath(out) != "-" and inputs.has_only_files:
         path = Path(os.path.realpath(Path(out).expanduser()))
         return open_journal(path, partial(_job, model, inputs, options), resume=options.resume)
     if options.resume:
@@ -65,7 +71,7 @@ def _journal(
     return nullcontext()
 
 
-def _job(model: Predictor, inputs: list[Path], options: PredictSettings) -> Job:
+def _job(model: Predictor, inputs: WatchedFiles, options: PredictSettings) -> Job:
     """Describe the job. A stored job is compared with this, so the digest's parts are a stored format."""
     spec = model.spec
     preprocessor = spec.preprocessor
@@ -73,9 +79,10 @@ def _job(model: Predictor, inputs: list[Path], options: PredictSettings) -> Job:
     parts += [preprocessor.max_length, preprocessor.keep, preprocessor.text_steps, bool(model.preprocess)]
     device = "cpu" if model.backend.on_cpu else "gpu"  # It decides the size of the parts.
     probe = [model.logits(preprocessor([pa.array([text])]))[0] for text in _PROBE_TEXTS]
+    ignored = {"resume", "overwrite", "quiet", *options.without}
     return Job(
-        [[path.stat().st_size, checksum(path)] for path in inputs],
-        options.model_dump(mode="json", exclude={"resume", "quiet", *options.without}) | {"device": device},
+        inputs.contents,
+        options.model_dump(mode="json", exclude=ignored) | {"device": device},
         hashlib.sha256(repr(parts).encode()).hexdigest(),
         np.concatenate(probe).tolist(),
     )

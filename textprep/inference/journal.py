@@ -92,7 +92,13 @@ class Journal:
         self.rows += len(results)
         self._unsaved.append(results)
         if self.rows >= _MIN_ROWS:
-            self._save()
+            try:
+                self._save()
+            except OSError as error:
+                raise TextprepError(
+                    f"Cannot write {self._path}: {error.strerror}. Once that is mended, run the command with "
+                    "--resume."
+                ) from error
         return results
 
     @property
@@ -101,7 +107,8 @@ class Journal:
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # Only a write that has failed already leaves anything to flush.
+                self._file.close()
 
     def _save(self) -> None:
         if self._file is None:
@@ -200,4 +207,5 @@ def _is_ours(path: Path) -> bool:
     if path.is_symlink() or not path.is_file():
         return False
     with path.open("rb") as file:
-        return _MAGIC.startswith(file.read(len(_MAGIC)))
+        # After a power cut, a file may have zeros in place of what was written last.
+        return _MAGIC.startswith(file.read(len(_MAGIC)).rstrip(b"\0"))

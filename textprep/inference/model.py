@@ -72,7 +72,9 @@ class Model:
         `device`, `precision` and `tf32` cannot change once a model is loaded: give them to `load_model`.
 
         Args:
-            data: A file, a table, a list of texts, or a list of `(text, pair)` tuples.
+            data: A file, a table, a list of texts, or a list of `(text, pair)` tuples. Strings in a list are
+                always texts here, so that a text sent to a server cannot make it read a file. Give several
+                files as `Path` objects.
             out: A file to write the result to. Its suffix chooses the format.
             preprocess: A function that adds `input_ids` to a frame, in place of the model's own steps.
 
