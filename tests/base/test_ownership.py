@@ -235,7 +235,7 @@ def test_the_drafts_of_killed_writers_go_and_others_stay(
         assert not stale.exists() and live.exists()
         storage.remove_stale_drafts(tmp_path)
         assert live.exists()
-    assert {path.name for path in tmp_path.iterdir()} == {name, *planted}
+    assert {path.name for path in tmp_path.iterdir()} - {f".{name}.textprep-crc32"} == {name, *planted}
 
 
 def test_a_writer_that_is_just_starting_is_not_taken_for_a_killed_one(tmp_path, monkeypatch):
