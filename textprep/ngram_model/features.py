@@ -35,6 +35,11 @@ class Ngrams:
 
     def counts(self, ids: Ragged) -> csr_array:
         """Return a matrix of rows by keys, with the number of times that each n-gram occurs."""
+        keys = self.keys(ids)
+        return self._counted(keys.ravel(), ids.offsets * keys.shape[1])
+
+    def keys(self, ids: Ragged) -> np.ndarray:
+        """Return, for each token, its own key and then those of the other n-grams that end in it."""
         tokens = self._tokens(ids)
         previous = np.roll(tokens, 1)
         previous[ids.offsets[:-1][ids.lengths > 0]] = self.vocab_size
@@ -48,7 +53,12 @@ class Ngrams:
             is_shared = np.isin(cells, cells[is_second]) & np.isin(cells, cells[~is_second])
             keys.append(self._hashed(previous + is_second * 2 * self.vocab_size, tokens))
             keys.append(self._hashed(4 * self.vocab_size + np.where(is_shared, 2, is_second), tokens))
-        return self._counted(np.stack(keys, axis=1).ravel(), ids.offsets * len(keys))
+        return np.stack(keys, axis=1)
+
+    def text_numbers(self, ids: Ragged) -> np.ndarray:
+        """Return the number of each token's text. Each row takes two numbers, whether or not it is a pair."""
+        rows, is_second = self._places(ids)
+        return 2 * rows + is_second
 
     def token_counts_of_each_text(self, ids: Ragged) -> list[csr_array]:
         rows, is_second = self._places(ids)

@@ -14,6 +14,8 @@ from scipy.sparse import csr_array, diags_array, hstack
 from textprep.frames.blocks import Blocks
 from textprep.ngram_model.features import FIRST_COLUMN, UNKNOWN_COLUMN, Features, Ngrams, in_parts
 from textprep.ngram_model.model import NgramModel
+from textprep.ngram_model.privacy import CommonKeys
+from textprep.ngram_model.spelling import Spellings
 from textprep.steps.ragged import Ragged
 from textprep.tasks import Classification, Task
 from textprep.tasks.cells import targets_as_numpy
@@ -53,7 +55,7 @@ class Fitter:
         task: Task,
         rows: Blocks,
         ngrams: Ngrams,
-        spellings: csr_array,
+        spellings: Spellings,
         *,
         seed: int = 0,
         class_weights: np.ndarray | None = None,
@@ -63,16 +65,19 @@ class Fitter:
         self._seed = seed
         self._class_weights = None if class_weights is None else class_weights.astype(np.float32)
         row_counts = np.zeros(ngrams.key_count, np.int32)
+        common = CommonKeys(ngrams, spellings.letter_sums)
         target_sums = np.zeros(len(task.labels))
         self.row_count = 0
         for ids, targets in self._batches(_MAX_BATCH_ROWS, seed=None):
             np.add.at(row_counts, ngrams.counts(ids).indices, np.int32(1))
+            common.add(ids)
             target_sums += task.as_matrix(targets).sum(axis=0)
             self.row_count += len(targets)
+        row_counts[~common.is_common] = 0
 
         max_columns = int(np.clip(_MAX_WEIGHTS // len(task.labels), _MIN_COLUMNS, _MAX_COLUMNS))
         self._features, self._sharing = _choose_columns(
-            ngrams, spellings, row_counts, self.row_count, max_columns
+            ngrams, spellings.ngrams, row_counts, self.row_count, max_columns
         )
         self._parameters = np.zeros((self._sharing.shape[1], len(task.labels)), np.float32)
         self._squared_gradients = np.ones(len(self._parameters), np.float32)
