@@ -148,3 +148,11 @@ def test_a_student_can_be_cut_and_pruned(base, finished_run, reviews_csv, tmp_pa
     ids = tp.encode(["a warm film"], tp.load_tokenizer(out)).to_pylist()
     expected = theirs(torch.tensor(ids)).logits.softmax(-1).detach().numpy()
     np.testing.assert_allclose(tp.load_model(out).probabilities(["a warm film"]), expected, atol=1e-5)
+
+
+def test_a_saved_config_keeps_the_entries_that_other_servers_require(tmp_path):
+    tiny.save_random(tmp_path / "start", "modernbert", CLASSIFIER, initializer_cutoff_factor=3.0)
+    load(tmp_path / "start").save(tmp_path, {})
+    saved = json.loads((tmp_path / "config.json").read_text(encoding="utf-8"))
+    assert saved["norm_bias"] is saved["attention_bias"] is False
+    assert saved["initializer_cutoff_factor"] == 3

@@ -20,6 +20,7 @@ _CLASS_NAMES = {
     "distilbert": "DistilBert",
     "modernbert": "ModernBert",
 }
+_MODERNBERT_BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
 
 
 class Reach(NamedTuple):
@@ -199,6 +200,7 @@ class ModernBertConfig(EncoderConfig):
     classifier_dropout: float | None = 0.0
     classifier_activation: str = "gelu"
     classifier_pooling: Literal["cls", "mean"] = "cls"
+    initializer_cutoff_factor: float | None = 2.0
     local_attention: PositiveInt = 128
     global_attn_every_n_layers: PositiveInt = 3
     global_rope_theta: PositiveFloat = 160_000.0
@@ -220,6 +222,10 @@ class ModernBertConfig(EncoderConfig):
         "hidden_dropout_prob": "mlp_dropout",
         "attention_probs_dropout_prob": "attention_dropout",
     }
+
+    def to_entries(self, class_suffix: str) -> Entries:
+        """Return the entries of config.json. Some servers require those that say that there are no biases."""
+        return super().to_entries(class_suffix) | dict.fromkeys(_MODERNBERT_BIASES, False)
 
     def with_dropout(self, rate: float) -> Self:
         return replace(super().with_dropout(rate), embedding_dropout=rate)
@@ -246,7 +252,7 @@ class ModernBertConfig(EncoderConfig):
 
     @classmethod
     def _is_plain(cls, entries: Entries) -> bool:
-        extras = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias", "rope_scaling", "head_dim")
+        extras = (*_MODERNBERT_BIASES, "rope_scaling", "head_dim")
         activations = {entries.get(name, "gelu") for name in ("hidden_activation", "classifier_activation")}
         rope_types = {rope.get("rope_type", "default") for rope in _rope_parameters(entries).values()}
         is_global = _global_layers(entries)
