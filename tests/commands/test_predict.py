@@ -3,6 +3,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file, save_file
 from sklearn.metrics import accuracy_score, f1_score
 
 import textprep as tp
@@ -121,7 +122,7 @@ def test_rows_that_are_cut_are_announced(finished_run, caplog, command):
 @pytest.mark.parametrize("command", [tp.predict, tp.evaluate])
 def test_weights_that_give_nan_are_an_error(finished_run, reviews_csv, tmp_path, command):
     weights = shutil.copytree(finished_run / "model", tmp_path / "model") / "model.safetensors"
-    weights.write_bytes(weights.read_bytes()[:-4096] + b"\xff" * 4096)
+    save_file({name: weight * float("nan") for name, weight in load_file(weights).items()}, weights)
     with pytest.raises(tp.TextprepError, match="not finite"):
         command(weights.parent, reviews_csv)
 

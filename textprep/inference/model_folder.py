@@ -5,13 +5,14 @@ import math
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field
 
-from textprep.base.hub import ModelFiles
-from textprep.base.storage import as_record, read_json, write_json
+from textprep.base.hub import ModelFiles, read_object
+from textprep.base.storage import as_record, checksum, read_json, write_json
+from textprep.base.weights_file import CHECKSUM, add_checksum, read_metadata
 from textprep.config.text_steps import describe_steps
 from textprep.config.topics import KeptPart
 from textprep.config.values import TextSteps
@@ -30,6 +31,9 @@ FORMAT_VERSION = 4
 FEWEST_HELD_OUT = 100  # To tell what is usual for a model.
 RECORD_FILE, WEIGHTS_FILE, ONNX_FILE = "textprep.json", "model.safetensors", "model.onnx"
 FILES = [RECORD_FILE, WEIGHTS_FILE, "config.json", "tokenizer.json", "tokenizer_config.json"]
+# An export has these entries in config.json. Other models have the second in the metadata of their weights.
+_EXPORT_CHECKSUMS = "textprep_checksums"
+_NEEDS_RECORD = "textprep_needs_record"
 
 
 @dataclass
@@ -50,6 +54,7 @@ class ModelRecord:
     temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
     risk: RiskTable | None = None
     output_labels: tuple[str, ...] = ()  # Where they differ from those in config.json.
+    checksums: dict[str, str] = field(default_factory=dict)  # Of the weights that it was written for.
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,8 @@ class ModelSpec:
 
     @classmethod
     def load(cls, files: ModelFiles) -> Self:
+        if graph := task_of_config(files.config) and onnx_file(files):
+            _check_export(graph.parent, files.config)
         outputs = stored_outputs(files)
         if outputs is None:
             raise TextprepError(
@@ -97,6 +104,8 @@ class ModelSpec:
             max_length = min(filter(None, [files.token_limit, tokenizer.max_length]), default=512)
             preprocessor = Preprocessor(tokenizer, max_length, tokenizer.keep)
             return cls(task, preprocessor, None, applies_sigmoid=_applies_sigmoid(files, task))
+        if not _has_same_weights(files, record):  # What was found on held-out rows does not hold for others.
+            record = replace(record, sureness=(), risk=None)
         return cls(
             task,
             Preprocessor(tokenizer, record.max_length, record.keep, record.text_steps),
@@ -144,8 +153,28 @@ class ModelSpec:
         below = np.exp(np.minimum(sureness - lowest, 0))
         return (np.interp(sureness, self.sureness, shares) * below).astype(np.float32)
 
+    @property
+    def needs_record(self) -> bool:
+        """Whether the model would answer differently without textprep.json."""
+        preprocessor = self.preprocessor
+        has_several_columns = self.columns and (self.columns.pair or "," in self.columns.text)
+        return bool(
+            has_several_columns
+            or preprocessor.text_steps
+            or preprocessor.keep in ("both", "all")
+            or self.needs_preprocess
+            or self.task.threshold not in (None, 0.5)
+            or self.task.class_names
+            or self.temperature != 1
+            or self.places
+        )
+
     def save(self, folder: Path) -> None:
-        """Write the tokenizer, and the record if the model has one."""
+        """Complete a folder that holds the weights and config.json.
+
+        It gets the checksums, the tokenizer, and the record if the model has one.
+        """
+        checksums = _seal(folder, needs_record=self.columns is not None and self.needs_record)
         preprocessor = self.preprocessor
         preprocessor.tokenizer.save(folder, max_length=preprocessor.max_length, keep=preprocessor.side)
         if self.columns is None:
@@ -167,6 +196,7 @@ class ModelSpec:
             temperature=self.temperature,
             risk=self.risk,
             output_labels=tuple(self.task.labels[place] for place in self.places),
+            checksums=checksums,
         )
         write_json(folder / RECORD_FILE, asdict(record) | WRITTEN_BY)
 
@@ -222,6 +252,7 @@ def read_record(files: ModelFiles) -> ModelRecord | None:
     """Read textprep.json, which only a model that textprep trained has."""
     path = files.find(RECORD_FILE)
     if path is None:
+        _check_needs_no_record(files)
         return None
     stored = read_json(path)
     record = as_record(ModelRecord, stored, what=path, newest=FORMAT_VERSION)
@@ -230,6 +261,47 @@ def read_record(files: ModelFiles) -> ModelRecord | None:
             f"{path} is damaged: it has lost its {min(lost)} entry. Restore the original file."
         )
     return record
+
+
+def _seal(folder: Path, *, needs_record: bool) -> dict[str, str]:
+    """Make a new folder fit to be published, and return the checksums of its safetensors files."""
+    config = read_object(folder / "config.json")
+    config.pop("_name_or_path", None)  # transformers may have noted a local path.
+    notes = {_NEEDS_RECORD: "yes" if needs_record else "no"}
+    if graphs := sorted(folder.glob(f"{ONNX_FILE}*")):
+        config |= {**notes, _EXPORT_CHECKSUMS: {path.name: checksum(path) for path in graphs}}
+    write_json(folder / "config.json", config)
+    return {path.name: add_checksum(path, notes) for path in sorted(folder.glob("*.safetensors"))}
+
+
+def _check_export(folder: Path, config: dict[str, Any]) -> None:
+    stated = as_record(dict[str, int], config.get(_EXPORT_CHECKSUMS, {}), what=folder / "config.json")
+    for path in folder.glob(f"{ONNX_FILE}*"):
+        if path.name in stated and checksum(path) != stated[path.name]:
+            raise TextprepError(
+                f"{path} is damaged: it does not match its checksum. Copy or download the export again. If "
+                f"you changed the graph on purpose, delete {_EXPORT_CHECKSUMS} from config.json."
+            )
+
+
+def _check_needs_no_record(files: ModelFiles) -> None:
+    """Refuse a model that has lost textprep.json, if it would answer differently without that file."""
+    config = files.find("config.json")
+    weights = config.parent.glob("*.safetensors") if config else []
+    if any(notes.get(_NEEDS_RECORD) == "yes" for notes in [files.config, *map(read_metadata, weights)]):
+        raise TextprepError(
+            f"{files} has lost its {RECORD_FILE}, and would answer differently without it. Copy or download "
+            "the whole folder again."
+        )
+
+
+def _has_same_weights(files: ModelFiles, record: ModelRecord) -> bool:
+    """Tell whether the weights are those that the record was written for, and not further-trained ones."""
+    for name, expected in record.checksums.items():
+        path = files.find(name)
+        if path is None or read_metadata(path).get(CHECKSUM) != expected:
+            return False
+    return True
 
 
 def weight_files(files: ModelFiles) -> list[Path]:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from textprep.base.hub import ModelFiles
 from textprep.base.storage import as_record, read_json
+from textprep.base.weights_file import check_weights
 from textprep.errors import TextprepError
 from textprep.model.classifier import Classifier
 from textprep.model.config import EncoderConfig, Pooling
@@ -106,7 +107,7 @@ def read_config(files: ModelFiles) -> EncoderConfig:
 
 def read_weights(files: ModelFiles, config: EncoderConfig) -> dict[str, Tensor]:
     with _explaining_damage(files):
-        weights = {name: weight for path in _weight_files(files) for name, weight in load_file(path).items()}
+        weights = {name: one for path in _intact_files(files) for name, one in load_file(path).items()}
     if files.is_cut:
         weights = {name: one for name, one in weights.items() if layer_of(name) < config.num_hidden_layers}
     return plain_names(weights, config.family)
@@ -140,7 +141,7 @@ def load_with_transformers(
             f"{files} is an n-gram model, which has no encoder. It already runs without torch, so it needs "
             "no export: give it to predict, evaluate or load_model as it is."
         )
-    folder = _weight_files(files)[0].parent
+    folder = _intact_files(files)[0].parent
     with quiet_transformers() as transformers, _explaining_damage(files):
         try:
             config = (
@@ -214,6 +215,14 @@ def _stored_head(files: ModelFiles, layer: nn.Linear) -> dict[str, Tensor]:
             f"Cannot use the model in {files}: its head has a different shape from the one in config.json."
         )
     return stored
+
+
+def _intact_files(files: ModelFiles) -> list[Path]:
+    """Return the files of the weights, after checking them against their checksums."""
+    paths = _weight_files(files)
+    for path in paths:
+        check_weights(path)
+    return paths
 
 
 def _weight_files(files: ModelFiles) -> list[Path]:

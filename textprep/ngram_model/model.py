@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from textprep.base.hub import NGRAMS_CONFIG, ModelFiles
 from textprep.base.storage import write_json
+from textprep.base.weights_file import check_weights
 from textprep.errors import TextprepError
 from textprep.ngram_model.features import FIRST_COLUMN, Features, Ngrams, in_parts
 from textprep.steps.ragged import Ragged
@@ -74,6 +75,7 @@ class NgramModel:
         path = files.find(_WEIGHTS_FILE)
         if path is None:
             raise TextprepError(f"{files} has no {_WEIGHTS_FILE}. Copy the model's folder again.")
+        check_weights(path)
         try:
             tensors = load_file(path)
             columns = FIRST_COLUMN + len(tensors["keys"])

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.base.hub import ModelFiles
-from textprep.base.storage import as_record
+from textprep.base.storage import as_record, checksum
 from textprep.data.inputs import SPLIT_ROLES
 from textprep.data.splits.keys import DUPLICATE_KEYS, Matches
 from textprep.errors import TextprepError
@@ -24,6 +24,7 @@ from textprep.tasks import task_of_config
 FORMAT_VERSION = 1
 FILE_NAME = "row-keys.arrow"
 RECORD = "textprep.keys"  # In the schema's metadata.
+_CRC_OF_INTACT_FILE = 0x2144DF1C  # Any bytes that are followed by their own CRC-32 have this one.
 # What stands in a column that a run did not have.
 _ABSENT = {"text_key": np.uint64(0), "input_key": np.uint64(0), "group": np.uint64(0), "time": np.nan}
 
@@ -33,6 +34,7 @@ class _Record:
     version: int
     split_by: dict[str, str]
     gaps: list[str]
+    has_checksum: bool = False  # If so, the file ends in the CRC-32 of the stream.
 
 
 @dataclass(frozen=True)
@@ -91,9 +93,10 @@ class History:
         for path in self.paths:
             try:
                 with path.open("rb") as file, pa.ipc.open_stream(file) as stream:
-                    _record(stream.schema, path)
+                    if _record(stream.schema, path).has_checksum:
+                        _verify(path)
                     yield from stream
-            except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+            except (pa.ArrowException, OSError, ValueError) as error:
                 raise TextprepError(
                     f"{path} is damaged ({error}). Restore it, or delete it. Without this file, textprep "
                     "cannot tell which rows the model has learnt from."
@@ -108,7 +111,7 @@ def write_history(
     inherited_gaps: Iterable[str],
 ) -> None:
     gaps = sorted({*inherited_gaps, *(role for role in SPLIT_ROLES if role not in split_by)})
-    record = json.dumps({"version": FORMAT_VERSION, "split_by": split_by, "gaps": gaps})
+    record = json.dumps({"version": FORMAT_VERSION, "split_by": split_by, "gaps": gaps, "has_checksum": True})
     types = {name: pa.scalar(absent).type for name, absent in _ABSENT.items()}
     schema = pa.schema(types | {"is_learnt": pa.bool_()}, {RECORD: record})
     options = pa.ipc.IpcWriteOptions(compression="zstd")
@@ -120,6 +123,15 @@ def write_history(
                     for name, absent in _ABSENT.items()
                 ]
                 stream.write(pa.record_batch([*columns, np.full(len(frame), is_learnt)], schema))
+    ending = checksum(path).to_bytes(4, "little")
+    with path.open("ab") as file:
+        file.write(ending)
+
+
+def _verify(path: Path) -> None:
+    """Raise a `ValueError` unless the file ends in the CRC-32 of the rest."""
+    if checksum(path) != _CRC_OF_INTACT_FILE:
+        raise ValueError("it does not match its checksum")
 
 
 def _record(schema: pa.Schema, path: Path) -> _Record:
