@@ -191,16 +191,14 @@ def _write_copy(loaded: Predictor, spec: ModelSpec, folder: Path, result: dict[s
     shares = ", ".join(
         f"{one['answered']:.0%} at {one['max_error']:.0%} wrong" for one in result["max_errors"]
     )
+    paragraph = (
+        f"This copy was calibrated on {result['rows']:,} rows. With `--max-error`, textprep answers these "
+        f"shares of such rows: {shares}. Only textprep applies its temperature of {spec.temperature:.3g}, "
+        "which changes the probabilities but no prediction."
+    )
     with atomic_path(folder) as draft:
         draft.mkdir()
         for path in [*weight_files(files), *others]:
             shutil.copyfile(path, draft / path.name)
         spec.save(draft)
-        write_derived_card(
-            files,
-            draft,
-            "Calibration",
-            f"This copy was calibrated on {result['rows']:,} rows. With `--max-error`, textprep "
-            f"answers these shares of such rows: {shares}. Only textprep applies its temperature of "
-            f"{spec.temperature:.3g}, which changes the probabilities but no prediction.",
-        )
+        write_derived_card(files, draft, spec, {"Calibration": paragraph})

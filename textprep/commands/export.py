@@ -37,6 +37,10 @@ _ABOUT_INT8 = (
     " Its weights are quantized to 8 bits. Any scores above were measured before that, so check the export "
     "with `textprep compare`."
 )
+_ABOUT_LOST_CALIBRATION = (
+    "This folder was quantized after it was calibrated, so it promises no error rate. To use `--max-error`, "
+    "run `textprep calibrate` on it. Only textprep applies the temperature in `textprep.json`."
+)
 
 
 @notices()
@@ -54,7 +58,9 @@ def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
         raise TextprepError(f"{model} is an export itself. Give the folder that it was made from.")
     spec = ModelSpec.load(files)
     classifier, probe = load_weights(files, spec), None
+    sections = {"ONNX export": _ABOUT_AN_EXPORT + (_ABOUT_INT8 if int8 else "")}
     if int8 and spec.risk:
+        sections["Calibration"] = _ABOUT_LOST_CALIBRATION
         logger.warning(
             "An int8 model's answers differ a little, so calibrate the export again for --max-error."
         )
@@ -68,5 +74,5 @@ def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
         write_json(draft / "config.json", files.config)
         spec.save(draft)
         spec.warn_of_other_tools()
-        write_derived_card(files, draft, "ONNX export", _ABOUT_AN_EXPORT + (_ABOUT_INT8 if int8 else ""))
+        write_derived_card(files, draft, spec, sections)
     logger.info("Wrote %s.", out)

@@ -50,6 +50,8 @@ def write_onnx(model: Classifier, path: Path, *, int8_probe: Mapping[str, np.nda
             raise TextprepError(f"torch cannot export this model: {error.__cause__ or error}") from error
         assert program
         program.model.graph.outputs.pop()  # The embeddings keep their name, and the reader can ask for them.
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # They hold torch's stack traces, with this machine's paths.
         program.save(path, external_data=4 * sum(x.numel() for x in model.parameters()) > _LARGEST_PROTOBUF)
         if int8_probe is not None:
             import_extra("onnxruntime", extra="onnx", purpose="--int8")

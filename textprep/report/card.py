@@ -9,12 +9,19 @@ from typing import Any
 import yaml
 
 from textprep.base.hub import ModelFiles
+from textprep.inference.model_folder import ONNX_FILE, ModelSpec
 from textprep.report.page import render
 from textprep.report.verdict import SCORE_NAMES, scored_splits, verdict
 from textprep.tasks import Task
 
 # Markdown's punctuation, but for a hyphen or an underscore inside a word, which is only itself.
 _MARKUP = re.compile(r"[!#$()*+./:=@\[\\\]^`{|}~]|(?<![^\W_])[-_]|[-_](?![^\W_])")
+_MOST_LABELS = 200
+# The parts of a card that may not hold for a copy or an export.
+_LABELS = re.compile(r"## Labels\n\n(- .*\n)+(\n`\w+\.json` lists all .*\n)?")
+_THRESHOLD = re.compile(r"(?<=A label is predicted when its probability is above )\S+(?=\. Only textprep)")
+_PIPELINE = re.compile(r"\n```python\nfrom transformers import pipeline\n\npipe = .*\npipe\(.*\n```\n")
+_UNFOUNDED_CLAIM = " The saved model is usually a little better."  # Earlier releases wrote it.
 
 
 def render_card(
@@ -47,20 +54,46 @@ def render_card(
         sentence_pooling=sentence_pooling,
         has_encoder=has_encoder,
         plain=_plain,
+        most_labels=_MOST_LABELS,
         **preprocessing,
     )
 
 
-def write_derived_card(source: ModelFiles, folder: Path, heading: str, paragraph: str) -> None:
-    """Give a model's copy or export the card of its source, with a section on what is different."""
-    card = source.folder and source.find("README.md")
-    if card:
-        text = card.read_text(encoding="utf-8", errors="replace")
-    else:
-        origin = "a local model" if source.folder else _plain(source.name)
-        front = yaml.safe_dump({"library_name": "textprep", "pipeline_tag": "text-classification"})
-        text = f"---\n{front}---\n\n# A text classifier\n\nThis folder was made by textprep from {origin}.\n"
-    (folder / "README.md").write_text(f"{text.rstrip()}\n\n## {heading}\n\n{paragraph}\n", encoding="utf-8")
+def write_derived_card(
+    source: ModelFiles, folder: Path, spec: ModelSpec, sections: Mapping[str, str]
+) -> None:
+    """Give a model's copy or export the card of its source, brought up to date.
+
+    `sections` has a paragraph for each heading. It replaces the one that textprep wrote there before.
+    """
+    text = _card_of(source).replace(_UNFOUNDED_CLAIM, "")
+    text = _THRESHOLD.sub(str(spec.task.threshold), text)
+    if spec.places:
+        text = _LABELS.sub(lambda _: _renamed_labels(spec), text)
+    if (folder / ONNX_FILE).exists():
+        text = _PIPELINE.sub("", text).replace("library_name: transformers\n", "library_name: textprep\n")
+    for heading, paragraph in sections.items():
+        text = re.sub(rf"\n## {heading}\n\nThis (copy|folder) (was|is) .*\n", "", text)
+        text = f"{text.rstrip()}\n\n## {heading}\n\n{paragraph}\n"
+    (folder / "README.md").write_text(text, encoding="utf-8")
+
+
+def _card_of(source: ModelFiles) -> str:
+    """Return the text of a local model's card, or else that of a card which only names the model."""
+    if card := source.folder and source.find("README.md"):
+        return card.read_text(encoding="utf-8", errors="replace")
+    origin = "a local model" if source.folder else _plain(source.name)
+    front = yaml.safe_dump({"library_name": "textprep", "pipeline_tag": "text-classification"})
+    return f"---\n{front}---\n\n# A text classifier\n\nThis folder was made by textprep from {origin}.\n"
+
+
+def _renamed_labels(spec: ModelSpec) -> str:
+    labels = spec.task.labels
+    items = "".join(f"- {_plain(label)}\n" for label in labels[:_MOST_LABELS])
+    note = f"`textprep.json` lists all {len(labels):,} labels. Only textprep gives them these names."
+    if len(labels) < len(spec.places):
+        note += " Any scores above were measured before some labels were merged."
+    return f"## Labels\n\n{items}\n{note}\n"
 
 
 def _plain(text: str) -> str:

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from textprep.report.charts import MOST_DOTS, Series, lines, reliability_diagram, scatter
 from textprep.report.page import render
+from textprep.report.paths import without_paths
 from textprep.report.verdict import SCORE_NAMES, scored_splits, verdict
 from textprep.tasks import Outcomes, Task
 from textprep.tasks.mistakes import Example
@@ -35,14 +36,14 @@ def render_run(
     opening = verdict(metrics, metric, has_encoder=has_encoder)
     return render(
         "run.html",
-        title=title,
+        title=without_paths(title),
         task=task,
-        settings=settings,
+        settings=without_paths(settings),
         metrics=metrics,
         epochs=epochs,
         verdict=opening,
-        warnings=warnings,
-        suggestion=suggestion,
+        warnings=without_paths(warnings),
+        suggestion=without_paths(suggestion),
         splits=scored_splits(metrics),
         score_names=SCORE_NAMES,
         curves=_curves(history, metrics.get("best", {}).get("step")),
@@ -87,6 +88,7 @@ def _details(
 ) -> dict[str, Any]:
     mistakes = task.worst_mistakes(outcomes)
     shown = examples([mistake.row for mistake in mistakes]) if mistakes else []
+    shown = [example._replace(place=without_paths(example.place)) for example in shown]
     sections: dict[str, Any] = {
         "rows": len(outcomes.targets),
         "wrong_rows": int((outcomes.errors != 0).sum()),

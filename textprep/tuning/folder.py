@@ -13,6 +13,7 @@ from textprep.base.storage import StrPath, as_record, read_json, write_json
 from textprep.config.settings import SearchSettings
 from textprep.config.topics import RunSettings
 from textprep.errors import TextprepError
+from textprep.report.paths import without_paths
 from textprep.runs import upgrade
 from textprep.runs.choices import with_absolute_paths
 from textprep.runs.folder import RunFolder
@@ -121,7 +122,10 @@ class SearchFolder(RunFolder):
         run = self.trial_folder(trial)
         if not (run.metrics.exists() and run.model.exists() and self.would_keep(trial, goal)):
             return
-        origin = {"version": FORMAT_VERSION, "trial": asdict(trial), "metrics": read_json(run.metrics)}
+        metrics = read_json(run.metrics)
+        if "identity" in metrics:
+            metrics["identity"] = without_paths(metrics["identity"])
+        origin = {"version": FORMAT_VERSION, "trial": asdict(publishable(trial)), "metrics": metrics}
         if run.report.exists():
             with self.writing(self.best_report) as draft:
                 link(run.report, draft)
@@ -142,7 +146,8 @@ class SearchFolder(RunFolder):
     def recover(self, trials: Sequence[Trial], goal: Goal) -> None:
         """Finish what a killed search was doing, and mark the search as under way."""
         kept, _ = self.kept()
-        if kept and not any((one.number, one.params) == (kept.number, kept.params) for one in trials):
+        known = [(trial.number, without_paths(trial.params)) for trial in trials]
+        if kept and (kept.number, without_paths(kept.params)) not in known:
             raise TextprepError(
                 f"{self.model} comes from a trial that the study does not have. "
                 "Check --storage and --study, or start afresh with --overwrite."
@@ -153,6 +158,11 @@ class SearchFolder(RunFolder):
         shutil.rmtree(self.work, ignore_errors=True)
         self.remove(self.metrics)
         self.remove(self.predictions)
+
+
+def publishable(trial: Trial) -> Trial:
+    """Return the trial without its local paths."""
+    return Trial(**without_paths(asdict(trial)))
 
 
 def given_settings(settings: RunSettings, *left_out: str, **changes: Any) -> dict[str, Any]:

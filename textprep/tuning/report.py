@@ -8,7 +8,8 @@ from markupsafe import Markup
 from textprep.base.notices import warnings_so_far
 from textprep.report.charts import Series, lines, scatter
 from textprep.report.page import number, render
-from textprep.tuning.folder import SearchFolder
+from textprep.report.paths import without_paths
+from textprep.tuning.folder import SearchFolder, publishable
 from textprep.tuning.plan import SearchPlan
 from textprep.tuning.space import OneOf, Range
 from textprep.tuning.trial import Trial, count_statuses, described, shown
@@ -17,12 +18,13 @@ _LEADERS = 6  # As many as there are colours.
 
 
 def write_report(folder: SearchFolder, plan: SearchPlan, trials: list[Trial], test: dict[str, Any]) -> None:
+    trials = list(map(publishable, trials))
     ranked = plan.goal.ranked(trials)
     left_out = {*plan.space, *plan.settings.without, "space", "resume", "overwrite"}
-    settings = plan.settings.model_dump(mode="json") | {"model": plan.model}
+    settings = without_paths(plan.settings.model_dump(mode="json") | {"model": plan.model})
     page = render(
         "search.html",
-        title=plan.title,
+        title=without_paths(plan.title),
         goal=plan.goal,
         trials=trials,
         counts=count_statuses(trials),
@@ -30,7 +32,7 @@ def write_report(folder: SearchFolder, plan: SearchPlan, trials: list[Trial], te
         kept=folder.kept()[0],
         kept_report=folder.best_report.name,
         test=test,
-        warnings=warnings_so_far(),
+        warnings=without_paths(warnings_so_far()),
         space={name: _in_words(dimension) for name, dimension in plan.space.items()},
         other_scores=_other_scores(plan, trials),
         overview=_overview(plan, trials, ranked) if ranked else [],
@@ -57,7 +59,8 @@ def _by_setting(plan: SearchPlan, trials: Sequence[Trial], name: str) -> Markup:
     if isinstance(dimension, Range):
         dots = _dots(trials, lambda trial: trial.params[name])
         return scatter(dots, title=title, x_label=name, x_scale="log" if dimension.log else "linear")
-    in_order = sorted(trials, key=lambda trial: dimension.choices.index(trial.params[name]))
+    choices = without_paths(dimension.choices)
+    in_order = sorted(trials, key=lambda trial: choices.index(trial.params[name]))
     dots = _dots(in_order, lambda trial: shown(trial.params[name]))
     return scatter(dots, title=title, x_label=name, x_scale="categorical")
 
@@ -94,6 +97,6 @@ def _other_scores(plan: SearchPlan, trials: Sequence[Trial]) -> list[str]:
 
 def _in_words(dimension: OneOf | Range) -> str:
     if isinstance(dimension, OneOf):
-        return ", ".join(map(shown, dimension.choices))
+        return ", ".join(map(shown, without_paths(dimension.choices)))
     manner = ", log scale" if dimension.log else f", in steps of {dimension.step:g}" if dimension.step else ""
     return f"{dimension.low:g} to {dimension.high:g}{manner}"
