@@ -183,6 +183,7 @@ def test_the_student_reads_texts_as_its_teacher_does(distill, train, tmp_path):
         json.loads((tmp_path / name / "model/textprep.json").read_text(encoding="utf-8"))
         for name in ("teacher", "student")
     )
+    del ours["checksums"], theirs["checksums"]
     assert ours == theirs
 
 

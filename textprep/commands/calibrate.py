@@ -201,4 +201,4 @@ def _write_copy(loaded: Predictor, spec: ModelSpec, folder: Path, result: dict[s
         for path in [*weight_files(files), *others]:
             shutil.copyfile(path, draft / path.name)
         spec.save(draft)
-        write_derived_card(files, draft, spec, {"Calibration": paragraph})
+        write_derived_card(files, draft, {"Calibration": paragraph}, task=spec.task, places=spec.places)

@@ -74,5 +74,5 @@ def export(model: StrPath, out: StrPath, *, int8: bool = False) -> None:
         write_json(draft / "config.json", files.config)
         spec.save(draft)
         spec.warn_of_other_tools()
-        write_derived_card(files, draft, spec, sections)
+        write_derived_card(files, draft, sections, task=spec.task, places=spec.places)
     logger.info("Wrote %s.", out)

@@ -9,7 +9,6 @@ from typing import Any
 import yaml
 
 from textprep.base.hub import ModelFiles
-from textprep.inference.model_folder import ONNX_FILE, ModelSpec
 from textprep.report.page import render
 from textprep.report.verdict import SCORE_NAMES, scored_splits, verdict
 from textprep.tasks import Task
@@ -60,17 +59,18 @@ def render_card(
 
 
 def write_derived_card(
-    source: ModelFiles, folder: Path, spec: ModelSpec, sections: Mapping[str, str]
+    source: ModelFiles, folder: Path, sections: Mapping[str, str], *, task: Task, places: Sequence[int]
 ) -> None:
     """Give a model's copy or export the card of its source, brought up to date.
 
     `sections` has a paragraph for each heading. It replaces the one that textprep wrote there before.
+    `places` has the place of each output's label, if the labels were renamed.
     """
     text = _card_of(source).replace(_UNFOUNDED_CLAIM, "")
-    text = _THRESHOLD.sub(str(spec.task.threshold), text)
-    if spec.places:
-        text = _LABELS.sub(lambda _: _renamed_labels(spec), text)
-    if (folder / ONNX_FILE).exists():
+    text = _THRESHOLD.sub(str(task.threshold), text)
+    if places:
+        text = _LABELS.sub(lambda _: _renamed_labels(task.labels, len(places)), text)
+    if (folder / "model.onnx").exists():
         text = _PIPELINE.sub("", text).replace("library_name: transformers\n", "library_name: textprep\n")
     for heading, paragraph in sections.items():
         text = re.sub(rf"\n## {heading}\n\nThis (copy|folder) (was|is) .*\n", "", text)
@@ -87,11 +87,10 @@ def _card_of(source: ModelFiles) -> str:
     return f"---\n{front}---\n\n# A text classifier\n\nThis folder was made by textprep from {origin}.\n"
 
 
-def _renamed_labels(spec: ModelSpec) -> str:
-    labels = spec.task.labels
+def _renamed_labels(labels: Sequence[str], outputs: int) -> str:
     items = "".join(f"- {_plain(label)}\n" for label in labels[:_MOST_LABELS])
     note = f"`textprep.json` lists all {len(labels):,} labels. Only textprep gives them these names."
-    if len(labels) < len(spec.places):
+    if len(labels) < outputs:
         note += " Any scores above were measured before some labels were merged."
     return f"## Labels\n\n{items}\n{note}\n"
 
