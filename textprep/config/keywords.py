@@ -65,7 +65,7 @@ class _Shared5(TypedDict, total=False):
 class _Shared6(TypedDict, total=False):
     model: StrPath | None
     """The pretrained model: a name on the Hugging Face hub, or a folder. Default: FacebookAI/roberta-base,
-    but methods other than fine-tune choose their own."""
+    but a run chooses a model that suits its method and the texts' language."""
 
 
 class _Shared7(TypedDict, total=False):

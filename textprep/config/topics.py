@@ -182,7 +182,7 @@ class EncodingSettings(Settings):
     model: str | None = setting(
         None,
         f"The pretrained model: a name on the Hugging Face hub, or a folder. Default: {DEFAULT_MODEL}, but "
-        "methods other than fine-tune choose their own.",
+        "a run chooses a model that suits its method and the texts' language.",
         keyword_type="StrPath",
         min_length=1,
     )
