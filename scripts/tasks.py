@@ -105,7 +105,9 @@ def test(*arguments: str) -> NoReturn:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Many tests start a Python of their own.
     folders = [str(ROOT / "tests/startup"), os.getenv("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    options = ["--quiet", "--numprocesses", "2", "--dist", "loadfile", "-m", "not slow"]
+    # xdist would run the files with the fewest tests last, and the emulator's would then leave a core idle.
+    workers = ["--numprocesses", "2", "--dist", "loadfile", "--no-loadscope-reorder"]
+    options = ["--quiet", *workers, "-m", "not slow"]
     run_python("-m", "pytest", *options, *arguments)  # A later -m replaces the first.
 
 

@@ -111,7 +111,9 @@ def find_file(model, name):
 
 
 def weights_of(run):
-    return (run / "model" / "model.safetensors").read_bytes()
+    """Return the bytes of a run's tensors, without the header, which also has notes on the folder."""
+    content = (run / "model" / "model.safetensors").read_bytes()
+    return content[8 + int.from_bytes(content[:8], "little") :]
 
 
 def log_of(run, kind):

@@ -158,8 +158,8 @@ def test_the_english_encoder_on_other_text_names_the_multilingual_one(caplog):
     from tests.splitting import read_and_split
 
     rows = {"text": ["Paket saya belum sampai juga", "Tolong kembalikan uang saya"], "label": ["a", "b"]}
-    read_and_split(rows, method="few-shot")
-    assert "Add --model sentence-transformers/paraphrase-multilingual" in caplog.text
+    read_and_split(rows, method="few-shot", model="sentence-transformers/all-MiniLM-L6-v2")
+    assert "Give --model sentence-transformers/paraphrase-multilingual" in caplog.text
 
 
 def test_a_loaded_export_can_be_copied_and_pickled(tmp_path):

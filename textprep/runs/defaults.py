@@ -172,7 +172,7 @@ class FewShot(EncoderMethod):
         if str(recipe.start) == SENTENCE_MODEL and not rows.are_english():
             logger.warning(
                 f"Much of the text is not English, and {SENTENCE_MODEL} knows only English. "
-                f"Add --model {MULTILINGUAL_SENTENCE_MODEL}."
+                f"Give --model {MULTILINGUAL_SENTENCE_MODEL} instead."
             )
         # A model that keeps its head has no cross-validation to stand in for dev rows.
         may_skip_dev = rows.needs_labels and not recipe.start.has_sentence_head

@@ -148,7 +148,8 @@ def test_losing_in_cross_validation_is_told(train, caplog):
 
 def test_text_that_the_model_cannot_read_is_told(tmp_path, caplog):
     rows = table([("ขอบคุณมาก", "a"), ("ยังไม่ได้รับบัตร", "b"), ("สวัสดีครับ", "a"), ("เงินหาย", "b")])
-    tp.train(rows, out=tmp_path, method="few-shot", max_steps=1, device="cpu")
+    english = "sentence-transformers/all-MiniLM-L6-v2"
+    tp.train(rows, out=tmp_path, model=english, method="few-shot", max_steps=1, device="cpu")
     assert "tokens are unknown" in caplog.text
 
 
