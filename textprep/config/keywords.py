@@ -19,6 +19,8 @@ class _Shared0(TypedDict, total=False):
     """Labelled rows that score the model during training. Default: a share of `train` is held out."""
     test: Data | None
     """Rows to predict once training has ended, into predictions.csv. They are scored if they have labels."""
+    allow_forgetting: bool
+    """Update a model even if the rows lack some of its labels, or most of the rows that it learnt."""
 
 
 class _Shared1(TypedDict, total=False):
@@ -28,19 +30,24 @@ class _Shared1(TypedDict, total=False):
 
 
 class _Shared2(TypedDict, total=False):
+    include_seen: bool
+    """Also score the rows that the model has learnt from. By default they are counted and left out."""
+
+
+class _Shared3(TypedDict, total=False):
     rename_labels: Mapping[Any, str] | str | None
     """Rename labels in the rows and in the model, as in 0=negative,1=positive. Labels that get one name are
     merged."""
 
 
-class _Shared3(TypedDict, total=False):
+class _Shared4(TypedDict, total=False):
     group_column: str | int | None
     """A column such as a customer id. Rows that share its value are held out together, or not at all."""
     time_column: str | int | None
     """A column of dates or numbers. Rows are then held out by their time, and not at random."""
 
 
-class _Shared4(TypedDict, total=False):
+class _Shared5(TypedDict, total=False):
     out: StrPath
     """The folder for the model, its metrics and its report."""
     title: str | None
@@ -55,20 +62,20 @@ class _Shared4(TypedDict, total=False):
     """Also write a log for TensorBoard."""
 
 
-class _Shared5(TypedDict, total=False):
+class _Shared6(TypedDict, total=False):
     save_steps: int
     """Save a checkpoint every N steps. With 0, save one only when the run is interrupted. Default: 500."""
     keep_checkpoints: int
     """The number of recent checkpoints to keep, besides the best one. Default: 2."""
 
 
-class _Shared6(TypedDict, total=False):
+class _Shared7(TypedDict, total=False):
     model: StrPath | None
     """The pretrained model: a name on the Hugging Face hub, or a folder. Default: FacebookAI/roberta-base,
     but a run chooses a model that suits its method and the texts' language."""
 
 
-class _Shared7(TypedDict, total=False):
+class _Shared8(TypedDict, total=False):
     max_length: int | None
     """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
     whole texts."""
@@ -82,21 +89,21 @@ class _Shared7(TypedDict, total=False):
     as normalize,lower, or a JSON list."""
 
 
-class _Shared8(TypedDict, total=False):
+class _Shared9(TypedDict, total=False):
     method: Method
     """How to train. fine-tune suits many rows. few-shot trains a small sentence encoder, and suits few rows
     or many labels. ngrams fits a linear model in seconds, without torch. auto chooses between the first two.
     Default: fine-tune."""
 
 
-class _Shared9(TypedDict, total=False):
+class _Shared10(TypedDict, total=False):
     batch_size: int | None
     """The number of rows in a batch, over all GPUs together. Default: 32, or 16 for few or long rows."""
     max_tokens: int | None
     """Make batches from rows of similar length, with up to this many tokens in each."""
 
 
-class _Shared10(TypedDict, total=False):
+class _Shared11(TypedDict, total=False):
     accumulation_steps: int
     """Add up the gradients of this many batches for each step. Default: 1."""
     num_epochs: int | None
@@ -156,7 +163,7 @@ class _Shared10(TypedDict, total=False):
     """In fp16, the factor that the loss scale is multiplied by after an overflow. Default: 0.5."""
 
 
-class _Shared11(TypedDict, total=False):
+class _Shared12(TypedDict, total=False):
     device: str
     """The device to run on: auto, cpu, cuda, cuda:N or mps. Default: auto."""
     precision: Literal["auto", "fp32", "bf16", "fp16"]
@@ -169,12 +176,12 @@ class _Shared11(TypedDict, total=False):
     CPU, or in 4,096 on a GPU."""
 
 
-class _Shared12(TypedDict, total=False):
+class _Shared13(TypedDict, total=False):
     quiet: bool
     """Show only warnings and errors, and no progress."""
 
 
-class _Shared13(TypedDict, total=False):
+class _Shared14(TypedDict, total=False):
     text_column: str | int | None
     """The column of texts: a name, a path such as data.text, or a number from 1. To join several columns into
     one text, separate them with commas."""
@@ -195,45 +202,45 @@ class _Shared13(TypedDict, total=False):
     """The sheet of a workbook to read: its name, or a number from 1."""
 
 
-class _Shared14(TypedDict, total=False):
+class _Shared15(TypedDict, total=False):
     pair_column: str | int | None
     """The column of second texts, if each row is a pair of texts."""
 
 
-class _Shared15(TypedDict, total=False):
+class _Shared16(TypedDict, total=False):
     label_column: str | int | None
     """The column of labels, or several 0/1 columns separated by commas."""
 
 
-class _Shared16(TypedDict, total=False):
+class _Shared17(TypedDict, total=False):
     task: TaskKind | None
     """Whether a row has one class, any number of labels, or a number."""
 
 
-class _Shared17(TypedDict, total=False):
+class _Shared18(TypedDict, total=False):
     label_separator: str | None
     """The character that separates several labels in one cell."""
     decimal: Literal[".", ","] | None
     """The decimal mark in numeric labels."""
 
 
-class _Shared18(TypedDict, total=False):
+class _Shared19(TypedDict, total=False):
     method: EncoderMethod
     """How to train: fine-tune, or few-shot for few rows or many labels. Default: fine-tune."""
 
 
-class _Shared19(TypedDict, total=False):
+class _Shared20(TypedDict, total=False):
     max_error: float | None
     """Answer only as many rows as keep the share of wrong answers under X, with 95% confidence, and count the
     others as unsure. The model must come from textprep calibrate."""
 
 
-class _Shared20(TypedDict, total=False):
-    overwrite: bool
-    """Replace the output file even if this command did not write it, or if it was edited since."""
-
-
 class _Shared21(TypedDict, total=False):
+    overwrite: bool
+    """Replace the output even if this command did not write it, or if it was edited since."""
+
+
+class _Shared22(TypedDict, total=False):
     threshold: float | None
     """In a multi-label task, predict the labels whose probability is above this. Default: the threshold that
     is saved with the model."""
@@ -241,7 +248,8 @@ class _Shared21(TypedDict, total=False):
 
 class TrainKeywords(
     _Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared5, _Shared6, _Shared7, _Shared8, _Shared9,
-    _Shared10, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared17, total=False
+    _Shared10, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared17, _Shared18,
+    total=False
 ):
     folds: int | None
     """Estimate the scores by cross-validation in N folds, and train the saved model on all the rows. It takes
@@ -249,14 +257,14 @@ class TrainKeywords(
 
 
 class FitKeywords(
-    _Shared4, _Shared5, _Shared6, _Shared7, _Shared10, _Shared11, _Shared12, _Shared18, total=False
+    _Shared5, _Shared6, _Shared7, _Shared8, _Shared11, _Shared12, _Shared13, _Shared19, total=False
 ):
     pass
 
 
 class DistillKeywords(
-    _Shared1, _Shared3, _Shared4, _Shared5, _Shared7, _Shared9, _Shared10, _Shared11, _Shared12, _Shared13,
-    _Shared14, _Shared15, _Shared17, total=False
+    _Shared1, _Shared4, _Shared5, _Shared6, _Shared8, _Shared10, _Shared11, _Shared12, _Shared13, _Shared14,
+    _Shared15, _Shared16, _Shared18, total=False
 ):
     dev: Data | None
     """Rows that score the student during training. Default: a share of `texts` is held out."""
@@ -278,8 +286,8 @@ class DistillKeywords(
 
 
 class SearchKeywords(
-    _Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared6, _Shared7, _Shared9, _Shared10, _Shared11,
-    _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared17, _Shared18, total=False
+    _Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared5, _Shared7, _Shared8, _Shared10, _Shared11,
+    _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared17, _Shared18, _Shared19, total=False
 ):
     trials: int | None
     """The total number of trials, over all resumes and workers. Default: 20, a whole grid, or as many as
@@ -305,33 +313,36 @@ class SearchKeywords(
     """The name of the search in `storage`. Default: textprep."""
 
 
-class LoadKeywords(_Shared11, total=False):
+class LoadKeywords(_Shared12, total=False):
     pass
 
 
 class EvaluateKeywords(
-    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared17, _Shared19, _Shared20,
-    _Shared21, total=False
+    _Shared2, _Shared3, _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared18, _Shared20,
+    _Shared21, _Shared22, total=False
 ):
     pass
 
 
 class CompareKeywords(
-    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared17, _Shared21, total=False
+    _Shared2, _Shared3, _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared18, _Shared22,
+    total=False
 ):
     pass
 
 
 class CalibrateKeywords(
-    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared17, total=False
+    _Shared3, _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared18, _Shared21, total=False
 ):
+    fresh_rows: bool
+    """State that the model has never met these rows, where textprep has no record to check that by."""
     group_column: str | int | None
     """A column such as a customer id. Rows that share its value do not count as independent. Default: the
     column that the model's run was split by, if any."""
 
 
 class PredictKeywords(
-    _Shared2, _Shared11, _Shared12, _Shared13, _Shared14, _Shared19, _Shared20, _Shared21, total=False
+    _Shared3, _Shared12, _Shared13, _Shared14, _Shared15, _Shared20, _Shared21, _Shared22, total=False
 ):
     top_k: int | None
     """Give the N most probable labels, as top_labels and top_probabilities, instead of a probability for
@@ -346,13 +357,13 @@ class PredictKeywords(
     """Go on with a job for the same `out` that was stopped. If there is none, start afresh."""
 
 
-class SelectKeywords(_Shared11, _Shared12, _Shared13, _Shared14, _Shared15, _Shared20, total=False):
+class SelectKeywords(_Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared21, total=False):
     seed: int
     """The random seed for grouping similar rows. Default: 0."""
 
 
 class AuditKeywords(
-    _Shared2, _Shared3, _Shared7, _Shared11, _Shared12, _Shared13, _Shared15, _Shared16, _Shared17, _Shared20,
+    _Shared3, _Shared4, _Shared8, _Shared12, _Shared13, _Shared14, _Shared16, _Shared17, _Shared18, _Shared21,
     total=False
 ):
     model: StrPath | None
@@ -361,16 +372,18 @@ class AuditKeywords(
 
 
 class InspectKeywords(
-    _Shared2, _Shared6, _Shared7, _Shared13, _Shared14, _Shared15, _Shared16, _Shared17, total=False
+    _Shared3, _Shared7, _Shared8, _Shared14, _Shared15, _Shared16, _Shared17, _Shared18, total=False
 ):
     pass
 
 
-class PrepareKeywords(_Shared6, _Shared7, _Shared13, _Shared14, _Shared20, total=False):
+class PrepareKeywords(_Shared7, _Shared8, _Shared14, _Shared15, _Shared21, total=False):
     pass
 
 
-class EstimatorKeywords(_Shared6, _Shared7, _Shared8, _Shared9, _Shared10, _Shared11, _Shared12, total=False):
+class EstimatorKeywords(
+    _Shared7, _Shared8, _Shared9, _Shared10, _Shared11, _Shared12, _Shared13, total=False
+):
     dev_fraction: float | None
     """The share of the rows to hold out as dev rows, up to 50,000 rows. With 0, no rows are held out.
     Default: 0.1."""

@@ -16,6 +16,7 @@ from textprep.config.topics import (
     EncoderMethod,
     EncodingSettings,
     FileSettings,
+    FreshSettings,
     GroupSettings,
     JobSettings,
     Method,
@@ -24,6 +25,7 @@ from textprep.config.topics import (
     RecipeSettings,
     RenamingSettings,
     RunSettings,
+    SeenSettings,
     SelectionSettings,
     SpeedSettings,
     SplitSettings,
@@ -31,6 +33,7 @@ from textprep.config.topics import (
     TeachingSettings,
     ThresholdSettings,
     TuningSettings,
+    UpdateSettings,
     setting,
 )
 
@@ -82,7 +85,9 @@ class FileRunSettings(FitSettings, ColumnSettings, FileSettings):
         return self
 
 
-class TrainSettings(DataSettings, RenamingSettings, SplitSettings, FileRunSettings):
+class TrainSettings(
+    DataSettings, SeenSettings, UpdateSettings, RenamingSettings, SplitSettings, FileRunSettings
+):
     """Fine-tune a model on a labelled file."""
 
 
@@ -129,7 +134,9 @@ class LoadSettings(DeviceSettings):
     without: ClassVar = {"quiet": "a loaded model prints nothing"}
 
 
-class CompareSettings(RenamingSettings, ThresholdSettings, ColumnSettings, FileSettings, DeviceSettings):
+class CompareSettings(
+    SeenSettings, RenamingSettings, ThresholdSettings, ColumnSettings, FileSettings, DeviceSettings
+):
     """Score several trained models on a file."""
 
     without: ClassVar[Mapping[str, str]] = _KNOWN_TASK
@@ -148,7 +155,7 @@ class EvaluateSettings(PromiseSettings, OutputSettings, CompareSettings):
 class PredictSettings(AnswerSettings, JobSettings, EvaluateSettings):
     """Run a trained model over a file."""
 
-    without = _NO_LABELS
+    without = _NO_LABELS | {"include_seen": "every row is predicted"}
 
     @model_validator(mode="after")
     def _abstains_at_its_own_threshold(self) -> Self:
@@ -157,7 +164,15 @@ class PredictSettings(AnswerSettings, JobSettings, EvaluateSettings):
         return self
 
 
-class CalibrateSettings(GroupSettings, RenamingSettings, ColumnSettings, FileSettings, DeviceSettings):
+class CalibrateSettings(
+    FreshSettings,
+    GroupSettings,
+    OutputSettings,
+    RenamingSettings,
+    ColumnSettings,
+    FileSettings,
+    DeviceSettings,
+):
     """Calibrate a trained model on a file."""
 
     without = _KNOWN_TASK

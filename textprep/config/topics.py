@@ -109,6 +109,14 @@ class DataSettings(Settings):
     )
 
 
+class UpdateSettings(Settings):
+    """Updating a model"""
+
+    allow_forgetting: bool = setting(
+        False, "Update a model even if the rows lack some of its labels, or most of the rows that it learnt."
+    )
+
+
 class RenamingSettings(Settings):
     """Renaming labels"""
 
@@ -459,6 +467,22 @@ class PromiseSettings(Settings):
         return value
 
 
+class SeenSettings(Settings):
+    """Rows that a model has learnt from"""
+
+    include_seen: bool = setting(
+        False, "Also score the rows that the model has learnt from. By default they are counted and left out."
+    )
+
+
+class FreshSettings(Settings):
+    """Rows that cannot be checked"""
+
+    fresh_rows: bool = setting(
+        False, "State that the model has never met these rows, where textprep has no record to check that by."
+    )
+
+
 class GroupSettings(Settings):
     """Groups"""
 
@@ -496,10 +520,10 @@ class AnswerSettings(Settings):
 
 
 class OutputSettings(Settings):
-    """The output file"""
+    """The output"""
 
     overwrite: bool = setting(
-        False, "Replace the output file even if this command did not write it, or if it was edited since."
+        False, "Replace the output even if this command did not write it, or if it was edited since."
     )
 
 

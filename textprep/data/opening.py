@@ -62,7 +62,8 @@ class InputOptions:
         """Take the options from a command's settings. `otherwise` has those that the settings leave open."""
         known = otherwise | {name: value for name, value in settings if value is not None}
         own = {name: value for name, value in known.items() if name in cls.__dataclass_fields__}
-        return cls(file=read_options(**settings.topic(FileSettings)), **own)
+        file = read_options(**settings.topic(FileSettings))
+        return cls(file=replace(file, finds_every_row=own.get("rules", Rules()).finds_every_row), **own)
 
     @property
     def split_by(self) -> dict[str, str]:

@@ -17,6 +17,9 @@ class Rules:
     avoids_learnt_rows: bool = True  # No row that the starting model or the teacher has learnt is held out.
     inherits_safeguards: bool = True  # An update keeps the old run's split columns, and drops no text steps.
     follows_language: bool = True  # The default encoder is multilingual where the texts are not English.
+    finds_every_row: bool = True  # Folders are read whole, and further header rows and totals are not data.
+    settles_labels: bool = True  # Stray separators, -1, NA and numbered classes are not taken as they stand.
+    reads_whole_texts: bool = True  # A new model reads long texts in windows, and as its own files ask.
 
     @property
     def duplicate_keys(self) -> tuple[str, ...]:

@@ -59,6 +59,7 @@ class ReadOptions:
     quoted: bool | None = None
     skip_lines: int | None = None
     sheet: str | int | None = None
+    finds_every_row: bool = True  # A resumed run of an earlier release turns this off, to meet the same rows.
 
     def __post_init__(self) -> None:
         if self.format is not None and self.format not in FORMATS:

@@ -62,6 +62,9 @@ def rules_of(version: int) -> Rules:
         avoids_learnt_rows=version >= 3,
         inherits_safeguards=version >= 4,
         follows_language=version >= 4,
+        finds_every_row=version >= 4,
+        settles_labels=version >= 4,
+        reads_whole_texts=version >= 4,
     )
 
 
