@@ -14,7 +14,8 @@ def prepare(page, folder, request, monkeypatch):
     if not re.search(r"tp\.(train|fit|search|load_encoder)\(|TextClassifier", code):
         return
     # auto tells the language by the sentence model's words, so that model must be the real one.
-    replaced = [DEFAULT_MODEL] if '"auto"' in code else [DEFAULT_MODEL, SENTENCE_MODEL]
+    is_auto = any("method=" not in call for call in re.findall(r"(?:tp\.train|TextClassifier)\(.*", code))
+    replaced = [DEFAULT_MODEL] if is_auto else [DEFAULT_MODEL, SENTENCE_MODEL]
     small = request.getfixturevalue("tiny_model")
     find = hub.model_folder
     monkeypatch.setattr(hub, "model_folder", lambda name: small if name in replaced else find(name))

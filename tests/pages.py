@@ -64,7 +64,8 @@ def commands(path):
 def run_commands(path, folder, model, monkeypatch):
     monkeypatch.chdir(folder)
     _stand_in(DEFAULT_MODEL, model)
-    if not any("auto" in words for words in commands(path)):  # auto tells the language by this model's words.
+    is_auto = any("train" in words and not {"--method", "--model"} & set(words) for words in commands(path))
+    if not is_auto:  # auto tells the language by this model's words.
         _stand_in(SENTENCE_MODEL, model)
     for words in commands(path):
         _supply_inputs(words, model)

@@ -270,7 +270,7 @@ def test_the_default_student_suits_the_texts_and_the_labels(
 ):
     ten_layers = tiny.save_roberta(tmp_path / "ten", num_hidden_layers=10, intermediate_size=700)
     find = hub.model_folder
-    monkeypatch.setattr("textprep.data.labelled.is_english", lambda texts: "film" in texts[0].split())
+    monkeypatch.setattr("textprep.runs.defaults.is_english", lambda texts, **_: "film" in texts[0].split())
     monkeypatch.setattr(
         hub, "model_folder", lambda name: ten_layers if name.endswith(expected[0]) else find(name)
     )

@@ -43,9 +43,16 @@ def _detected(summary: Summary) -> Iterator[str]:
         "Text": _names([name for name in (columns["text"], columns["pair"]) if name is not None]),
         "Label": _names(columns["labels"]) or "none",
         "Task": summary["task"],
+        "Language": _languages(summary),
         "Cannot train": summary["cannot_train"],
     }
     yield from (f"{name + ':':<9} {value}" for name, value in facts.items() if value)
+
+
+def _languages(summary: Summary) -> str:
+    shares = [f"{share:.1%} {name}" for name, share in summary["languages"].items()]
+    emoji = f"; {summary['emoji_share']:.1%} of the rows have emoji" if summary["emoji_share"] else ""
+    return ", ".join(shares) + emoji
 
 
 def _labels(summary: Summary) -> Iterator[str]:

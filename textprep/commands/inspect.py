@@ -24,7 +24,7 @@ def inspect(path: Data, **settings: Unpack[InspectKeywords]) -> dict[str, Any]:
 
     Returns:
         Plain JSON values: the layout and columns that were detected, the labels, the faulty and repeated
-        rows, and the lengths in tokens.
+        rows, the languages, and the lengths in tokens.
     """
     only_warnings(True)  # The summary says all that the notices would.
     choices = Choices(load_settings(InspectSettings, **settings))

@@ -1,6 +1,5 @@
 """`search`: from a labelled file to the best of many models."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,8 +18,6 @@ from textprep.tuning.trial import Listener
 
 if TYPE_CHECKING:
     from textprep.tuning.candidate import Hook
-
-logger = logging.getLogger(__name__)
 
 
 @takes_settings(SearchSettings)
@@ -54,7 +51,10 @@ def search(
     options = _with_stored_rate(options) if "learning_rate" not in space else options
     for name in space:
         if settings.get(name) is not None and name != "seed":
-            logger.warning("The space has %s, so %s is not used.", name, flag(name))
+            raise TextprepError(
+                f"The space varies {name}, but {flag(name)} fixes it. Leave out the flag, or take {name} out "
+                "of the space."
+            )
     if callable(listeners) or not all(map(callable, listeners)):
         raise TextprepError("`listeners` must be a list of functions, each of which takes an event.")
     if "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":

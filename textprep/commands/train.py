@@ -52,4 +52,4 @@ def train(
         recipe = resolve(given, rows, run)
         split = hold_out(rows, recipe, run)
         del rows  # The split has all that is needed, and these may fill a temporary file.
-        return execute(recipe, split, run, callbacks, update=Update.of(recipe, split, run, given.train))
+        return execute(recipe, split, run, callbacks, update=Update.of(recipe, split, run, given))

@@ -90,10 +90,10 @@ class _Shared8(TypedDict, total=False):
 
 
 class _Shared9(TypedDict, total=False):
-    method: Method
+    method: Method | None
     """How to train. fine-tune suits many rows. few-shot trains a small sentence encoder, and suits few rows
     or many labels. ngrams fits a linear model in seconds, without torch. auto chooses between the first two.
-    Default: fine-tune."""
+    Default: auto, but fine-tune if you give `model`, `freeze_layers` or a learning rate."""
 
 
 class _Shared10(TypedDict, total=False):

@@ -220,11 +220,11 @@ class EncodingSettings(Settings):
 class RecipeSettings(Settings):
     """Training"""
 
-    method: Method = setting(
-        "fine-tune",
+    method: Method | None = setting(
+        None,
         "How to train. fine-tune suits many rows. few-shot trains a small sentence encoder, and suits few "
         "rows or many labels. ngrams fits a linear model in seconds, without torch. auto chooses between the "
-        "first two.",
+        "first two. Default: auto, but fine-tune if you give --model, --freeze-layers or a learning rate.",
     )
     batch_size: int | None = setting(
         None,

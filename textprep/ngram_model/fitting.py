@@ -41,6 +41,7 @@ _MARGIN = 4.0  # By which the right class's logit should lead, before a row stop
 class Step:
     epoch: int
     rows: int
+    learning_rate: float
     loss: float  # Summed over the rows.
 
 
@@ -98,7 +99,7 @@ class Fitter:
             for ids, targets in self._epoch(epoch):
                 rate = _learning_rate(self._task) * (1 - rows_seen / (self.epochs * self.row_count))
                 rows_seen += len(targets)
-                yield Step(epoch, len(targets), self._update(ids, targets, rate, generator))
+                yield Step(epoch, len(targets), rate, self._update(ids, targets, rate, generator))
 
     def fit(self) -> NgramModel:
         for _ in self.steps():

@@ -23,17 +23,14 @@ _GOOD_PROBE = 0.75  # Of the way from the trivial answer to a perfect score.
 
 def choose_method(settings: FitSettings, rows: LabelledRows, run: Run) -> dict[str, str]:
     """Return the settings `method` and `model` that suit the rows."""
-    models: dict[Method, str]
+    models = {method: settings.model or method.model_for(rows) for method in (FINE_TUNE, FEW_SHOT)}
+    method, why = _first_rule_that_holds(settings, rows, models[FEW_SHOT], run)
     if settings.model:
-        models = dict.fromkeys((FINE_TUNE, FEW_SHOT), settings.model)
         why_model = "which you gave"
-    elif rows.are_english():
-        models = {method: method.default_model for method in (FINE_TUNE, FEW_SHOT)}
+    elif models[method] == method.default_model:
         why_model = "for English"
     else:
-        models = {method: method.multilingual_model for method in (FINE_TUNE, FEW_SHOT)}
-        why_model = "since much of the text is not English"
-    method, why = _first_rule_that_holds(settings, rows, models[FEW_SHOT], run)
+        why_model = "since an English model could not read all the rows"
     logger.info("Method: %s, because %s. Model: %s, %s.", method.name, why, models[method], why_model)
     return {"method": method.name, "model": models[method]}
 

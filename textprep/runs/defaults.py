@@ -10,6 +10,8 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 from textprep.base.hub import ModelFiles
 from textprep.config.loading import flag
 from textprep.config.settings import DistillSettings, FitSettings
@@ -20,10 +22,13 @@ from textprep.config.topics import (
     SpeedSettings,
     StoppingSettings,
 )
+from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows
-from textprep.data.language import MULTILINGUAL_MODEL, MULTILINGUAL_SENTENCE_MODEL
+from textprep.data.language import MULTILINGUAL_MODEL, MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.data.preprocessor import WHOLE_TEXT, Preprocessor
 from textprep.data.splits.dev_rows import wanted_dev_rows
+from textprep.data.splits.history import History
+from textprep.data.splits.keys import text_keys
 from textprep.data.text_steps import step_functions
 from textprep.errors import TextprepError
 from textprep.runs.choices import Choices
@@ -37,6 +42,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+FEW_DEV_ROWS = 100  # Fewer than these would choose the best weights by chance.
 MANY_LABELS = 16  # From here on, a sentence encoder is the better choice.
 FEW_ROWS_A_LABEL = 50
 _LEARNING_RATE = 3e-5
@@ -57,6 +63,7 @@ class Method(ABC):
     learner: str  # The module in `methods/` and the class that fit its models.
     default_model = SENTENCE_MODEL
     multilingual_model = MULTILINGUAL_SENTENCE_MODEL
+    knows_emoji = False  # Whether the default model's vocabulary does.
     has_encoder = True  # If so, it needs torch, and starts from the starting model's weights.
     has_sentence_head = False
     fits_in_seconds = False  # If so, a run with few dev rows is cross-validated unasked.
@@ -84,7 +91,11 @@ class Method(ABC):
 
     def model_for(self, rows: LabelledRows) -> str:
         """Return the default starting model for the language of these rows."""
-        return self.default_model if rows.are_english() else self.multilingual_model
+        return self.default_model if self.can_read(rows) else self.multilingual_model
+
+    def can_read(self, rows: LabelledRows) -> bool:
+        """Tell whether the default model, which is English, can read these rows."""
+        return is_english(rows.sample()["text"].to_pylist(), knows_emoji=self.knows_emoji)
 
     def preprocessor(
         self, choices: Choices[FitSettings], start: ModelFiles, tokenizer: Tokenizer | None
@@ -150,6 +161,7 @@ class FineTune(EncoderMethod):
     learner = "fine_tune.FineTuneLearner"
     default_model = DEFAULT_MODEL
     multilingual_model = MULTILINGUAL_MODEL
+    knows_emoji = True
     new_head_rate = 3e-3
 
     def how_to_improve(self, recipe: "Recipe") -> str:
@@ -169,15 +181,17 @@ class FewShot(EncoderMethod):
     def offer_schedule(
         self, choices: Choices[FitSettings], recipe: "Recipe", rows: LabelledRows, mean_length: float
     ) -> None:
-        if str(recipe.start) == SENTENCE_MODEL and not rows.are_english():
+        if str(recipe.start) == SENTENCE_MODEL and not self.can_read(rows):
             logger.warning(
-                f"Much of the text is not English, and {SENTENCE_MODEL} knows only English. "
-                f"Give --model {MULTILINGUAL_SENTENCE_MODEL} instead."
+                f"You named {SENTENCE_MODEL}, which cannot read the rows that have other languages or emoji. "
+                "Without --model, the run chooses a multilingual model."
             )
-        # A model that keeps its head has no cross-validation to stand in for dev rows.
-        may_skip_dev = rows.needs_labels and not recipe.start.has_sentence_head
-        is_dev_small = recipe.dev_fraction * rows.count < _USEFUL_DEV_ROWS
-        if may_skip_dev and is_dev_small and choices.is_open(*_SETTINGS_THAT_WANT_DEV):
+        if recipe.start.has_sentence_head:
+            # An update keeps even a modest number of dev rows, to compare the two models on.
+            is_dev_small = _dev_rows_of_an_update(recipe, rows) < FEW_DEV_ROWS
+        else:
+            is_dev_small = recipe.dev_fraction * rows.count < _USEFUL_DEV_ROWS
+        if rows.needs_labels and is_dev_small and choices.is_open(*_SETTINGS_THAT_WANT_DEV):
             logger.info(
                 "Every row is used for training, since there would be too few dev rows for a reliable "
                 "score. To hold out dev rows anyway, give --dev-fraction."
@@ -228,7 +242,16 @@ class Ngrams(Method):
 FINE_TUNE, FEW_SHOT, NGRAMS = FineTune(), FewShot(), Ngrams()
 
 
-def method_named(name: str) -> Method:
+def _dev_rows_of_an_update(recipe: "Recipe", rows: LabelledRows) -> float:
+    """Estimate the rows that would be held out: the old run's dev rows, and a share of the new rows."""
+    history = History.of(recipe.start)
+    keys = pa.record_batch({"text_key": text_keys(text_columns(rows.sample()))})
+    has_met = history.has_met(keys)
+    was_dev = has_met & ~history.has_learnt(keys)
+    return rows.count * float(was_dev.mean() + recipe.dev_fraction * (~has_met).mean())
+
+
+def method_named(name: str | None) -> Method:
     """Return the method of this name. Fine-tuning stands in for `auto` until that has chosen."""
     return next((method for method in (FEW_SHOT, NGRAMS) if method.name == name), FINE_TUNE)
 

@@ -25,5 +25,5 @@ def execute(
     if metrics := run.finished_metrics(learner.identity):
         return metrics
     if update:
-        update.warn_of_forgetting()
+        update.check_forgetting()
     return finish(learner, learner.fit(callbacks), teaching, update)

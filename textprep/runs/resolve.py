@@ -23,7 +23,15 @@ from textprep.frames.columns.choosing import Columns
 from textprep.inference.model_folder import stored_outputs
 from textprep.runs import upgrade
 from textprep.runs.choices import Choices, with_absolute_paths
-from textprep.runs.defaults import FEW_SHOT, FINE_TUNE, MANY_LABELS, Method, method_named, method_of
+from textprep.runs.defaults import (
+    FEW_DEV_ROWS,
+    FEW_SHOT,
+    FINE_TUNE,
+    MANY_LABELS,
+    Method,
+    method_named,
+    method_of,
+)
 from textprep.runs.recipe import Recipe
 from textprep.runs.run import Run
 from textprep.runs.starting_model import inherit_reading, record_of
@@ -35,6 +43,8 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T", bound=TrainSettings)
 
 _EPOCHS_OF_A_GRAPH = 3
+# A run that gives one of these has a model in mind, so it fine-tunes unless it names a method.
+_SUIT_ONE_MODEL = ("model", "freeze_layers", "learning_rate", "head_learning_rate")
 # What a resumed run keeps of its own choices. Where the user gives one of a group, the rest follow from that.
 _KEPT_ON_RESUME = [
     *[(name,) for name in ("method", "model", "dev_fraction", "folds", "layers", "ffn_width")],
@@ -67,6 +77,7 @@ def with_split_columns(given: T, run: Run) -> T:
         if values.get(name) is None and earlier.get(name) is not None:
             values[name] = earlier[name]
             logger.info("The run keeps the earlier run's %s %r.", flag(name), earlier[name])
+    values |= upgrade.detected_settings(run.resumed_settings, values, run.version)
     return validate(type(given), values)
 
 
@@ -91,7 +102,9 @@ def resolve(
             raise TextprepError(f"{start} is an n-gram model, so fit cannot start from it. Give an encoder.")
         return _recipe(choices, start, data.task, data.columns, data.tokenizer, run)
 
-    _choose_method_and_model(choices, data, run, teacher, is_automatic=given.method == "auto")
+    names_a_model = any(dict(given)[name] for name in _SUIT_ONE_MODEL)
+    is_automatic = given.method == "auto" or (given.method is None and not names_a_model)
+    _choose_method_and_model(choices, data, run, teacher, is_automatic=is_automatic)
     start = _starting_model(choices, run)
     method = _method(choices)
     inherit_reading(choices, start, data, run.rules, cuts=method.has_encoder or method is method_of(start))
@@ -106,7 +119,7 @@ def resolve(
     mean_length = recipe.preprocessor(text_columns(data.sample())).value_lengths().to_numpy().mean()
     recipe.method.offer_schedule(choices, recipe, data, mean_length)
     _spell_out(choices, data)
-    return replace(recipe, settings=choices.settings, is_automatic=given.method == "auto")
+    return replace(recipe, settings=choices.settings, is_automatic=is_automatic)
 
 
 def _method(choices: Choices[FitSettings]) -> Method:
@@ -135,10 +148,11 @@ def _choose_method_and_model(
     choices.offer(**prepared if _method(choices).has_encoder else {"text_steps": prepared.get("text_steps")})
     if teacher:
         _choose_student(choices, rows, teacher)
-    elif is_automatic and choices.is_open("method"):
+    elif is_automatic and choices.is_open("method") and not run.resumed_settings:
         from textprep.runs.auto import choose_method  # Only now, since it needs torch.
 
         choices.offer(**run.ranks.on_main(lambda: choose_method(choices.settings, rows, run)))
+    choices.offer(method=FINE_TUNE.name)
     if choices.is_open("model"):
         method = _method(choices)
         is_fixed = method.has_encoder and not run.rules.follows_language
@@ -172,7 +186,7 @@ def _choose_student(choices: Choices[FitSettings], rows: LabelledRows, teacher: 
         choices.offer(method=FEW_SHOT.name)
     choices.offer(method=FINE_TUNE.name)
     if choices.is_open("model"):
-        if not rows.are_english():
+        if not FEW_SHOT.can_read(rows):
             choices.offer(model=FEW_SHOT.multilingual_model)
         elif _method(choices).has_sentence_head:
             choices.offer(model=FEW_SHOT.default_model)
@@ -233,6 +247,7 @@ def _recipe(
         is_automatic=False,
         folds=training.folds if training else None,
         may_cross_validate=training is not None,
+        fewest_rows_to_choose=0 if _watches_dev_rows(settings) else FEW_DEV_ROWS,
         learns_label_names=training is not None and asked.has_sentence_head,
         ffn_width=settings.ffn_width if isinstance(settings, DistillSettings) else None,
     )
@@ -240,6 +255,11 @@ def _recipe(
     method.offer_rates(choices, recipe)
     recipe = replace(recipe, settings=choices.settings, inherited_threshold=_inherited_threshold(recipe))
     return upgrade.recipe_of(recipe, run.version)
+
+
+def _watches_dev_rows(settings: FitSettings) -> bool:
+    """Tell whether the user has asked for the dev scores to steer the run."""
+    return bool(settings.eval_steps or settings.patience or settings.target_score is not None)
 
 
 def _inherited_threshold(recipe: Recipe) -> float | None:

@@ -72,7 +72,7 @@ class Run:
             if stored is None:
                 return None
             check_same_run(stored.identity, identity, self.version)
-            logger.warning(
+            logger.info(
                 "The run in %s has finished already, so there is nothing to resume.", self.folder.path
             )
             return read_json(self.folder.metrics)
@@ -115,7 +115,9 @@ def _processes(settings: FitSettings) -> AbstractContextManager[tuple["Hardware 
     is_local = settings.model and model_folder(settings.model)
     inherited = method_of(ModelFiles.resolve(settings.model)) if settings.model and is_local else None
     if method.has_encoder and (inherited or method).has_encoder:
-        require_torch(f"--method {settings.method}", alternative="--method ngrams trains without it.")
+        require_torch(
+            f"--method {settings.method or 'auto'}", alternative="--method ngrams trains without it."
+        )
         from textprep.runs.torch_setup import using_torch  # Only now, since n-grams need no torch.
 
         return using_torch(settings)

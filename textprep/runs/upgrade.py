@@ -84,11 +84,21 @@ def tokenizer_of(start: ModelFiles, control_tokens: bool | None, version: int) -
     return Tokenizer(definition_in(start, config), config, bool(control_tokens), "auto")
 
 
+def detected_settings(resumed: Mapping[str, Any], given: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """Return the columns and the task that a resumed run found before version 4, which finds others."""
+    names = ("text_column", "pair_column", "label_column", "task") if version < 4 else ()
+    return {name: resumed[name] for name in names if resumed.get(name) and given.get(name) is None}
+
+
 def recipe_of(recipe: "Recipe", version: int) -> "Recipe":
-    """End a run as it would have ended. Version 1 tuned no threshold, and version 2 never cross-validated."""
-    if version < 2 and isinstance(recipe.task, MultiLabel):
+    """End a run as it would have ended."""
+    if version < 2 and isinstance(recipe.task, MultiLabel):  # It tuned no threshold.
         recipe = replace(recipe, task=recipe.task.with_threshold(recipe.task.threshold or 0.5))
-    return recipe if version >= 3 else replace(recipe, folds=None, may_cross_validate=False)
+    if version < 3:
+        recipe = replace(recipe, folds=None, may_cross_validate=False)
+    if version < 4:
+        recipe = replace(recipe, fewest_rows_to_choose=0)
+    return recipe
 
 
 def identity_of(stored: Identity, version: int) -> Identity:

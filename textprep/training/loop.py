@@ -47,6 +47,7 @@ class TrainingPlan:
     learning_rate: float
     time_limit: float  # In seconds.
     evaluate: Callable[[Classifier], Evaluation] | None
+    keeps_last: bool  # Whether the last weights are kept, however the earlier ones scored.
 
 
 @dataclass
@@ -81,7 +82,7 @@ class Loop:
             self.best = Evaluation(Outcomes(*map(stored.pop, Outcomes._fields)), **stored)
         if self.progress.best_step == self.progress.step:
             self._keep_weights_as_best()
-        logger.warning("Resuming from the checkpoint of step %d.", self.progress.step)
+        logger.info("Resuming from the checkpoint of step %d.", self.progress.step)
         if (before := state.precision) not in (None, self.hardware.precision):
             logger.warning(
                 "The run began in %s precision, and continues in %s.", before, self.hardware.precision
@@ -193,7 +194,7 @@ class Loop:
         if not np.isfinite(evaluation.outcomes.losses).all():
             raise self._diverged("The dev loss is")
         scores = self.plan.task.score(evaluation.outcomes)
-        if self.progress.note_evaluation(scores, str(self.settings.metric)):
+        if self.progress.note_evaluation(scores, str(self.settings.metric), keeps_last=self.plan.keeps_last):
             self._keep_weights_as_best()
             self.best = evaluation
         self.recorder.log_scores(scores)

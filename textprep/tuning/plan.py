@@ -19,6 +19,7 @@ from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks
 from textprep.runs.recipe import Recipe
 from textprep.runs.resolve import resolve
+from textprep.runs.results.update import Update
 from textprep.runs.run import Run
 from textprep.runs.split import Split, hold_out
 from textprep.tasks import Task
@@ -53,12 +54,14 @@ class SearchPlan:
                 "once. Give a file, not a pipe."
             )
         self.first_params = {name: dimension.extremes()[0] for name, dimension in space.items()}
-        task = self.data(self.first_params).rows.task
+        rows, split = self.data(self.first_params)
+        task = rows.task
         self.goal = _goal(settings, space, task, has_hooks=has_hooks)
         self.total = _total(settings, space)
-        self.model = str(
-            self.recipe(self.first_params).settings.model
-        )  # That of all trials, unless it varies.
+        recipe = self.recipe(self.first_params)
+        self.model = str(recipe.settings.model)  # That of all trials, unless it varies.
+        if update := Update.of(recipe, split, run, settings):
+            update.check_forgetting()
         self.identity = self._identity(task)
 
     def data(self, params: Mapping[str, Any]) -> Data:
@@ -127,7 +130,10 @@ def _goal(settings: SearchSettings, space: Space, task: Task, *, has_hooks: bool
     usual: Direction = "minimize" if is_minimized(score) else "maximize"
     direction = settings.direction or usual
     if score in known and direction != usual:
-        logger.warning("--direction %s looks for the trial with the worst %s.", direction, score)
+        problem = f"--direction {direction} looks for the trial with the worst {score}."
+        if not settings.resume:
+            raise TextprepError(f"{problem} Leave out --direction.")
+        logger.info(problem)
     return Goal(score, direction, metric, score == metric and direction == usual and "metric" not in space)
 
 
@@ -136,7 +142,7 @@ def _total(settings: SearchSettings, space: Space) -> float:
         return settings.trials or (math.inf if settings.timeout else DEFAULT_TRIALS)
     points = math.prod(map(len, grid_of(space).values()))
     if settings.trials and settings.trials > points:
-        logger.warning("The grid has only %d points, so there will be no more trials than that.", points)
+        logger.info("The grid has only %d points, so there will be no more trials than that.", points)
     return min(points, settings.trials or points)
 
 

@@ -173,6 +173,16 @@ def test_a_run_repeats_exactly_and_resumes_by_starting_afresh(fit, reviews_csv, 
     assert first == second
 
 
+def test_callbacks_get_the_same_events_and_values_as_from_an_encoder(fit, train, reviews_csv):
+    def values_by_kind(command, **settings):
+        events = []
+        command(reviews_csv, callbacks=[events.append], **settings)
+        assert all(event.model is not None for event in events)
+        return {event.kind: set(event.values) for event in events if event.kind != "end"}
+
+    assert values_by_kind(fit) == values_by_kind(train, out="encoder", max_steps=2)
+
+
 def test_a_resumed_run_that_starts_afresh_holds_out_its_share_of_the_new_rows(fit, tmp_path):
     path = tiny.write_csv(tmp_path / "rows.csv", tiny.reviews(120))
     fit(path, callbacks=[tiny.stop_at(1)])

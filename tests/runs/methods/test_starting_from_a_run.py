@@ -52,6 +52,7 @@ def test_advice_never_names_the_method_in_use(train, tmp_path, caplog):
     train(method="few-shot", max_steps=1)
     caplog.clear()
     rows = tiny.write_csv(tmp_path / "new.csv", tiny.reviews(80, seed=9))
-    train(rows, model=tmp_path / "run", method="auto", out="more", num_epochs=2, learning_rate=1e-9)
-    assert "chosen on only" in caplog.text
+    settings = {"num_epochs": 2, "learning_rate": 1e-9, "allow_forgetting": True}
+    train(rows, model=tmp_path / "run", method="auto", out="more", **settings)
+    assert "underfitted" in caplog.text
     assert "--method" not in caplog.text

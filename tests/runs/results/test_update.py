@@ -38,9 +38,8 @@ def first_head(data, old, out, **settings):
         if event.kind == "model":
             layers.append(event.model.output_layer.weight.detach().clone())
 
-    return tp.train(data, model=old / "run/model", out=out, callbacks=[watch], **SETTINGS | settings), layers[
-        0
-    ]
+    settings = SETTINGS | {"dev_fraction": 0.1} | settings
+    return tp.train(data, model=old / "run/model", out=out, callbacks=[watch], **settings), layers[0]
 
 
 def test_labels_that_stay_keep_their_outputs_and_new_ones_start_from_their_rows(old, tmp_path, caplog):
@@ -114,18 +113,40 @@ def test_renaming_and_merging_reach_the_head(old, tmp_path, caplog):
     [(noisy.rows(90, seed=5, cues={x: noisy.CUES[x] for x in ("fruit", "tool")}), "lack 1 of the labels"),
      (noisy.rows(90, seed=5), "include only 0% of the rows")],
 )  # fmt: skip
-def test_forgetting_is_warned_of_before_training_with_what_to_pass(rows, words, old, tmp_path, caplog):
-    pyarrow.csv.write_csv(rows, tmp_path / "later.csv")
-    seen = []
-    tp.train(
-        tmp_path / "later.csv",
-        model=old / "run/model",
-        out=tmp_path / "run",
-        max_steps=1,
-        callbacks=[lambda _: seen.append(caplog.text)],
-    )
-    assert words in seen[0]
-    assert f"--train {old / 'old.csv'} {tmp_path / 'later.csv'}" in seen[0]
+def test_forgetting_is_refused_with_what_to_pass_unless_it_is_allowed(rows, words, old, tmp_path):
+    later = tmp_path / "later.csv"
+    pyarrow.csv.write_csv(rows, later)
+    settings = {"model": old / "run/model", "out": tmp_path / "run", "max_steps": 1}
+    for command in (tp.train, tp.search):
+        with pytest.raises(tp.TextprepError, match=words) as refusal:
+            command(later, **settings)
+        assert f"--train {old / 'old.csv'} {later}\n" in str(refusal.value)
+        assert not (tmp_path / "run/model").exists()
+    tp.train(later, allow_forgetting=True, **settings)
+    assert tp.load_model(tmp_path / "run").labels == sorted(set(rows["label"].to_pylist()))
+
+
+@pytest.mark.parametrize("old", ["few-shot"], indirect=True)
+def test_a_small_update_learns_every_new_row_and_can_still_abstain(old, tmp_path):
+    both = pa.concat_tables([OLD, NEW[:60]])
+    settings = {"learning_rate": 3e-3, "num_epochs": 3, **SETTINGS}
+    metrics = tp.train(both, out=tmp_path, model=old / "run/model", **settings)
+    assert "dev" not in metrics and metrics["train"]["distinct_rows"] == 360
+    assert metrics["cross_validation"]["rows"] == 90  # The new rows, and the old run's dev rows.
+    unsure = tp.predict(tmp_path, noisy.rows(200, seed=8), abstain=0.3)["unsure"].to_pylist()
+    assert 0 < sum(unsure) < len(unsure)
+
+
+@pytest.mark.parametrize(
+    ("dev_rows", "settings", "keeps_last"), [(30, {}, True), (120, {}, False), (30, {"patience": 9}, False)]
+)
+def test_a_few_dev_rows_do_not_choose_the_weights(train, dev_rows, settings, keeps_last):
+    texts, labels = zip(*tiny.reviews(dev_rows, seed=3), strict=True)
+    opposite = dict(zip(sorted(set(labels)), sorted(set(labels), reverse=True), strict=True))
+    # The more the model learns, the worse it does on these.
+    dev = pa.table({"text": [f"{text} indeed" for text in texts], "label": [opposite[x] for x in labels]})
+    metrics = train(dev=dev, num_epochs=6, metric="loss", **settings)
+    assert (metrics["best"]["step"] == metrics["train"]["steps"]) == keeps_last
 
 
 def test_an_update_takes_fewer_epochs_the_more_rows_the_model_has_met(old, tmp_path):
@@ -137,7 +158,7 @@ def test_an_update_takes_fewer_epochs_the_more_rows_the_model_has_met(old, tmp_p
         return json.loads((tmp_path / "run/settings.json").read_text(encoding="utf-8"))["num_epochs"]
 
     assert epochs([old / "old.csv", old / "new.csv"], batch_size=2) < epochs(
-        noisy.rows(400, seed=7), batch_size=2
+        noisy.rows(400, seed=7), batch_size=2, allow_forgetting=True
     )
 
 

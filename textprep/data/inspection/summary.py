@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from textprep.data.inputs import Input, RowFilter, text_columns
 from textprep.data.inspection.duplicates import NO_ANSWER, find_duplicates
+from textprep.data.language import SAMPLE_ROWS, emoji_share, language_shares
 from textprep.data.opening import InputOptions, as_input, files_among, read_input
 from textprep.data.preprocessor import Preprocessor
 from textprep.data.splits.keys import text_keys
@@ -53,6 +54,8 @@ def summarise(path: Any, options: InputOptions, preprocessor: Preprocessor, mode
     if task and scan.label_counts.has_one_label:
         obstacle = "Every row has the same label."
 
+    sample = next(rows.frames(seed=[0]))["text"][:SAMPLE_ROWS].to_pylist() if scan.lengths else []
+
     return {
         "version": FORMAT_VERSION,
         "files": files,
@@ -71,6 +74,8 @@ def summarise(path: Any, options: InputOptions, preprocessor: Preprocessor, mode
         **{"classes": None, "scores": None, **(labels or {})},
         **find_duplicates(rows, scan.lengths.total(), partial(_answers, task)),
         "tokens": {"model": model, **_length_summary(scan.lengths, scan.preprocessor.longest_row)},
+        "languages": language_shares(sample),
+        "emoji_share": emoji_share(sample),
         "examples": scan.examples,
     }
 

@@ -98,6 +98,9 @@ class EncoderLearner(Learner):
     @abstractmethod
     def _start_new_head(self) -> None: ...
 
+    def _keep_head(self) -> None:
+        """Do what the method does before it trains a head that the starting model had."""
+
     def _training_rows(self, rows: Blocks) -> Blocks:
         return rows
 
@@ -112,7 +115,7 @@ class EncoderLearner(Learner):
         if checkpoint:
             check_same_run(checkpoint.state.identity, self.identity, self.run.version)
         elif folder.is_resumed:
-            logger.warning("There is no checkpoint to resume from yet, so training starts afresh.")
+            logger.info("There is no checkpoint to resume from yet, so training starts afresh.")
 
         loop = self._new_loop(checkpoints, checkpoint)
         if checkpoint:
@@ -165,6 +168,7 @@ class EncoderLearner(Learner):
             learning_rate=settings.learning_rate,
             time_limit=math.inf if self.run.folder.is_fold else settings.time_limit or math.inf,
             evaluate=self._evaluator,
+            keeps_last=len(self.split.dev_keys) < self.recipe.fewest_rows_to_choose,
         )
 
     def _resume(self, loop: Loop, checkpoint: Checkpoint) -> None:
@@ -200,6 +204,7 @@ class EncoderLearner(Learner):
         if outputs:
             relabel_head(self._model, outputs.places, replace(self.split.sample, task=self.task), predictor)
             self.rescale(1 / self.task.spread, -self.task.center / self.task.spread)
+            self._keep_head()
         else:
             self._start_new_head()
         self._freeze()

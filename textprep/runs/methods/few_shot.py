@@ -38,11 +38,19 @@ class FewShotLearner(EncoderLearner):
         return store([*frames, self._label_names.cast(frames[0].schema)])
 
     def _start_new_head(self) -> None:
+        self._model.output_layer.load_state_dict(self._probe().output_layer())
+
+    def _keep_head(self) -> None:
+        if self.split.dev is None and self.recipe.may_cross_validate and not self.run.folder.is_fold:
+            self._probe()
+
+    def _probe(self) -> Probe:
+        """Fit a head to the frozen embeddings. Its out-of-fold answers stand in for dev rows."""
         sample = replace(self.split.sample, task=self.task)
         probe = Probe(self.predictor(self.training_spec), sample, self.run.embeddings, self._label_names)
         self.run.embeddings.clear()
-        self._model.output_layer.load_state_dict(probe.output_layer())
         self._out_of_fold = probe.answers
+        return probe
 
     def _freeze(self) -> None:
         """Freeze the embedding tables too.

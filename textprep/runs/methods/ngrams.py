@@ -81,12 +81,16 @@ class NgramLearner(Learner):
             )
         fitter = self._fitter()
         recorder.total_steps = fitter.count_steps()
+        recorder.model = fitter.model()
+        recorder.emit("model", {})
         recorder.emit("start", {"history": []})
         for step in fitter.steps():
             recorder.progress.unlogged_loss += step.loss
-            recorder.note_step(step.rows, epoch=step.epoch)
+            recorder.note_step(step.rows, epoch=step.epoch, learning_rate=step.learning_rate)
             if recorder.is_due_to_log(self.settings.log_steps):
-                recorder.log(epoch=step.epoch)
+                recorder.log(
+                    epoch=recorder.progress.rows / fitter.row_count, learning_rate=step.learning_rate
+                )
             if recorder.request.by_callback:
                 break
         self._model = recorder.model = fitter.model()

@@ -7,11 +7,11 @@ import numpy as np
 
 from textprep.data.splits.sample import RowSample
 from textprep.inference.answers import Answers
+from textprep.runs.defaults import FEW_DEV_ROWS
 from textprep.runs.recipe import Recipe
 from textprep.runs.results.baselines import BASELINE_NAMES
 from textprep.tasks.metrics import is_minimized
 
-_FEW_DEV_ROWS = 100
 _MANY_UNKNOWN = 0.1
 _TRAINING_GAIN = 0.05  # What few-shot training may add to the score of frozen embeddings.
 _UNDERFITTED = 0.75  # Of the loss of the trivial answer.
@@ -47,16 +47,6 @@ def advice(
             f"The model is underfitted: its training loss is {share:.0%} of the loss of the trivial answer, "
             f"which ignores the text. {longer}"
         )
-    evaluations = sum(entry["kind"] == "evaluation" for entry in history)
-    if dev and len(dev.outcomes.targets) < _FEW_DEV_ROWS and evaluations > 1:
-        few_shot = (
-            "" if recipe.method.has_sentence_head else ", or try --method few-shot, which needs no dev rows"
-        )
-        yield (
-            f"The best of {evaluations} evaluations was chosen on only {len(dev.outcomes.targets)} dev "
-            "rows, so the dev score is imprecise and may be optimistic. Give more dev rows with "
-            f"--dev{few_shot}."
-        )
 
 
 def ngrams_would_do(metrics: Mapping[str, Any], recipe: Recipe) -> str | None:
@@ -78,7 +68,7 @@ def ngrams_would_do(metrics: Mapping[str, Any], recipe: Recipe) -> str | None:
     if not would_do:
         return None
     rows = metrics[source]["rows"]
-    caveat = f" But {rows} rows can show only a large gap." if rows < _FEW_DEV_ROWS else ""
+    caveat = f" But {rows} rows can show only a large gap." if rows < FEW_DEV_ROWS else ""
     return (
         f"The n-gram baseline's {metric} of {ngrams:.3f} reaches this model's 95% interval, so as far as "
         f"these rows can tell, --method ngrams would do. It trains in seconds, and predicts far "

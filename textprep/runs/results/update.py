@@ -1,4 +1,4 @@
-"""A run that starts from a trained model: warn of forgetting, and compare the new model with the old."""
+"""A run that starts from a trained model: refuse to forget, and compare the new model with the old."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from textprep.base.notices import without_notices
 from textprep.config.loading import read_config_file
+from textprep.config.settings import TrainSettings
 from textprep.config.values import TABLE
 from textprep.data.inputs import text_columns
 from textprep.data.splits.history import History
@@ -20,6 +21,7 @@ from textprep.runs.recipe import Recipe
 from textprep.runs.results.baselines import brief_scores
 from textprep.runs.run import Run
 from textprep.runs.split import Split
+from textprep.runs.starting_model import record_of
 from textprep.steps.columns import assign
 from textprep.tasks import Task
 from textprep.tasks.comparison import differences, has_only_labels
@@ -40,12 +42,13 @@ class Update:
     recipe: Recipe
     split: Split
     files: list[str]  # Those of --train.
+    may_forget: bool
     old_labels: LabelMap  # From the starting model's outputs to its labels, with --rename-labels applied.
     history: History
     may_be_replaced: bool  # Whether the run may have put its own model in the starting model's place.
 
     @classmethod
-    def of(cls, recipe: Recipe, split: Split, run: Run, files: list[str]) -> Self | None:
+    def of(cls, recipe: Recipe, split: Split, run: Run, given: TrainSettings) -> Self | None:
         """Describe the update, or return None unless the starting model has some of the run's labels."""
         old = recipe.old_labels
         if not (old and old.onto(recipe.task).known and recipe.rules.avoids_learnt_rows):
@@ -53,27 +56,39 @@ class Update:
         start = recipe.start.folder
         is_in_place = start is not None and start.resolve() == run.folder.model.resolve()
         may_be_replaced = is_in_place and run.folder.is_resumed
-        return cls(recipe, split, files, old, History.of(recipe.start), may_be_replaced)
+        may_forget = given.allow_forgetting or bool(run.resumed_settings)  # It was checked when it began.
+        return cls(recipe, split, given.train, may_forget, old, History.of(recipe.start), may_be_replaced)
 
     @property
     def dropped_labels(self) -> list[str]:
         places = LabelMap.of(self.old_labels.task).onto(self.recipe.task).places
         return [name for name, at in zip(self.old_labels.task.labels, places, strict=True) if at == DROPPED]
 
-    def warn_of_forgetting(self) -> None:
+    def check_forgetting(self) -> None:
+        """Refuse rows that would make one of textprep's models forget labels, or most of what it learnt."""
         start = self.recipe.start
-        advice = f"Give the old rows together with the new ones: --train {self._old_and_new_files()}"
         if dropped := self.dropped_labels:
-            logger.warning(
+            problem = (
                 f"The training rows lack {len(dropped):,} of the labels that {start} knows "
-                f"({listed(dropped, 10)}), so the new model will forget them. If those labels have new "
-                f"names, add --rename-labels OLD=NEW. {advice}"
+                f"({listed(dropped, 10)}), so the new model forgets them."
             )
+            renaming = " If those labels have new names, add --rename-labels OLD=NEW."
         elif self.history and (share := self._share_of_old_rows()) < 0.5:
-            logger.warning(
+            problem = (
                 f"The training rows include only {share:.0%} of the rows that {start} has learnt from, so "
-                f"the new model may forget much of what those taught. {advice}"
+                "the new model forgets much of what those taught."
             )
+            renaming = ""
+        else:
+            return
+        # Of another tool's classifier, the user has no old rows to give.
+        is_ours = bool(self.history) or record_of(start) is not None
+        if is_ours and self.recipe.rules.inherits_safeguards and not self.may_forget:
+            raise TextprepError(
+                f"{problem}{renaming} Give the old rows together with the new ones: --train "
+                f"{self._old_and_new_files()}\nIf the model should forget, add --allow-forgetting."
+            )
+        logger.info(problem)
 
     def load_old_model(self, hardware: "Hardware | None") -> Predictor | None:
         """Load the starting model for the new labels, if it can be compared fairly with the new model."""
