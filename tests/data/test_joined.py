@@ -1,6 +1,7 @@
 """Several fields as one text."""
 
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ from tests.systems import IS_WINDOWS
 from textprep.config.settings import TrainSettings
 from textprep.data.labelled import read_labelled
 from textprep.data.opening import InputOptions, open_input
+from textprep.frames.columns.choosing import Columns
 from textprep.runs.upgrade import rules_of
 
 MAILS = {
@@ -35,12 +37,14 @@ def test_fields_may_be_empty_and_their_names_may_hold_commas(name):
     assert opened(MAILS, text_column="body, in full").columns.text == "body, in full"
 
 
-def test_a_title_is_joined_to_a_body_but_not_to_a_text(caplog):
+def test_a_title_is_joined_to_the_text(caplog):
+    caplog.set_level("INFO")
     titles, bodies = ["a warm film", "the dull plot"], ["it is good to see", "it is bad to see"]
     assert opened({"Title": titles, "content": bodies, "y": [1, 0]}).columns.text == "Title,content"
     assert "are joined" in caplog.text
-    assert opened({"title": titles, "text": bodies, "y": [1, 0]}).columns.text == "text"
-    assert "--text-column title,text" in caplog.text
+    for title, body in [("subject", "text"), ("titles", "reviews"), ("title_en", "content_en")]:
+        assert opened({body: bodies, title: titles, "y": [1, 0]}).columns.text == f"{title},{body}"
+    assert opened({"title": titles, "text": bodies, "y": [1, 0]}, text_column="text").columns.text == "text"
     school = {"subject": ["modern art"] * 4, "question": [*titles, *bodies]}
     assert opened(school).columns.describe() == "text: 'question'; label: 'subject'"
 
@@ -64,6 +68,14 @@ def test_a_model_finds_its_fields_again(train, tiny_model, tmp_path):
     with pytest.raises(tp.TextprepError, match=f"no column 'subject'.*--text-column {quoted}"):
         model.predict(lacking)
     assert len(model.predict(lacking, text_column="body, in full")) == 5
+
+
+@pytest.mark.parametrize("joined", ["subject,text", "title,body"])
+def test_a_part_of_a_joined_text_does_not_stand_for_the_whole(joined):
+    table, options = {"title": JOINED, "text": JOINED}, InputOptions(like=Columns(joined))
+    with pytest.raises(tp.TextprepError, match=r"there is no column .*pass --text-column text$"):
+        open_input(table, options, "no")
+    assert open_input(table, replace(options, text_column="text"), "no").columns.text == "text"
 
 
 def test_what_was_trained_on_one_column_keeps_to_it(train, tiny_model, tmp_path):

@@ -37,6 +37,11 @@ def _in_empty_folder(tmp_path, monkeypatch):
         ("doccano-fasttext.txt", 6, "text", {"delivery": 2, "billing": 2, "login": 2}),
         ("helpdesk.xlsx", 12, "Short description,Description", {"GRP_0": 4, "GRP_1": 4, "GRP_2": 4}),
         ("sentimento.csv", 12, "comentario", {"Positivo": 4, "Negativo": 4, "Neutro": 4}),
+        ("coded-survey.csv", 12, "verbatim", {"1": 4, "2": 4, "3": 4, "97": 3}),
+        ("survey-three-headers.csv", 12, "Q2", TEAMS),
+        ("title-and-content.csv", 12, "title_en,content_en", TEAMS),
+        ("plural-names.csv", 12, "reviews", {f"Rated {n} stars out of five stars": 4 for n in (1, 2, 3)}),
+        ("greek-1253.csv", 60, "text", {"κάρτα": 30, "επιστροφή": 30}),
         ("label-studio-empty-votes.json", 7, "data.text", {"late": 3, "urgent": 2}),
     ],
 )
@@ -64,7 +69,11 @@ def test_every_sample_is_read_or_its_advice_works(path, tiny_model, capsys):
         problem = printed.err if status else json.loads(printed.out)["cannot_train"]
         if problem is None or re.search(r"Convert (it|the file|each label) (to|so that) \w", problem):
             return
-        if choices := re.search(r"may be any of '([^']+)'.*Pass (--[\w-]+)", problem):
+        if re.search(r"line \d+ is not valid utf-8. Correct that line", problem):
+            return
+        if path.name == "gh-issues.json" and "'labels.name'" in problem:
+            flags += ["--label-column", "labels.name"]
+        elif choices := re.search(r"may be any of '([^']+)'.*Pass (--[\w-]+)", problem):
             flags += [choices[2], choices[1]]
         else:
             flags += shell_words(re.search(r"[Pp]ass (--format [\w-]+( --delimiter \S+)?)", problem)[1])
@@ -82,6 +91,37 @@ def test_every_sample_is_read_or_its_advice_works(path, tiny_model, capsys):
 def test_a_file_that_would_be_misread_is_refused_with_the_cause(train, name, cause):
     with pytest.raises(tp.TextprepError, match=f"{cause}.*Convert"):
         train(LAYOUTS / name)
+
+
+def test_labels_may_lie_in_a_list_of_records(tiny_model, train):
+    path = LAYOUTS / "gh-issues.json"
+    with pytest.raises(tp.TextprepError, match=r"Found no label column.*'labels\.name'"):
+        labelled(path)
+    summary = tp.inspect(path, model=tiny_model, label_column="labels.name")
+    assert summary["classes"] == {"bug": 6, "enhancement": 4, "docs": 3, "ui": 3}
+    train(path, label_column="labels.name", max_steps=1)
+    issue = {"title": "It stops", "body": "It stops at once.", "labels": [{"name": "bug"}]}
+    assert tp.evaluate("run", save([issue]))["rows"] == 1
+
+
+def test_a_path_through_a_list_of_records_is_never_guessed():
+    rows = [{"review": f"Ann left at {n}", "spans": [{"text": "Ann", "label": "PER"}]} for n in range(6)]
+    with pytest.raises(tp.TextprepError, match="Found no label column"):
+        labelled(save(rows))
+    assert labelled(save(rows), label_column="spans.label")[0] == ("Ann left at 0", "PER")
+
+
+@pytest.mark.parametrize("name", ["file-per-class", "two-files", "two-files/train_text.txt"])
+def test_labels_outside_the_lines_get_advice_to_convert(name):
+    with pytest.raises(
+        tp.TextprepError, match=r"Convert it to one CSV file with the columns text and label\.$"
+    ):
+        labelled(LAYOUTS / name)
+
+
+def test_damaged_utf_8_is_refused_with_its_line():
+    with pytest.raises(tp.TextprepError, match="line 3 is not valid utf-8"):
+        labelled(LAYOUTS / "damaged-utf8.csv")
 
 
 def test_quoted_fasttext_lines_lose_their_quotes_and_comments():

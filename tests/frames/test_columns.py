@@ -2,6 +2,7 @@ import pyarrow as pa
 import pytest
 
 from textprep.errors import TextprepError
+from textprep.frames.columns.candidates import Candidates
 from textprep.frames.columns.choosing import Columns, find_columns
 from textprep.frames.reading import read_frames
 
@@ -120,6 +121,29 @@ def test_a_made_up_name_is_no_hint_when_the_contents_differ():
 )
 def test_real_data(data_dir, name, expected):
     assert find_columns(next(read_frames(data_dir / name, origin=True))) == Columns(*expected)
+
+
+def test_a_column_whose_values_never_repeat_is_not_guessed_to_be_the_classes():
+    texts = [f"it is film number {n}" for n in range(6)]
+    for cells in ([109, 108, 99, 57, 9, 8], ["ann", "bo", "cy", "di", "ed", "flo"]):
+        table = pa.record_batch({"text": texts, "v": cells})
+        with pytest.raises(TextprepError, match="Found no label column"):
+            find_columns(table)
+        assert find_columns(table, label="v").labels == ("v",)
+    assert find_columns(pa.record_batch({"text": texts, "v": [n / 7 for n in range(6)]})).labels == ("v",)
+
+
+def test_a_plural_name_yields_to_a_singular_one():
+    found = find_columns(frame("reviews:prose,review:prose,shop_rating:class,ratings:score"))
+    assert found == Columns("review", None, ("shop_rating",))
+
+
+@pytest.mark.parametrize("want_label", ["no", "optional"])
+def test_a_models_columns_are_found_without_reading_the_others(want_label):
+    table = Candidates(frame("a:prose,story:prose,b:score,team:class"), is_compound=True)
+    hints = Columns("story", None, ("team",))
+    assert find_columns(table, hints=hints, want_label=want_label).text == "story"
+    assert [name for name, profile in table.profiles.items() if "cells" in vars(profile)] == []
 
 
 OTHERS = {

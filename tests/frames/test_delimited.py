@@ -9,9 +9,9 @@ from hypothesis import given, settings, strategies as st
 
 from textprep.errors import TextprepError
 from textprep.frames.formats import decoding
-from textprep.frames.options import MAX_CELL_BYTES
+from textprep.frames.options import MAX_CELL_BYTES, ReadOptions
 from textprep.frames.origin import LINE_COLUMN
-from textprep.frames.reading import read_frames
+from textprep.frames.reading import read_files, read_frames
 from textprep.frames.sources import Source
 
 CLEAN = 'text,label\n"good, very good",pos\ncafé was bad,neg\nfine film,pos\n'
@@ -70,12 +70,13 @@ def test_a_clean_file_gives_no_notice(read, caplog):
         (SAVED_FORMS["windows-1252"], "--encoding"),
         (SAVED_FORMS["title"], "line 3; what is above it is skipped"),
         (SAVED_FORMS["empty rows"], "line 6"),
-        (CLEAN + "Total,3\n", "line 5 looks like a row of totals"),
+        (CLEAN + "Total,3\n", "line 5 is a row of totals"),
         ("alpha,beta\nx,y\n", "--no-header"),
         ("it was a very long film\nso dull\n", "--header"),
     ],
 )
 def test_a_guess_comes_with_a_notice(read, caplog, content, notice):
+    caplog.set_level("INFO")
     read(content)
     assert notice in caplog.text
 
@@ -92,6 +93,12 @@ def test_the_first_accent_may_come_late(read, encoding):
         ("cp1250", ["Przesyłka dotarła późno i była uszkodzona", "Dziękuję za szybką odpowiedź"]),
         ("cp1251", ["Посылка пришла поздно и была повреждена", "Спасибо за быстрый ответ"]),
         ("cp1252", ["Le colis est arrivé très tard et abîmé", "It’s £5 more than I paid"]),
+        ("cp1253", ["Το δέμα έφτασε αργά και ήταν κατεστραμμένο", "Ευχαριστώ για τη γρήγορη απάντηση"]),
+        ("cp1255", ["החבילה הגיעה באיחור והייתה פגומה", "תודה על התשובה המהירה"]),
+        ("cp874", ["พัสดุมาถึงช้าและได้รับความเสียหาย", "ขอบคุณที่ตอบกลับอย่างรวดเร็ว"]),
+        ("big5", ["包裹來得很晚，而且已經損壞了", "謝謝你們這麼快就回覆"]),
+        ("koi8-r", ["Посылка пришла поздно и была повреждена", "Спасибо за быстрый ответ"]),
+        ("euc_jp", ["荷物が遅れて届き、壊れていました", "早い返事をありがとうございます"]),
         ("cp1254", ["Kargom çok geç geldi ve kutusu ezilmişti", "Hızlı yanıtınız için teşekkürler"]),
         ("cp1256", ["وصل الطرد متأخرا وكان تالفا", "شكرا على الرد السريع"]),
         ("gb18030", ["包裹来得很晚，而且已经损坏了", "谢谢你们这么快就回复"]),
@@ -109,19 +116,28 @@ def test_a_damaged_byte_after_valid_utf_8_is_an_error(read):
         read("café\n".encode() + b"plain words\n" * 1000 + b"caf\xe9\n", "a.txt")
 
 
+@pytest.mark.parametrize("plain_lines", [0, 2000])
+@pytest.mark.parametrize("text", ["Die Gebühr wäre zu hoch", "Посылка пришла поздно", "包裹来得很晚"])
+def test_one_bad_byte_does_not_turn_utf_8_into_a_code_page(read, text, plain_lines):
+    content = b"fine\nsch\xf6n und gut\n" + b"plain words\n" * plain_lines + f"{text}\n".encode() * 3
+    with pytest.raises(TextprepError, match="line 2 is not valid utf-8"):
+        read(content, "a.txt")
+
+
 @settings(max_examples=200)
 @given(text=st.text(st.characters(codec="utf-8", min_codepoint=1)), times=st.sampled_from([1, 2, 300]))
 def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path, text, times):
     (tmp_path / "a").write_bytes((text * times).encode())
-    assert decoding.detect_encoding(Source("a", tmp_path / "a")) == "utf-8"
+    assert decoding.detect_encoding(Source("a", tmp_path / "a"), ReadOptions()) == "utf-8"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
 @pytest.mark.parametrize("last", ["plain", "café très serré", "日本語のテキスト"])
 def test_a_stray_nul_does_not_decide_the_encoding(read, caplog, last, encoding):
+    caplog.set_level("INFO")
     texts = ["padded\0", *["plain words"] * 1000, last]
     assert read("\n".join(texts).encode(encoding), "a.txt")["text"] == texts
-    assert ("is not UTF-8" in caplog.text) == (encoding != "utf-8")
+    assert ("is read as UTF-16" in caplog.text) == (encoding != "utf-8")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -170,6 +186,56 @@ def test_cells_are_exactly_as_written(read):
 def test_header_is_detected(read, content, names, rows):
     table = read(content)
     assert (list(table), len(table[names[0]])) == (names, rows)
+
+
+RATED = "".join(f"{n + 100},it was film number {n},{n % 5 + 1}\n" for n in range(12))
+CODED = "".join(f"it was film number {n},{n % 2},{n % 3 // 2},0\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("content", "first_name", "rows", "rows_of_old_runs"),
+    [
+        ("verbatim,1,2,97\n" + CODED, "verbatim", 12, 13),
+        ("fine,1,2,0\n" + CODED, "column_1", 13, 13),
+        ("id,text,stars\nNumber,What did you think?,Your rating\n" + RATED, "id", 12, 13),
+        ("id,text,stars\n(no.),,(1 to 5)\n{a},{b},{c}\n" + RATED + "Total,,33\n", "id", 12, 15),
+        ("id,text,stars\n99,so dull,unknown\n" + RATED, "id", 13, 13),
+        ("id,text,stars\nn/a,so dull,NA\n" + RATED, "id", 13, 13),
+        ("id,text,stars\n" + RATED + ",Grand total:,33\n,,\n", "id", 12, 13),
+        ("id,text,stars\n" + RATED + "Total,12 answers,2.75\n", "id", 12, 13),
+        ("id,text,stars\n" + RATED + "112,total,3\n", "id", 13, 13),
+        ("text,a,b,c\n" + CODED + "TOTAL,6,4,0\n", "text", 12, 13),
+        ("text,a,b,c\n" + CODED + "total,1,0,1\n", "text", 13, 13),
+        ("text,id\nfine,11\nso dull,12\ntotal,13\n", "text", 3, 3),
+        ("label,text\nproduct,two times two\nsum,two and two\n", "label", 2, 2),
+        ("text\nfine\nTotal\n", "text", 2, 2),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+@pytest.mark.parametrize("block_size", [60, 1000])
+def test_headers_and_totals_are_not_data(
+    read, tmp_path, monkeypatch, block_size, content, first_name, rows, rows_of_old_runs
+):
+    monkeypatch.setattr(decoding, "BLOCK_SIZE", block_size)
+    assert len(read(content)[first_name]) == rows
+    assert (
+        sum(map(len, read_files(tmp_path / "data.csv", ReadOptions(finds_every_row=False))))
+        == rows_of_old_runs
+    )
+
+
+def test_the_header_flag_makes_only_one_row_the_header(read):
+    assert read("id,text,stars\nnew,so dull,pending\n" + RATED, header=True)["text"][0] == "so dull"
+
+
+def test_of_two_separators_that_fit_the_one_before_the_labels_wins(read):
+    for first, second in [",;", ";,"]:
+        lines = "".join(f"film {n}{first}part {n}{second}{'ab'[n % 2]}\n" for n in range(8))
+        assert read(lines)["column_2"] == list("abababab")
+    ambiguous = "".join(f"film {n},late;{'ab'[n % 2]}\n" for n in range(8))
+    with pytest.raises(TextprepError, match=r"both ';' and ','.*--delimiter"):
+        read(ambiguous)
+    assert read(ambiguous, delimiter=",")["column_2"][0] == "late;a"
 
 
 def test_options_overrule_detection(read):

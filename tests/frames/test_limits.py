@@ -152,6 +152,7 @@ def test_empty_lines_in_one_column_are_rows_except_at_the_end(
     tmp_path, monkeypatch, caplog, format, block_size
 ):
     monkeypatch.setattr(decoding, "BLOCK_SIZE", block_size)
+    caplog.set_level("INFO")
     (tmp_path / "a").write_text("text\n\na\n" + "\n" * 20 + '"b\n\n\n\n\n\n"\n""\n' + "\n" * 30, newline="")
     last = ["b" + "\n" * 6, ""] if format == "csv" else ['"b', *[""] * 5, '"', '""']
     table = read("a", format=format, header=True)

@@ -203,6 +203,13 @@ def test_one_of_several_sheets_must_be_named():
     assert [read(path, sheet=sheet)["text"][0].as_py() for sheet in ("dev", 2, "3")] == ["b", "a", "b"]
 
 
+def test_a_long_column_of_texts_is_not_taken_for_notes():
+    about = [["made by", "Ann"], ["year", 2024]]
+    assert len(read(workbook(Notes=[["a note"]] * 5, About=about), header=False)) == 2
+    with pytest.raises(TextprepError, match="--sheet with one of: About, Texts"):
+        read(workbook(Texts=[[f"text number {n}"] for n in range(30)], About=about))
+
+
 def test_only_workbooks_need_calamine():
     program = (
         "import sys; sys.modules['python_calamine'] = None; import textprep as tp\n"

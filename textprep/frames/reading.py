@@ -1,7 +1,6 @@
 """Any supported file as a stream of record batches."""
 
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,9 @@ from textprep.base.conversion import is_string
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.class_names import class_names_in
 from textprep.frames.columns.names import fold
+from textprep.frames.folders import FORMAT_OF_SUFFIX
 from textprep.frames.formats.columnar import read_columnar
-from textprep.frames.formats.decoding import TextFile, detect_encoding, warn_of_encoding
+from textprep.frames.formats.decoding import TextFile, detect_encoding, report_encoding
 from textprep.frames.formats.delimited import read_delimited, read_lines
 from textprep.frames.formats.dialect import looks_like_table
 from textprep.frames.formats.documents import read_documents
@@ -31,13 +31,7 @@ from textprep.frames.options import (
     too_long,
 )
 from textprep.frames.origin import place, with_layout, without_origin
-from textprep.frames.sources import (
-    FORMAT_OF_SUFFIX,
-    Paths,
-    Source,
-    expand_paths,
-    open_source,
-)
+from textprep.frames.sources import Paths, Source, expand_paths, open_source
 
 # The columns of the first file that a later file cannot fill, each with the reason.
 Gaps = dict[str, str]
@@ -47,7 +41,7 @@ FORMAT_OF_SIGNATURE = {
     rb"ARROW1\x00|\xff\xff\xff\xff": "arrow",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "xlsx",
 }
-OTHER_COMPRESSION = re.compile(rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf")
+ARCHIVE = re.compile(rb"7z\xbc\xaf|Rar!\x1a\x07")
 ARFF_START = re.compile(r"(?:\s*%.*\n)*+\s*@relation\s.*\n(?:\s*%.*\n)*+\s*@attribute\s", re.IGNORECASE)
 JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([{"]|\]\s*$))')
 
@@ -113,7 +107,8 @@ def read_files(
     path: Paths, options: ReadOptions, *, frame_rows: int = FRAME_ROWS, gaps: Gaps | None = None
 ) -> Iterator[pa.RecordBatch]:
     """Stream files with their origin. With `gaps`, a later file need not have the first one's columns."""
-    return _rebatch(_read_pieces(expand_paths(path), options, gaps), frame_rows)
+    paths = expand_paths(path, finds_every_row=options.finds_every_row)
+    return _rebatch(_read_pieces(paths, options, gaps), frame_rows)
 
 
 def _read_pieces(paths: list[Path], options: ReadOptions, gaps: Gaps | None) -> Iterator[pa.RecordBatch]:
@@ -125,7 +120,7 @@ def _read_pieces(paths: list[Path], options: ReadOptions, gaps: Gaps | None) -> 
                     _check_cell_sizes(frame)
                     schema = frame.schema if schema is None else schema
                     yield conform(frame, schema, file=source.name, first_file=str(paths[0]), gaps=gaps)
-        except (EOFError, zlib.error) as error:
+        except EOFError as error:  # It was cut after its compression was checked.
             raise TextprepError(f"{path} is damaged or cut short ({error}).") from error
         except OSError as error:
             raise TextprepError(f"Cannot read {path}: {error.strerror or error}.") from error
@@ -134,14 +129,14 @@ def _read_pieces(paths: list[Path], options: ReadOptions, gaps: Gaps | None) -> 
 def _read_source(source: Source, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     if source.path.is_dir():
         return read_documents(source.path, options)
-    source.check_gzip_size()
+    source.check_compression()
     format = options.format or _binary_format(source)
     if format in ("parquet", "arrow", "xlsx"):
         frames = read_spreadsheet(source, options) if format == "xlsx" else read_columnar(source, format)
         return (with_layout(frame, format=format) for frame in frames)
-    file = TextFile(source, options.encoding or detect_encoding(source))
+    file = TextFile(source, options.encoding or detect_encoding(source, options))
     if not options.encoding:
-        warn_of_encoding(file.name, file)
+        report_encoding(file.name, file)
     format = format or _text_format(file, options)
     read = {"json": read_json, "jsonl": read_json, "lines": read_lines}.get(format, read_delimited)
     read = read_labelled_lines if format in LABELLED_LINES else read
@@ -153,8 +148,8 @@ def _binary_format(source: Source) -> str | None:
         head = stream.read(8)
     if not head:
         raise TextprepError(f"{source.name} is empty.")
-    if OTHER_COMPRESSION.match(head):
-        raise TextprepError(f"{source.name} is compressed with something other than gzip. Unpack it first.")
+    if ARCHIVE.match(head):
+        raise TextprepError(f"{source.name} is an archive that textprep does not read. Unpack it first.")
     for signature, format in FORMAT_OF_SIGNATURE.items():
         if re.match(signature, head):
             return format
@@ -183,6 +178,8 @@ def _text_format(file: TextFile, options: ReadOptions) -> str:
 
 
 def _check_cell_sizes(frame: pa.RecordBatch) -> None:
+    if frame.get_total_buffer_size() <= MAX_CELL_BYTES:
+        return
     for name, column in zip(frame.schema.names, frame.columns, strict=True):
         if is_string(column.type) and column.nbytes > MAX_CELL_BYTES:
             row = pc.index(pc.greater(pc.binary_length(column), MAX_CELL_BYTES), True).as_py()
@@ -271,13 +268,13 @@ def _rebatch(pieces: Iterator[pa.RecordBatch], frame_rows: int) -> Iterator[pa.R
         while len(piece):
             has_rows = True
             part = piece.slice(0, frame_rows - rows)
-            while len(part) > 1 and part.nbytes > FRAME_BYTES:
+            while (part_size := part.nbytes) > FRAME_BYTES and len(part) > 1:
                 part = part.slice(0, len(part) // 2)
-            if held and size + part.nbytes > FRAME_BYTES:
+            if held and size + part_size > FRAME_BYTES:
                 yield pa.concat_batches(held)
                 held, rows, size = [], 0, 0
             held.append(part)
-            rows, size, piece = rows + len(part), size + part.nbytes, piece.slice(len(part))
+            rows, size, piece = rows + len(part), size + part_size, piece.slice(len(part))
             if rows == frame_rows:
                 yield pa.concat_batches(held)
                 held, rows, size = [], 0, 0

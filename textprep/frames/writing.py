@@ -22,7 +22,7 @@ from textprep.base.storage import StrPath, atomic_path
 from textprep.errors import TextprepError
 from textprep.frames.blocks import in_blocks
 from textprep.frames.formats.formula_guard import guarded
-from textprep.frames.sources import STANDARD_STREAM, data_suffix
+from textprep.frames.sources import STANDARD_STREAM
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 BINARY_SUFFIXES = (".parquet", ".arrow")
@@ -36,12 +36,17 @@ def check_output_path(path: StrPath) -> None:
     path = Path(path).expanduser()
     if path == STANDARD_STREAM:
         return
-    if data_suffix(path) not in TEXT_SUFFIXES and path.suffix.lower() not in BINARY_SUFFIXES:
+    if _text_suffix(path) not in TEXT_SUFFIXES and path.suffix.lower() not in BINARY_SUFFIXES:
         raise TextprepError(
             f"Cannot tell which format to write {path} in. End its name with {', '.join(TEXT_SUFFIXES)} "
             f"(each with .gz if you like), {' or '.join(BINARY_SUFFIXES)}."
         )
     check_writable(path)
+
+
+def _text_suffix(path: Path) -> str:
+    """Return the suffix before any `.gz`, which is the only compression that is written."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def check_writable(path: Path) -> None:
@@ -96,7 +101,7 @@ def write_frames(
             else:
                 # No name or time in gzip's header, so the same rows give the same bytes.
                 with gzip.GzipFile("", "wb", 6, file, mtime=0) if suffix == ".gz" else file as stream:
-                    stream.writelines(map(str.encode, _as_text(counted(), first.schema, data_suffix(path))))
+                    stream.writelines(map(str.encode, _as_text(counted(), first.schema, _text_suffix(path))))
     except OSError as error:
         raise TextprepError(f"Cannot write {path}: {error.strerror or error}.") from error
     return rows

@@ -90,9 +90,16 @@ class Candidates:
         return name
 
     def set_aside(self) -> None:
-        """Leave only the columns whose role may be guessed."""
+        """Leave only the columns whose role may be guessed.
+
+        A list of records mostly holds spans, options or comments, so a path through one must be named.
+        """
         inside = tuple(f"{name}." for name in self.others)
-        self.free = {n: one for n, one in self.free.items() if not (n in self.others or n.startswith(inside))}
+        self.free = {
+            name: one
+            for name, one in self.free.items()
+            if not (name in self.others or name.startswith(inside) or one.is_gathered)
+        }
 
     def named(self, keys: Collection[str]) -> list[Profile]:
         """Return the columns that have one of these names and no role yet.

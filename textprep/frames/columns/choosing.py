@@ -13,7 +13,7 @@ from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.columns import names
 from textprep.frames.columns.candidates import UNNAMED, Candidates, Name
 from textprep.frames.columns.fields import split_fields
-from textprep.frames.columns.names import fold, name_key, name_words
+from textprep.frames.columns.names import fold, name_key, name_words, singular
 from textprep.frames.columns.profiles import Profile
 
 logger = row_logger(__name__)
@@ -105,17 +105,13 @@ def _hinted_text(table: Candidates, hint: str, flag: str) -> str | None:
     found = [table.match(field, is_text=True) for field in fields]
     if all(found):
         return ",".join(map(table.claim, filter(None, found)))
-    if len(fields) > 1 and not UNNAMED.fullmatch(fields[0]):
+    if any(found) and not UNNAMED.fullmatch(fields[0]):
         missing = [field for field, name in zip(fields, found, strict=True) if not name]
-        problem = (
+        whole = [one.name for one in table.named(names.SURE_TEXT_NAMES)][:1] or filter(None, found)
+        raise TextprepError(
             f"The model was trained on text joined from the columns {_listed(fields)}, but there is no "
-            f"column {_listed(missing)}."
+            f"column {_listed(missing)}. Add the missing column, or pass {flag} {for_shell(','.join(whole))}"
         )
-        if any(found) and not table.named(names.SURE_TEXT_NAMES):
-            raise TextprepError(
-                f"{problem} Add the missing column, or pass {flag} {for_shell(','.join(filter(None, found)))}"
-            )
-        logger.warning("%s Another column is used as the whole text instead.", problem)
     return None
 
 
@@ -143,6 +139,9 @@ def _find_texts(
         is_title = _is_title(first) or (UNNAMED.fullmatch(first.name) and UNNAMED.fullmatch(second.name))
         if table.is_compound and is_title and 2 * first.words <= second.words:
             return _joined(table, first, second), None
+        for title, body in (found, found[::-1]):
+            if table.is_compound and _is_title_of(title, body):
+                return _joined(table, title, body), None
     if want_pair:
         raise table.undecided(
             "Cannot tell which two columns hold the pair.", "--text-column and --pair-column"
@@ -165,17 +164,18 @@ def _text_by_name(table: Candidates, strings: list[Profile]) -> Profile | None:
     has_paths = any(profile.key for profile in strings)
     if sure := [one for one in table.named(names.SURE_TEXT_NAMES) if has_paths or not one.key]:
         return sure[0] if len(sure) == 1 else None
-    likely = [
-        profile
-        for profile in strings
-        if set(name_words(profile.own_name)[-1:]) & names.TEXT_NAMES
-        and not set(name_words(profile.own_name)) & names.LABEL_NAMES
-        and (profile.may_be_text or not profile.cells)
-    ]
+    likely = [one for one in strings if _is_named_text(one)]
+    likely = likely or [one for one in strings if _is_named_text(one, singular) and one.is_prose]
     likely = _narrowed(likely, [lambda one: not one.cells, _is_title] if table.is_compound else [])
     # A name is no evidence against a column of much longer texts.
     longest = max((profile.words for profile in strings if not profile.is_date), default=0)
     return likely[0] if len(likely) == 1 and likely[0].words >= longest / 2 else None
+
+
+def _is_named_text(profile: Profile, form: Callable[[str], str] = str) -> bool:
+    words = list(map(form, name_words(profile.own_name)))
+    is_named = bool(set(words[-1:]) & names.TEXT_NAMES) and not set(words) & names.LABEL_NAMES
+    return is_named and (profile.may_be_text or not profile.cells)
 
 
 def _texts_by_content(table: Candidates) -> list[Profile]:
@@ -197,32 +197,29 @@ def _alike(first: Profile, second: Profile) -> bool:
 
 def _is_title(profile: Profile) -> bool:
     words = name_words(profile.own_name)
-    return bool(set(words[-1:]) & names.TITLE_NAMES or set(words[:-1]) & names.TITLE_PREFIXES)
+    return bool(set(map(singular, words[-1:])) & names.TITLE_NAMES or set(words[:-1]) & names.TITLE_PREFIXES)
+
+
+def _is_title_of(title: Profile, body: Profile) -> bool:
+    """Tell whether two names differ only as a title and a text do, as in `title_en` and `content_en`."""
+    first, second = (set(name_words(profile.own_name)) for profile in (title, body))
+    return bool((first - second) & names.TITLE_NAMES and (second - first) & names.TEXT_NAMES)
 
 
 def _with_title(table: Candidates, body: Profile, *, joins: bool) -> str:
     """Claim `body` and return the text's name, with a title column joined to it where one belongs.
 
-    A column that is called the text is all of it. A `subject` of a few values is not joined, since it may be
-    the label.
+    A `subject` of a few values is not joined, since it may be the label.
     """
     table.claim(body.name)
     titles = [one for one in table.free.values() if _is_title(one) and one.is_prose and not one.repeats]
     if not (joins and table.is_compound and len(titles) == 1) or bool(titles[0].key) != bool(body.key):
         return body.name
-    if name_key(body.own_name) not in names.SURE_TEXT_NAMES:
-        return _joined(table, titles[0], body)
-    both = for_shell(f"{titles[0].name},{body.name}")
-    logger.warning(
-        "%r is not part of the text. To join both columns as the text, pass --text-column %s",
-        titles[0].name,
-        both,
-    )
-    return body.name
+    return _joined(table, titles[0], body)
 
 
 def _joined(table: Candidates, title: Profile, body: Profile) -> str:
-    logger.warning("%r and %r are joined as the text. --text-column overrides this.", title.name, body.name)
+    logger.info("%r and %r are joined as the text. --text-column overrides this.", title.name, body.name)
     return f"{table.claim(title.name)},{table.claim(body.name)}"
 
 
@@ -232,7 +229,8 @@ def _find_labels(table: Candidates, *, required: bool, guess: bool) -> tuple[str
     found = found or next(filter(None, map(table.named, ranks)), [])
     by_content = not found and (required or guess)
     if by_content:
-        found = [profile for profile in table.free.values() if profile.may_be_label]
+        found = [one for one in table.free.values() if one.may_be_label]
+        found = [one for one in found if _is_named_label(one) or not one.never_repeats]
     # What speaks against a column, the strongest first. None of it rules out the last one left.
     doubts: list[Callable[[Profile], object]] = [
         lambda one: one.is_confidence,
@@ -240,6 +238,7 @@ def _find_labels(table: Candidates, *, required: bool, guess: bool) -> tuple[str
         lambda one: not _is_named_label(one),
         lambda one: one.is_sparse,
         lambda one: table.is_whole and len(set(one.cells)) == 1,
+        lambda one: not set(map(singular, name_words(one.own_name))) & names.LABEL_NAMES,
     ]
     for doubt in doubts:
         if by_content and len(found) > 1 and all(profile.is_flag for profile in found):

@@ -2,6 +2,7 @@
 
 import ast
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import reduce
@@ -36,14 +37,26 @@ def is_record(value: Any) -> bool:
     )
 
 
+class Gathered(list[Any]):
+    """The values that one path has in a list of records, such as the names in an issue's `labels`."""
+
+
 def leaves(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Yield the path and the value of each plain value inside a record."""
+    """Yield the path and the value of each plain value inside a record, or inside a list of records."""
     value = _by_speaker(value) or value
-    if isinstance(value, dict) and depth < MAX_DEPTH:
+    if not is_record(value):
+        if depth and "," not in path:  # A comma would join two fields.
+            yield path, value
+    elif depth < MAX_DEPTH and isinstance(value, dict):
         for key, item in value.items():
             yield from leaves(f"{path}.{key}", item, depth + 1)
-    elif depth and not is_record(value) and "," not in path:  # A comma would join two fields.
-        yield path, value
+    elif depth < MAX_DEPTH:
+        found: defaultdict[str, Gathered] = defaultdict(Gathered)
+        for record in (item for item in value if isinstance(item, dict)):
+            for inner, leaf in leaves(path, record, depth + 1):
+                if leaf is not None:
+                    found[inner] += leaf if isinstance(leaf, list) else [leaf]
+        yield from found.items()
 
 
 def _by_speaker(value: Any) -> dict[str, str]:

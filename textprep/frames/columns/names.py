@@ -64,6 +64,11 @@ def name_words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
+def singular(word: str) -> str:
+    """Return the singular of a regular English plural, and any other word as it is."""
+    return f"{word[:-3]}y" if word.endswith("ies") else re.sub(r"(?<!s)s$", "", word)
+
+
 def added_by_textprep(names: Collection[str]) -> set[str]:
     """Find the columns that `predict`, `audit` or `select` has added. They hold a model's opinions."""
     found = {name for name in names if name.removeprefix("input_") in _ALWAYS_ADDED}

@@ -2,16 +2,19 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from textprep.base.conversion import is_string
 from textprep.frames.columns import names
-from textprep.frames.columns.fields import decoded, is_record, leaves
+from textprep.frames.columns.fields import Gathered, decoded, is_record, leaves
 from textprep.frames.columns.names import count_words, fold, mostly_numbers, name_key, name_words
 
 SAMPLE_ROWS = 1000
@@ -23,6 +26,7 @@ DATE = re.compile(
     # As mail and tweets have it: a weekday, a month, and then only numbers and a time zone.
     rf"|(?=.*\d{{4}})([a-z]{{3,9}},? )?(\d\d? )?{MONTH} \d[-+\d:,. ]*([a-z]{{1,4}}\b[-+\d:, ]*){{0,2}}"
 )
+WHOLE_NUMBER = re.compile(r"\d+(\.0)?")
 CODE = re.compile(r"(?=.*\d)([a-z]*[-_]?[-0-9a-f]+|[a-z0-9_-]{7,})")
 
 
@@ -30,9 +34,17 @@ CODE = re.compile(r"(?=.*\d)([a-z]*[-_]?[-0-9a-f]+|[a-z0-9_-]{7,})")
 class Profile:
     name: str
     type: pa.DataType
-    cells: list[str]  # Folded, without the empty ones.
+    sample: Callable[
+        [], list[Any]
+    ]  # It is taken only when needed, since a table may have thousands of columns.
     rows: int  # In the sample.
     key: str = ""  # For a value inside a record, the last part of its path.
+    is_gathered: bool = False  # Whether the path leads through a list of records.
+
+    @cached_property
+    def cells(self) -> list[str]:
+        """The sample's values, folded, without the empty ones."""
+        return [cell for value in self.sample() if value is not None and (cell := fold(str(value)[:300]))]
 
     @property
     def own_name(self) -> str:
@@ -42,7 +54,7 @@ class Profile:
     def is_string(self) -> bool:
         return is_string(self.type) or pa.types.is_null(self.type)
 
-    @property
+    @cached_property
     def words(self) -> float:
         return fmean(map(count_words, self.cells)) if self.cells else 0
 
@@ -76,6 +88,15 @@ class Profile:
             return self.is_string
         is_unique = len(set(self.cells)) == len(self.cells)
         return is_unique and all(cell.isdecimal() and len(cell) == len(self.cells[0]) for cell in self.cells)
+
+    @property
+    def never_repeats(self) -> bool:
+        """Whether each row has a name or a whole number of its own, as against a fraction or a list."""
+        if len(self.cells) < 5 or len(set(self.cells)) < len(self.cells):
+            return False
+        if mostly_numbers(self.cells):
+            return all(map(WHOLE_NUMBER.fullmatch, self.cells))
+        return not self.cells[0].startswith("[")
 
     @property
     def is_confidence(self) -> bool:
@@ -112,23 +133,37 @@ def profile_column(name: str, column: pa.Array, *, unnest: bool) -> list[Profile
     """Return the column's profile, or with `unnest`, one for each path inside a column of records."""
     # Spread over the frame, because files are often sorted by label.
     rows = range(0, len(column), len(column) // SAMPLE_ROWS + 1)
-    values = [column[row].as_py() for row in rows]
-    filled = [value for value in values if value not in (None, "", [], "[]")] if unnest else []
+
+    def sample() -> list[Any]:
+        return [column[row].as_py() for row in rows]
+
+    values = sample() if unnest and _may_hold_records(column) else []
+    filled = [value for value in values if value not in (None, "", [], "[]")]
     records = list(filter(is_record, map(decoded, filled)))
     if 2 * len(records) <= len(filled):
-        return [Profile(name, column.type, _cells(values), len(rows))]
+        return [Profile(name, column.type, sample, len(rows))]
     found: defaultdict[str, list[Any]] = defaultdict(list)
     for record in records:
         for path, value in leaves(name, record):
             found[path].append(value)
-    return [
-        Profile(path, _kind(values), _cells(values), len(rows), path.rpartition(".")[2])
-        for path, values in islice(found.items(), MAX_PATHS)
-    ]
+    profiles = (
+        Profile(
+            path,
+            _kind(values),
+            values.copy,
+            len(rows),
+            key=path.rpartition(".")[2],
+            is_gathered=isinstance(values[0], Gathered),
+        )
+        for path, values in found.items()
+    )
+    return sorted(profiles, key=lambda one: one.is_gathered)[:MAX_PATHS]
 
 
-def _cells(values: list[Any]) -> list[str]:
-    return [cell for value in values if value is not None and (cell := fold(str(value)[:300]))]
+def _may_hold_records(column: pa.Array) -> bool:
+    if column.type in (pa.string(), pa.large_string()):
+        return any(pc.starts_with(column, mark).true_count for mark in "{[")
+    return not pa.types.is_primitive(column.type)
 
 
 def _kind(values: list[Any]) -> pa.DataType:

@@ -22,7 +22,7 @@ def read_columnar(source: Source, format: str) -> Iterator[pa.RecordBatch]:
     first_row = 1
     # Arrow's threads can outlive the interpreter while they hold a Python file, so it opens its own.
     with (
-        source.open() if source.is_gzipped else pa.OSFile(os.fsencode(source.path)) as stream,
+        source.open() if source.is_compressed else pa.OSFile(os.fsencode(source.path)) as stream,
         naming_damage(source.name, format),
     ):
         for batch in _parquet_batches(stream) if format == "parquet" else _arrow_batches(stream):

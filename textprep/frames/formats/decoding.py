@@ -11,7 +11,7 @@ from itertools import chain, zip_longest
 import chardet
 
 from textprep.errors import TextprepError
-from textprep.frames.options import MAX_ROW_CHARACTERS, too_long
+from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
 from textprep.frames.sources import Source
 
 logger = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ _SAMPLE_BYTES = 4096
 # Without these lists, chardet often chooses a rare code page.
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _CODE_PAGES = ["cp1250", "cp1251", "cp1252", "cp1254", "cp1256", "gb18030", "cp932", "cp949"]
+_LATER_CODE_PAGES = ["cp1253", "cp1255", "cp874", "big5hkscs", "koi8-r", "euc_jis_2004"]  # Not for old runs.
 
 
 class TextStream:
@@ -110,7 +111,7 @@ def split_lines(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
 
-def detect_encoding(source: Source) -> str:
+def detect_encoding(source: Source, options: ReadOptions) -> str:
     """Guess the encoding of a file.
 
     Plain ASCII says nothing of an encoding, so chardet is shown the first part that is not plain.
@@ -120,17 +121,37 @@ def detect_encoding(source: Source) -> str:
         start = next(parts, b"")
         first_not_plain = next((part for part in chain([start], parts) if not part.isascii()), start)
         sample = first_not_plain + next(parts, b"")
+    code_pages = _CODE_PAGES + _LATER_CODE_PAGES if options.finds_every_row else _CODE_PAGES
     # Bytes that are all ASCII may be UTF-16, but need no code page.
-    candidates = _UNICODE if sample.isascii() else _UNICODE + _CODE_PAGES
+    candidates = _UNICODE if sample.isascii() else _UNICODE + code_pages
     found = chardet.detect(sample, include_encodings=candidates, no_match_encoding=None, compat_names=False)
-    # With no match, reading as UTF-8 names the first line that is wrong.
-    return (found["encoding"] or "utf-8").removesuffix("-sig").replace("cp12", "windows-12")
+    encoding = found["encoding"]
+    if encoding is None or (encoding in code_pages and options.finds_every_row and _is_mostly_utf_8(source)):
+        return "utf-8"  # Reading it so names the first line that is wrong.
+    return encoding.removesuffix("-sig").replace("cp12", "windows-12")
 
 
-def warn_of_encoding(name: str, file: TextFile) -> None:
+def _is_mostly_utf_8(source: Source) -> bool:
+    """Tell whether two thirds of a file's characters beyond ASCII are valid UTF-8.
+
+    Few are in a code page, and those only by chance. chardet takes UTF-8 with one bad byte for a code page.
+    """
+    beyond_ascii = invalid = 0
+    with io.TextIOWrapper(source.open(), encoding="utf-8", errors="replace") as stream:
+        while text := stream.read(BLOCK_SIZE):
+            beyond_ascii += len(text) - len(text.encode("ascii", "ignore"))
+            invalid += text.count("\ufffd")
+    return 3 * invalid <= beyond_ascii
+
+
+def report_encoding(name: str, file: TextFile) -> None:
+    """Name an encoding other than UTF-8. A code page gets a warning, since no file says which one it uses."""
     if file.encoding == "utf-8":
         return
     shown = file.encoding.capitalize() if file.encoding.startswith("windows") else file.encoding.upper()
+    if file.encoding in _UNICODE:
+        logger.info("%s is read as %s.", name, shown)
+        return
     sample = file.sample()
     logger.warning(
         "%s is not UTF-8, so it is read as %s%s. If that is wrong, pass --encoding.",

@@ -22,7 +22,7 @@ from textprep.frames.formats.dialect import (
 )
 from textprep.frames.formats.formula_guard import unguarded
 from textprep.frames.formats.header import find_header, is_blank
-from textprep.frames.formats.text_rows import skip_empty_rows, text_frame
+from textprep.frames.formats.text_rows import data_rows, text_frame
 from textprep.frames.options import LINE_OVERHEAD, MAX_ROW_CHARACTERS, ReadOptions, too_long
 from textprep.frames.origin import with_layout, with_origin
 
@@ -46,7 +46,7 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBa
             skip_lines = stream.line - 1
     parse = partial(_parse_block, dialect=dialect, names=header.names, file=file.name)
     frames = _read_blocks(file, header.names, parse, skip_lines=skip_lines)
-    for frame in skip_empty_rows(frames, header):
+    for frame in data_rows(frames, header, options):
         yield with_layout(
             unguarded(frame),
             format="tsv" if dialect.delimiter == "\t" else "csv",
@@ -86,7 +86,7 @@ def _read_blocks(
                 yield frame.slice(0, len(frame) - empty_lines)
                 first_empty = stream.line - empty_lines
     if len(names) == 1 and stream.line > first_empty:
-        logger.warning("%s: skipped %d empty line(s) at the end.", file.name, stream.line - first_empty)
+        logger.info("%s: skipped %d empty line(s) at the end.", file.name, stream.line - first_empty)
 
 
 def _parse_block(

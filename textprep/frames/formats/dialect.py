@@ -2,7 +2,6 @@
 
 import csv
 import importlib.util
-import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -15,13 +14,12 @@ from textprep.frames.formats.header import SAMPLE_ROWS, RowKind, Sample, is_blan
 from textprep.frames.formats.quoting import uses_quoting
 from textprep.frames.options import MAX_COLUMNS, MAX_ROW_CHARACTERS, ReadOptions
 
-logger = logging.getLogger(__name__)
-
 # Of two that fit equally well the earlier wins, because texts and decimals hold commas most often.
 DELIMITERS = "\t;|,"
 # A one-column file has no separator, so that its commas stay in the text. No text holds a surrogate.
 NO_DELIMITER = "\ud800"
 SAMPLE_LINES = 1000
+BARE_COMMA = re.compile(r"(?<!\d),(?! )|,(?![\d ])")
 LONG_PLAIN_RUN = re.compile(r"([\w ]{300})[\w ]+")
 
 
@@ -133,7 +131,7 @@ def detect_dialect(file: TextFile, options: ReadOptions, *, usual_delimiter: str
     fits = _fits(lines, delimiter or DELIMITERS, quoted, quote)
     if not fits:
         raise TextprepError(f"{file.name} is empty" + (" after --skip-lines." if options.skip_lines else "."))
-    fit = fits[0] if delimiter else _choose(fits, usual_delimiter, file.name)
+    fit = fits[0] if delimiter else _choose(fits, usual_delimiter, file.name, options)
     dialect = replace(fit.dialect, skip_lines=skip_lines, padded=_is_padded(fit))
     if quoted is None:
         tabs = dialect.delimiter == "\t" or (fit.width == 1 and usual_delimiter == "\t")
@@ -161,7 +159,7 @@ def _fits(lines: list[str], delimiters: str, quoted: bool | None, quote: str = '
     return fits
 
 
-def _choose(fits: list[Fit], usual_delimiter: str, name: str) -> Fit:
+def _choose(fits: list[Fit], usual_delimiter: str, name: str, options: ReadOptions) -> Fit:
     usual = next((fit for fit in fits if fit.dialect.delimiter == usual_delimiter), fits[0])
     plausible = [fit for fit in fits if fit.score[0] or fit.regular_share > 0.8]
     if usual_delimiter == "\t":  # A TSV's texts are full of commas, so it takes more to overrule its name.
@@ -169,16 +167,27 @@ def _choose(fits: list[Fit], usual_delimiter: str, name: str) -> Fit:
             fit for fit in plausible if fit.width > 1 and (fit.kind >= RowKind.HEADER or _has_labels(fit))
         ]
     best = max((fit for fit in fits if fit is usual or fit in plausible), key=lambda fit: fit.score)
-    if best.width > 1 and best is not usual and best.score == usual.score:
-        logger.warning(
-            "%s is split at %r, though %r fits too. If that is wrong, pass --delimiter.",
-            *(name, best.dialect.delimiter, usual_delimiter),
-        )
+    if best.width > 1 and best is not usual and best.score == usual.score and options.finds_every_row:
+        best = _settle_tie(best, usual, name)
     # Where most rows split and the first does not, reading goes on to report the mismatch.
     most_rows_split = best.regular_share > (0.9 if best.kind == RowKind.KNOWN_HEADER else 0.6)
     if best.width > 1 or most_rows_split or usual_delimiter == "\t":
         return best
     return replace(best, dialect=replace(best.dialect, delimiter=NO_DELIMITER, quoted=True))
+
+
+def _settle_tie(other: Fit, comma: Fit, name: str) -> Fit:
+    """Choose between the comma and another separator that splits the rows just as regularly."""
+    cells = (cell for row in other.rows for cell in row)
+    # No text holds a tab in every row. Commas that are decimal, or that a space follows, are a cell's own.
+    if other.dialect.delimiter == "\t" or not any(map(BARE_COMMA.search, cells)):
+        return other
+    if _has_labels(other) != _has_labels(comma):
+        return other if _has_labels(other) else comma
+    raise TextprepError(
+        f"{name} has both {other.dialect.delimiter!r} and ',' between its cells. Pass --delimiter with the "
+        "one that separates the columns."
+    )
 
 
 def _has_labels(fit: Fit) -> bool:

@@ -6,23 +6,31 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from textprep.frames.formats.decoding import TextFile, detect_encoding, warn_of_encoding
+from textprep.errors import TextprepError, listed
+from textprep.frames.folders import class_documents, is_document
+from textprep.frames.formats.decoding import TextFile, detect_encoding, report_encoding
 from textprep.frames.formats.text_rows import text_frame
 from textprep.frames.options import FRAME_BYTES, MAX_CELL_BYTES, ReadOptions
 from textprep.frames.origin import FILE_COLUMN, valid_name, with_layout
-from textprep.frames.sources import Source, class_documents
+from textprep.frames.sources import Source
 
 UNLABELLED = ("unsup", "unlabeled", "unlabelled")  # IMDb has the first.
 CHUNK_ROWS = 1024
 
 
 def read_documents(folder: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    paths, rows, size = class_documents(folder), [], 0
+    paths, rows, size = class_documents(folder, finds_every_row=options.finds_every_row), [], 0
+    if others := [path.relative_to(folder).as_posix() for path in paths if not is_document(path)]:
+        raise TextprepError(
+            f"{folder} has a folder for each class, but these files in them are not named as texts: "
+            f"{listed(others, 10)}. Save each one as a .txt file, or move it out of {folder}."
+        )
     guessed: defaultdict[str, list[Path]] = defaultdict(list)
     for path in paths:
         source = Source(str(path), path)
+        source.check_compression()
         if not (encoding := options.encoding):
-            guessed[encoding := detect_encoding(source)].append(path)
+            guessed[encoding := detect_encoding(source, options)].append(path)
         with TextFile(source, encoding).open(skip_lines=options.skip_lines or 0) as stream:
             text = stream.read(MAX_CELL_BYTES + 1)
         name, label = valid_name(str(path)), valid_name(path.parent.name)
@@ -34,4 +42,4 @@ def read_documents(folder: Path, options: ReadOptions) -> Iterator[pa.RecordBatc
             rows, size = [], 0
     for encoding, (first, *others) in guessed.items():
         name = f"{first} (like {len(others):,} more)" if others else str(first)
-        warn_of_encoding(name, TextFile(Source(str(first), first), encoding))
+        report_encoding(name, TextFile(Source(str(first), first), encoding))

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from statistics import median
@@ -18,6 +18,7 @@ from textprep.frames.columns.names import (
     mostly_numbers,
     name_key,
 )
+from textprep.frames.columns.profiles import DATE, FLAG_VALUES
 from textprep.frames.options import MAX_COLUMNS, ReadOptions
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN
 
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 300
 MAX_TITLE_ROWS = 20
+MAX_FURTHER_HEADER_ROWS = 3
 # What stands in a column of numbers for one that is missing or mistyped.
 FAILED_NUMBER = re.compile(r"|na|n/a|nan|null|none|-|\?|-?inf(inity)?|#.*[!?a]|.*\d[.,]\d.*")
 _YES_OR_NO = {"true", "false", ""}
@@ -43,10 +45,16 @@ class RowKind(IntEnum):
     KNOWN_HEADER = 4
 
 
+_DOUBTS = {
+    RowKind.MAYBE_HEADER: "column names. If it is data, pass --no-header.",
+    RowKind.MAYBE_DATA: "data. If it names the columns, pass --header.",
+}
+
+
 @dataclass(frozen=True)
 class Header:
     names: list[str]
-    line: int  # Its line or row number, or 0 if the table has no header.
+    line: int  # The line or row number of its last row, or 0 if the table has no header.
 
 
 def is_blank(row: Sequence[str]) -> bool:
@@ -100,7 +108,7 @@ def classify_row(row: Sequence[str], below: Rows) -> RowKind:
     if _is_numbered_by_pandas(cells) and not all(map(mostly_numbers, columns)):
         return RowKind.MAYBE_HEADER
     if any(map(is_number, numeric)):
-        return RowKind.DATA
+        return RowKind.HEADER if not has_sentence and _has_numbers_as_names(row, below) else RowKind.DATA
     if not all(map(FAILED_NUMBER.fullmatch, numeric)):
         return RowKind.MAYBE_HEADER if recurs or has_sentence else RowKind.HEADER
     if any(
@@ -127,17 +135,17 @@ def find_header(sample: Sample, where: str, options: ReadOptions) -> Header:
     skip_titles = options.skip_lines is None and header is not False
     titles, kind = locate_header(rows) if skip_titles else (0, classify_row(rows[0], rows[1:]))
     if titles:
-        logger.warning(
+        logger.info(
             "The table starts at %s; what is above it is skipped. If that is wrong, pass --skip-lines.",
             places[titles],
         )
+    first, table = rows[titles], rows[titles:]
+    if not options.finds_every_row and kind == RowKind.HEADER and _has_numbers_as_names(first, table[1:]):
+        kind = RowKind.DATA
     if header is None:
         header = kind >= RowKind.MAYBE_HEADER
-        if kind == RowKind.MAYBE_HEADER:
-            logger.warning("%s is read as column names. If it is data, pass --no-header.", places[titles])
-        elif kind == RowKind.MAYBE_DATA:
-            logger.warning("%s is read as data. If it names the columns, pass --header.", places[titles])
-    first, table = rows[titles], rows[titles:]
+        if kind in _DOUBTS:
+            logger.warning("%s is read as %s", places[titles], _DOUBTS[kind])
     if header and not options.header and len(first) > 1 and _is_second_header(table):
         raise TextprepError(
             f"{places[titles + 1]} looks like a second row of column names. Pass --skip-lines to start the "
@@ -150,9 +158,75 @@ def find_header(sample: Sample, where: str, options: ReadOptions) -> Header:
         )
     while width > 1 and all(is_blank(row[width - 1 : width]) for row in table):  # Trailing separators.
         width -= 1
-    return Header(
-        _column_names(first[:width] if header else [""] * width), sample[titles][0] if header else 0
+    if not header:
+        return Header(_column_names([""] * width), 0)
+    further = _further_header_rows(table) if options.finds_every_row and not options.header else 0
+    if further:
+        logger.info(
+            "The data starts at %s, since the rows above it describe the columns. If only the first of them "
+            "does, pass --header.",
+            places[titles + further + 1],
+        )
+    return Header(_column_names(first[:width]), sample[titles + further][0])
+
+
+def _has_numbers_as_names(row: Sequence[str], below: Rows) -> bool:
+    """Tell whether a row names its columns although it holds numbers, such as the codes of a survey.
+
+    Two of its cells must be out of place, since one may be a slip in a row of data.
+    """
+    typed = _typed_columns(row, below)
+    misfits = (
+        _is_word(row[at])
+        or (column <= FLAG_VALUES and row[at].strip().isdecimal() and row[at].strip() not in FLAG_VALUES)
+        for at, column in typed.items()
     )
+    return any(is_number(row[at]) for at in typed) and sum(misfits) > 1
+
+
+def _further_header_rows(table: Rows) -> int:
+    """Count the rows under the names that describe the columns too, as questions, codes or units do.
+
+    Such a row has no number or date where the data has them. In two columns or more it has a word in their
+    place, or repeats the column's name.
+    """
+    names = table[0]
+    if len(table) < 3 or any(
+        is_number(a) and is_number(b) for a, b in zip(table[1], table[-2], strict=False)
+    ):
+        return 0  # This settles most tables, however wide they are.
+
+    def describes(row: Sequence[str], typed: Collection[int]) -> bool:
+        if len(row) != len(names) or not all(_is_word(row[at]) or not row[at].strip() for at in typed):
+            return False
+        filled = (at for at, cell in enumerate(row) if cell.strip())
+        return sum(at in typed or name_key(row[at][:300]) == name_key(names[at][:300]) for at in filled) > 1
+
+    for count in range(MAX_FURTHER_HEADER_ROWS, 0, -1):
+        typed = _typed_columns(names, table[1 + count :])
+        if typed and all(describes(row, typed) for row in table[1 : 1 + count]):
+            return count
+    return 0
+
+
+def _typed_columns(row: Sequence[str], below: Rows) -> dict[int, set[str]]:
+    """Return the values of each column that holds only numbers or dates below a row, by its position."""
+    rows = [other for other in below[:-1] if len(other) == len(row)]  # The last may be a row of totals.
+    columns = ({cell.strip() for cell in column} - {""} for column in zip(*rows, strict=True))
+    return {
+        at: column
+        for at, column in enumerate(columns if len(rows) > 2 else [])
+        if column and all(map(_is_number_or_date, column))
+    }
+
+
+def _is_number_or_date(cell: str) -> bool:
+    return is_number(cell) or DATE.fullmatch(fold(cell[:300])) is not None
+
+
+def _is_word(cell: str) -> bool:
+    """Tell whether a cell is neither a number or a date, nor what may stand for one that is missing."""
+    return not (_is_number_or_date(cell) or FAILED_NUMBER.fullmatch(fold(cell[:300])))
 
 
 def _is_numbered_by_pandas(cells: list[str]) -> bool:

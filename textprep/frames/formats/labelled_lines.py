@@ -11,7 +11,7 @@ from textprep.frames.columns.names import TEXT_NAMES, name_key
 from textprep.frames.formats.decoding import TextFile
 from textprep.frames.formats.delimited import read_lines
 from textprep.frames.options import ReadOptions
-from textprep.frames.origin import layout, without_origin
+from textprep.frames.origin import FILE_COLUMN, layout, without_origin
 
 MARK = re.compile(r"(?:^|\s)__label__(\S+)")
 COMMENT = re.compile(r"(?:^|\s)__comment__\S*")  # doccano adds these.
@@ -49,11 +49,24 @@ def _has_text_header(frame: pa.RecordBatch) -> bool:
 
 
 def format_advice(frame: pa.RecordBatch) -> str | None:
-    """Suggest a --format for a single column whose lines end or start with one of a few words."""
+    """Say how to get labels for a single column of texts, or return None if there is no advice."""
     table = without_origin(frame)
     if table.num_columns != 1 or table.schema.types[0] != pa.string() or _has_text_header(frame):
         return None
-    lines = [line for line in table[0][:1000].to_pylist() if line and line.strip()]
+    in_lines = _labelled_line_advice(table[0][:1000].to_pylist())
+    is_plain = layout(frame.schema).get("format") == "lines"
+    if is_plain and (not in_lines or len(frame[FILE_COLUMN].unique()) > 1):
+        return (
+            "Found no label column. If the labels are the names of files, or are in a file of their own, "
+            "textprep cannot read that layout. Convert it to one CSV file with the columns text and label. "
+            f"{in_lines or ''}"
+        ).rstrip()
+    return in_lines and f"Found no label column. {in_lines}"
+
+
+def _labelled_line_advice(texts: list[str | None]) -> str | None:
+    """Suggest a --format for lines that end or start with one of a few words."""
+    lines = [line for line in texts if line and line.strip()]
     # A space comes before a colon, which TREC's labels hold.
     for mark, end in product([*"@\t|;,#~^", None, ":"], ["first", "last"]):
         labels = [_split(line, mark, is_first=end == "first")[1] for line in lines]
@@ -61,7 +74,7 @@ def format_advice(frame: pa.RecordBatch) -> str | None:
         if is_word and 1 < len(set(labels)) <= max(len(lines) / 5, 3) < len(lines):
             flag = f" --delimiter {'tab' if mark == chr(9) else for_shell(mark)}" if mark else ""
             return (
-                f"Found no label column. If the {end} part of each line is its label (such as "
+                f"If the {end} part of each line is its label (such as "
                 f"{labels[0]!r:.40}), pass --format label-{end}{flag}"
             )
     return None

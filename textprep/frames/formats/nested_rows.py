@@ -48,7 +48,7 @@ def one_row_for_each_text(records: list[Any], file: str) -> list[Any]:
         own_texts.discard("description")  # It describes the intent.
     if own_texts or "text" in keys.keys() - {text_key}:
         return records
-    logger.warning("%s: each text under %r is read as a row, in the column 'text'.", file, text_key)
+    logger.info("%s: each text under %r is read as a row, in the column 'text'.", file, text_key)
     return [
         {"text": text, **{key: value for key, value in record.items() if key not in lists}}
         for record in records

@@ -47,7 +47,7 @@ def uses_quoting(file: TextFile, *, skip_lines: int, width: int) -> bool:
         first_quote = first_quote or first_line + count_line_ends(block[: block.index('"')])
     if not first_quote or quotes_every_row:
         return quotes_every_row
-    logger.warning(
+    logger.info(
         "%s, line %d: the quotes around a cell are %s.",
         file.name,
         first_quote,

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.names import fold
-from textprep.frames.formats.header import SAMPLE_ROWS, Sample, find_header, is_blank
-from textprep.frames.formats.text_rows import skip_empty_rows, text_frame
+from textprep.frames.formats.header import MAX_TITLE_ROWS, SAMPLE_ROWS, Sample, find_header, is_blank
+from textprep.frames.formats.text_rows import data_rows, text_frame
 from textprep.frames.formats.workbook_size import bounded_workbook
 from textprep.frames.options import ReadOptions
 from textprep.frames.origin import with_layout
@@ -79,7 +79,7 @@ def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.Record
         with source.open() as stream:
             bounded, is_compacted = bounded_workbook(source, stream)
             with CalamineWorkbook.from_filelike(bounded) as workbook:
-                sheet = _choose_sheet(workbook, is_compacted, options.sheet, source.name)
+                sheet = _choose_sheet(workbook, is_compacted, options, source.name)
     # zipfile raises RuntimeError for a password or an unknown compression.
     except (CalamineError, zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
         raise TextprepError(
@@ -93,16 +93,14 @@ def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.Record
         )
     header = find_header(sample, f"{source.name}, row", options)
     frames = _frames(sheet.rows(header.line or sample[0][0] - 1), header.names, source.name)
-    for frame in skip_empty_rows(frames, header):
+    for frame in data_rows(frames, header, options):
         yield with_layout(frame, sheet=sheet.cells.name, header=bool(header.line))
 
 
-def _choose_sheet(
-    workbook: "CalamineWorkbook", is_compacted: bool, wanted: str | int | None, file: str
-) -> Sheet:
+def _choose_sheet(workbook: "CalamineWorkbook", is_compacted: bool, options: ReadOptions, file: str) -> Sheet:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
-    names = workbook.sheet_names
+    names, wanted = workbook.sheet_names, options.sheet
     if wanted is not None:
         by_number = {str(number): name for number, name in enumerate(names, start=1)}
         choices = by_number | {fold(name): name for name in names} if isinstance(wanted, str) else by_number
@@ -121,11 +119,15 @@ def _choose_sheet(
         raise TextprepError(f"{file} is empty.")
     scores = [sheet.table_score() for sheet in filled]
     tables = [sheet for sheet, score in zip(filled, scores, strict=True) if score == max(scores)]
+    if len(tables) == 1 < len(filled) and options.finds_every_row:
+        # One column that is longer than the table may hold the texts, and not notes on them.
+        most_notes = max(len(tables[0].sample()), MAX_TITLE_ROWS)
+        tables += [sheet for sheet in filled if len(sheet.sample()) > most_notes]
     if len(tables) > 1:
         shown = ", ".join(sheet.cells.name[:60] for sheet in tables[:30])
         raise TextprepError(f"{file} has several sheets with data. Pass --sheet with one of: {shown}.")
     if len(filled) > 1:
-        logger.warning(
+        logger.info(
             "%s: reading the sheet %r. To read another sheet, pass --sheet.", file, tables[0].cells.name
         )
     return tables[0]

@@ -1,18 +1,17 @@
 """Rows of string cells as frames, for delimited files and spreadsheets alike."""
 
 import logging
-import re
 from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from textprep.frames.formats.header import Header, Rows
+from textprep.frames.formats.totals import without_totals
+from textprep.frames.options import ReadOptions
 from textprep.frames.origin import Unit, place, with_origin
 
 logger = logging.getLogger(__name__)
-
-TOTAL = re.compile(r"\s*(grand total|totals?|sum):?\s*", re.IGNORECASE)
 
 
 def text_frame(
@@ -32,26 +31,24 @@ def _empty_or_repeated(frame: pa.RecordBatch, header: Header) -> pa.BooleanArray
     return either
 
 
-def skip_empty_rows(frames: Iterator[pa.RecordBatch], header: Header) -> Iterator[pa.RecordBatch]:
-    """Skip rows whose every cell is empty, and the repeated headers of files that were joined."""
-    if len(names := header.names) == 1:  # Here an empty row is an empty text.
-        yield from frames
-        return
-    count, first_skipped, last_row = 0, "", None
+def data_rows(
+    frames: Iterator[pa.RecordBatch], header: Header, options: ReadOptions
+) -> Iterator[pa.RecordBatch]:
+    """Leave out the rows of a table that are not data: empty ones, repeats of the header, and totals."""
+    if len(header.names) == 1:  # Here an empty row is an empty text, and "Total" is a text too.
+        return frames
+    frames = _without_empty_or_repeated(frames, header)
+    return without_totals(frames) if options.finds_every_row else frames
+
+
+def _without_empty_or_repeated(frames: Iterator[pa.RecordBatch], header: Header) -> Iterator[pa.RecordBatch]:
+    count, first_skipped = 0, ""
     for frame in frames:
         skipped = _empty_or_repeated(frame, header)
         if skipped.true_count:
             count += skipped.true_count
             first_skipped = first_skipped or place(frame.filter(skipped), 0)
             frame = frame.filter(pc.invert(skipped))
-        last_row = frame.slice(len(frame) - 1) if len(frame) else last_row
         yield frame
     if count:
-        logger.warning(
-            "Skipped %d empty row(s) or repeated header(s), the first at %s.", count, first_skipped
-        )
-    if last_row is not None and any(TOTAL.fullmatch(last_row[name][0].as_py()) for name in names):
-        logger.warning(
-            "%s looks like a row of totals. The row is read as data, so delete it if it holds totals.",
-            place(last_row, 0),
-        )
+        logger.info("Skipped %d empty row(s) or repeated header(s), the first at %s.", count, first_skipped)
