@@ -95,13 +95,19 @@ def test_a_file_that_would_be_misread_is_refused_with_the_cause(train, name, cau
 
 def test_labels_may_lie_in_a_list_of_records(tiny_model, train):
     path = LAYOUTS / "gh-issues.json"
-    with pytest.raises(tp.TextprepError, match=r"Found no label column.*'labels\.name'"):
-        labelled(path)
+    with pytest.raises(tp.TextprepError, match=r"labels are records.*'labels\.name'"):
+        labelled(save([issue | {"state": "OPEN"} for issue in json.loads(path.read_text())]))
     summary = tp.inspect(path, model=tiny_model, label_column="labels.name")
     assert summary["classes"] == {"bug": 6, "enhancement": 4, "docs": 3, "ui": 3}
     train(path, label_column="labels.name", max_steps=1)
     issue = {"title": "It stops", "body": "It stops at once.", "labels": [{"name": "bug"}]}
     assert tp.evaluate("run", save([issue]))["rows"] == 1
+
+
+@pytest.mark.parametrize("name", ["coded-survey.csv", "survey-three-headers.csv", "title-and-content.csv"])
+def test_a_sound_reading_gives_no_warning(caplog, name):
+    assert len(labelled(LAYOUTS / name)) == 12
+    assert not caplog.records
 
 
 def test_a_path_through_a_list_of_records_is_never_guessed():

@@ -102,7 +102,7 @@ def test_every_class_and_every_kind_of_text_file_is_read(caplog):
     assert column(path, finds_every_row=False) == ["bug/1.txt"]
 
 
-@pytest.mark.parametrize("name", ["bug/2.pdf", "letters/1.docx"])
+@pytest.mark.parametrize("name", ["bug/2.pdf", "bug/more.zip", "letters/1.docx"])
 def test_another_file_in_a_class_folder_is_refused_by_name(name):
     path = folder({"bug/1.txt": "a", "idea/1.txt": "b", name: b"\0\1"})
     with pytest.raises(tp.TextprepError, match=f"not named as texts: '{name}'"):

@@ -27,8 +27,9 @@ FORMAT_OF_SUFFIX = {
     ".ods": "xlsx",
     ".txt": "lines",
 }
-# The reader unpacks the first six. It refuses the others by name, which is better than missing their rows.
-_PACKED = re.compile(r"\.(gz|zst|zstd|bz2|xz|lz4|zip|7z|rar|br)$", re.IGNORECASE)
+# A table in an archive counts as a data file, so that the reader refuses it by name and no rows are missed.
+_ARCHIVES = (".zip", ".7z", ".rar", ".br")
+_PACKED = re.compile(rf"(\.(gz|zst|zstd|bz2|xz|lz4)|{'|'.join(map(re.escape, _ARCHIVES))})$", re.IGNORECASE)
 _MARKUP = r"\.(x?html?|xml|rst)"
 _DOCUMENT_SUFFIX = re.compile(rf"|\.(te?xt|md|eml|[0-9a-f]*[0-9][0-9a-f]*)|{_MARKUP}")  # Mail goes by number.
 # Hidden files, what file managers and office programs leave behind, and pictures.
@@ -97,7 +98,7 @@ def class_documents(folder: Path, *, finds_every_row: bool = True) -> list[Path]
 
 def is_document(path: Path) -> bool:
     """Tell whether a file's name says that it holds one text."""
-    return _DOCUMENT_SUFFIX.fullmatch(data_suffix(path)) is not None
+    return path.suffix.lower() not in _ARCHIVES and bool(_DOCUMENT_SUFFIX.fullmatch(data_suffix(path)))
 
 
 def natural_order(path: Path) -> str:

@@ -197,7 +197,7 @@ def _alike(first: Profile, second: Profile) -> bool:
 
 def _is_title(profile: Profile) -> bool:
     words = name_words(profile.own_name)
-    return bool(set(map(singular, words[-1:])) & names.TITLE_NAMES or set(words[:-1]) & names.TITLE_PREFIXES)
+    return bool(set(words[-1:]) & names.TITLE_NAMES or set(words[:-1]) & names.TITLE_PREFIXES)
 
 
 def _is_title_of(title: Profile, body: Profile) -> bool:
@@ -228,6 +228,8 @@ def _find_labels(table: Candidates, *, required: bool, guess: bool) -> tuple[str
     found = [table.free[name] for name in table.labels if name in table.free]
     found = found or next(filter(None, map(table.named, ranks)), [])
     by_content = not found and (required or guess)
+    if by_content and required:
+        _refuse_labels_in_records(table)
     if by_content:
         found = [one for one in table.free.values() if one.may_be_label]
         found = [one for one in found if _is_named_label(one) or not one.never_repeats]
@@ -257,6 +259,17 @@ def _find_labels(table: Candidates, *, required: bool, guess: bool) -> tuple[str
         else "Found no label column. This file has no labels, or none that textprep can recognise.",
         "--label-column",
     )
+
+
+def _refuse_labels_in_records(table: Candidates) -> None:
+    """Ask for a path where a column such as `labels` holds lists of records, rather than guess another."""
+    paths = [
+        one.name
+        for one in table.profiles.values()
+        if one.is_gathered and name_key(one.name.partition(".")[0]) in names.LABEL_RANKS[0]
+    ]
+    if paths:
+        raise table.undecided(f"The labels are records, with the fields {_listed(paths)}.", "--label-column")
 
 
 def _is_named_label(profile: Profile) -> bool:

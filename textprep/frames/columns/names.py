@@ -13,7 +13,7 @@ TEXT_NAMES = {
     *("abstract", "feedback", "sms", "texte", "texto", "testo", "tekst"),
     *("comments", "comentario", "comentário", "commentaire", "commento", "kommentar"),
 }
-TITLE_NAMES = {"title", "subject", "headline", "heading"}
+TITLE_NAMES = {"title", "titles", "subject", "headline", "heading"}
 TITLE_PREFIXES = {"short", "brief"}  # As in "Short description".
 CONFIDENCE_NAMES = {"confidence", "conf", "probability", "prob", "proba", "agreement", "certainty"}
 # `label` outranks `category`, which outranks `score`.

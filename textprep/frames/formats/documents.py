@@ -20,10 +20,10 @@ CHUNK_ROWS = 1024
 
 def read_documents(folder: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     paths, rows, size = class_documents(folder, finds_every_row=options.finds_every_row), [], 0
-    if others := [path.relative_to(folder).as_posix() for path in paths if not is_document(path)]:
+    if unread := [path.relative_to(folder).as_posix() for path in paths if not is_document(path)]:
         raise TextprepError(
             f"{folder} has a folder for each class, but these files in them are not named as texts: "
-            f"{listed(others, 10)}. Save each one as a .txt file, or move it out of {folder}."
+            f"{listed(unread, 10)}. Save each one as a .txt file, or move it out of {folder}."
         )
     guessed: defaultdict[str, list[Path]] = defaultdict(list)
     for path in paths:

@@ -142,9 +142,11 @@ def find_header(sample: Sample, where: str, options: ReadOptions) -> Header:
     first, table = rows[titles], rows[titles:]
     if not options.finds_every_row and kind == RowKind.HEADER and _has_numbers_as_names(first, table[1:]):
         kind = RowKind.DATA
+    may_go_on = header is None and kind >= RowKind.MAYBE_HEADER and options.finds_every_row
+    further = _further_header_rows(table) if may_go_on else 0
     if header is None:
         header = kind >= RowKind.MAYBE_HEADER
-        if kind in _DOUBTS:
+        if kind in _DOUBTS and not further:
             logger.warning("%s is read as %s", places[titles], _DOUBTS[kind])
     if header and not options.header and len(first) > 1 and _is_second_header(table):
         raise TextprepError(
@@ -160,7 +162,6 @@ def find_header(sample: Sample, where: str, options: ReadOptions) -> Header:
         width -= 1
     if not header:
         return Header(_column_names([""] * width), 0)
-    further = _further_header_rows(table) if options.finds_every_row and not options.header else 0
     if further:
         logger.info(
             "The data starts at %s, since the rows above it describe the columns. If only the first of them "
@@ -191,10 +192,9 @@ def _further_header_rows(table: Rows) -> int:
     place, or repeats the column's name.
     """
     names = table[0]
-    if len(table) < 3 or any(
-        is_number(a) and is_number(b) for a, b in zip(table[1], table[-2], strict=False)
-    ):
-        return 0  # This settles most tables, however wide they are.
+    pairs = zip(table[1], table[-2], strict=False) if len(table) > 2 else []
+    if any(is_number(first) and is_number(later) for first, later in pairs):
+        return 0  # This settles most tables at once, however wide they are.
 
     def describes(row: Sequence[str], typed: Collection[int]) -> bool:
         if len(row) != len(names) or not all(_is_word(row[at]) or not row[at].strip() for at in typed):
