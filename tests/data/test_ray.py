@@ -79,7 +79,7 @@ def test_prepare_gives_the_local_file_and_warnings(cluster, folder, tmp_path, ti
     assert tp.prepare(folder, tmp_path / "ray.parquet", ray=True, **options) == rows == 40_062
     assert_same_file(tmp_path / "local.parquet", tmp_path / "ray.parquet")
     assert warnings(caplog) == local_warnings
-    assert len(local_warnings) == 3  # The encoding, the empty row, and the rows with no text.
+    assert len(local_warnings) == 2  # The encoding, and the rows with no text.
 
 
 def test_pairs_and_other_columns_keep_their_types(cluster, tmp_path, tiny_model):

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from textprep.base.storage import checksum
 from textprep.errors import TextprepError
-from textprep.frames.sources import FORMAT_OF_SUFFIX, class_documents, data_suffix, expand_paths
+from textprep.frames.folders import FORMAT_OF_SUFFIX, class_documents, data_suffix
+from textprep.frames.sources import expand_paths
 
 
 def names_as_paths(data: Any) -> Any:
