@@ -25,6 +25,7 @@ from textprep.errors import TextprepError, import_extra, listed
 from textprep.inference.predictor import Predictor
 from textprep.runs.defaults import method_named
 from textprep.steps.columns import as_strings
+from textprep.tasks.cells import without_stray_separators
 
 import_extra("sklearn", extra="sklearn", purpose="textprep.sklearn")
 
@@ -92,6 +93,7 @@ class _TextEstimator(BaseEstimator):
         columns = {f"{name}_column": name for name in [*texts, "label"]}
         settings: dict[str, Any] = {name: getattr(self, name) for name in _DEFAULTS} | columns | changes
         settings = {name: value for name, value in settings.items() if value is not None}
+        settings["na_is_missing"] = False  # In Python, a missing text is None or NaN, and not a word.
         if method_named(self.method).has_encoder:  # No other method saves checkpoints.
             settings["save_steps"] = 0
         with tempfile.TemporaryDirectory(prefix="textprep-") as run:
@@ -146,7 +148,8 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         else:
             self.classes_ = self._binarizer.classes_ if self._binarizer else np.arange(y.shape[1])
         # Numbered, since train would take "us" and "US" for one class.
-        names = np.array([f"{number}: {label}" for number, label in enumerate(self.classes_)], object)
+        numbered = (f"{number}: {label}" for number, label in enumerate(self.classes_))
+        names = np.array(list(map(without_stray_separators, numbered)), object)
         weights = as_weights(self.class_weights)
         if isinstance(weights, Mapping):
             classes = self.classes_.tolist()

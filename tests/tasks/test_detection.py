@@ -1,4 +1,6 @@
+import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 import textprep as tp
@@ -89,15 +91,6 @@ def test_missing_scores_do_not_turn_scores_into_classes(marker, missing):
     assert read(["0", "1", *[marker] * missing])[0].kind == "classification"
 
 
-@pytest.mark.parametrize("stray", ["delivery,", "|delivery", "delivery; "])
-def test_a_stray_separator_does_not_make_a_task_multi_label(stray, caplog):
-    counts = LabelCounts()
-    counts.add(pa.array(["delivery", "price"] * 20 + [stray] * 2))
-    task = counts.task(["label"], kind=None, separator=None, decimal=None)
-    counts.warn_of_typos(task)
-    assert task.kind == "classification" and "stray separator" in caplog.text
-
-
 @pytest.mark.parametrize(
     "values",
     [
@@ -109,3 +102,45 @@ def test_a_stray_separator_does_not_make_a_task_multi_label(stray, caplog):
 def test_a_name_may_hold_a_hash_or_brackets(values):
     task, _ = read(values)
     assert (task.kind, set(task.labels)) == ("classification", set(values))
+
+
+def kind_of(numbers, column="label"):
+    counts = LabelCounts()
+    counts.add(pa.array(numbers).cast(pa.string()))
+    return counts.task([column], kind=None, separator=None, decimal=None).kind
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whole_scores_are_told_from_numbered_classes(seed):
+    rng = np.random.default_rng(seed)
+    assert kind_of(rng.normal(65, 9, 500).round().clip(0, 100)) == "regression"
+    assert kind_of(rng.normal(rng.choice([25, 75], 500), 5).round()) == "regression"
+    assert kind_of([0, 100, *rng.integers(101, size=498)]) == "regression"
+    assert kind_of(5 * rng.integers(21, size=500)) == "regression"
+    assert kind_of(rng.integers(1, 41, size=500), "Essay scores") == "regression"
+    assert kind_of(rng.integers(77, size=500)) == "classification"
+    assert kind_of(rng.integers(150, size=1500)) == "classification"
+    assert kind_of(rng.choice(rng.integers(1000, 9999, size=40), 500)) == "classification"
+    assert kind_of(rng.integers(101, size=500), "category_id") == "classification"
+
+
+def test_two_rows_for_each_numbered_class_are_classes():
+    assert kind_of(np.repeat(np.arange(77), 2)) == "classification"
+
+
+@pytest.mark.parametrize(
+    "numbers", [np.repeat(np.arange(1, 101), 5), np.repeat(np.arange(40), np.arange(45, 5, -1))]
+)
+def test_whole_numbers_that_may_be_either_are_refused(numbers):
+    with pytest.raises(tp.TextprepError, match=r"--task regression.*--task classification"):
+        kind_of(numbers)
+    assert read(numbers, kind="regression")[0].kind == "regression"
+
+
+@pytest.mark.parametrize("name", ["banking77", "clinc150"])
+def test_real_intents_stay_classes_when_they_are_numbered(data_dir, name):
+    options = pyarrow.csv.ParseOptions(newlines_in_values=True)
+    intents = pyarrow.csv.read_csv(data_dir / name / "train.csv", parse_options=options)[1].combine_chunks()
+    for numbers in (intents.dictionary_encode().indices, np.unique(intents, return_inverse=True)[1]):
+        sample = np.random.default_rng(0).choice(numbers, 500)
+        assert kind_of(numbers) == kind_of(sample) == "classification"

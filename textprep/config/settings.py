@@ -38,7 +38,8 @@ from textprep.config.topics import (
 )
 
 _KNOWN_TASK = {"task": "the model decides the task"}
-_NO_LABELS = dict.fromkeys(("label_column", "task", "label_separator", "decimal"), "no labels are read")
+_LABEL_MEANINGS = ("task", "label_separator", "decimal", "empty_means_none")
+_NO_LABELS = dict.fromkeys(("label_column", "na_is_missing", *_LABEL_MEANINGS), "no labels are read")
 _ENCODER_METHOD = setting("fine-tune", "How to train: fine-tune, or few-shot for few rows or many labels.")
 
 
@@ -203,7 +204,7 @@ class AuditSettings(
 class SelectSettings(SelectionSettings, OutputSettings, ColumnSettings, FileSettings, DeviceSettings):
     """Choose the rows to label next."""
 
-    without = dict.fromkeys(("task", "label_separator", "decimal"), "only the rows with no label are used")
+    without = dict.fromkeys(_LABEL_MEANINGS, "only the rows with no label are used")
 
 
 class PrepareSettings(EncodingSettings, OutputSettings, ColumnSettings, FileSettings):

@@ -156,13 +156,24 @@ class ColumnSettings(Settings):
         None, "The column of second texts, if each row is a pair of texts.", keyword_type="str | int"
     )
     label_column: str | None = setting(
-        None, "The column of labels, or several 0/1 columns separated by commas.", keyword_type="str | int"
+        None,
+        "The column of labels. For several labels, it may be several columns separated by commas, which hold "
+        "either 0 and 1, or the labels' names.",
+        keyword_type="str | int",
     )
     task: TaskKind | None = setting(None, "Whether a row has one class, any number of labels, or a number.")
     label_separator: str | None = setting(
         None, "The character that separates several labels in one cell.", min_length=1
     )
     decimal: Literal[".", ","] | None = setting(None, "The decimal mark in numeric labels.")
+    na_is_missing: bool | None = setting(
+        None, "Whether a label or a text such as NA or NULL is an empty cell, or is meant as it is written."
+    )
+    empty_means_none: bool | None = setting(
+        None,
+        "In a multi-label task, whether an empty cell means that none of the labels applies, or that the row "
+        "is not labelled yet.",
+    )
 
 
 class FileSettings(Settings):

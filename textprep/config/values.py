@@ -4,12 +4,14 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sized
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WrapValidator
 
 from textprep.base.storage import StrPath, is_table
 from textprep.config.text_steps import as_text_steps
+from textprep.errors import for_shell
 
 # Paths, a list of paths or texts, or any library's table.
 Data = StrPath | Iterable[Any] | Sized
@@ -50,7 +52,7 @@ def as_weights(value: Any) -> Any:
     if value.lstrip().startswith("{"):
         return json.loads(value)
     if not all("=" in entry for entry in value.split(",")):
-        raise ValueError("give 'balanced', or weights such as spam=3,ham=1")
+        raise ValueError(f"give 'balanced', or weights such as spam=3,ham=1{_json_advice(value)}")
     return dict(entry.rsplit("=", 1) for entry in value.split(","))
 
 
@@ -59,9 +61,19 @@ def _as_new_names(value: Any) -> Any:
         return value
     if value.lstrip().startswith("{"):
         return json.loads(value)
-    if "=" not in value.partition(",")[0]:
-        raise ValueError("give old and new names, as in 0=negative,1=positive")
-    return dict(entry.split("=", 1) for entry in re.split(r",(?=[^,]*=)", value))
+    entries = re.split(r",(?=[^,]*=)", value)
+    # In "a=b,c, d=e", the c may end a new name, but more likely it begins an old one.
+    may_be_cut = any("," in one and other.startswith(" ") for one, other in pairwise(entries))
+    if may_be_cut or "=" not in value.partition(",")[0]:
+        raise ValueError(f"give old and new names, as in 0=negative,1=positive{_json_advice(value)}")
+    return dict(entry.split("=", 1) for entry in entries)
+
+
+def _json_advice(value: str) -> str:
+    """Show a list of NAME=VALUE as JSON, for names that hold commas. Return "" for anything else."""
+    entries = dict(re.findall(r"\s*([^=]+)=([^,]*),?", value)) if "=" in value else {}
+    shown = for_shell(json.dumps(entries, ensure_ascii=False))
+    return f". If a name holds a comma, give them as JSON: {shown}" if entries else ""
 
 
 NewNames = Annotated[dict[str, Annotated[str, Field(min_length=1)]], BeforeValidator(_as_new_names)]

@@ -8,20 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from textprep.base.notices import row_logger
-from textprep.errors import listed
+from textprep.data.label_reading import LabelReading
+from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.columns.choosing import Columns
-from textprep.frames.columns.class_names import class_names_in
 from textprep.frames.columns.fields import text_at
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN, place
 from textprep.frames.tally import Tally
 from textprep.steps.columns import assign
 from textprep.tasks import Task
-from textprep.tasks.cells import label_cells
-from textprep.tasks.label_map import LabelMap
+from textprep.tasks.cells import label_key
 from textprep.tasks.renaming import Renaming
-
-logger = row_logger(__name__)
 
 SPLIT_ROLES = ("group", "time")
 
@@ -37,45 +33,47 @@ class Input:
     tool: str | None = None  # The annotation tool that exported it.
     split_by: dict[str, str] = field(default_factory=dict)  # The columns of `group` and `time`, where given.
     renaming: Renaming = field(default_factory=Renaming)
-
-    @property
-    def class_names(self) -> tuple[str, ...]:
-        """The names that the file itself gives to its class numbers, if any."""
-        return class_names_in(self.schema, self.columns.labels[0]) if len(self.columns.labels) == 1 else ()
-
-    @property
-    def names_by_number(self) -> dict[str, str]:
-        """The same names, each under its number as a label cell spells it."""
-        return {str(number): name for number, name in enumerate(self.class_names)}
+    reading: LabelReading = field(default_factory=LabelReading)
+    # The names that the file gives its class numbers, if any, after --rename-labels.
+    class_names: tuple[str, ...] = ()
 
     def labels(self, frame: pa.RecordBatch) -> pa.Array:
         """Return each row's label as one cell, which is null where the row has none."""
         if not self.columns.labels:
             return pa.nulls(len(frame), pa.large_string())
-        return self.renaming(label_cells(frame, self.columns.labels))
+        return self.renaming(self.reading.labels(frame, self.columns.labels))
 
     def matched_to(self, task: Task) -> "Input":
         """Return this input with its labels matched to the task's.
 
         Where both this file and the task name their classes, they are matched by name and not by number.
         """
-        renaming = replace(self.renaming, kind=task.kind, separator=task.separator)
-        names = self.class_names
-        if names and task.has_classes and task.has_names and "0" not in renaming.new_names:
-            named = LabelMap.of(replace(task, labels=names, class_names=())).onto(task)
-            if len(named.known) == min(len(names), len(task.labels)):  # One side may have more classes.
-                renaming = replace(renaming, new_names={**renaming.new_names, **self.names_by_number})
-            else:
-                logger.warning(
-                    f"{self.name} names its classes {listed(names, 8)}, but the model's classes are "
-                    f"{listed(task.class_names or task.labels, 8)}. The names differ, so the classes are "
-                    "matched by their numbers."
-                )
+        new_names = {**self.renaming.new_names, **self._labels_of_numbers(task)}
+        renaming = replace(self.renaming, new_names=new_names, kind=task.kind, separator=task.separator)
         return replace(self, renaming=renaming)
+
+    def _labels_of_numbers(self, task: Task) -> dict[str, str]:
+        """Return the task's label for each class number that the file names."""
+        names, own = self.class_names, task.class_names or task.labels
+        numbers = list(map(str, range(len(names))))
+        if not (names and task.has_classes and task.has_names):
+            return dict(zip(numbers, numbers, strict=True))
+        labels = dict(zip(map(label_key, own), task.labels, strict=True))
+        shared = labels.keys() & map(label_key, names)
+        if self.reading.falls_back_on_numbers and len(shared) < min(len(names), len(own)):
+            return dict(zip(numbers, numbers, strict=True))
+        if not shared:
+            raise TextprepError(
+                f"{self.name} names its classes {listed(names, 8)}, but the model's classes are "
+                f"{listed(own, 8)}. If they are the same classes, say which is which, as in "
+                f"--rename-labels {for_shell(f'{names[0]}={own[0]}')}"
+            )
+        return {str(number): labels.get(label_key(name), name) for number, name in enumerate(names)}
 
     def texts(self, frame: pa.RecordBatch) -> list[pa.Array]:
         """Return a frame's text column, and its pair if it has one."""
-        return [text_at(frame, name) for name in (self.columns.text, self.columns.pair) if name is not None]
+        names = (name for name in (self.columns.text, self.columns.pair) if name is not None)
+        return [self.reading.texts(text_at(frame, name)) for name in names]
 
     def rows(self, *, needs_label: bool = True, keep_ids: bool = False) -> Iterator[pa.RecordBatch]:
         """Give the usable rows, as `RowFilter` does, and then warn of those that were left out."""

@@ -1,7 +1,9 @@
 """Read a run's files. Nothing is tokenized, numbered or held out yet."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,20 +11,26 @@ from typing import Any
 import pyarrow as pa
 
 from textprep.config.settings import TrainSettings
+from textprep.config.values import as_paths
 from textprep.data.inputs import Input
 from textprep.data.language import is_english
-from textprep.data.opening import InputOptions, open_companion, open_input
+from textprep.data.opening import InputOptions, files_among, open_companion, open_input
 from textprep.data.prepared import PreparedFiles
 from textprep.data.rules import Rules
 from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.columns.choosing import Columns
+from textprep.frames.columns.names import name_words
 from textprep.tasks import Task
+from textprep.tasks.cells import as_list, label_key
 from textprep.tasks.detection import LabelCounts
+from textprep.tasks.label_map import LabelMap
 
 logger = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 2000
+_HELD_OUT = re.compile(r"(test|testing|dev|val|valid|validation|eval|holdout)(set|data)?\d*")
+_TRAINING = re.compile(r"(train|training)(set|data)?\d*")
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ class LabelledRows:
     test: StoredInput | None = None
     split_by: dict[str, str] = field(default_factory=dict)  # As in `Input`.
     needs_labels: bool = True  # A student's rows may lack them.
+    rules: Rules = field(default_factory=Rules)
 
     def sample(self) -> pa.RecordBatch:
         """Draw some training rows at random, to choose defaults by."""
@@ -70,6 +79,8 @@ class LabelledRows:
 
 def read_labelled(given: TrainSettings, rules: Rules, scratch: Path | None) -> LabelledRows:
     """Read the training, dev and test files. Rows that memory should not hold go to files in `scratch`."""
+    if rules.settles_labels:
+        check_holds_no_test_rows(given.train)
     prepared = PreparedFiles.among(given.train)
     options = InputOptions.of(given, rules=rules, **prepared.defaults())
     source = open_input(given.train, options, "required")
@@ -84,11 +95,38 @@ def read_labelled(given: TrainSettings, rules: Rules, scratch: Path | None) -> L
             yield frame
 
     train = StoredRows(store(counted(), folder=scratch), source.columns, prepared)
-    task = _with_class_names(find_task(counts, source, options), source, given.rename_labels or {})
-    rows = LabelledRows(task, source.columns, row_count, train, split_by=source.split_by)
+    task = find_task(counts, source, options)
+    if unused := [old for old, new in (given.rename_labels or {}).items() if not task.knows(new)]:
+        raise TextprepError(
+            f"--rename-labels: {source.name} has no label {listed(unused)}. Check its spelling."
+        )
+    rows = LabelledRows(task, source.columns, row_count, train, split_by=source.split_by, rules=rules)
     return replace(
         rows, dev=read_dev(given.dev, options, rows, scratch), test=read_test(given, rows, scratch)
     )
+
+
+def check_holds_no_test_rows(data: Any) -> None:
+    """Refuse a folder of training rows in which some files are named as test or dev rows are."""
+    for folder in (Path(path).expanduser() for path in as_paths(data) if isinstance(path, str)):
+        files = [file for file in files_among(folder) if file != folder] if os.path.isdir(folder) else []  # noqa: PTH112
+        words = {file: name_words(os.path.relpath(file, folder).partition(".")[0]) for file in files}
+        train = [file for file in files if any(map(_TRAINING.fullmatch, words[file]))]
+        # Without a training file to go by, a name such as dev-tickets.csv says too little.
+        held_out = [
+            file
+            for file in files
+            if file not in train
+            and any(map(_HELD_OUT.fullmatch, words[file] if train else ["".join(words[file])]))
+        ]
+        if 0 < len(held_out) < len(files):
+            others = [file for file in files if file not in held_out]
+            example = " ".join(for_shell(str(file)) for file in others[:3]) + " ..." * (len(others) > 3)
+            raise TextprepError(
+                f"The folder {folder} holds {listed([file.name for file in held_out], 5)}, so the model "
+                "would learn the rows that are meant to judge it. Give those with --dev or --test, and name "
+                f"the files to learn from: {example}"
+            )
 
 
 def read_dev(
@@ -97,7 +135,7 @@ def read_dev(
     """Read the files of `--dev`, with the columns of the training `rows`."""
     if paths is None:
         return None
-    options = replace(options, task=rows.task.kind)
+    options = replace(options, task=rows.task.kind, trained=rows.task)
     source = open_companion(paths, options, rows.columns, "required" if rows.needs_labels else "optional")
     source = source.matched_to(rows.task)
     for role, column in rows.split_by.items():
@@ -119,7 +157,8 @@ def read_test(given: TrainSettings, rows: LabelledRows, scratch: Path | None) ->
     """Read the files of `--test` now, so that a fault in them shows before training and not after it."""
     if not given.test:
         return None
-    source = open_companion(given.test, InputOptions.of(given, task=rows.task.kind), rows.columns, "optional")
+    options = InputOptions.of(given, task=rows.task.kind, trained=rows.task, rules=rows.rules, is_scored=True)
+    source = open_companion(given.test, options, rows.columns, "optional").matched_to(rows.task)
     test = StoredInput.of(source, scratch)
     if not test.blocks.count:
         raise TextprepError(f"{source.name} has no rows to predict.")
@@ -128,31 +167,12 @@ def read_test(given: TrainSettings, rows: LabelledRows, scratch: Path | None) ->
     return test
 
 
-def _with_class_names(task: Task, source: Input, new_names: Mapping[str, str]) -> Task:
-    """Keep the names that the file gives its class numbers, so that other files can be matched by them."""
-    if unused := [old for old, new in new_names.items() if not task.knows(new)]:
-        raise TextprepError(
-            f"--rename-labels: {source.name} has no label {listed(unused)}. Check its spelling."
-        )
-    names = source.names_by_number
-    numbered = {label: names[label] for label in task.labels if label in names}
-    if not (task.has_classes and numbered) or new_names:
-        return task
-    flag = for_shell(",".join(f"{number}={name}" for number, name in numbered.items()))
-    logger.warning(
-        f"{source.name} names its classes, but the model will answer with their numbers. To have it answer "
-        f"with the names, add --rename-labels {flag}"
-    )
-    return replace(task, class_names=tuple(names.get(label, label) for label in task.labels))
-
-
 def find_task(counts: LabelCounts, source: Input, options: InputOptions) -> Task:
     """Return the task that the labels show, or refuse labels that nothing can be learnt from."""
     if not counts.counts:
         raise TextprepError(f"{source.name} has no rows with both a text and a label.")
-    task = counts.task(
-        source.columns.labels, kind=options.task, separator=options.label_separator, decimal=options.decimal
-    )
+    task = detect_task(counts, source, options)
+    source.reading.check(task.kind)
     source.renaming.check_guesses(task)
     if counts.has_one_label:
         raise TextprepError(
@@ -163,3 +183,37 @@ def find_task(counts: LabelCounts, source: Input, options: InputOptions) -> Task
     counts.check_precision(task)
     counts.warn_of_typos(task)
     return task
+
+
+def detect_task(counts: LabelCounts, source: Input, options: InputOptions) -> Task:
+    """Return the task that an input's labels show, once all of them have been counted."""
+    columns, kind = source.columns.labels, options.task
+    if len(columns) > 1:
+        if kind not in (None, "multi-label"):
+            raise TextprepError(
+                f"Several label columns make a multi-label task, but the task is {kind}. Name only one "
+                "label column."
+            )
+        kind = "multi-label"
+    elif source.class_names and not (kind or options.label_separator or any(map(as_list, counts.counts))):
+        kind = "classification"  # The names may be numbers, or hold commas.
+    if source.reading.has_slots:
+        columns = columns[:1]
+    task = counts.task(columns, kind=kind, separator=options.label_separator, decimal=options.decimal)
+    if len(columns) > 1:  # The labels are the names of the columns.
+        task = LabelMap.of(task).renamed(options.rename_labels).task
+    if source.class_names and task.has_classes:
+        task = _with_class_names(task, source.class_names, options)
+    return replace(task, na_is_missing=options.na_is_missing, empty_means_none=options.empty_means_none)
+
+
+def _with_class_names(task: Task, names: tuple[str, ...], options: InputOptions) -> Task:
+    """Order the classes as their file numbers them, so that a file of bare numbers can be scored too."""
+    if not options.rules.settles_labels:  # Such a run's classes are the numbers, unless they were renamed.
+        by_number = {str(number): name for number, name in enumerate(names)}
+        named = tuple(by_number.get(label, label) for label in task.labels)
+        return task if options.rename_labels else replace(task, class_names=named)
+    if sorted(map(label_key, names)) == sorted(map(label_key, task.labels)):
+        task = replace(task, labels=names, numbered=True)
+    # Names that are numbers themselves, such as stars from 1 to 5, must still be matched as names.
+    return task if task.has_names else replace(task, class_names=task.labels)

@@ -1,12 +1,15 @@
 """Opens files, tables and lists of texts as an `Input`, and finds their columns."""
 
+import logging
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +20,13 @@ from textprep.base.notices import row_logger
 from textprep.config.topics import FileSettings
 from textprep.config.values import TABLE, as_paths
 from textprep.data.inputs import Input
+from textprep.data.label_reading import SettledReading
 from textprep.data.rules import Rules
 from textprep.data.votes import preview, with_votes_counted
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.candidates import UNNAMED, Candidates
 from textprep.frames.columns.choosing import Columns, find_columns
+from textprep.frames.columns.class_names import class_names_in
 from textprep.frames.columns.exports import Export, find_export
 from textprep.frames.columns.fields import column_at
 from textprep.frames.formats.labelled_lines import format_advice
@@ -30,14 +35,19 @@ from textprep.frames.origin import with_layout, with_origin, without_origin
 from textprep.frames.reading import Gaps, read_files, read_options
 from textprep.frames.sources import Paths, expand_paths
 from textprep.steps.columns import as_strings, assign
+from textprep.tasks import Task
 from textprep.tasks.cells import label_key
 from textprep.tasks.label_lists import with_single_labels
 from textprep.tasks.label_map import new_class_names
 from textprep.tasks.renaming import Renaming
 
 logger = row_logger(__name__)
+_model_logger = logging.getLogger(f"{__name__}.model")  # A kept model does not silence this one.
 
 WantLabel = Literal["required", "optional", "no"]
+
+# The columns of the loaded models that have warned of single texts, by their id.
+_WARNED: WeakValueDictionary[int, Columns] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +63,12 @@ class InputOptions:
     task: str | None = None
     label_separator: str | None = None
     decimal: str | None = None
+    na_is_missing: bool | None = None
+    empty_means_none: bool | None = None
     rename_labels: Mapping[str, str] | None = None
     like: Columns | None = None  # The columns that a model was trained on.
+    trained: Task | None = None  # The task that a model was trained for, or that a run has found.
+    is_scored: bool = False  # Whether optional labels are scored where they are given.
     rules: Rules = field(default_factory=Rules)
 
     @classmethod
@@ -62,6 +76,10 @@ class InputOptions:
         """Take the options from a command's settings. `otherwise` has those that the settings leave open."""
         known = otherwise | {name: value for name, value in settings if value is not None}
         own = {name: value for name, value in known.items() if name in cls.__dataclass_fields__}
+        if own.get("empty_means_none") and own.setdefault("task", "multi-label") != "multi-label":
+            raise TextprepError(
+                f"--empty-means-none is for multi-label tasks, but this task is {own['task']}. Leave it out."
+            )
         file = read_options(**settings.topic(FileSettings))
         return cls(file=replace(file, finds_every_row=own.get("rules", Rules()).finds_every_row), **own)
 
@@ -84,7 +102,10 @@ def open_data(data: Any, options: InputOptions, want_label: WantLabel) -> Input:
     needs_labels = want_label == "required"
     like = options.like
     if is_table(data) or _names_files(data, strings_are_texts=not needs_labels):
-        return open_input(data, options, want_label, keeps_all=not needs_labels)
+        source = open_input(data, options, want_label, keeps_all=not needs_labels)
+        if want_label == "no" and options.text_column is None and "," not in source.columns.text:
+            _warn_if_joined(like)
+        return source
     if needs_labels:
         raise TextprepError(f"Expected a labelled file or table, got {type(data).__name__}.")
 
@@ -94,6 +115,7 @@ def open_data(data: Any, options: InputOptions, want_label: WantLabel) -> Input:
     if like is not None and has_pairs != (like.pair is not None) and len(data):
         wanted = "(text, pair) tuples" if like.pair else "single texts, not pairs"
         raise TextprepError(f"This model takes {wanted}.")
+    _warn_if_joined(like)
     columns = [list(column) for column in zip(*data, strict=True)] if has_pairs else [data]
     table = pa.table({n: as_strings(c, "predict") for n, c in zip(("text", "pair"), columns, strict=False)})
     return Input(
@@ -102,6 +124,16 @@ def open_data(data: Any, options: InputOptions, want_label: WantLabel) -> Input:
         table.schema,
         _frames(table) if want_label == "no" else _with_row_numbers(_frames(table)),
     )
+
+
+def _warn_if_joined(like: Columns | None) -> None:
+    """Warn that a model of joined columns gets a single text. A kept model, which is silent, does so once."""
+    if like and "," in like.text and not UNNAMED.match(like.text) and id(like) not in _WARNED:
+        _WARNED[id(like)] = like
+        _model_logger.warning(
+            f"The model was trained on text joined from the columns {listed(like.text.split(','))}, so each "
+            "text must hold all of them, with a space between. You can also pass a table with those columns."
+        )
 
 
 def input_files(data: Any) -> list[Path]:
@@ -194,9 +226,7 @@ def as_input(
     source = Input(
         name, columns, first.schema, chain([first], frames), export.tool if export else None, split_by
     )
-    if new_names := options.rename_labels:
-        by_number = new_class_names(source.names_by_number, new_names, name)
-        source.renaming = Renaming({**new_names, **by_number}, options.task, options.label_separator)
+    _name_classes(source, options)
     if gaps is not None:
         source.frames = _without_gaps(
             source.frames, gaps, [columns.text, columns.pair, *columns.labels, *split_by.values()]
@@ -206,7 +236,33 @@ def as_input(
         source.frames = _with_plain_label(source, export, options.task, rules)
     elif not set(columns.labels) <= set(first.schema.names):
         source.frames = _with_columns(source.frames, columns.labels)
+    if want_label != "no" and rules.settles_labels:
+        source.reading = reading = SettledReading(
+            na_is_missing=options.na_is_missing,
+            # An export's empty cells are the rows that were skipped or merged.
+            empty_means_none=False if export else options.empty_means_none,
+            trained=options.trained,
+            renamed=frozenset(map(label_key, options.rename_labels or ())),
+            names_its_classes=bool(source.class_names),
+            is_pool=not (columns.labels and (want_label == "required" or options.is_scored)),
+        )
+        source.frames = reading.watched(source.frames, columns.labels, source.texts)
     return source
+
+
+def _name_classes(source: Input, options: InputOptions) -> None:
+    """Apply --rename-labels, and put names in place of the class numbers that the file names."""
+    labels, new_names = source.columns.labels, options.rename_labels or {}
+    names = class_names_in(source.schema, labels[0]) if len(labels) == 1 else ()
+    by_number = {str(number): name for number, name in enumerate(names)}
+    are_placeholders = all(re.fullmatch(f"(LABEL_)?{number}", name) for number, name in by_number.items())
+    if options.rules.settles_labels and (are_placeholders or options.task == "regression"):
+        by_number = {}
+    renamed = new_class_names(by_number, new_names, source.name)
+    source.class_names = tuple((renamed or by_number).values())
+    if options.rules.settles_labels:
+        renamed = renamed or by_number
+    source.renaming = Renaming({**new_names, **renamed}, options.task, options.label_separator)
 
 
 def _split_column(table: Candidates, role: str, wanted: str) -> str:

@@ -53,6 +53,9 @@ class Task(ABC):
     spread: float = 1.0
     threshold: float | None = None  # For several labels: the probability above which one is predicted.
     class_names: tuple[str, ...] = ()  # Where the labels are numbers: the name that the file gave each.
+    # What the flags of these names settled in training. They are not in the repr, which stored jobs hash.
+    na_is_missing: bool | None = field(default=None, repr=False)
+    empty_means_none: bool | None = field(default=None, repr=False)
     _numbers: dict[str, int] = field(init=False, repr=False, compare=False)
     _names: pa.Array = field(init=False, repr=False, compare=False)
 

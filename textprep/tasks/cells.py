@@ -4,7 +4,7 @@ import ast
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,10 @@ from textprep.errors import TextprepError
 from textprep.frames.origin import place
 
 SEPARATORS = ["|", ";", ",", "#"]  # Those that may join a row's labels, unless another is given.
+# The keys of labels that may stand for an empty cell. "none" and "unknown" are too often classes.
+NA_LABELS = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-"})
+# A leading mark must stand before a word, so that ";D" and the number ",75" stay whole.
+_STRAY = re.compile(r"^\s*[|;,]+\s*(?=[^\W\d]\w)|(?<![|;,\s])\s*[|;,][|;,\s]*$")
 _YES, _NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+\.?\d*""")
@@ -53,6 +57,52 @@ def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
     return pc.if_else(pc.is_in(pc.utf8_trim_whitespace(strings), pa.array(blanks)), None, strings)
 
 
+def slot_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
+    """Return each row's labels as a list, from columns that each hold the name of one label or nothing."""
+    return pa.array([repr(row) if row else None for row in _filled(frame, columns)], pa.large_string())
+
+
+def are_slots(frame: pa.RecordBatch, columns: Sequence[str]) -> bool:
+    """Tell whether several columns hold the names of a row's labels, as cat_1 and cat_2 may.
+
+    They do not if rows often repeat a name, since each column then answers a question of its own.
+    """
+    rows = [[key for key in map(label_key, row) if key not in NA_LABELS] for row in _filled(frame, columns)]
+    keys = [key for row in rows for key in row]
+    names = {key for key in set(keys) - _YES - _NO if parse_number(key, None) is None}
+    repeats = [len(set(row)) < len(row) for row in rows if len(row) > 1]
+    return 2 * sum(key in names for key in keys) > len(keys) and 10 * sum(repeats) <= len(repeats)
+
+
+def can_say_none(frame: pa.RecordBatch, columns: Sequence[str]) -> bool:
+    """Tell whether the columns have a way to say that no label applies: an empty list, or a 0 in each."""
+    cells = (cell for name in columns for cell in label_cells(frame, [name]).drop_null().unique().to_pylist())
+    if len(columns) > 1:
+        return any(label_key(cell) in _NO for cell in cells)
+    return any(as_list(cell) is not None or as_bare_list(cell) for cell in cells)
+
+
+def map_cells(cells: pa.Array, change: Callable[[str], str | None]) -> pa.Array:
+    """Apply a function once to each different cell. Nulls stay."""
+    encoded = cells.dictionary_encode()
+    changed = list(map(change, encoded.dictionary.to_pylist()))
+    return pa.array(changed, pa.large_string()).take(encoded.indices)
+
+
+def without_stray_separators(cell: str, keeps: Callable[[str], bool] = lambda _: False) -> str:
+    """Drop a separator from the ends of a label, or of each label in a list, unless `keeps` that label."""
+
+    def bare(label: str) -> str:
+        rest = _STRAY.sub("", label)
+        return label if rest == label or keeps(label) or not any(map(str.isalnum, rest)) else rest
+
+    labels = as_list(cell)
+    if labels is None:
+        return bare(cell)
+    bare_labels = list(map(bare, labels))
+    return cell if bare_labels == labels else repr(bare_labels)
+
+
 def targets_as_numpy(targets: pa.Array) -> np.ndarray:
     """Return the targets as an array of [rows], or of [rows, labels] from fixed-size lists.
 
@@ -76,6 +126,11 @@ def label_key(label: str) -> str:
     """
     label = _FORMULA_GUARD.sub("", unicodedata.normalize("NFC", label).strip())
     return re.sub(r"^(-?\d+)(\.0*|,0+)$", r"\1", label.casefold())
+
+
+def na_advice(label: str) -> str:
+    """Return a sentence for an error about this label, if it may stand for an empty cell."""
+    return " To read such cells as empty, pass --na-is-missing." if label_key(label) in NA_LABELS else ""
 
 
 def as_list(cell: str) -> list[str] | None:
@@ -142,6 +197,12 @@ def decimal_mark(cells: Sequence[str]) -> str:
     return ","
 
 
+def _filled(frame: pa.RecordBatch, columns: Sequence[str]) -> list[list[str]]:
+    """Return the cells of each row that are not blank."""
+    rows = zip(*(label_cells(frame, [name]).to_pylist() for name in columns), strict=True)
+    return [[cell for cell in row if cell is not None] for row in rows]
+
+
 def _strings(frame: pa.RecordBatch, name: str) -> pa.Array:
     column = frame[name]
     if pa.types.is_floating(column.type):  # pandas writes a missing number as NaN.
@@ -162,5 +223,7 @@ def _flags(frame: pa.RecordBatch, name: str) -> np.ndarray:
     for code, key in enumerate(keys):
         if key not in _YES | _NO:
             where = place(frame, int(np.argmax(codes == code)))
-            raise UnknownLabelError(f"{where}: the label column {name!r} holds {key!r}, not 0 or 1.")
+            raise UnknownLabelError(
+                f"{where}: the label column {name!r} holds {key!r}, not 0 or 1.{na_advice(key)}"
+            )
     return np.array([key in _YES if key else -1 for key in keys], np.int8)[codes]

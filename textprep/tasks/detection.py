@@ -12,6 +12,7 @@ from textprep.errors import TextprepError, listed
 from textprep.tasks import task_class
 from textprep.tasks.base import Task
 from textprep.tasks.cells import (
+    NA_LABELS,
     SEPARATORS,
     as_bare_list,
     as_list,
@@ -21,13 +22,13 @@ from textprep.tasks.cells import (
     split_labels,
 )
 from textprep.tasks.regression import check_scores_differ_enough
+from textprep.tasks.whole_numbers import are_scores
 
 logger = logging.getLogger(__name__)
 
 # Scores may all differ, so counting stops here. No classifier has this many classes.
 _MOST_CELLS = 100_000
-_MISSING = {"na", "n/a", "#n/a", "#na", "<na>", "n.a.", "nan", "null", "nil", "none", "missing", "unknown"}
-_MISSING |= {"\\n", "?", "-", "--", "–", "—", "."}
+_MISSING = NA_LABELS | {"#na", "n.a.", "nil", "none", "missing", "unknown", "--", "–", "—", "."}
 
 
 class LabelCounts:
@@ -51,14 +52,9 @@ class LabelCounts:
     ) -> Task:
         """Detect the task from the labels, as far as `kind`, `separator` and `decimal` leave it open."""
         if len(columns) > 1:
-            if kind not in (None, "multi-label"):
-                raise TextprepError(
-                    f"Several label columns make a multi-label task, but the task is {kind}. Name only one "
-                    "label column."
-                )
             return task_class("multi-label")(tuple(columns))
         self._check_lists_are_not_probabilities()
-        kind = kind or ("multi-label" if separator else self._likely_kind(decimal))
+        kind = kind or ("multi-label" if separator else self._likely_kind(columns[0], decimal))
         if kind == "regression":
             decimal = decimal or decimal_mark(list(self.counts))
             return task_class(kind)((columns[0],), decimal=decimal)
@@ -87,20 +83,8 @@ class LabelCounts:
         sizes = np.bincount([task.index(cell) for cell in self.counts], list(self.counts.values()))
         if single := [task.labels[number] for number in np.flatnonzero(sizes == 1)]:
             logger.warning("These labels have a single row, so they may be typos: %s.", listed(single, 10))
-        if marks := [
-            name for name in task.labels if label_key(name) in ("-", "?", "na", "n/a", "#n/a", "nan")
-        ]:
-            logger.warning(
-                "%s is read as a class. If it means no label, leave those cells empty.", listed(marks)
-            )
-        names = set(task.labels)
-        if stray := [name for name in task.labels if (bare := name.strip("|;, ")) != name and bare in names]:
-            logger.warning(
-                "These labels have a stray separator, so each is read as a class of its own: %s.",
-                listed(stray, 10),
-            )
 
-    def _likely_kind(self, decimal: str | None) -> str:
+    def _likely_kind(self, column: str, decimal: str | None) -> str:
         if self._are_lists():
             return "multi-label"
         readings = [
@@ -118,7 +102,10 @@ class LabelCounts:
             self._check_commas_are_not_separators()
         full_readings = [reading for reading in readings if len(reading) == len(numbers)]
         has_fractions = not all(value.is_integer() for reading in full_readings for value in reading.values())
-        return "regression" if has_fractions or len(numbers) > max(20, rows / 3) else "classification"
+        rows_with: Counter[float] = Counter()
+        for cell, number in numbers.items():
+            rows_with[number] += self.counts[cell]
+        return "regression" if has_fractions or are_scores(rows_with, column) else "classification"
 
     def _are_lists(self) -> bool:
         """Tell whether the cells are lists of labels.

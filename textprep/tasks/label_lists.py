@@ -6,7 +6,7 @@ from itertools import chain
 import pyarrow as pa
 
 from textprep.steps.columns import assign
-from textprep.tasks.cells import label_cells, only_label
+from textprep.tasks.cells import label_cells, map_cells, only_label
 
 
 def with_single_labels(
@@ -32,15 +32,13 @@ def with_single_labels(
                 unwraps = (
                     empty_may_be_unlabelled and len(names) != 2
                 )  # Beside one label, [] is the other class.
-        yield assign(frame, **{label: _unwrapped(cells) if unwraps else cells})
+        yield assign(frame, **{label: map_cells(cells, _unwrapped) if unwraps else cells})
 
 
 def _has_only_short_lists(cells: pa.Array) -> bool:
     return all(only_label(cell.as_py()) is not None for cell in cells.drop_null().unique())
 
 
-def _unwrapped(cells: pa.Array) -> pa.Array:
-    encoded = cells.dictionary_encode()
-    found = ((cell, only_label(cell)) for cell in encoded.dictionary.to_pylist())
-    names = [cell if name is None else name or None for cell, name in found]
-    return pa.array(names, pa.large_string()).take(encoded.indices)
+def _unwrapped(cell: str) -> str | None:
+    name = only_label(cell)
+    return cell if name is None else name or None

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from textprep.errors import TextprepError, listed
 from textprep.tasks.base import Outcomes, Task
-from textprep.tasks.cells import UnknownLabelError, decimal_mark, parse_number
+from textprep.tasks.cells import UnknownLabelError, decimal_mark, na_advice, parse_number
 from textprep.tasks.intervals import correlation_effects, mean_effects
 from textprep.tasks.metrics import regression_metrics
 
@@ -50,7 +50,7 @@ class Regression(Task):
             if (score := parse_number(cell, decimal)) is None:
                 raise UnknownLabelError(
                     f"the label {listed([cell])} is not a number. Correct the label, or leave its cell "
-                    "empty. If the labels are classes, train with --task classification."
+                    f"empty.{na_advice(cell)} If the labels are classes, train with --task classification."
                 )
             if abs(score) > np.finfo(np.float32).max.item():
                 raise UnknownLabelError(

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from textprep.errors import TextprepError
 from textprep.tasks.base import Task
-from textprep.tasks.cells import SEPARATORS, as_bare_list, as_list, label_key
+from textprep.tasks.cells import SEPARATORS, as_bare_list, as_list, label_key, map_cells
 
 _BETWEEN_SEPARATORS = re.compile(f"[^{''.join(SEPARATORS)}]+")
 
@@ -27,9 +27,7 @@ class Renaming:
         if not self.new_names:
             return cells
         by_key = {label_key(old): new for old, new in self.new_names.items()}
-        encoded = cells.dictionary_encode()
-        distinct = [self._renamed(cell, by_key) for cell in encoded.dictionary.to_pylist()]
-        return pa.array(distinct, pa.large_string()).take(encoded.indices)
+        return map_cells(cells, lambda cell: self._renamed(cell, by_key))
 
     def check_guesses(self, task: Task) -> None:
         """Refuse to go on if a cell was split where the task that was found does not split it."""
