@@ -151,3 +151,9 @@ def test_scikit_learns_own_checks(kind, tiny_model):
                 check(estimator)
                 passed += 1
     assert passed > 25
+
+
+def test_texts_and_labels_are_taken_as_they_are():
+    texts, labels = ["NULL", "NULL", "a film", "a plot"] * 3, ["odd;", "odd;", "NA", "NA"] * 3
+    model = TextClassifier(method="ngrams", class_weights={"odd;": 2}, dev_fraction=0).fit(texts, labels)
+    assert model.predict(texts).tolist() == labels

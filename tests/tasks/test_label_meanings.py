@@ -120,6 +120,7 @@ def test_null_texts_need_the_flag_but_are_described_and_predicted(tiny_model):
     assert tp.predict(fit(TRAIN), path)["prediction"].null_count == 0
 
 
+@pytest.mark.slow
 def test_a_model_remembers_what_na_means():
     regions = ["EU", "ASIA", "NA"]
     train, test = spelt(TRAIN, regions), spelt(TEST, regions)
@@ -145,6 +146,7 @@ def test_scoring_reads_labels_as_training_does():
     assert scores["rows"] == len(TEST) - hidden and scores["accuracy"] > 0.9
 
 
+@pytest.mark.slow
 def test_an_empty_cell_among_joined_labels_needs_a_flag():
     cells = ["a|b", "b", ""]
     pyarrow.csv.write_csv(spelt(TRAIN, cells), "train.csv")
@@ -167,6 +169,7 @@ def test_an_empty_cell_is_in_doubt_only_where_the_file_cannot_say_none():
     assert read(table("['a', 'b']", "['a']", "")).count == 2
     assert read(table(a=[1, 0, None], b=[1, 1, None]), label_column="a,b").count == 2
     assert read(table("a", "b", "")).count == 2
+    assert read(with_texts(table("", "a|b", "a", "b"), [""])).count == 3
     for rows in (table(a=["x", "", ""], b=["x", "x", ""]), table(a=["late", "rude", ""], b=["rude", "", ""])):
         with pytest.raises(tp.TextprepError, match=EMPTY_FLAGS):
             read(rows, label_column="a,b")
@@ -238,8 +241,8 @@ def test_a_folder_that_holds_test_rows_is_not_trained_on(names, is_refused):
 
 
 def test_a_model_of_joined_columns_says_once_that_it_got_single_texts(caplog):
-    rows = tp.assign(TRAIN, subject=TEST["text"].to_pylist() * 2)
-    fit(rows, text_column="subject,text")
+    rows = tp.assign(TRAIN.rename_columns({"text": "body"}), subject=TEST["text"].to_pylist() * 2)
+    fit(rows, text_column="subject,body")
     for texts in (["the tiger"], {"text": ["the tiger"]}):
         model = tp.load_model("run")
         caplog.clear()
@@ -247,7 +250,9 @@ def test_a_model_of_joined_columns_says_once_that_it_got_single_texts(caplog):
         assert not caplog.text
         model.predict(texts)
         model.probabilities(texts)
-        assert caplog.text.count("joined from the columns 'subject', 'text'") == 1
+        assert caplog.text.count("joined from the columns 'subject', 'body'") == 1
+    tp.evaluate(model, TEST)
+    assert caplog.text.count("each text must hold all of them") == 2
 
 
 @pytest.mark.parametrize("before", ["", "login=access,"])

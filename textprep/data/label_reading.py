@@ -86,7 +86,7 @@ class SettledReading(LabelReading):
         return map_cells(cells.fill_null("[]") if self.empty_means_none else cells, self._as_meant)
 
     def texts(self, texts: pa.Array) -> pa.Array:
-        return pc.if_else(_are_na(texts), None, texts) if self.na_is_missing else texts
+        return pc.if_else(_match(texts, _NA_TEXTS), None, texts) if self.na_is_missing else texts
 
     def watched(
         self, frames: Frames, columns: Sequence[str], texts: Callable[[pa.RecordBatch], list[pa.Array]]
@@ -152,22 +152,25 @@ class SettledReading(LabelReading):
     ) -> None:
         if not columns or None not in (self.na_is_missing, self.empty_means_none):
             return
+        own_texts = texts(frame)
+        # A row with no text is left out, whatever its label means.
+        has_text = np.all([_match(column, r"\S") for column in own_texts], axis=0)
         written = [label_cells(frame, [name]) for name in columns]
         cells = written if self.na_is_missing is False else list(map(self._without_na, written))
         has_label = np.any([np.asarray(column.is_valid()) for column in cells], axis=0)
         self._has_labels |= bool(has_label.any())
         if self.empty_means_none is None:
-            self._empty.add(frame, ~has_label)
+            self._empty.add(frame, has_text & ~has_label)
         if self.na_is_missing is not None:
             return
         is_na = np.zeros(len(frame), bool)
         for before, after in zip(written, cells, strict=True):
-            is_lost = np.asarray(before.is_valid()) & np.asarray(after.is_null())
+            is_lost = has_text & np.asarray(before.is_valid()) & np.asarray(after.is_null())
             self._na_spellings |= dict.fromkeys(before.filter(is_lost).unique().to_pylist())
             is_na |= is_lost
         self._na_labels.add(frame, is_na)
-        for column in texts(frame):
-            is_na = np.asarray(_are_na(column)) & has_label
+        for column in own_texts:
+            is_na = has_label & _match(column, _NA_TEXTS)
             self._na_texts.add(frame, is_na)
             if is_na.any() and not self._first_na_text:
                 self._first_na_text = column[int(is_na.argmax())].as_py()
@@ -190,8 +193,8 @@ def _labels_in(frame: pa.RecordBatch, columns: Sequence[str]) -> set[str]:
     return set(map(label_key, cells)) - {HIDDEN_LABEL}
 
 
-def _are_na(texts: pa.Array) -> pa.Array:
-    return pc.match_substring_regex(texts, _NA_TEXTS).fill_null(False)
+def _match(texts: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
 
 
 def _rows(tally: Tally) -> str:

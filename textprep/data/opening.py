@@ -102,10 +102,7 @@ def open_data(data: Any, options: InputOptions, want_label: WantLabel) -> Input:
     needs_labels = want_label == "required"
     like = options.like
     if is_table(data) or _names_files(data, strings_are_texts=not needs_labels):
-        source = open_input(data, options, want_label, keeps_all=not needs_labels)
-        if want_label == "no" and options.text_column is None and "," not in source.columns.text:
-            _warn_if_joined(like)
-        return source
+        return open_input(data, options, want_label, keeps_all=not needs_labels)
     if needs_labels:
         raise TextprepError(f"Expected a labelled file or table, got {type(data).__name__}.")
 
@@ -115,7 +112,7 @@ def open_data(data: Any, options: InputOptions, want_label: WantLabel) -> Input:
     if like is not None and has_pairs != (like.pair is not None) and len(data):
         wanted = "(text, pair) tuples" if like.pair else "single texts, not pairs"
         raise TextprepError(f"This model takes {wanted}.")
-    _warn_if_joined(like)
+    _warn_if_joined(like, want_label)
     columns = [list(column) for column in zip(*data, strict=True)] if has_pairs else [data]
     table = pa.table({n: as_strings(c, "predict") for n, c in zip(("text", "pair"), columns, strict=False)})
     return Input(
@@ -126,13 +123,14 @@ def open_data(data: Any, options: InputOptions, want_label: WantLabel) -> Input:
     )
 
 
-def _warn_if_joined(like: Columns | None) -> None:
-    """Warn that a model of joined columns gets a single text. A kept model, which is silent, does so once."""
-    if like and "," in like.text and not UNNAMED.match(like.text) and id(like) not in _WARNED:
+def _warn_if_joined(like: Columns | None, want_label: WantLabel) -> None:
+    """Warn that a model of joined columns gets single texts. A kept model does so only once as it answers."""
+    is_joined = like is not None and "," in like.text and not UNNAMED.match(like.text)
+    if like and is_joined and (want_label != "no" or id(like) not in _WARNED):
         _WARNED[id(like)] = like
         _model_logger.warning(
             f"The model was trained on text joined from the columns {listed(like.text.split(','))}, so each "
-            "text must hold all of them, with a space between. You can also pass a table with those columns."
+            "text must hold all of them, with a space between. Otherwise, give those columns."
         )
 
 
@@ -223,6 +221,8 @@ def as_input(
         if want_label == "required":
             raise TextprepError(f"{name} needs all of the label columns {listed(like.labels)}.")
         columns = replace(columns, labels=())
+    if options.text_column is None and "," not in columns.text:
+        _warn_if_joined(like, want_label)
     source = Input(
         name, columns, first.schema, chain([first], frames), export.tool if export else None, split_by
     )
