@@ -173,15 +173,13 @@ def test_doccanos_joined_labels_are_voted_on_one_by_one():
     assert labelled(save(rows, "csv")) == [("text 1", "['a']"), ("text 2", "['a', 'b']"), ("text 3", "['b']")]
 
 
-def test_class_numbers_are_matched_by_their_names(train, tmp_path, caplog):
+def test_class_numbers_are_matched_by_their_names(train, tmp_path):
     assert train(CLASS_LABEL, dev=OTHER_ORDER, test=OTHER_ORDER, **LEARNS)["test"]["accuracy"] == 1
     assert tp.evaluate("run", OTHER_ORDER)["accuracy"] == 1
     assert tp.evaluate("run", LAYOUTS / "intents.json")["accuracy"] == 1  # It spells the names out.
-    assert tp.predict("run", ["My parcel has not come"])["prediction"].to_pylist() == ["2"]
+    assert tp.predict("run", ["My parcel has not come"])["prediction"].to_pylist() == ["delivery"]
 
-    # The notice's flag gives names.
-    flag = re.search(r"add --rename-labels (\S+)", caplog.text)[1]
-    train(CLASS_LABEL, rename_labels=flag, out="named", **LEARNS)
+    train(CLASS_LABEL, rename_labels="0=login,1=billing,2=delivery", out="named", **LEARNS)
     assert tp.predict("named", ["My parcel has not come"])["prediction"].to_pylist() == ["delivery"]
     assert tp.evaluate("named", OTHER_ORDER)["accuracy"] == 1
 
@@ -196,18 +194,17 @@ def test_files_that_number_their_classes_otherwise_are_read_together(tiny_model)
     rows = labelled([CLASS_LABEL, OTHER_ORDER])
     assert rows[:12] == rows[12:]
     tp.prepare(CLASS_LABEL, "prepared.parquet", model=tiny_model)
-    assert read_and_split("prepared.parquet", model=tiny_model).recipe.task.class_names[0] == "login"
+    assert read_and_split("prepared.parquet", model=tiny_model).recipe.task.labels[0] == "login"
 
 
-def test_class_names_that_the_model_lacks_are_matched_by_number_with_a_warning(finished_run, caplog):
+def test_class_names_that_the_model_lacks_are_refused(finished_run):
     names = {"info": {"features": {"label": {"names": ["neg", "pos"], "_type": "ClassLabel"}}}}
     table = pa.table(
         {"text": ["awful", "superb"], "label": [0, 1]}, metadata={"huggingface": json.dumps(names)}
     )
     pq.write_table(table, "a.parquet")
-    with pytest.raises(tp.TextprepError, match="not one of the model's"):
+    with pytest.raises(tp.TextprepError, match="names its classes 'neg', 'pos'"):
         tp.evaluate(finished_run, "a.parquet")
-    assert "matched by their numbers" in caplog.text
 
 
 def test_labels_are_renamed_and_merged(tiny_model):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from textprep.base.notices import notices, only_warnings
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import SearchKeywords
-from textprep.config.loading import FORMAT_VERSION, Config, flag, validate
+from textprep.config.loading import FORMAT_VERSION, Config, changed, flag
 from textprep.config.run_settings import settings_for_run
 from textprep.config.settings import SearchSettings
 from textprep.config.values import Data
@@ -82,5 +82,4 @@ def _with_stored_rate(options: SearchSettings) -> SearchSettings:
     path = Path(options.out, "search.json").expanduser()
     if options.learning_rate or not (options.resume and path.is_file()):
         return options
-    given = {name: value for name, value in options if name in options.model_fields_set}
-    return validate(SearchSettings, given | {"learning_rate": _stored(path).get("learning_rate")})
+    return changed(options, learning_rate=_stored(path).get("learning_rate"))

@@ -209,7 +209,10 @@ class _Shared15(TypedDict, total=False):
 
 class _Shared16(TypedDict, total=False):
     label_column: str | int | None
-    """The column of labels, or several 0/1 columns separated by commas."""
+    """The column of labels. For several labels, it may be several columns separated by commas, which hold
+    either 0 and 1, or the labels' names."""
+    na_is_missing: bool | None
+    """Whether a label or a text such as NA or NULL is an empty cell, or is meant as it is written."""
 
 
 class _Shared17(TypedDict, total=False):
@@ -222,6 +225,9 @@ class _Shared18(TypedDict, total=False):
     """The character that separates several labels in one cell."""
     decimal: Literal[".", ","] | None
     """The decimal mark in numeric labels."""
+    empty_means_none: bool | None
+    """In a multi-label task, whether an empty cell means that none of the labels applies, or that the row is
+    not labelled yet."""
 
 
 class _Shared19(TypedDict, total=False):

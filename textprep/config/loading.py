@@ -50,6 +50,12 @@ def validate(schema: type[S], values: Mapping[str, Any]) -> S:
         raise TextprepError("\n".join(lines)) from None
 
 
+def changed(settings: S, **changes: Any) -> S:
+    """Return the settings with these changes. The settings that were left open stay open."""
+    given = {name: value for name, value in settings if name in settings.model_fields_set}
+    return validate(type(settings), given | changes)
+
+
 def read_config_file(config: Config, schema: type[Settings] = Settings) -> dict[str, Any]:
     """Return the entries of a YAML or JSON file, or of a mapping.
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from textprep.config.settings import TrainSettings
 from textprep.config.values import as_paths
 from textprep.data.inputs import Input
-from textprep.data.language import is_english
+from textprep.data.language import SAMPLE_ROWS
 from textprep.data.opening import InputOptions, files_among, open_companion, open_input
 from textprep.data.prepared import PreparedFiles
 from textprep.data.rules import Rules
@@ -28,7 +28,6 @@ from textprep.tasks.label_map import LabelMap
 
 logger = logging.getLogger(__name__)
 
-_SAMPLE_ROWS = 2000
 _HELD_OUT = re.compile(r"(test|testing|dev|val|valid|validation|eval|holdout)(set|data)?\d*")
 _TRAINING = re.compile(r"(train|training)(set|data)?\d*")
 
@@ -71,10 +70,7 @@ class LabelledRows:
 
     def sample(self) -> pa.RecordBatch:
         """Draw some training rows at random, to choose defaults by."""
-        return next(self.train.blocks.frames(seed=[0])).slice(0, _SAMPLE_ROWS)
-
-    def are_english(self) -> bool:
-        return is_english(self.sample()["text"].to_pylist())
+        return next(self.train.blocks.frames(seed=[0])).slice(0, SAMPLE_ROWS)
 
 
 def read_labelled(given: TrainSettings, rules: Rules, scratch: Path | None) -> LabelledRows:

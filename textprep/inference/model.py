@@ -12,7 +12,7 @@ from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import PredictKeywords
 from textprep.config.loading import load_settings
-from textprep.config.settings import PredictSettings
+from textprep.config.settings import CompareSettings, PredictSettings
 from textprep.config.topics import ColumnSettings, DeviceSettings, RenamingSettings, ThresholdSettings
 from textprep.config.values import Data
 from textprep.data.opening import InputOptions, open_data
@@ -122,8 +122,9 @@ def _as_asked(model: Predictor, options: DeviceSettings) -> ModelSpec:
     if isinstance(options, RenamingSettings) and (new_names := options.rename_labels):
         spec = spec.relabelled(spec.outputs.renamed(new_names))
         spec.task.check_labels()
-        if unused := [old for old, new in new_names.items() if not spec.task.knows(new)]:
-            logger.warning(
+        unused = [old for old, new in new_names.items() if not spec.task.knows(new)]
+        if unused and type(options) is not CompareSettings:  # There, only some models may have a label.
+            raise TextprepError(
                 f"--rename-labels: {model.files} has no label {listed(unused)}. Check its spelling."
             )
     if isinstance(options, ThresholdSettings) and options.threshold:

@@ -51,6 +51,8 @@ class ModelRecord:
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     sureness: tuple[float, ...] = ()
     class_names: tuple[str, ...] = ()
+    na_is_missing: bool | None = None
+    empty_means_none: bool | None = None
     temperature: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
     risk: RiskTable | None = None
     output_labels: tuple[str, ...] = ()  # Where they differ from those in config.json.
@@ -193,6 +195,8 @@ class ModelSpec:
             threshold=self.task.threshold,
             sureness=self.sureness,
             class_names=self.task.class_names,
+            na_is_missing=self.task.na_is_missing,
+            empty_means_none=self.task.empty_means_none,
             temperature=self.temperature,
             risk=self.risk,
             output_labels=tuple(self.task.labels[place] for place in self.places),
@@ -228,6 +232,8 @@ def stored_outputs(files: ModelFiles) -> LabelMap | None:
         separator=record.label_separator,
         threshold=record.threshold,
         class_names=record.class_names,
+        na_is_missing=record.na_is_missing,
+        empty_means_none=record.empty_means_none,
     )
     return LabelMap.of(task).with_names(record.output_labels or task.labels)
 

@@ -85,7 +85,8 @@ class Predictor:
 
     def input_options(self, settings: FileSettings) -> InputOptions:
         """Return how to read rows for this model: by its task, and from the columns that it learnt from."""
-        return InputOptions.of(settings, task=self.spec.task.kind, like=self.spec.columns)
+        task = self.spec.task
+        return InputOptions.of(settings, task=task.kind, trained=task, like=self.spec.columns)
 
     def checked_for_overlap(self, source: Input) -> Input:
         """Return the same input, which warns at its end of the rows that the model has learnt from."""

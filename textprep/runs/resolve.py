@@ -10,7 +10,7 @@ import numpy as np
 
 from textprep.base.hub import ModelFiles, model_folder
 from textprep.batching.options import Options
-from textprep.config.loading import flag, validate
+from textprep.config.loading import changed, flag
 from textprep.config.settings import DistillSettings, FitSettings, TrainSettings
 from textprep.config.topics import STUDENT_FFN_WIDTH, STUDENT_LAYERS, STUDENT_MODEL
 from textprep.data.inputs import text_columns
@@ -45,6 +45,7 @@ T = TypeVar("T", bound=TrainSettings)
 _EPOCHS_OF_A_GRAPH = 3
 # A run that gives one of these has a model in mind, so it fine-tunes unless it names a method.
 _SUIT_ONE_MODEL = ("model", "freeze_layers", "learning_rate", "head_learning_rate")
+_KEPT_IN_UPDATE = ("group_column", "time_column", "na_is_missing", "empty_means_none")
 # What a resumed run keeps of its own choices. Where the user gives one of a group, the rest follow from that.
 _KEPT_ON_RESUME = [
     *[(name,) for name in ("method", "model", "dev_fraction", "folds", "layers", "ffn_width")],
@@ -64,21 +65,27 @@ class Graphs(NamedTuple):
 
 
 def with_split_columns(given: T, run: Run) -> T:
-    """Take over the group and time columns of a resumed run, or else of the starting model's run.
+    """Go on reading and splitting rows as a resumed run did, or else as the starting model's run did.
 
     These are the only defaults that must be decided before the rows are read.
     """
-    earlier = run.resumed_settings
-    if not earlier and given.model and model_folder(given.model) and run.rules.inherits_safeguards:
-        history = History.of(ModelFiles.resolve(given.model))
-        earlier = {f"{role}_column": name for role, name in history.split_by().items()} if history else {}
-    values = {name: value for name, value in given if name in given.model_fields_set}
-    for name in ("group_column", "time_column"):
-        if values.get(name) is None and earlier.get(name) is not None:
-            values[name] = earlier[name]
-            logger.info("The run keeps the earlier run's %s %r.", flag(name), earlier[name])
-    values |= upgrade.detected_settings(run.resumed_settings, values, run.version)
-    return validate(type(given), values)
+    earlier = run.resumed_settings or _settings_of_start(given, run)
+    kept = {name: earlier[name] for name in _KEPT_IN_UPDATE if earlier.get(name) is not None}
+    kept = {name: value for name, value in kept.items() if getattr(given, name) is None}
+    for name, value in kept.items():
+        logger.info("The run keeps the earlier run's %s %r.", flag(name), value)
+    return changed(given, **kept, **upgrade.detected_settings(run.resumed_settings, dict(given), run.version))
+
+
+def _settings_of_start(given: TrainSettings, run: Run) -> dict[str, Any]:
+    if not (given.model and model_folder(given.model) and run.rules.inherits_safeguards):
+        return {}
+    start = ModelFiles.resolve(given.model)
+    history = History.of(start)
+    columns = {f"{role}_column": name for role, name in history.split_by().items()} if history else {}
+    # A model that may forget may also be getting another task, whose cells mean something else.
+    record = None if given.allow_forgetting else record_of(start)
+    return columns | (vars(record) if record else {})
 
 
 def resolve(

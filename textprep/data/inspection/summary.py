@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from textprep.data.inputs import Input, RowFilter, text_columns
 from textprep.data.inspection.duplicates import NO_ANSWER, find_duplicates
+from textprep.data.labelled import check_holds_no_test_rows, detect_task
 from textprep.data.language import SAMPLE_ROWS, emoji_share, language_shares
 from textprep.data.opening import InputOptions, as_input, files_among, read_input
 from textprep.data.preprocessor import Preprocessor
@@ -49,6 +50,8 @@ def summarise(path: Any, options: InputOptions, preprocessor: Preprocessor, mode
             targets = (_targets(found, frame) for frame in rows.frames())
             task, labels = found, found.summarise(filter(len, targets))
             scan.label_counts.warn_of_typos(task)
+            source.reading.check(task.kind)
+            check_holds_no_test_rows(path)
         except TextprepError as error:
             obstacle = str(error)
     if task and scan.label_counts.has_one_label:
@@ -149,9 +152,7 @@ def _excerpts(texts: pa.Array) -> pa.Array:
 def _find_task(label_counts: LabelCounts, source: Input, options: InputOptions) -> Task:
     if not label_counts.counts:
         raise TextprepError("No row has both a text and a label.")
-    return label_counts.task(
-        source.columns.labels, kind=options.task, separator=options.label_separator, decimal=options.decimal
-    )
+    return detect_task(label_counts, source, options)
 
 
 def _targets(task: Task, frame: pa.RecordBatch) -> np.ndarray:

@@ -33,7 +33,7 @@ def read_texts(given: DistillSettings, teacher: Teacher, run: Run) -> LabelledRo
     """Read texts that may lack labels. The teacher is slow, so faults in the labels are told now."""
     task = teacher.spec.task.for_file(given.label_separator, given.decimal)
     trained_on = teacher.spec.columns
-    options = InputOptions.of(given, task=task.kind, like=trained_on)
+    options = InputOptions.of(given, task=task.kind, trained=task, like=trained_on, rules=run.rules)
     source = open_input(given.texts, options, "optional" if given.label_weight else "no")
     blocks = store(source.matched_to(task).rows(needs_label=False), folder=run.scratch)
     if not blocks.count:
@@ -47,7 +47,7 @@ def read_texts(given: DistillSettings, teacher: Teacher, run: Run) -> LabelledRo
     rows = LabelledRows(
         replace(task, threshold=None), columns, count, texts, split_by=source.split_by, needs_labels=False
     )
-    dev = read_dev(given.dev, replace(options, rules=run.rules), rows, run.scratch)
+    dev = read_dev(given.dev, options, rows, run.scratch)
     return replace(rows, dev=dev, columns=trained_on or columns)
 
 
