@@ -4,14 +4,8 @@ These take Python lists, often one sentence at a time, so small jobs are done in
 Arrow would cost more than the work. For whole columns, use textprep's own steps.
 """
 
-# ruff: noqa: E402 (an install without torch is explained before torch is imported)
-
-from textprep.errors import require_torch
-
-require_torch("textprep.compat.torchtext")
-
-from textprep.compat.torchtext import data, datasets, functional, models, transforms, vocab
-from textprep.compat.torchtext._absent import explain_absent, register_absent_modules
+from textprep.compat.torchtext import data, datasets, functional, models, transforms, utils, vocab
+from textprep.compat.torchtext._absent import explain_absent
 
 __all__ = [
     "data",
@@ -20,10 +14,10 @@ __all__ = [
     "functional",
     "models",
     "transforms",
+    "utils",
     "vocab",
 ]
 __getattr__ = explain_absent(__name__)
-register_absent_modules()
 
 
 def disable_torchtext_deprecation_warning() -> None:

@@ -1,13 +1,11 @@
 """What torchtext had and this package lacks. Each error names the replacement."""
 
-import dis
-import sys
-from collections.abc import Callable
-from types import ModuleType
+from functools import partial
 from typing import NoReturn
 
 import torch
 
+from textprep.compat._absent import explain, register_stand_ins
 from textprep.errors import TextprepError
 
 _PACKAGE = "textprep.compat.torchtext"
@@ -21,7 +19,6 @@ _FIELDS = "Use a preprocess function on columns, and tp.plan_batches or batch_fr
 _PROTOTYPES = "Use the names in transforms and vocab, or steps such as tp.tokenize and tp.lookup."
 _WHOLE_MODULES = {
     "nn nn.modules": "Use torch.nn.MultiheadAttention or torch.nn.functional.scaled_dot_product_attention.",
-    "utils": "Use torch.hub.download_url_to_file, shutil.unpack_archive and tp.read_frames.",
     "legacy legacy.data legacy.datasets legacy.vocab": _FIELDS,
     "prototype prototype.transforms prototype.models prototype.generate": _PROTOTYPES,
     "experimental experimental.transforms experimental.datasets experimental.vectors": _PROTOTYPES,
@@ -31,9 +28,11 @@ _WHOLE_MODULES = {
     "vocab.vocab vocab.vocab_factory vocab.vectors": f"Use the names in {_PACKAGE}.vocab.",
 }
 _NAMES = {
-    "CLIPTokenizer CharBPETokenizer bytes_to_unicode get_pairs": (
-        "Use tp.load_tokenizer with the model's tokenizer.json."
-    ),
+    "CLIPTokenizer CharBPETokenizer get_pairs": "Use tp.load_tokenizer with the model's tokenizer.json.",
+    "download_from_url reporthook get_lock_dir": "Use utils.get_asset_local_path.",
+    "extract_archive": "Use shutil.unpack_archive.",
+    "validate_file": "Use hashlib.file_digest.",
+    "unicode_csv_reader": "Use csv.reader or tp.read_frames.",
     "RegexTokenizer custom_replace filter_wikipedia_xml": "Use tp.replace, then tp.tokenize.",
     "simple_space_split": 'Use tp.tokenize(column, "whitespace").',
     "numericalize_tokens_from_iterator": "Use transforms.VocabTransform or tp.lookup.",
@@ -59,35 +58,8 @@ _NAMES = {
     f"T5Bundle T5Conf T5Model T5Transform {_T5}": "Use transformers' T5ForConditionalGeneration.",
 }
 
-
-def explain_absent(owner: str, advice: str | None = None) -> Callable[[str], NoReturn]:
-    """Return a `__getattr__` for a module, whose errors say what replaces an absent name.
-
-    `advice` serves the names that have no advice of their own.
-    """
-
-    def refuse(name: str) -> NoReturn:
-        known = (text for names, text in (_NAMES | _WHOLE_MODULES).items() if name in names.split())
-        fix = next(known, advice)
-        if fix is None:
-            raise AttributeError(f"{owner} has no attribute {name!r}")
-        # `from ... import` drops the message of an AttributeError, and `hasattr` allows no other error.
-        caller = sys._getframe(1)
-        is_import = dis.opname[caller.f_code.co_code[caller.f_lasti]] == "IMPORT_FROM"
-        raise (ImportError if is_import else AttributeError)(f"{owner} has no {name}. {fix}")
-
-    return refuse
-
-
-def register_absent_modules() -> None:
-    """Register a stand-in for each of torchtext's modules that this package lacks.
-
-    An import from one of them then fails with advice, and not with "No module named".
-    """
-    for names, advice in _WHOLE_MODULES.items():
-        for name in names.split():
-            module = sys.modules[f"{_PACKAGE}.{name}"] = ModuleType(f"{_PACKAGE}.{name}")
-            vars(module)["__getattr__"] = explain_absent(module.__name__, advice)
+explain_absent = partial(explain, _NAMES | _WHOLE_MODULES)
+register_stand_ins(_PACKAGE, _WHOLE_MODULES, _NAMES)
 
 
 def refuse_torchscript(*_: object) -> NoReturn:

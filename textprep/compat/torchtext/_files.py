@@ -1,8 +1,6 @@
-"""Files that are the user's own, or are downloaded once."""
+"""The error for a file that cannot be read or downloaded."""
 
 import csv
-import hashlib
-import os
 import tarfile
 import zipfile
 import zlib
@@ -10,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from textprep.base.download import cache_folder, download
-from textprep.base.storage import StrPath
 from textprep.errors import TextprepError
 
 
@@ -33,18 +29,6 @@ def reading(what: str, advice: str) -> Iterator[None]:
         zlib.error,
     ) as error:
         raise FileError(f"Cannot read {what}: {str(error).rstrip('.'):.400}. {advice}") from error
-
-
-def local_file(path_or_url: StrPath) -> Path:
-    name = os.fspath(path_or_url)
-    if not name.startswith(("http://", "https://")):
-        return Path(name).expanduser()
-    # A folder for each URL, since many end in the same name, such as vocab.txt.
-    path = cache_folder() / "torchtext" / hashlib.sha256(name.encode()).hexdigest()[:16] / file_name(name)
-    with reading(path.name, "Give the path of a copy instead."):
-        if not path.is_file():
-            download(name, path)
-    return path
 
 
 def file_name(url: str) -> str:

@@ -9,8 +9,9 @@ import pyarrow as pa
 import tokenizers
 
 from textprep.compat.torchtext._absent import EagerModule
-from textprep.compat.torchtext._files import FileError, local_file
+from textprep.compat.torchtext._files import FileError
 from textprep.compat.torchtext._rows import each_text
+from textprep.compat.torchtext.utils import get_asset_local_path
 from textprep.errors import import_extra
 from textprep.steps.encoding import decode
 from textprep.steps.loading import load_tokenizer
@@ -64,9 +65,8 @@ class GPT2BPETokenizer(Subwords):
     ]
 
     def __init__(self, encoder_json_path: str, vocab_bpe_path: str, return_tokens: bool = False) -> None:
-        super().__init__(
-            load_tokenizer(local_file(encoder_json_path), local_file(vocab_bpe_path)), return_tokens
-        )
+        encoder, merges = map(get_asset_local_path, [encoder_json_path, vocab_bpe_path])
+        super().__init__(load_tokenizer(encoder, merges), return_tokens)
 
     def add_special_tokens(self, special_tokens_dict: Mapping[str, str | Sequence[str]]) -> int:
         """Keep these tokens whole, dropping a space on each side. Returns how many needed a new id."""
@@ -102,7 +102,7 @@ class BERTTokenizer(Subwords):
         return_tokens: bool = False,
         never_split: list[str] | None = None,
     ) -> None:
-        ids = {token: code for code, token in enumerate(Vocab.load(local_file(vocab_path)))}
+        ids = {token: code for code, token in enumerate(Vocab.load(get_asset_local_path(vocab_path)))}
         bert = tokenizers.Tokenizer(tokenizers.models.WordPiece(ids, unk_token="[UNK]"))
         # torchtext strips accents on these terms, even where strip_accents is False.
         strips = do_lower_case or strip_accents is not None
@@ -119,9 +119,9 @@ class SentencePieceTokenizer(EagerModule):
     def __init__(self, sp_model_path: str) -> None:
         super().__init__()
         library = import_extra("sentencepiece", extra="sentencepiece", purpose="SentencePieceTokenizer")
-        path = local_file(sp_model_path)
+        path = get_asset_local_path(sp_model_path)
         try:
-            self.sp_model = library.SentencePieceProcessor(model_file=str(path))
+            self.sp_model = library.SentencePieceProcessor(model_file=path)
         except (OSError, RuntimeError) as error:
             raise FileError(
                 f"Cannot read {path} ({error!s:.200}). Give a SentencePiece .model file."

@@ -4,21 +4,17 @@ import csv
 import logging
 import tarfile
 import zipfile
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.data import IterDataPipe
-from torch.utils.data.datapipes.iter import IterableWrapper
 
 from textprep.base.download import download, download_sst2
 from textprep.base.storage import StrPath, atomic_path
+from textprep.compat.torchdata.datapipes.iter import IterableWrapper  # With TorchData's stages.
 from textprep.compat.torchtext._absent import explain_absent
 from textprep.compat.torchtext._files import reading
-from textprep.errors import TextprepError
 
 __all__ = ["AG_NEWS", "IMDB", "SST2"]
 __getattr__ = explain_absent(__name__)
@@ -140,29 +136,3 @@ def _imdb_rows(folder: Path, split: str) -> _Rows:
                 draft.write_bytes(b"\n".join(reviews[path.parts[-2:]]))
     for label, path in enumerate(paths, 1):
         yield from ((label, line) for line in path.read_text(encoding="utf-8").split("\n") if line)
-
-
-def _rows2columnar(self: IterDataPipe[Any], column_names: Sequence[str] | None = None) -> IterDataPipe[Any]:
-    """Turn each batch of tuples or dicts into a dict of lists."""
-    return self.map(partial(_as_columns, list(column_names or [])))
-
-
-def _as_columns(names: list[str], batch: Sequence[Any]) -> dict[str, list[Any]]:
-    columns = defaultdict(list)
-    for row in batch:
-        if isinstance(row, list | tuple) and len(row) <= len(names):
-            cells = dict(zip(names, row, strict=False))
-        elif isinstance(row, Mapping):
-            cells = {name: row[name] for name in names or row}
-        else:
-            raise TextprepError(
-                "rows2columnar takes batches of rows, and a name for each cell of a row, "
-                'as in pipe.batch(16).rows2columnar(["text", "label"]).'
-            )
-        for name, cell in cells.items():
-            columns[name].append(cell)
-    return columns
-
-
-# Not by functional_datapipe: old torchdata registers this name too, and the second to do so raises.
-IterDataPipe.rows2columnar = _rows2columnar  # type: ignore[attr-defined]

@@ -23,8 +23,19 @@ __all__ = [
     "ToTensor",
     "Truncate",
     "VocabTransform",
+    "bytes_to_unicode",
 ]
 __getattr__ = explain_absent(__name__)
+
+
+def bytes_to_unicode() -> dict[int, str]:
+    """Return the character that stands for each byte in GPT-2's tokens.
+
+    A byte that is a visible character in Latin-1 stands for itself. The others are numbered from U+0100.
+    """
+    visible = [byte for byte in range(256) if chr(byte).isprintable() and chr(byte) != " "]
+    others = sorted(set(range(256)) - set(visible))
+    return {byte: chr(byte) for byte in visible} | {byte: chr(code) for code, byte in enumerate(others, 256)}
 
 
 class Sequential(torch.nn.Sequential):
