@@ -20,8 +20,10 @@ import transformers
 import textprep as tp
 from benchmarks.harness import OURS, PEER_HEADER, compare, print_table
 from benchmarks.tokenizing import as_documents, by_steps, read_column
+from examples.torcharrow_sst2 import five_steps, load_encoder_and_vocab
 from textprep import pipes
 from textprep.base.hub import ModelFiles
+from textprep.compat import torcharrow
 
 MODEL, MAX_LENGTH, BATCH_SIZE = "FacebookAI/roberta-base", 256, 32
 
@@ -68,6 +70,24 @@ def whole_column(column: pa.Array, rounds: int) -> list[list[str]]:
         "`datasets.map`": lambda: mapped(dataset, fresh_theirs.pop()),
     }
     return compare("The column, warm", contenders, rounds) + compare("The column, cold", cold, rounds)
+
+
+def torcharrow_steps(column: pa.Array, rounds: int) -> list[list[str]]:
+    """TorchArrow's five steps, on a frame of our layer. They should take at most twice our four's time."""
+    tokenizer, (encoder, vocab) = tp.load_tokenizer(MODEL), load_encoder_and_vocab()
+
+    def on_a_frame() -> torcharrow.Column:
+        frame = torcharrow.dataframe({"text": column})
+        frame["ids"] = five_steps(frame["text"], encoder, vocab)
+        return frame["ids"]
+
+    contenders = {
+        OURS: partial(by_steps, column, tokenizer, MAX_LENGTH),
+        "`compat.torcharrow`'s five steps": on_a_frame,
+    }
+    ids, by_layer = (run().to_pylist() for run in contenders.values())
+    assert ids == by_layer
+    return compare("The column, warm", contenders, rounds)
 
 
 def other_sizes(column: pa.Array, rounds: int) -> list[list[str]]:
@@ -151,12 +171,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sst2", type=Path, help="GLUE's SST-2 folder")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only-torcharrow", action="store_true", help="measure only that layer's row")
     args = parser.parse_args()
     datasets.disable_progress_bars()
     path = args.sst2 / "train.tsv"
     column = read_column([path], "sentence")
-    table = whole_column(column, args.rounds) + other_sizes(column, args.rounds)
-    table += file_to_batches(path, args.rounds) + start_up(args.rounds)
+    table = torcharrow_steps(column, args.rounds)
+    if not args.only_torcharrow:
+        table += whole_column(column, args.rounds) + other_sizes(column, args.rounds)
+        table += file_to_batches(path, args.rounds) + start_up(args.rounds)
     print_table(PEER_HEADER, table)
 
 

@@ -182,7 +182,7 @@ def bucketbatch(dp, folder):
         for bucket_num, in_batch in [(1, True), (1, False), (2, True), (2, False)]:
             pipe = words.bucketbatch(4, not in_batch, 3, bucket_num, sort_key, in_batch)
             torch.manual_seed(0)
-            yield list(pipe), list(pipe)[0]
+            yield list(pipe), list(pipe)[:1]
             yield list(DataLoader(pipe, batch_size=None))[:2]
             yield list(DataLoader(pipe, batch_size=None, shuffle=False))[:2]
     yield read(dp.BucketBatcher, words, batch_size=0), read(words.bucketbatch, 2, batch_num=0)

@@ -10,8 +10,8 @@ from typing import NoReturn
 Advice = Mapping[str, str]
 
 
-def advice_for(name: str, advice: Advice, otherwise: str | None = None) -> str | None:
-    return next((text for names, text in advice.items() if name in names.split()), otherwise)
+def by_name(advice: Advice) -> dict[str, str]:
+    return {name: text for names, text in advice.items() for name in names.split()}
 
 
 def explain(advice: Advice, owner: str, otherwise: str | None = None) -> Callable[[str], NoReturn]:
@@ -19,9 +19,10 @@ def explain(advice: Advice, owner: str, otherwise: str | None = None) -> Callabl
 
     `otherwise` serves the names that have no advice of their own.
     """
+    fixes = by_name(advice)
 
     def refuse(name: str) -> NoReturn:
-        fix = advice_for(name, advice, otherwise)
+        fix = fixes.get(name, otherwise)
         if fix is None:
             raise AttributeError(f"{owner} has no attribute {name!r}")
         # `from ... import` drops the message of an AttributeError, and `hasattr` allows no other error.
@@ -37,7 +38,6 @@ def register_stand_ins(package: str, modules: Advice, advice: Advice) -> None:
 
     An import from one of them then fails with advice, and not with "No module named".
     """
-    for names, otherwise in modules.items():
-        for name in names.split():
-            module = sys.modules[f"{package}.{name}"] = ModuleType(f"{package}.{name}")
-            vars(module)["__getattr__"] = explain(advice, module.__name__, otherwise)
+    for name, otherwise in by_name(modules).items():
+        module = sys.modules[f"{package}.{name}"] = ModuleType(f"{package}.{name}")
+        vars(module)["__getattr__"] = explain(advice, module.__name__, otherwise)

@@ -5,7 +5,7 @@ from collections import defaultdict, namedtuple
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial, partialmethod
 from numbers import Integral
-from typing import Any
+from typing import Any, NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -99,6 +99,11 @@ class Column(_Rows):
     def _compute(self, function: Any, *others: Any) -> "Column":
         operands = [other._data if isinstance(other, Column) else other for other in others]
         return Column(function(self._data, *operands))
+
+    def __add__(self, other: Any) -> NoReturn:
+        raise TypeError("A column has no arithmetic. Use column.map, or pyarrow.compute on to_arrow().")
+
+    __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __add__
 
 
 # These operators give columns of booleans, with which to choose rows.

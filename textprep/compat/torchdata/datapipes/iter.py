@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.data import IterDataPipe
 from torch.utils.data.datapipes.iter import *  # noqa: F403
 
-from textprep.compat._absent import advice_for
+from textprep.compat._absent import by_name
 from textprep.compat.torcharrow._frames import DataFrameMaker as DataFrameMaker  # It adds its own method.
 from textprep.compat.torchdata import _batches, _files, _rows
 from textprep.compat.torchdata._absent import NAMES, explain_absent
@@ -30,6 +30,7 @@ _STAGES: dict[str, Any] = {
     "rows2columnar": _batches.Rows2Columnar,
 }
 globals().update({stage.__name__: stage for stage in _STAGES.values()})
+_ADVICE = by_name(NAMES)
 
 
 def _find_method(pipe: IterDataPipe, name: str) -> Any:
@@ -37,7 +38,7 @@ def _find_method(pipe: IterDataPipe, name: str) -> Any:
     if name not in IterDataPipe.functions:
         if name in _STAGES:
             return partial(_STAGES[name], pipe)
-        if fix := advice_for(name, NAMES):
+        if fix := _ADVICE.get(name):
             raise AttributeError(f"textprep.compat.torchdata has no stage {name}. {fix}")
     return _find_registered(pipe, name)
 
