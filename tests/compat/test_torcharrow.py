@@ -79,6 +79,7 @@ def test_tokens_are_gpt2s_ids_as_strings(encoder_and_vocab):
     assert functional.add_tokens(tokens, ["<s>", "x"], begin=False)[0] == [*expected[0], "<s>", "x"]
 
 
+@pytest.mark.slow
 def test_torchtexts_own_transforms_take_the_three_addresses(encoder_and_vocab, expected_ids):
     tokenize = transforms.GPT2BPETokenizer(
         f"{example.ASSETS}/gpt2_bpe_encoder.json", f"{example.ASSETS}/gpt2_bpe_vocab.bpe"

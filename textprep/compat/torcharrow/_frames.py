@@ -31,7 +31,7 @@ class _Rows:
     def __len__(self) -> int:
         return len(self._data)
 
-    def __repr__(self) -> str:
+    def __repr__(self: Any) -> str:
         return f"{type(self).__name__}({len(self):,} rows of {self.dtype}: {list(self[:5])!r:.400})"
 
     def __arrow_c_array__(self, requested_schema: Any = None) -> Any:
@@ -43,7 +43,7 @@ class _Rows:
             return next(iter(type(self)(self._data.take([range(len(self))[int(key)]]))))
         return type(self)(self._data[key] if isinstance(key, slice) else self._data.filter(as_array(key)))
 
-    def to_pylist(self) -> list[Any]:
+    def to_pylist(self: Any) -> list[Any]:
         return list(self)
 
     def map(self, arg: Any, na_action: str | None = None, dtype: Any = None, columns: Any = None) -> Any:
@@ -55,7 +55,7 @@ class _Rows:
 
     def transform(self, func: Any, dtype: Any = None, format: str = "column", columns: Any = None) -> Any:
         """Call a function once on all the rows, given as a "column", a "python" list or a "torch" tensor."""
-        formats = {"column": lambda part: part, "python": list, "torch": lambda part: part.to_tensor()}
+        formats: Any = {"column": lambda part: part, "python": list, "torch": lambda part: part.to_tensor()}
         check_choice("format", format, list(formats))
         result = column(func(*map(formats[format], self._parts(columns))), dtype)
         if len(result) != len(self):
@@ -65,7 +65,7 @@ class _Rows:
     def _parts(self, columns: Sequence[str] | None) -> list[Any]:
         return [self] if columns is None else [self[name] for name in columns]
 
-    __getattr__ = staticmethod(explain_absent("A column or frame"))
+    __getattr__ = staticmethod(explain_absent("A column or frame"))  # type: ignore[misc]
 
 
 class Column(_Rows):
@@ -165,7 +165,7 @@ class DataFrame(_Rows):
         return names
 
 
-def column(data: Any, dtype: Any = None, device: str = "") -> Any:
+def column(data: Any = (), dtype: Any = None, device: str = "") -> Any:
     """Make a column. Without a `dtype`, Python's integers become int64 and its floats float32."""
     if isinstance(dtype, pa.StructType) or is_table(data):
         return dataframe(data, dtype)
@@ -219,8 +219,7 @@ def _named_row(names: tuple[str, ...], values: Any) -> Any:
 
 
 @cache
-def _row_type(names: tuple[str, ...]) -> Any:
+def _row_type(names: tuple[str, ...]) -> type:
     """Make a named tuple that can be pickled, so that a DataLoader's worker can send it."""
-    row_type: Any = namedtuple("Row", [re.sub(r"\W", "_", name) for name in names], rename=True)
-    row_type.__reduce__ = lambda row: (_named_row, (names, tuple(row)))
-    return row_type
+    base = namedtuple("base", [re.sub(r"\W", "_", name) for name in names], rename=True)  # type: ignore[misc]
+    return type("Row", (base,), {"__reduce__": lambda row: (_named_row, (names, tuple(row)))})

@@ -35,7 +35,7 @@ class _Methods:
         return self._column.map(lambda row: row[start:stop], "ignore", self._column.dtype)
 
     length = _by_row(int64, len)
-    __getattr__ = staticmethod(explain_absent("A column's str or list", otherwise="Use column.map."))
+    __getattr__ = staticmethod(explain_absent("str or list", otherwise="Use column.map."))  # type: ignore[misc]
 
 
 class ListMethods(_Methods):

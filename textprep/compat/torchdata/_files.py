@@ -47,7 +47,7 @@ def _read(parse: Any, pair: Any, skip_lines: int = 0, decode: bool = True, **opt
     encoding, errors = options.pop("encoding", "utf-8"), options.pop("errors", "ignore")
     return_path = options.pop("return_path", False)
     with closing(pair[1]) as file:
-        lines = islice(file, skip_lines, None)
+        lines: Iterator[Any] = islice(file, skip_lines, None)
         lines = (one.decode(encoding, errors) if decode and isinstance(one, bytes) else one for one in lines)
         for row in parse(lines, **options):
             yield (pair[0], row) if return_path else row

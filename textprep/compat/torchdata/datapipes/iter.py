@@ -45,4 +45,4 @@ def _find_method(pipe: IterDataPipe, name: str) -> Any:
 
 # With functional_datapipe, torchdata 0.9 or a user's own stage would raise when it took one of these names.
 _find_registered = IterDataPipe.__getattr__
-IterDataPipe.__getattr__ = _find_method  # type: ignore[assignment, method-assign]
+IterDataPipe.__getattr__ = _find_method  # type: ignore[method-assign]
