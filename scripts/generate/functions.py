@@ -15,7 +15,7 @@ MODULES = ["textprep", "textprep.pipes", "textprep.sklearn", "textprep.testing",
 
 _OPENING = """# Functions and classes
 
-The names on this page, those of [`textprep.compat.torchtext`](torchtext.md#public-names) and the command line
+The names on this page, those of [`textprep.compat`](torchtext.md) and the command line
 are the public interface. The package is typed, so an editor completes every keyword, and mypy and pyright
 reject a wrong name, choice or type. Bad input raises `TextprepError`.
 

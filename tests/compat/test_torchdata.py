@@ -126,3 +126,13 @@ def test_a_file_of_pairs_becomes_padded_batches_of_like_length(workers, tmp_path
 
 def words_of_first_cell(row):
     return row[0].split()
+
+
+def test_no_byte_and_no_row_is_dropped_unasked(tmp_path):
+    (tmp_path / "rows.csv").write_bytes("café,1\n".encode("cp1252"))
+    with pytest.raises(UnicodeDecodeError):
+        list(dp.FileOpener([str(tmp_path / "rows.csv")], mode="b").parse_csv())
+    rows = dp.IterableWrapper(["ab", "abcde"])
+    with pytest.raises(tp.TextprepError, match="max_len=4"):
+        list(rows.max_token_bucketize(4))
+    assert list(rows.max_token_bucketize(4, max_len=4)) == [["ab"]]

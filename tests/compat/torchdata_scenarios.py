@@ -89,7 +89,12 @@ def readlines(dp, folder):
         yield list(files.readlines())
         yield list(files.readlines(skip_lines=3, strip_newline=False, decode=True, return_path=False))
     latin = opened(dp, folder, "latin.csv")
-    for options in [{}, {"encoding": "latin-1"}, {"errors": "replace"}, {"errors": "strict"}]:
+    for options in [
+        {"errors": "ignore"},
+        {"encoding": "latin-1"},
+        {"errors": "replace"},
+        {"errors": "strict"},
+    ]:
         yield read(dp.LineReader, latin, decode=True, **options)
     yield read(latin.readlines, skip_lines=-1), read(latin.readlines, typo=1), attempt(len, latin.readlines())
 
@@ -195,7 +200,7 @@ def max_token_bucketize(dp, folder):
         for options in [{}, {"buffer_size": 5}, {"buffer_size": 1}, {"min_len": 2, "max_len": 6}]:
             yield list(words.max_token_bucketize(16, include_padding=include_padding, **options))
     dicts = words.map(lambda word: {"length": len(word)})
-    yield list(dp.MaxTokenBucketizer(dicts, max_token_count=4, len_fn=itemgetter("length")))
+    yield list(dp.MaxTokenBucketizer(dicts, max_token_count=4, max_len=4, len_fn=itemgetter("length")))
     for options in [{"min_len": -1}, {"min_len": 9}, {"max_len": 9}, {"buffer_size": 0}]:
         yield attempt(words.max_token_bucketize, 8, **options)
 

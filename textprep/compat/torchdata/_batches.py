@@ -74,7 +74,7 @@ class _Measured:
 
 @dataclass(eq=False, repr=False)
 class MaxTokenBucketizer(IterDataPipe):
-    """Batches rows of like length within a budget of tokens. It leaves out the rows beyond its limits."""
+    """Batches rows of like length within a budget of tokens. It drops only the rows that you rule out."""
 
     datapipe: IterDataPipe
     max_token_count: int
@@ -104,7 +104,13 @@ class MaxTokenBucketizer(IterDataPipe):
     def _shortest_first(self) -> Iterator[_Measured]:
         waiting: list[_Measured] = []
         for row in self.datapipe:
-            if self.min_len <= (length := self.len_fn(row)) <= self._longest:
+            length = self.len_fn(row)
+            if length > self._longest and self.max_len is None:
+                raise TextprepError(
+                    f"A row of {length:,} tokens fits in no batch. Raise max_token_count, truncate the rows, "
+                    f"or pass max_len={self._longest} to drop such rows."
+                )
+            if self.min_len <= length <= self._longest:
                 heapq.heappush(waiting, _Measured(length, row))
             if len(waiting) == self.buffer_size:
                 yield heapq.heappop(waiting)

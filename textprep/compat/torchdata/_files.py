@@ -44,7 +44,7 @@ def TarArchiveLoader(datapipe: IterDataPipe, mode: str = "r:*", length: int = -1
 
 def _read(parse: Any, pair: Any, skip_lines: int = 0, decode: bool = True, **options: Any) -> Iterator[Any]:
     """Yield the rows that `parse` makes of a file's lines. It gets the options that are not used here."""
-    encoding, errors = options.pop("encoding", "utf-8"), options.pop("errors", "ignore")
+    encoding, errors = options.pop("encoding", "utf-8"), options.pop("errors", "strict")
     return_path = options.pop("return_path", False)
     with closing(pair[1]) as file:
         lines: Iterator[Any] = islice(file, skip_lines, None)
