@@ -125,7 +125,7 @@ class _TextEstimator(BaseEstimator):
             validate_data(self, X, skip_check_array=True, reset=False)
         if model.spec.columns and len(texts) != 1 + (model.spec.columns.pair is not None):
             raise TextprepError(f"X has {len(texts)} columns of text, which is not as it was in fit.")
-        return model.logits(model.spec.preprocessor([column.fill_null("") for column in texts]))
+        return model.logits(model.encode([column.fill_null("") for column in texts]))
 
 
 class TextClassifier(ClassifierMixin, _TextEstimator):

@@ -44,7 +44,7 @@ def test_an_export_gives_our_answers_here_and_elsewhere(finished_run, tmp_path):
     no_torch += "print(tp.evaluate(model, {'text': ['dull'], 'label': ['bad']})['accuracy'])"
     done = subprocess.run([sys.executable, "-c", no_torch, tmp_path], capture_output=True, text=True)
     assert "dull,bad," in done.stdout and done.stdout.endswith("1.0\n"), done.stderr
-    assert "An export runs on the CPU" in done.stderr and "on cpu, with ONNX Runtime" in done.stderr
+    assert "on cpu, with ONNX Runtime" in done.stderr
 
     with pytest.raises(tp.TextprepError, match="exists already"):
         tp.export(finished_run, tmp_path)

@@ -26,6 +26,7 @@ def rows_of(tiny_model):
 
 
 def test_edited_texts_are_tokenized_again(prepared, rows_of, tmp_path, caplog):
+    caplog.set_level("INFO", "textprep")
     table = pq.read_table(prepared)
     rows_of(prepared)
     assert "tokenized again" not in caplog.text

@@ -41,7 +41,6 @@ def test_our_steps_are_saved_as_data_and_applied_everywhere(train, tiny_model, t
     train(table(CLEAN), out="clean", **RECIPE)
     metrics = train(dirty, text_steps=OURS, test=dirty, **RECIPE)
     assert tiny.weights_of(tmp_path / "run") == tiny.weights_of(tmp_path / "clean")
-    assert "before you use transformers' pipeline" in caplog.text
     assert (
         tp.evaluate(tmp_path / "run", dirty)
         == tp.evaluate(tmp_path / "clean", table(CLEAN))
@@ -49,7 +48,9 @@ def test_our_steps_are_saved_as_data_and_applied_everywhere(train, tiny_model, t
     )
     assert tp.predict(tmp_path / "run", dirty)["text"][0].as_py() == DIRTY[0][0]
 
+    caplog.set_level("INFO", "textprep")
     tp.export(tmp_path / "run", tmp_path / "onnx")
+    assert "before you use transformers' pipeline" in caplog.text
     assert probabilities(tmp_path / "onnx", DIRTY) == pytest.approx(
         probabilities(tmp_path / "clean", CLEAN), abs=1e-5
     )
@@ -166,11 +167,59 @@ def test_fit_sees_ids_that_the_model_would_not_make(fit, tmp_path, caplog, how):
     preprocess = partial(fit[0], **how)
     metrics, rows = fit[1](preprocess, how.get("column", "text"))
     assert "The graph's ids differ" in caplog.text
-    caplog.clear()
     assert tp.evaluate(tmp_path, rows, preprocess=preprocess)["loss"] == pytest.approx(metrics["dev"]["loss"])
-    assert "trained on token ids from a custom graph" not in caplog.text
-    tp.load_model(tmp_path)
-    assert "trained on token ids from a custom graph" in caplog.text
+
+
+def test_no_command_runs_a_model_without_its_graphs_function(fit, tiny_model, tmp_path, tmp_path_factory):
+    _, rows = fit[1](fit[0])
+    out = tmp_path_factory.mktemp("other") / "out"
+    for use in [
+        lambda: tp.load_model(tmp_path),
+        lambda: tp.predict(tmp_path, rows),
+        lambda: tp.predict(tmp_path, rows, text_steps=[]),
+        lambda: tp.evaluate(tmp_path, rows),
+        lambda: tp.compare(tmp_path, tmp_path, on=rows),
+        lambda: tp.calibrate(tmp_path, rows, out),
+        lambda: tp.select(tmp_path, rows, count=2),
+        lambda: tp.distill(tmp_path, rows, model=tiny_model, out=out),
+    ]:
+        with pytest.raises(tp.TextprepError, match="that function is not stored"):
+            use()
+    with pytest.raises(tp.TextprepError, match="your own function, which is not stored"):
+        tp.train(table(DIRTY), model=tmp_path, out=out)
+    loaded = tp.load_model(tmp_path, preprocess=fit[0])
+    for use in [lambda: tp.calibrate(loaded, rows, out / "copy"), lambda: tp.select(loaded, rows, count=2)]:
+        with pytest.raises(tp.TextprepError, match="loaded with preprocess"):
+            use()
+    expected = loaded.probabilities(rows)
+    assert np.array_equal(tp.load_model(tmp_path, text_steps=[tp.lower]).probabilities(rows), expected)
+
+
+def test_a_training_graph_may_alter_its_texts_beside_a_plain_dev_graph(tiny_model, tmp_path, caplog):
+    tokenizer = tp.load_tokenizer(tiny_model)
+
+    def graph(step):
+        rows = pipes.FrameSource({"text": table(DIRTY)["text"], "label": [0, 1] * 30})
+        encoded = rows.map(
+            lambda frame: tp.assign(frame, input_ids=tp.encode(step(frame["text"]), tokenizer))
+        )
+        return encoded.batch_frames(16).to_tensors(1)
+
+    tp.fit(
+        graph(tp.lower),
+        graph(lambda texts: texts),
+        labels=["good", "bad"],
+        model=tiny_model,
+        out=tmp_path,
+        max_steps=1,
+    )
+    assert "ids differ" not in caplog.text
+    assert tp.load_model(tmp_path).labels == ["good", "bad"]
+
+
+def test_a_model_that_was_trained_without_steps_takes_none(finished_run):
+    with pytest.raises(tp.TextprepError, match=r"other text steps \(none\)"):
+        tp.load_model(finished_run, text_steps=[tp.lower])
 
 
 def test_fit_with_the_graphs_steps_needs_no_preprocess(fit, tmp_path, caplog):

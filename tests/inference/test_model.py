@@ -70,15 +70,22 @@ def test_many_threads_get_one_threads_answers(model):
     assert np.array_equal(found, expected * 10)
 
 
-def test_it_logs_nothing_of_its_rows(model, caplog):
+@pytest.mark.parametrize("method", ["predict", "probabilities"])
+def test_it_logs_nothing_of_its_rows_but_the_first_cut(finished_run, caplog, method):
+    model = tp.load_model(finished_run)
     with caplog.at_level(logging.INFO, "textprep"):
-        model.predict(["", "the plot is " * 30])
-        model.probabilities({"text": ["", "the plot is " * 30]})
-    assert not caplog.records
+        caplog.clear()
+        getattr(model, method)(["", "the plot"])
+        assert not caplog.records
+        getattr(model, method)(["the plot"] * 20 + ["the plot is " * 30])
+        assert len(caplog.records) == 1
+        model.predict(["", "the plot is " * 30], top_k=1)
+    [record] = caplog.records
+    assert record.levelname == "WARNING" and "reaches the --max-length 24" in record.message
 
 
 def test_an_export_is_kept_without_torch_and_in_silence():
-    program = "import sys, textprep as tp; tp.load_model(sys.argv[1]).predict(['', 'a ' * 99], top_k=1); "
+    program = "import sys, textprep as tp; tp.load_model(sys.argv[1]).predict(['', 'a'], top_k=1); "
     program += "assert 'torch' not in sys.modules"
     export = tiny.SAMPLES / "onnx-roberta"
     done = subprocess.run([sys.executable, "-c", program, export], capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""What a model's own files say about it is honoured, or a message says that it is not."""
+"""What a model's own files say about it is followed, or the model is refused."""
 
 import copy
 import json
@@ -8,14 +8,16 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 import transformers
 
 import textprep as tp
 from tests import tiny
-from tests.systems import shell_words
+from tests.splitting import read_and_split
 from textprep.model.devices import _tf32
+from textprep.steps.ragged import Ragged
 
 TEXTS = ["a WARM film", "the plot is very dull and the cast is tired"]
 IDENTITY = "torch.nn.modules.linear.Identity"
@@ -65,6 +67,13 @@ def test_a_cross_encoder_names_its_own_activation(classifier, changes):
     folder = classifier(1, **changes)
     found = tp.predict(folder, TEXTS)["prediction"].to_pylist()
     assert found == pytest.approx(logits_in_transformers(folder)[:, 0].tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["Tanh", "LogSigmoid"])
+def test_an_activation_that_textprep_lacks_is_refused(classifier, name):
+    folder = classifier(1, sentence_transformers={"activation_fn": f"torch.nn.modules.activation.{name}"})
+    with pytest.raises(tp.TextprepError, match=f"names the activation .*{name}"):
+        tp.predict(folder, TEXTS)
 
 
 @pytest.mark.parametrize(("changes", "is_kept"), [({}, False), ({"problem_type": "regression"}, True)])
@@ -132,31 +141,84 @@ def test_few_shot_follows_sentence_transformers_files(sentence_model, train, tin
         if k.startswith("classifier")
     }
     tp.export(run, tmp_path / "onnx") if kind == "roberta" else shutil.copytree(run, tmp_path / "onnx")
-    for text in TEXTS:
-        ids = tp.encode([text.lower()], tp.load_tokenizer(run), max_length=9).to_pylist()
-        first = encoder(torch.tensor(ids)).last_hidden_state[0, 0].detach()
-        expected = (weights["weight"] @ (20 * first / first.norm()) + weights["bias"]).softmax(0).numpy()
+    short, long = tp.encode(tp.lower(TEXTS), tp.load_tokenizer(run), max_length=None).to_pylist()
+    assert len(short) < 9 < len(long) <= 16
+    for text, windows in zip(TEXTS, [[short], [long[:8] + long[-1:], long[:1] + long[-8:]]], strict=True):
+        first = torch.nn.functional.normalize(encoder(torch.tensor(windows)).last_hidden_state[:, 0].detach())
+        expected = (weights["weight"] @ (20 * first.mean(0)) + weights["bias"]).softmax(0).numpy()
         for folder in (run, tmp_path / "onnx"):
-            np.testing.assert_allclose(tp.load_model(folder).probabilities([text])[0], expected, atol=1e-4)
+            np.testing.assert_allclose(tp.load_model(folder).probabilities([text])[0], expected, atol=1e-5)
 
 
-def test_what_is_not_honoured_is_named(sentence_model, train, reviews_csv, caplog):
-    folder = sentence_model("max_tokens", "Dense", "Normalize", name="e5-small")
-    tp.audit(reviews_csv, model=folder)
-    for words in (
-        "pooling (max_tokens) is replaced",
-        "leaves out the model's Dense module",
-        "'query: ' before each text",
-    ):
-        assert words in caplog.text
-    [steps] = shell_words(caplog.text.partition("pass --text-steps ")[2].splitlines()[0])
-    summary = tp.inspect({"text": ["film"]}, model=folder, text_steps=steps)
-    assert "".join(summary["examples"][0]["tokens"]) == "<s>query:Ġfilm</s>"
+@pytest.mark.parametrize(
+    ("parts", "named"),
+    [(["max_tokens"], "the pooling max_tokens"), (["mean_tokens", "Dense"], "a Dense module")],
+)
+def test_an_embedding_that_textprep_cannot_give_is_refused(sentence_model, reviews_csv, parts, named):
+    folder = sentence_model(*parts, "Normalize")
+    with pytest.raises(tp.TextprepError, match=named):
+        tp.audit(reviews_csv, model=folder)
+    with pytest.raises(tp.TextprepError, match=f"{named}.*--method fine-tune"):
+        read_and_split(reviews_csv, model=folder, method="few-shot")
+    read_and_split(reviews_csv, model=folder, method="fine-tune")
+    read_and_split(reviews_csv, version=3, model=folder, method="few-shot")  # As such a run began.
+
+
+def shown(preprocessor, text):
+    """Return each window of the text, as the model gets it."""
+    rows = Ragged.of(preprocessor([pa.array([text])]), "")
+    rows = preprocessor.windows.split(rows)[0] if preprocessor.windows else rows
+    return tp.decode(rows.to_arrow(), preprocessor.tokenizer).to_pylist()
+
+
+@pytest.mark.parametrize(("name", "prefix"), [("e5-small-v2", "query: "), ("prompted", "a plot: ")])
+def test_a_prefix_and_lower_case_are_followed_beside_the_users_steps(
+    sentence_model, train, tmp_path, name, prefix
+):
+    folder = sentence_model("mean_tokens", name=name)
+    (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 16, "do_lower_case": true}')
+    if name == "prompted":
+        stated = {"prompts": {"sort": "A plot: ", "other": "no"}, "default_prompt_name": "sort"}
+        (folder / "config_sentence_transformers.json").write_text(json.dumps(stated))
+    steps = [{"step": "replace", "old": "COLD", "new": "WARM"}]
+    train(model=folder, method="few-shot", max_steps=1, dev_fraction=0.2, text_steps=steps)
+    train(model=tmp_path / "run", out="more", max_steps=1)
+    for run in ("run", "more"):
+        preprocessor = tp.load_model(tmp_path / run, text_steps=steps)._predictor.spec.preprocessor
+        for text in ("a COLD film", f"{preprocessor.prefix}a warm film"):
+            assert shown(preprocessor, text) == [f"{prefix}a warm film"]
+        windows = shown(preprocessor, "the film " * 20)
+        assert len(windows) > 2 and all(window.startswith(prefix) for window in windows)
+
+
+def test_only_a_new_run_on_the_embedding_has_the_prefix(sentence_model, reviews_csv, tmp_path):
+    folder = sentence_model("mean_tokens", name="e5-small-v2")
+    (folder / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    tp.prepare(reviews_csv, tmp_path / "rows.parquet", model=folder)
+    for settings, expected in [
+        ({"method": "few-shot"}, "query: the film"),
+        ({"method": "few-shot", "version": 3}, "the film"),
+        ({"method": "fine-tune"}, "the FILM"),
+    ]:
+        assert shown(
+            read_and_split(reviews_csv, model=folder, **settings).recipe.preprocessor, "the FILM"
+        ) == [expected]
+    plain, prepared = (
+        read_and_split(rows, model=folder, method="few-shot").split.sample.ids
+        for rows in (reviews_csv, tmp_path / "rows.parquet")
+    )
+    assert prepared == plain
+
+
+def test_a_newer_sentence_encoder_has_its_length_in_its_tokenizer(sentence_model, reviews_csv):
+    folder = sentence_model("mean_tokens")
+    (folder / "sentence_bert_config.json").write_text("{}")
+    (folder / "tokenizer_config.json").write_text('{"model_max_length": 20}')
+    preprocessor = read_and_split(reviews_csv, model=folder, method="few-shot").recipe.preprocessor
+    assert (preprocessor.max_length, preprocessor.keep) == (20, "all")
 
 
 def test_the_english_encoder_on_other_text_names_the_multilingual_one(caplog):
-    from tests.splitting import read_and_split
-
     rows = {"text": ["Paket saya belum sampai juga", "Tolong kembalikan uang saya"], "label": ["a", "b"]}
     read_and_split(rows, method="few-shot", model="sentence-transformers/all-MiniLM-L6-v2")
     assert "Give --model sentence-transformers/paraphrase-multilingual" in caplog.text

@@ -118,6 +118,7 @@ class Batching:
     columns: Sequence[str]  # The list columns whose lengths count.
     seed: int | None
     window_rows: int
+    counted_length: int | None = None  # A longer row is planned as if it had this length.
 
     def steps(self, frames: Iterable[pa.RecordBatch], start: Cursor, *, report: bool) -> Iterator[Step]:
         """Yield the steps after `start`, given the frames from `start.frame` on."""
@@ -176,7 +177,9 @@ class Batching:
         lengths = {}
         for name in self.columns:
             if name in frame.schema.names and hasattr(frame[name], "value_lengths"):
-                lengths[name] = frame[name].value_lengths().fill_null(0).to_numpy()
+                lengths[name] = (
+                    frame[name].value_lengths().fill_null(0).to_numpy().clip(0, self.counted_length)
+                )
             elif self.options.plans_by_length or self.options.static:
                 raise TextprepError(
                     f"Batching by length needs a list column {name!r}, but the columns are "

@@ -102,6 +102,9 @@ def _lengths(tokens: Summary) -> Iterator[str]:
     for entry in tokens["histogram"]:
         span = "–".join(f"{end:,}" for end in dict.fromkeys((entry["from"], entry["to"])))
         yield f"{_bar(entry['rows'], sum(sizes), max(sizes))} {span}"
+    if tokens["windowed_rows"]:
+        yield f"Rows read whole, in windows of {tokens['max_length']} tokens: {tokens['windowed_rows']:,}"
+        return
     yield (
         f"Rows cut by --max-length {tokens['max_length']}: "
         f"{tokens['truncated_rows']:,} ({tokens['truncated_share']:.1%})"

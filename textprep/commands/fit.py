@@ -72,7 +72,7 @@ def fit(
     columns = Columns("text", "pair" if pairs else None, ("label",))
     with open_run(given) as run:
         recipe = resolve(given, Graphs(outputs, columns, batcher_of(train).batching.options, tokenizer), run)
-        recipe = _checked_against([train] if dev is None else [train, dev], recipe)
+        recipe = _checked_against([train] if dev is None else [dev, train], recipe)
         train_frames = checked_frames(train, recipe, "train")
         dev_frames = () if dev is None else checked_frames(dev, recipe, "dev")
         split = Split.of(train, dev, train_frames, dev_frames, recipe, run.scratch)
@@ -82,11 +82,16 @@ def fit(
 
 
 def _checked_against(graphs: Sequence[IterDataPipe], recipe: Recipe) -> Recipe:
-    """Note in the recipe whether the graphs' ids differ from those that the saved model will make."""
-    if not any(ids_differ(graph, recipe.preprocessor, pairs=bool(recipe.columns.pair)) for graph in graphs):
+    """Note in the recipe whether the graphs' ids differ from those that the saved model will make.
+
+    The first graph that shows its texts decides. Beside a dev graph, a training graph may alter its texts.
+    """
+    findings = (ids_differ(graph, recipe.preprocessor, pairs=bool(recipe.columns.pair)) for graph in graphs)
+    if not next((differ for differ in findings if differ is not None), False):
         return recipe
     logger.warning(
-        "The graph's ids differ from those that the saved model would make of the same texts. Give fit the "
-        "graph's text_steps, tokenizer, max_length and keep, or predict with preprocess=FUNCTION."
+        "The graph's ids differ from those that the saved model would make of the same texts, so the model "
+        "will load only with preprocess=FUNCTION. To avoid that, give fit the graph's text_steps, tokenizer, "
+        "max_length and keep."
     )
     return replace(recipe, needs_preprocess=True)

@@ -62,7 +62,7 @@ def prepare(path: Data, out: StrPath, *, ray: bool | str = False, **settings: Un
     source = open_input(path, InputOptions.of(options), "no", keeps_all=True)
     choices = Choices(options)
     model = choices.model()
-    preprocessor = choices.preprocessor(model)
+    preprocessor = choices.preprocessor(model, pairs=source.columns.pair is not None)
     preparation = Preparation.of(preprocessor, source.columns, str(model))
     digest, empty = TextDigest(), Tally()
     class_names = {key: value for key, value in (source.schema.metadata or {}).items() if key == DATASETS_KEY}

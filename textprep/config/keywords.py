@@ -77,11 +77,12 @@ class _Shared7(TypedDict, total=False):
 
 class _Shared8(TypedDict, total=False):
     max_length: int | None
-    """Cut each row to this many tokens, special tokens included. Default: 256, but `method` ngrams reads
-    whole texts."""
+    """Cut each row to this many tokens, special tokens included. By default a single text is read whole, in
+    windows of 256 tokens. Pairs and the rows of fit are cut to that length."""
     keep: KeptPart | None
-    """Which part of a long text to keep: its start (head), its end (tail) or both ends. With all, the text is
-    read in up to 16 windows of `max_length` tokens. Default: head, unless the tokenizer cuts on the left."""
+    """Which part of a long text to keep: its start (head), its end (tail) or both ends. With all, the whole
+    text is read in windows of `max_length` tokens. Default: all, unless `max_length` is given. Texts are then
+    cut on the tokenizer's side, which usually keeps the head."""
     control_tokens: bool | None
     """Treat <pad>, </s> and the like in a text as control tokens. By default they stay plain text."""
     text_steps: Sequence[TextStep] | str | None

@@ -207,15 +207,15 @@ class EncodingSettings(Settings):
     )
     max_length: int | None = setting(
         None,
-        f"Cut each row to this many tokens, special tokens included. Default: {DEFAULT_MAX_LENGTH}, but "
-        "--method ngrams reads whole texts.",
+        "Cut each row to this many tokens, special tokens included. By default a single text is read whole, "
+        f"in windows of {DEFAULT_MAX_LENGTH} tokens. Pairs and the rows of fit are cut to that length.",
         ge=3,
     )
     keep: KeptPart | None = setting(
         None,
         "Which part of a long text to keep: its start (head), its end (tail) or both ends. With all, the "
-        f"text is read in up to {MAX_WINDOWS} windows of --max-length tokens. "
-        "Default: head, unless the tokenizer cuts on the left.",
+        "whole text is read in windows of --max-length tokens. Default: all, unless --max-length is given. "
+        "Texts are then cut on the tokenizer's side, which usually keeps the head.",
     )
     control_tokens: bool | None = setting(
         None, "Treat <pad>, </s> and the like in a text as control tokens. By default they stay plain text."

@@ -6,7 +6,7 @@ import logging
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,8 +28,10 @@ from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _RECORD, _RECORD_CHECKSUM, _TEXTS_DIGEST = b"textprep.prepared", b"textprep.checksum", b"textprep.texts"
+
+_SETTINGS = ("control_tokens", "max_length", "keep", "text_column", "pair_column", "text_steps")
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,16 @@ class Preparation:
     text_column: str
     pair_column: str | None
     text_steps: TextSteps = field(default_factory=list)
+    reads_whole_texts: bool = False
+    prefix: str = ""
+    lowers_case: bool = False
 
     @classmethod
     def of(cls, preprocessor: Preprocessor, columns: Columns, model: str) -> Self:
         tokenizer, steps = preprocessor.tokenizer, preprocessor.text_steps
         ids = tokenizer.fingerprint, tokenizer.control_tokens, preprocessor.max_length, preprocessor.keep
-        return cls(model, *ids, columns.text, columns.pair, [dict(step) for step in steps])
+        reading = preprocessor.reads_whole_texts, preprocessor.prefix, preprocessor.lowers_case
+        return cls(model, *ids, columns.text, columns.pair, [dict(step) for step in steps], *reading)
 
     def metadata(self, texts: "TextDigest") -> dict[bytes, bytes]:
         record = json.dumps({"version": FORMAT_VERSION, **asdict(self), **WRITTEN_BY}).encode()
@@ -55,7 +61,7 @@ class Preparation:
 
     def as_settings(self) -> dict[str, Any]:
         """Return the settings that training takes over from the file, unless it is told otherwise."""
-        return {name: value for name, value in asdict(self).items() if name not in ("model", "tokenizer")}
+        return {name: getattr(self, name) for name in _SETTINGS}
 
 
 class TextDigest:
@@ -101,22 +107,23 @@ class PreparedFiles:
             for frame in read_frames(path):
                 digest.add(text_at(frame, name) for name in columns if name is not None)
             if digest.value() != stored_digest:
-                logger.warning(
+                logger.info(
                     "The texts of %s have changed since it was prepared, so they are tokenized again.", path
                 )
                 return False
         return bool(self.records)
 
-    def fits(self, wanted: Preparation, *, any_tokenizer: bool) -> bool:
+    def fits(self, wanted: Preparation, *, any_tokenizer: bool, any_settings: bool = False) -> bool:
         """Tell whether the ids are those that a run would make. Other settings than the files' are refused.
 
-        With `any_tokenizer`, another tokenizer is no fault, since the user did not choose the model.
+        With `any_tokenizer`, another tokenizer is no fault, since the user did not choose the model. With
+        `any_settings`, other settings are none either, since the run may take them from a trained model.
         """
         for path, (ours, _) in self.records.items():
             differences = [
                 f"{name} {value!r} (this run has {wanted.as_settings()[name]!r})"
                 for name, value in ours.as_settings().items()
-                if value != wanted.as_settings()[name]
+                if value != wanted.as_settings()[name] and not any_settings
             ]
             if ours.tokenizer != wanted.tokenizer and ours.control_tokens == wanted.control_tokens:
                 if any_tokenizer:
@@ -128,6 +135,11 @@ class PreparedFiles:
                     f"{path} was prepared with {' and '.join(differences)}. Train with the same settings, "
                     "or prepare the file again."
                 )
+            if replace(ours, model=wanted.model) != wanted:
+                logger.info(
+                    "The model reads text in its own way, so the texts of %s are tokenized again.", path
+                )
+                return False
         return True
 
 

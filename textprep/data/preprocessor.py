@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from textprep.base.conversion import as_array
 from textprep.base.notices import row_logger
@@ -14,7 +15,9 @@ from textprep.config.topics import MAX_WINDOWS, KeptPart
 from textprep.data.long_texts import TextWindows
 from textprep.data.text_steps import TextSteps, apply_steps
 from textprep.errors import TextprepError
-from textprep.steps.encoding import encode
+from textprep.steps.cleaning import lower
+from textprep.steps.columns import as_strings
+from textprep.steps.encoding import encode, tokenize
 from textprep.steps.ragged import Keep, Ragged
 from textprep.steps.tokenizer import Tokenizer
 
@@ -29,6 +32,10 @@ class Preprocessor:
     max_length: int
     keep: KeptPart
     text_steps: TextSteps = ()
+    reads_whole_texts: bool = False  # Without it, `keep="all"` stops at `MAX_WINDOWS`, as it once did.
+    # What a sentence encoder's own files ask for. Both come after the text steps.
+    prefix: str = ""
+    lowers_case: bool = False
 
     @property
     def pad_id(self) -> int:
@@ -42,38 +49,56 @@ class Preprocessor:
     @property
     def windows(self) -> TextWindows | None:
         """How a model reads rows that are longer than `max_length`, if they are kept."""
+        if self.keep != "all":
+            return None
         template = self.tokenizer.template(pair=False)
-        return (
-            TextWindows(self.max_length, len(template.begin), len(template.end))
-            if self.keep == "all"
-            else None
-        )
+        return TextWindows(self.max_length, len(template.begin) + self._prefix_tokens, len(template.end))
 
     @property
     def longest_row(self) -> int:
-        return self.windows.longest_row if self.windows else self.max_length
+        if self.reads_whole_texts:
+            return WHOLE_TEXT
+        return windows.span if (windows := self.windows) else self.max_length
 
     @property
     def side(self) -> Keep:
-        """What stays of a text that is over `longest_row`."""
-        return "both" if self.keep == "all" else self.keep
+        """What stays of a text that is cut, by textprep or by another tool."""
+        if self.keep != "all":
+            return self.keep
+        return self.tokenizer.keep if self.reads_whole_texts else "both"
+
+    def given(self, *, pairs: bool) -> Self:
+        """Return how such rows are read. A pair cannot be read in windows, so it is cut."""
+        if pairs and self.keep == "all":
+            return replace(self, keep=self.tokenizer.keep, reads_whole_texts=False)
+        return self
 
     def __call__(self, texts: Sequence[pa.Array], *, truncate: bool = True) -> pa.Array:
         """Apply the text steps to one column of texts, or to a pair of columns, and return the token ids."""
-        texts = [apply_steps(self.text_steps, column) for column in texts]
-        pair = texts[1] if len(texts) > 1 else None
-        shortest = len(self.tokenizer.template(pair=pair is not None)) + len(texts)
+        first, *others = map(self._cleaned, texts)
+        pair = others[0] if others else None
+        shortest = len(self.tokenizer.template(pair=bool(others))) + len(texts) * (1 + self._prefix_tokens)
         if self.max_length < shortest:
             raise TextprepError(
                 f"--max-length {self.max_length} leaves no room for text. Use {shortest} or more."
             )
-        if pair is not None and self.keep == "all":
-            raise TextprepError(
-                "--keep all reads single texts, not pairs. Join the two columns with --text-column "
-                "FIRST,SECOND, or set --keep to head, tail or both."
-            )
-        max_length = self.longest_row if truncate else None
-        return encode(texts[0], self.tokenizer, pair=pair, max_length=max_length, keep=self.side)
+        reading = self.given(pairs=bool(others))
+        max_length = reading.longest_row if truncate else None
+        return encode(first, self.tokenizer, pair=pair, max_length=max_length, keep=reading.side)
+
+    def _cleaned(self, texts: pa.Array) -> pa.Array:
+        texts = apply_steps(self.text_steps, texts)
+        if self.prefix:  # A user who knows the model may have added it already.
+            texts = as_strings(texts, "The model")
+            has_prefix = pc.starts_with(texts, self.prefix)
+            texts = pc.if_else(has_prefix, texts, pc.binary_replace_slice(texts, 0, 0, self.prefix))
+        return lower(texts) if self.lowers_case else texts
+
+    @property
+    def _prefix_tokens(self) -> int:
+        prefix = self.prefix.lower() if self.lowers_case else self.prefix
+        # The space after a prefix belongs to the next word's token.
+        return len(tokenize([prefix.rstrip()], self.tokenizer)[0]) if prefix else 0
 
 
 def unpadded_ids(frame: Any) -> Ragged:

@@ -1,7 +1,7 @@
 """The object that `load_model` gives."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,10 +12,11 @@ from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import PredictKeywords
 from textprep.config.loading import load_settings
-from textprep.config.settings import CompareSettings, PredictSettings
+from textprep.config.settings import CalibrateSettings, CompareSettings, PredictSettings, SelectSettings
 from textprep.config.topics import ColumnSettings, DeviceSettings, RenamingSettings, ThresholdSettings
 from textprep.config.values import Data
 from textprep.data.opening import InputOptions, open_data
+from textprep.data.preprocessor import LengthCounts
 from textprep.errors import TextprepError, listed
 from textprep.inference.jobs import predict_all
 from textprep.inference.model_folder import ModelSpec
@@ -27,11 +28,28 @@ _SET_WHEN_LOADING = ("device", "precision", "tf32")
 _DEFAULTS = PredictSettings.model_construct()  # Validating would be slow beside one text.
 
 
+@dataclass
+class _FirstCut:
+    """Warns when a model first cuts a text. A kept model is called too often to warn each time."""
+
+    files: ModelFiles
+    has_warned: bool = False
+
+    def __call__(self, lengths: LengthCounts) -> None:
+        if lengths.rows_at_limit and not self.has_warned:
+            self.has_warned = True
+            logger.warning(
+                f"A text reaches the {lengths.cause} of {self.files}. Text beyond that limit is cut off, in "
+                "later calls too."
+            )
+
+
 class Model:
     """A trained model to keep. Any number of threads may use it at once."""
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
+        self._for_calls = replace(predictor, report_cuts=_FirstCut(predictor.files))
 
     def __repr__(self) -> str:
         model = self._predictor
@@ -53,7 +71,7 @@ class Model:
         """
         if isinstance(texts, str):
             raise TextprepError("Expected a list of texts. To classify one text, pass [text].")
-        predictor = self._predictor
+        predictor = self._for_calls
         with without_notices():
             source = open_data(texts, InputOptions(like=predictor.spec.columns), "no")
             return np.concatenate(list(predictor.probabilities(source)))
@@ -84,9 +102,10 @@ class Model:
         """
         with without_notices():
             if not settings and preprocess is None:
-                return predict_all(self._predictor, data, out, _DEFAULTS)
+                return predict_all(self._for_calls, data, out, _DEFAULTS)
             options = load_settings(PredictSettings, **settings)
-            return predict_all(open_model(self, options, preprocess=preprocess), data, out, options)
+            asked = open_model(self, options, preprocess=preprocess)
+            return predict_all(replace(asked, report_cuts=self._for_calls.report_cuts), data, out, options)
 
 
 def open_model(
@@ -102,6 +121,11 @@ def open_model(
             name = fixed[0] if fixed else "text_steps"
             raise TextprepError(f"This model is loaded already. Give {name} to load_model.")
         loaded = model._predictor
+        if loaded.preprocess and isinstance(options, CalibrateSettings | SelectSettings):
+            raise TextprepError(
+                "calibrate and select use a model's own preprocessing, so they cannot take a model that was "
+                "loaded with preprocess. Describe that function to the model's run with text_steps."
+            )
     else:
         loaded = Predictor.load(
             ModelFiles.resolve(model), options, text_steps=text_steps, preprocess=preprocess

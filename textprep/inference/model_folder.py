@@ -27,13 +27,15 @@ from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 FEWEST_HELD_OUT = 100  # To tell what is usual for a model.
 RECORD_FILE, WEIGHTS_FILE, ONNX_FILE = "textprep.json", "model.safetensors", "model.onnx"
 FILES = [RECORD_FILE, WEIGHTS_FILE, "config.json", "tokenizer.json", "tokenizer_config.json"]
 # An export has these entries in config.json. Other models have the second in the metadata of their weights.
 _EXPORT_CHECKSUMS = "textprep_checksums"
 _NEEDS_RECORD = "textprep_needs_record"
+# These entries of the record have defaults only for the sake of earlier versions.
+_REQUIRED_SINCE = {"text_steps": 2, "threshold": 2, "reads_whole_texts": 5, "prefix": 5, "lowers_case": 5}
 
 
 @dataclass
@@ -57,6 +59,9 @@ class ModelRecord:
     risk: RiskTable | None = None
     output_labels: tuple[str, ...] = ()  # Where they differ from those in config.json.
     checksums: dict[str, str] = field(default_factory=dict)  # Of the weights that it was written for.
+    reads_whole_texts: bool = False
+    prefix: str = ""
+    lowers_case: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,9 +113,18 @@ class ModelSpec:
             return cls(task, preprocessor, None, applies_sigmoid=_applies_sigmoid(files, task))
         if not _has_same_weights(files, record):  # What was found on held-out rows does not hold for others.
             record = replace(record, sureness=(), risk=None)
+        preprocessor = Preprocessor(
+            tokenizer,
+            record.max_length,
+            record.keep,
+            record.text_steps,
+            reads_whole_texts=record.reads_whole_texts,
+            prefix=record.prefix,
+            lowers_case=record.lowers_case,
+        )
         return cls(
             task,
-            Preprocessor(tokenizer, record.max_length, record.keep, record.text_steps),
+            preprocessor,
             Columns(record.text_column, record.pair_column, record.label_columns),
             record.needs_preprocess,
             record.sureness,
@@ -163,6 +177,8 @@ class ModelSpec:
         return bool(
             has_several_columns
             or preprocessor.text_steps
+            or preprocessor.prefix
+            or preprocessor.lowers_case
             or preprocessor.keep in ("both", "all")
             or self.needs_preprocess
             or self.task.threshold not in (None, 0.5)
@@ -201,15 +217,16 @@ class ModelSpec:
             risk=self.risk,
             output_labels=tuple(self.task.labels[place] for place in self.places),
             checksums=checksums,
+            reads_whole_texts=preprocessor.reads_whole_texts,
+            prefix=preprocessor.prefix,
+            lowers_case=preprocessor.lowers_case,
         )
         write_json(folder / RECORD_FILE, asdict(record) | WRITTEN_BY)
 
     def warn_of_other_tools(self) -> None:
         """Say what transformers would do differently with this model."""
-        if self.preprocessor.keep == "all":
-            logger.info("Only textprep reads long texts in windows. transformers will cut them.")
         if self.preprocessor.text_steps:
-            logger.warning(
+            logger.info(
                 "The text steps (%s) are saved with the model, but only textprep applies them. "
                 "Apply them yourself before you use transformers' pipeline or tokenizer.",
                 describe_steps(self.preprocessor.text_steps),
@@ -247,11 +264,13 @@ def _applies_sigmoid(files: ModelFiles, task: Task) -> bool:
     name = stated.get("activation_fn", name) if isinstance(stated, dict) else name
     if name is None:
         return files.config.get("problem_type") is None
-    if not str(name).endswith(("Sigmoid", "Identity")):
-        logger.warning(
-            "%s names the activation %s, which textprep does not apply to the predicted values.", files, name
+    kind = str(name).rpartition(".")[2]
+    if kind not in ("Sigmoid", "Identity"):
+        raise TextprepError(
+            f"{files} names the activation {name}, but textprep applies only Sigmoid and Identity. For the "
+            "raw values, name torch.nn.Identity there instead, in the config.json of a copy of its folder."
         )
-    return str(name).endswith("Sigmoid")
+    return kind == "Sigmoid"
 
 
 def read_record(files: ModelFiles) -> ModelRecord | None:
@@ -262,7 +281,9 @@ def read_record(files: ModelFiles) -> ModelRecord | None:
         return None
     stored = read_json(path)
     record = as_record(ModelRecord, stored, what=path, newest=FORMAT_VERSION)
-    if record.version > 1 and (lost := {"text_steps", "threshold"} - stored.keys()):
+    if lost := [
+        name for name, since in _REQUIRED_SINCE.items() if record.version >= since and name not in stored
+    ]:
         raise TextprepError(
             f"{path} is damaged: it has lost its {min(lost)} entry. Restore the original file."
         )

@@ -1,6 +1,5 @@
 """A trained model at work on a stream of rows."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,7 +43,6 @@ if TYPE_CHECKING:
     from textprep.model.classifier import Classifier
     from textprep.model.devices import Hardware
 
-logger = logging.getLogger(__name__)
 _call_logger = row_logger(f"{__name__}.calls")
 
 Preprocess = Callable[[pa.RecordBatch], Any]
@@ -59,6 +57,7 @@ class Predictor:
     batch_size: int | None = None
     preprocess: Preprocess | None = None  # A user's frame function, in place of the model's preprocessor.
     on_rows: RowProgress | None = None  # It is told of each batch that is finished.
+    report_cuts: Callable[[LengthCounts], None] = LengthCounts.report
 
     @classmethod
     def load(
@@ -69,11 +68,15 @@ class Predictor:
         *,
         text_steps: Any = None,
         preprocess: Preprocess | None = None,
+        may_add_steps: bool = False,
     ) -> Self:
-        """Load a model onto the device that the settings name, or onto `hardware`, which a run has chosen."""
+        """Load a model onto the device that the settings name, or onto `hardware`, which a run has chosen.
+
+        With `may_add_steps`, a model that was trained without text steps takes any that are given.
+        """
         spec = ModelSpec.load(files)
         if preprocess is None:
-            spec = _with_text_steps(spec, text_steps, files)
+            spec = _with_text_steps(spec, text_steps, files, may_add_steps)
         elif text_steps is not None or not callable(preprocess):
             raise TextprepError(
                 "preprocess must be a function that takes a frame, and it replaces text_steps. Give either "
@@ -93,6 +96,13 @@ class Predictor:
         # A user's own frame function takes the place of the model's preprocessor, so only texts are compared.
         preprocessor = None if self.preprocess else self.spec.preprocessor
         return checked_against(History.of(self.files), source, preprocessor, str(self.files))
+
+    def encode(self, texts: list[pa.Array]) -> pa.Array:
+        """Return the ids of one column of texts, or of a pair of columns, and report any that are cut."""
+        lengths = LengthCounts.of(self.spec.preprocessor.given(pairs=len(texts) > 1))
+        lengths.add(ids := self.spec.preprocessor(texts))
+        self.report_cuts(lengths)
+        return ids
 
     def logits(self, ids: pa.Array) -> np.ndarray:
         logits = self._outputs(ids, embeddings=False)
@@ -129,14 +139,17 @@ class Predictor:
         return outputs
 
     def _plan(self, ids: pa.Array) -> list[np.ndarray]:
+        longest = self.spec.preprocessor.max_length
+        lengths = ids.value_lengths().to_numpy()
+        if self.spec.preprocessor.keep == "all":
+            lengths = np.minimum(lengths, longest)
+        longest = max(longest, int(lengths.max()))  # A user's own function may give longer rows.
         options = batching_options(
-            on_cpu=self.backend.on_cpu,
-            batch_size=self.batch_size,
-            longest_row=self.spec.preprocessor.longest_row,
+            on_cpu=self.backend.on_cpu, batch_size=self.batch_size, longest_row=longest
         )
         if self.backend.batching == "equal lengths":
             options["buckets"] = 1
-        return plan_batches(ids.value_lengths().to_numpy(), **options)
+        return plan_batches(lengths, **options)
 
     @contextmanager
     def showing_progress(self, total: int | None) -> Iterator[Self]:
@@ -207,7 +220,7 @@ class Predictor:
 
     def _encoded(self, source: Input) -> Iterator[tuple[pa.RecordBatch, np.ndarray, pa.Array]]:
         """Give each frame, which of its rows are blank, and the ids of the others."""
-        preprocessor = self.spec.preprocessor
+        preprocessor = self.spec.preprocessor.given(pairs=source.columns.pair is not None)
         most_rows = self.spec.task.rows_at_once
         if self.backend.on_cpu and self.backend.batching != "any":
             most_rows = min(most_rows, _PART_ROWS)
@@ -225,7 +238,7 @@ class Predictor:
                     ids = self._ids_by(self.preprocess, without_origin(frame).filter(~blank), texts)
                 yield frame, blank, ids
         empty.report("with no text got no prediction")
-        lengths.report()
+        self.report_cuts(lengths)
 
     def _ids_by(self, preprocess: Preprocess, frame: pa.RecordBatch, texts: list[pa.Array]) -> pa.Array:
         """Run the user's function. The frame also gets `text` and `pair`, as a graph usually calls them."""
@@ -238,8 +251,8 @@ class Predictor:
                 "was given."
             )
         ids = unpadded_ids(table)
-        windows = self.spec.preprocessor.windows
-        limit = windows.longest_row if windows else self.files.token_limit or math.inf
+        preprocessor = self.spec.preprocessor
+        limit = preprocessor.longest_row if preprocessor.windows else self.files.token_limit or math.inf
         if ids.lengths.min() < 1 or ids.lengths.max() > limit:
             raise TextprepError(f"preprocess must give each row from 1 to {limit} ids. Truncate them.")
         if ids.codes.min() < 0 or ids.codes.max() >= self.files.config.get("vocab_size", math.inf):
@@ -254,42 +267,41 @@ def load_weights(files: ModelFiles, spec: ModelSpec) -> "Classifier":
     return load_classifier(files, len(spec.outputs.places), keep_head=True, separator_id=separator_id).eval()
 
 
-def _with_text_steps(spec: ModelSpec, given: Any, files: ModelFiles) -> ModelSpec:
-    """Fill the user's own functions into the stored text steps, and refuse other steps."""
+def _with_text_steps(spec: ModelSpec, given: Any, files: ModelFiles, may_add_steps: bool) -> ModelSpec:
+    """Fill the user's own functions into the stored text steps, and refuse other steps.
+
+    A model whose preprocessing is not on record takes the given steps as they are.
+    """
     steps = stored = [dict(step) for step in spec.preprocessor.text_steps]
     if given is not None:
         try:
             steps = as_text_steps(given)
         except ValueError as error:
             raise TextprepError(f"text_steps: {error}.") from None
-    if stored and steps != stored:
+    is_on_record = stored or not (spec.columns is None or spec.needs_preprocess or may_add_steps)
+    if steps != stored and is_on_record:
         raise TextprepError(
             f"{files} was trained with other text steps ({describe_steps(stored)}), or with other arguments. "
-            "Pass the list that it was trained with."
+            "Pass the list that it was trained with. To read texts in another way, pass preprocess=FUNCTION."
+        )
+    if spec.needs_preprocess and steps == stored:
+        raise TextprepError(
+            f"{files} was trained on token ids that a function of your graph made, and that function is not "
+            "stored. In Python, pass it as preprocess=FUNCTION to load_model, predict, evaluate or compare. "
+            "For other uses, train again, and give fit the graph's text_steps, max_length and keep."
         )
     step_functions(steps)
-    if steps != stored:
-        logger.warning(
-            "%s has no text steps on record, so the text steps that you gave cannot be checked.", files
-        )
-    elif spec.needs_preprocess:
-        logger.warning(
-            "%s was trained on token ids from a custom graph, which differ from the ids that its own "
-            "preprocessing gives, so its answers may be wrong. In Python, pass the graph's frame function "
-            "as preprocess=FUNCTION.",
-            files,
-        )
     return replace(spec, preprocessor=replace(spec.preprocessor, text_steps=steps))
 
 
 def _backend(
     files: ModelFiles, spec: ModelSpec, settings: DeviceSettings, hardware: "Hardware | None"
 ) -> Backend:
-    """Load the back end that the files call for. Each is imported only now, since each is slow to import."""
+    """Load the back end that the files call for. Only torch's can use another device than the CPU.
+
+    Each is imported only now, since each is slow to import.
+    """
     graph = None if files.is_ngrams else onnx_file(files)
-    if (graph or files.is_ngrams) and settings.device not in ("auto", "cpu"):
-        kind = "An export" if graph else "An n-gram model"
-        logger.warning("%s runs on the CPU, and not on %s.", kind, settings.device)
     if files.is_ngrams:
         from textprep.inference.ngram_backend import NgramBackend
         from textprep.ngram_model.model import NgramModel

@@ -6,11 +6,15 @@ from typing import Any, Generic, TypeVar
 
 from textprep.base.hub import ModelFiles, model_folder
 from textprep.config.loading import validate
+from textprep.config.settings import GraphSettings
 from textprep.config.topics import DATA_SETTINGS, DEFAULT_MAX_LENGTH, DEFAULT_MODEL, EncodingSettings
 from textprep.config.values import TABLE
 from textprep.data.preprocessor import Preprocessor
+from textprep.data.rules import Rules
+from textprep.data.sentence_files import SentenceFiles
 from textprep.data.text_steps import step_functions
 from textprep.errors import TextprepError
+from textprep.inference.model_folder import ModelRecord
 from textprep.steps.loading import load_tokenizer
 from textprep.steps.tokenizer import Tokenizer
 
@@ -23,11 +27,15 @@ class Choices(Generic[S]):
     The first value for a setting holds: the user's, and else the first one that is offered.
     """
 
-    def __init__(self, given: S) -> None:
+    def __init__(self, given: S, rules: Rules | None = None) -> None:
+        self._rules = rules or Rules()
         self._schema = type(given)
         self._values = {name: x for name, x in given if name in given.model_fields_set and x is not None}
         if self._values.get("method") == "auto":
             del self._values["method"]
+        # A user's graph makes its own ids, and these settings only describe how it cuts its texts.
+        self._asks_for_cut = isinstance(given, GraphSettings) or not self.is_open("max_length")
+        self.encoder = SentenceFiles()  # What the starting model expects of its texts.
 
     @property
     def settings(self) -> S:
@@ -56,20 +64,61 @@ class Choices(Generic[S]):
         self.offer(model=DEFAULT_MODEL)
         return ModelFiles.resolve(self._values["model"])
 
-    def preprocessor(self, files: ModelFiles, tokenizer: Tokenizer | None = None) -> Preprocessor:
-        """Decide how an encoder reads text, and refuse a length that it cannot take."""
+    def offer_length_of(
+        self, other: Preprocessor | ModelRecord, *, pairs: bool, limit: int | None = None
+    ) -> None:
+        """Offer to treat long texts as another model does, at a length of at most `limit`."""
+        self.offer(max_length=min(other.max_length, limit or other.max_length))
+        if not ((other.keep == "all" and pairs) or (other.reads_whole_texts and self._asks_for_cut)):
+            self.offer(keep=other.keep)
+
+    def follow(self, stated: SentenceFiles) -> None:
+        """Read text as a sentence encoder's own files ask, if it has any."""
+        if not stated.exist:
+            return
+        self.encoder = stated
+        if not self._rules.reads_whole_texts:  # Such a run had no prefix, and a text step lowered the case.
+            self.offer(text_steps=[{"step": "lower"}] if stated.lowers_case else None)
+            self.encoder = SentenceFiles(max_length=stated.max_length)
+
+    def preprocessor(
+        self, files: ModelFiles, tokenizer: Tokenizer | None = None, *, pairs: bool = False
+    ) -> Preprocessor:
+        """Decide how an encoder reads text, and refuse a length that it cannot take.
+
+        A single text is read whole, in windows, unless the user gives --max-length or another --keep.
+        """
         settings = self.settings
-        step_functions(settings.text_steps or ())
+        encoder = self.encoder
+        steps = settings.text_steps or ()
+        step_functions(steps)
+        tokenizer = tokenizer or load_tokenizer(files, control_tokens=settings.control_tokens)
         limit = files.token_limit if files.find("config.json") else None
-        max_length = settings.max_length or min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH)
+        # Later releases of sentence-transformers keep the encoder's length in its tokenizer's files.
+        trained_length = encoder.max_length or (tokenizer.max_length if encoder.exist else None)
+        max_length = settings.max_length or min(filter(None, [DEFAULT_MAX_LENGTH, limit, trained_length]))
         if limit and max_length > limit:
             raise TextprepError(
                 f"--max-length {max_length} is over the limit of {limit} tokens that {files} can take. "
                 f"Use {limit} or less."
             )
-        tokenizer = tokenizer or load_tokenizer(files, control_tokens=settings.control_tokens)
-        self.offer(max_length=max_length, keep=tokenizer.keep)
-        return Preprocessor(tokenizer, max_length, settings.keep or tokenizer.keep, settings.text_steps or ())
+        if pairs and settings.keep == "all":
+            raise TextprepError(
+                "--keep all reads single texts, not pairs. Join the two columns with --text-column "
+                "FIRST,SECOND, or set --keep to head, tail or both."
+            )
+        is_cut = pairs or self._asks_for_cut or not self._rules.reads_whole_texts
+        keep = settings.keep or (tokenizer.keep if is_cut else "all")
+        self.offer(max_length=max_length, keep=keep)
+        return Preprocessor(
+            tokenizer,
+            max_length,
+            keep,
+            steps,
+            reads_whole_texts=keep == "all" and self._rules.reads_whole_texts,
+            prefix=encoder.prefix,
+            lowers_case=encoder.lowers_case,
+        )
 
 
 def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -98,10 +98,10 @@ class Method(ABC):
         return is_english(rows.sample()["text"].to_pylist(), knows_emoji=self.knows_emoji)
 
     def preprocessor(
-        self, choices: Choices[FitSettings], start: ModelFiles, tokenizer: Tokenizer | None
+        self, choices: Choices[FitSettings], start: ModelFiles, tokenizer: Tokenizer | None, *, pairs: bool
     ) -> Preprocessor:
         """Decide how the model reads text."""
-        return choices.preprocessor(start, tokenizer)
+        return choices.preprocessor(start, tokenizer, pairs=pairs)
 
     def offer_rates(self, choices: Choices[FitSettings], recipe: "Recipe") -> None:  # noqa: B027
         """Offer the learning rates, which follow from the starting model."""
@@ -224,7 +224,7 @@ class Ngrams(Method):
         return [*names, "device", "precision", "tf32", "eval_batch_size"]
 
     def preprocessor(
-        self, choices: Choices[FitSettings], start: ModelFiles, tokenizer: Tokenizer | None
+        self, choices: Choices[FitSettings], start: ModelFiles, tokenizer: Tokenizer | None, *, pairs: bool
     ) -> Preprocessor:
         """Read a text of any length whole, unless --max-length cuts it."""
         settings = choices.settings

@@ -19,17 +19,17 @@ from textprep.steps.columns import as_strings, is_string
 _SAMPLE_ROWS = 16384
 
 
-def ids_differ(graph: IterDataPipe, preprocessor: Preprocessor, *, pairs: bool) -> bool:
+def ids_differ(graph: IterDataPipe, preprocessor: Preprocessor, *, pairs: bool) -> bool | None:
     """Tell whether the graph's ids differ from those that the preprocessor gives its texts.
 
-    Only the first rows are compared. The answer is False also where the graph shows no texts.
+    Only the first rows are compared. The answer is None where the graph shows no texts.
     """
     for texts, encoded in islice(_texts_and_ids(graph), 1):
         try:
             found = find_columns(texts, want_label="no", want_pair=pairs)
             ids = unpadded_ids(encoded).to_arrow()
         except (TextprepError, KeyError):  # The run will say what is wrong with the ids.
-            return False
+            return None
         # The graph may have taken other columns than those that look most like texts.
         strings = [field.name for field in texts.schema if is_string(field.type)][:6]
         likeliest = [found.text, found.pair] if pairs else [found.text]
@@ -38,8 +38,8 @@ def ids_differ(graph: IterDataPipe, preprocessor: Preprocessor, *, pairs: bool) 
                 ours = preprocessor([as_strings(texts[name], "fit") for name in names])
                 if ours.equals(ids.cast(ours.type)):
                     return False
-        return is_string(texts[found.text].type)
-    return False
+        return True if is_string(texts[found.text].type) else None
+    return None
 
 
 def _texts_and_ids(graph: IterDataPipe) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:

@@ -64,6 +64,7 @@ class Recipe:
             self.check_fits_a_batch(int(ids.lengths.max()))
 
     def check_fits_a_batch(self, length: int) -> None:
+        length = min(length, self.preprocessor.max_length)  # A longer row is read in windows.
         if length > (self.settings.max_tokens or math.inf):
             raise TextprepError(
                 f"The longest row so far has {length} tokens, over --max-tokens {self.settings.max_tokens}. "

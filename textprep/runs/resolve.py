@@ -12,7 +12,7 @@ from textprep.base.hub import ModelFiles, model_folder
 from textprep.batching.options import Options
 from textprep.config.loading import changed, flag
 from textprep.config.settings import DistillSettings, FitSettings, TrainSettings
-from textprep.config.topics import STUDENT_FFN_WIDTH, STUDENT_LAYERS, STUDENT_MODEL
+from textprep.config.topics import DEFAULT_MAX_LENGTH, STUDENT_FFN_WIDTH, STUDENT_LAYERS, STUDENT_MODEL
 from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows
 from textprep.data.preprocessor import WHOLE_TEXT, Preprocessor
@@ -34,7 +34,7 @@ from textprep.runs.defaults import (
 )
 from textprep.runs.recipe import Recipe
 from textprep.runs.run import Run
-from textprep.runs.starting_model import inherit_reading, record_of
+from textprep.runs.starting_model import inherit_reading, prepared_defaults, record_of
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Task
 
@@ -97,7 +97,7 @@ def resolve(
     resumed run, a prepared file, `auto` or the choice of a student, the starting model, and the method. Only
     a given starting model's method comes earlier, right after a resumed run's values.
     """
-    choices = Choices(given)
+    choices = Choices(given, run.rules)
     _keep_resumed_choices(choices, run.resumed_settings)
     if isinstance(data, Graphs):
         choices.replace(batch_size=data.batching.batch_size, max_tokens=data.batching.max_tokens)
@@ -116,7 +116,7 @@ def resolve(
     method = _method(choices)
     inherit_reading(choices, start, data, run.rules, cuts=method.has_encoder or method is method_of(start))
     if method.has_sentence_head:
-        choices.offer(**SentenceFiles.of(start).reading_defaults(start.token_limit))
+        choices.follow(SentenceFiles.of(start))
     if dict(choices.settings).get("folds") and not (given.patience or given.target_score is not None):
         choices.offer(dev_fraction=0.0)
     # A decimal mark that was found in the training file says nothing of other files.
@@ -151,7 +151,7 @@ def _choose_method_and_model(
 ) -> None:
     if not choices.is_open("model"):
         _inherit_method(choices, choices.model())
-    prepared = rows.train.prepared.defaults()
+    prepared = prepared_defaults(choices, rows, run.rules)
     choices.offer(**prepared if _method(choices).has_encoder else {"text_steps": prepared.get("text_steps")})
     if teacher:
         _choose_student(choices, rows, teacher)
@@ -199,9 +199,11 @@ def _choose_student(choices: Choices[FitSettings], rows: LabelledRows, teacher: 
             choices.offer(model=FEW_SHOT.default_model)
         else:
             choices.offer(model=STUDENT_MODEL, layers=STUDENT_LAYERS, ffn_width=STUDENT_FFN_WIDTH)
-    if teacher.max_length != WHOLE_TEXT:
-        limit = choices.model().token_limit or teacher.max_length
-        choices.offer(max_length=min(teacher.max_length, limit), keep=teacher.keep)
+    # A student reads whole texts unasked, in windows that suit its own encoder.
+    has_default_windows = teacher.reads_whole_texts and teacher.max_length == DEFAULT_MAX_LENGTH
+    if teacher.max_length != WHOLE_TEXT and not has_default_windows:
+        pairs = rows.columns.pair is not None
+        choices.offer_length_of(teacher, pairs=pairs, limit=choices.model().token_limit)
 
 
 def _starting_model(choices: Choices[FitSettings], run: Run) -> ModelFiles:
@@ -237,15 +239,15 @@ def _recipe(
     # A model that has few-shot's head keeps it, even under --method fine-tune.
     method = FEW_SHOT if asked.has_encoder and start.has_sentence_head else asked
     sentence_files = SentenceFiles.of(start) if method.has_sentence_head else None
-    if sentence_files:
-        sentence_files.warn(start, settings.text_steps)
+    if sentence_files and run.rules.reads_whole_texts:
+        sentence_files.check(start)
     outputs = stored_outputs(start)
     recipe = Recipe(
         settings=settings,
         method=method,
         start=start,
         task=task.with_threshold(settings.threshold) if settings.threshold else task,
-        preprocessor=method.preprocessor(choices, start, tokenizer),
+        preprocessor=method.preprocessor(choices, start, tokenizer, pairs=columns.pair is not None),
         columns=columns,
         rules=run.rules,
         metric=task.choose_metric(settings.metric),

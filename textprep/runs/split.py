@@ -24,6 +24,7 @@ from textprep.frames.blocks import Blocks, store
 from textprep.frames.options import FRAME_ROWS
 from textprep.runs.recipe import Recipe
 from textprep.runs.run import Run
+from textprep.runs.starting_model import record_of
 from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
 from textprep.tasks.cells import targets_as_numpy
@@ -134,6 +135,7 @@ def divide(
             and stored.prepared.fits(
                 Preparation.of(recipe.preprocessor, stored.columns, str(recipe.start)),
                 any_tokenizer=recipe.is_automatic or settings.resume,
+                any_settings=record_of(recipe.start) is not None,
             )
         )
         for frame in stored.blocks.frames():

@@ -1,16 +1,19 @@
 """What a run takes over from a starting model that textprep has trained."""
 
 import logging
+from typing import Any
 
 import pyarrow as pa
 
 from textprep.base.hub import ModelFiles
 from textprep.config.loading import flag
 from textprep.config.settings import FitSettings
+from textprep.config.topics import DEFAULT_MAX_LENGTH
 from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows
 from textprep.data.preprocessor import WHOLE_TEXT
 from textprep.data.rules import Rules
+from textprep.data.sentence_files import SentenceFiles
 from textprep.data.splits.history import History
 from textprep.data.splits.keys import text_keys
 from textprep.errors import TextprepError
@@ -21,6 +24,25 @@ from textprep.tasks import task_of_config
 logger = logging.getLogger(__name__)
 
 
+def prepared_defaults(choices: Choices[FitSettings], rows: LabelledRows, rules: Rules) -> dict[str, Any]:
+    """Return the settings to take over from a prepared file.
+
+    What was asked of `prepare` counts like a flag. Its mere defaults give way to a trained model's settings.
+    """
+    prepared = rows.train.prepared.defaults()
+    if (
+        not (prepared and rules.reads_whole_texts)
+        or choices.is_open("model")
+        or not record_of(choices.model())
+    ):
+        return prepared
+    if prepared["max_length"] == DEFAULT_MAX_LENGTH:
+        del prepared["max_length"]
+        if prepared["keep"] in ("head", "all"):
+            del prepared["keep"]
+    return {name: value for name, value in prepared.items() if value}
+
+
 def inherit_reading(
     choices: Choices[FitSettings], start: ModelFiles, rows: LabelledRows, rules: Rules, *, cuts: bool
 ) -> None:
@@ -28,30 +50,25 @@ def inherit_reading(
     record = record_of(start)
     if record is None:
         return
-    stored = {"max_length": record.max_length, "keep": record.keep, "text_steps": record.text_steps}
-    if record.max_length == WHOLE_TEXT or not cuts:
-        stored = {"text_steps": record.text_steps}
-    elif record.keep == "all" and rows.columns.pair:  # Pairs cannot be read in windows.
-        del stored["keep"]
-    if any("function" in step for step in record.text_steps) and choices.is_open("text_steps"):
-        if rules.inherits_safeguards:
-            raise TextprepError(
-                f"{start} was trained with text steps that include your own function, of which only the name "
-                "is stored. Pass the same list as text_steps in Python. To train without any steps, give "
-                '--text-steps "".'
-            )
-        del stored["text_steps"]
-    prepared = rows.train.prepared.defaults()
-    if differing := [name for name, value in stored.items() if prepared.get(name, value) != value]:
-        logger.warning(
-            f"{start} and the prepared training file differ in {' and '.join(map(flag, differing))}. This "
-            "run uses the file's settings. To keep the model's settings, train on the original, unprepared "
-            "file."
+    open_names = [name for name in ("max_length", "keep", "text_steps") if choices.is_open(name)]
+    has_own_step = any("function" in step for step in record.text_steps)
+    if (has_own_step or record.needs_preprocess) and "text_steps" in open_names and rules.inherits_safeguards:
+        own = (
+            "text steps that include your own function, of which only the name is stored. Pass the same list"
+            if has_own_step
+            else "token ids from your own function, which is not stored. Describe that function"
         )
-    inherited = {name: value for name, value in stored.items() if value and choices.is_open(name)}
-    if inherited:
-        logger.info("The run reads text as %s does (%s).", start, ", ".join(map(flag, inherited)))
-    choices.offer(**inherited)
+        raise TextprepError(
+            f"{start} was trained with {own} as text_steps in Python. To train without any steps, give "
+            '--text-steps "".'
+        )
+    if record.text_steps and not has_own_step:
+        choices.offer(text_steps=record.text_steps)
+    if cuts and record.max_length != WHOLE_TEXT:
+        choices.offer_length_of(record, pairs=rows.columns.pair is not None)
+    choices.encoder = SentenceFiles(prefix=record.prefix, lowers_case=record.lowers_case)
+    if inherited := [flag(name) for name in open_names if not choices.is_open(name)]:
+        logger.info("The run reads text as %s does (%s).", start, ", ".join(inherited))
 
 
 def record_of(start: ModelFiles) -> ModelRecord | None:

@@ -54,8 +54,9 @@ def compiled(
             "constant."
         )
     # A CUDA graph reuses its output memory, which would overwrite gradients that are still accumulating.
-    graphs = device.type == "cuda" and settings.accumulation_steps == 1 and settings.keep != "all"
-    model.compile_for(longest_row, mode="reduce-overhead" if graphs else None)
+    width = min(longest_row, settings.max_length or longest_row)  # Longer rows are read in windows.
+    graphs = device.type == "cuda" and settings.accumulation_steps == 1 and longest_row == width
+    model.compile_for(width, mode="reduce-overhead" if graphs else None)
     try:
         with torch._dynamo.config.patch(recompile_limit=_MAX_COMPILATIONS):
             yield

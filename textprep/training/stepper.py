@@ -60,12 +60,18 @@ class Stepper:
             )
         size = -(-len(batch) // self._settings.accumulation_steps)
         starts = np.arange(len(batch)) % size == 0
-        if self._windows:  # A few long rows would else take many times a usual batch's memory.
-            starts[1:] |= np.diff(batch.ids.offsets[:-1] // self._windows.longest_row) > 0
-        return [self._packed(batch.slice(*ends)) for ends in pairwise([*np.flatnonzero(starts), len(batch)])]
+        windows = self._windows if self._windows and self._windows.are_needed(batch.ids) else None
+        if windows:  # A few long rows would else take many times a usual batch's memory.
+            starts[1:] |= np.diff(batch.ids.offsets[:-1] // windows.span) > 0
+        epoch = batch.cursor.epoch if batch.cursor else 0
+        pieces = pairwise([*np.flatnonzero(starts), len(batch)])
+        return [self._packed(batch.slice(*ends), windows, epoch) for ends in pieces]
 
-    def _packed(self, rows: TrainingBatch) -> MicroBatch:
-        ids, counts = self._windows.split(rows.ids) if self._windows else (rows.ids, None)
+    def _packed(self, rows: TrainingBatch, windows: TextWindows | None, epoch: int) -> MicroBatch:
+        ids, counts = rows.ids, None
+        if windows:  # A row that would not fit in a piece gives other windows in each epoch.
+            tokens = min(windows.span, self._settings.max_tokens or windows.span)
+            ids, counts = windows.split(ids, tokens=tokens, turn=epoch)
         return MicroBatch(
             self.model.pack(ids, for_training=True),
             torch.tensor(rows.targets),

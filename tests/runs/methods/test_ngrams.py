@@ -53,7 +53,7 @@ def test_a_run_is_like_any_other(fit, tmp_path):
     assert metrics["test"]["accuracy"] == 1
     assert tp.evaluate(run, test)["loss"] == pytest.approx(metrics["dev"]["loss"], rel=1e-4)
     assert metrics["baselines"]["dev"].keys() == {"train_rows", "model", "trivial", "ngrams"}
-    assert json.loads((run / "model/textprep.json").read_text(encoding="utf-8"))["version"] == 4
+    assert json.loads((run / "model/textprep.json").read_text(encoding="utf-8"))["version"] == 5
     assert {path.suffix for path in (run / "model").iterdir()} == {".json", ".md", ".safetensors"}
     assert "n-gram model" in (run / "report.html").read_text(encoding="utf-8")
     assert "pipeline(" not in (run / "model/README.md").read_text(encoding="utf-8")

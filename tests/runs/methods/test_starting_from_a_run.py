@@ -40,12 +40,12 @@ def test_it_inherits_the_reading_and_the_threshold(train, tagged, tmp_path):
     assert record_of(tmp_path / "other") == flags
 
 
-def test_a_prepared_file_that_reads_text_otherwise_gets_a_warning(
-    train, finished_run, tiny_model, reviews_csv, tmp_path, caplog
+def test_a_prepared_files_defaults_give_way_to_the_models_settings(
+    train, finished_run, tiny_model, reviews_csv, tmp_path
 ):
     tp.prepare(reviews_csv, tmp_path / "rows.parquet", model=tiny_model)
     train(tmp_path / "rows.parquet", model=finished_run, max_steps=1)
-    assert "and the prepared training file differ in --max-length" in caplog.text
+    assert record_of(tmp_path / "run") == record_of(finished_run)
 
 
 def test_advice_never_names_the_method_in_use(train, tmp_path, caplog):

@@ -39,7 +39,7 @@ def summarise(path: Any, options: InputOptions, preprocessor: Preprocessor, mode
     """Describe the rows as the preprocessor of `model` would read them."""
     files = ["standard input" if file == STANDARD_STREAM else str(file) for file in files_among(path)]
     source, obstacle = _open(path, files[0] if files else "The table", options)
-    scan = _Scan(RowFilter(source, needs_label=False), preprocessor)
+    scan = _Scan(RowFilter(source, needs_label=False), preprocessor.given(pairs=bool(source.columns.pair)))
     # Kept, since labels can be compared only once the task is known, and a pipe can be read only once.
     rows = store(map(scan.add, source.frames))
 
@@ -76,7 +76,7 @@ def summarise(path: Any, options: InputOptions, preprocessor: Preprocessor, mode
         "cannot_train": obstacle,
         **{"classes": None, "scores": None, **(labels or {})},
         **find_duplicates(rows, scan.lengths.total(), partial(_answers, task)),
-        "tokens": {"model": model, **_length_summary(scan.lengths, scan.preprocessor.longest_row)},
+        "tokens": {"model": model, **_length_summary(scan.lengths, scan.preprocessor)},
         "languages": language_shares(sample),
         "emoji_share": emoji_share(sample),
         "examples": scan.examples,
@@ -170,10 +170,12 @@ def _answers(task: Task | None, frame: pa.RecordBatch) -> np.ndarray:
     return answers
 
 
-def _length_summary(lengths: Counter[int], max_length: int) -> dict[str, Any]:
-    truncated = sum(rows for length, rows in lengths.items() if length > max_length)
+def _length_summary(lengths: Counter[int], preprocessor: Preprocessor) -> dict[str, Any]:
+    long = sum(rows for length, rows in lengths.items() if length > preprocessor.max_length)
+    truncated = 0 if preprocessor.reads_whole_texts else long
     summary: dict[str, Any] = {
-        "max_length": max_length,
+        "max_length": preprocessor.max_length,
+        "windowed_rows": long - truncated,
         "truncated_rows": truncated,
         "truncated_share": truncated / max(lengths.total(), 1),
     }

@@ -41,7 +41,7 @@ class Teacher:
                 f"The student would replace its teacher in {settings.out}. Choose another --out."
             )
         self._predictor = Predictor.load(
-            self.files, settings, run.torch_hardware, text_steps=settings.text_steps
+            self.files, settings, run.torch_hardware, text_steps=settings.text_steps, may_add_steps=True
         )
         self._run = run
         self._rows_judged = 0

@@ -142,8 +142,8 @@ class EncoderLearner(Learner):
         self._recorder.model = self._model
         self._recorder.emit("model", {})
         if settings.compile:
-            widest = min(self._scans["train"].longest_row, self.recipe.preprocessor.max_length)
-            run.cleanup.enter_context(compiled(self._model, settings, run.hardware.device, widest))
+            longest = self._scans["train"].longest_row
+            run.cleanup.enter_context(compiled(self._model, settings, run.hardware.device, longest))
         choose = partial(training_precision, settings, self.recipe.start, run.hardware, checkpoint)
         hardware = replace(run.hardware, precision=run.ranks.on_main(choose))
         weights = self._class_weights()

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ def training_graph(rows: Blocks | IterDataPipe, recipe: Recipe) -> IterDataPipe:
     settings = recipe.settings
     size: dict[str, Any] = {"batch_size": settings.batch_size, "max_tokens": settings.max_tokens}
     batches = BatchFrames(FrameSource(rows), **size, budget="global", shuffle=True, seed=settings.seed)
+    # A row that is read in windows may be longer than a batch, and then gets a batch to itself.
+    batches.batching = replace(batches.batching, counted_length=settings.max_tokens)
     return ToTensors(batches, recipe.preprocessor.pad_id)
 
 
@@ -46,9 +49,10 @@ def dev_graph(rows: Blocks | IterDataPipe, recipe: Recipe, hardware: Hardware) -
     options = batching_options(
         on_cpu=hardware.device.type == "cpu",
         batch_size=recipe.settings.eval_batch_size,
-        longest_row=recipe.preprocessor.longest_row,
+        longest_row=recipe.preprocessor.max_length,
     )
     batches = BatchFrames(FrameSource(rows), rank=0, replicas=1, **options)
+    batches.batching = replace(batches.batching, counted_length=recipe.preprocessor.max_length)
     return ToTensors(batches, recipe.preprocessor.pad_id)
 
 

@@ -42,7 +42,10 @@ class Probe:
         `unscored` rows, such as the labels' names, are learnt from but never held out.
         """
         task = sample.task
-        self.sample = sample.first(tokens=_MAX_TOKENS, rows_a_label=20)
+        # Only a row's first window counts, so that long texts do not leave the head with fewer rows.
+        lengths = sample.ids.value_lengths().to_numpy()
+        growth = lengths.sum() / np.minimum(lengths, encoder.spec.preprocessor.max_length).sum()
+        self.sample = sample.first(tokens=_MAX_TOKENS * growth, rows_a_label=20)
         self._embeddings = _embed(encoder, self.sample, known_embeddings)
         self._targets = self.sample.targets
         folds = self.sample.folds
@@ -84,8 +87,8 @@ def sentence_encoder(
     """Load a model for its embeddings. Its head is random, so its logits mean nothing."""
     stated = SentenceFiles.of(files)
     choices = Choices(settings)
-    choices.offer(**stated.reading_defaults(files.token_limit))
-    stated.warn(files, choices.settings.text_steps)
+    stated.check(files)
+    choices.follow(stated)
     spec = ModelSpec(task, choices.preprocessor(files), None)
     with torch_state(), torch.random.fork_rng(devices=[]):
         model = load_classifier(files, len(task.labels), keep_head=False, sentence_pooling=stated.pooling)
