@@ -1,6 +1,5 @@
 """Settings from a file and from flags or keywords, through one validation."""
 
-import logging
 import os
 import re
 import reprlib
@@ -16,8 +15,6 @@ from textprep.config.topics import Settings
 from textprep.errors import TextprepError
 from textprep.version import WRITTEN_BY
 
-logger = logging.getLogger(__name__)
-
 FORMAT_VERSION = 1
 Config = StrPath | Mapping[str, Any] | None
 S = TypeVar("S", bound=Settings)
@@ -32,10 +29,7 @@ def load_settings(schema: type[S], config: Config = None, /, **given: Any) -> S:
     values = {**read_config_file(config, schema), **_normalised(given)}
     for name in values.keys() & schema.without.keys():
         raise TextprepError(f"The setting {name} does not apply here: {schema.without[name]}.")
-    settings = validate(schema, values)
-    for warning in settings.warnings():
-        logger.warning(warning)
-    return settings
+    return validate(schema, values)
 
 
 def validate(schema: type[S], values: Mapping[str, Any]) -> S:

@@ -48,19 +48,6 @@ class FitSettings(
 ):
     """All that training needs once it has its batches."""
 
-    def warnings(self) -> list[str]:
-        found = []
-        if self.compile and self.max_length is None:
-            found.append(
-                "--compile with no maximum length: the compiled shapes follow the longest row, so one long "
-                "row widens every batch and new data recompiles. Set --max-length to bound them."
-            )
-        if (self.learning_rate or 0) > 1e-3:
-            found.append(
-                f"A learning rate of {self.learning_rate:g} is high: 1e-5 to 1e-4 suits fine-tuning."
-            )
-        return found
-
 
 class FileRunSettings(FitSettings, ColumnSettings, FileSettings):
     """A run that reads its own data."""

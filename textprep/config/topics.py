@@ -58,10 +58,6 @@ class Settings(BaseModel):
             return None
         return os.fspath(value) if isinstance(value, os.PathLike) else value
 
-    def warnings(self) -> list[str]:
-        """Return a warning for each value that is allowed, but probably not meant."""
-        return []
-
     def topic(self, topic: type["Settings"]) -> Mapping[str, Any]:
         return {name: getattr(self, name) for name in topic.model_fields}
 

@@ -43,7 +43,7 @@ def test_the_report_opens_with_the_test_rows_verdict(train, test_csv, tmp_path):
         f"Accuracy is {accuracy:.2f} on 60 test rows, with a 95% interval of {low:.2f} to"
     )
     assert "N-grams0.98" in verdict and "The trivial answer0.50" in verdict
-    for warning in ("A learning rate of 0.005 is high", "test.csv, line 2", "only 12 dev rows"):
+    for warning in ("test.csv, line 2",):
         assert warning in verdict and warning not in json.dumps(metrics)
     assert {label: sum(counts) for label, counts in matrix(page).items()} == {"bad": 30, "good": 30}
     assert ["superb great", "bad", "good"] in [row[:3] for row in mistakes(page)]
