@@ -1,5 +1,6 @@
 import itertools
 import math
+import pickle
 import re
 import subprocess
 import sys
@@ -13,8 +14,7 @@ import pyarrow.compute as pc
 import pytest
 
 import textprep as tp
-from textprep import testing
-from textprep.testing import assert_frames_equal, check_step, tiny_tokenizer
+from textprep.testing import assert_frames_equal, check_step, fresh, tiny, tiny_tokenizer
 
 TINY = tiny_tokenizer()
 TEXTS = ["The film is good.", "", "ΟΔΟΣ  cafe\u0301 <pad>", None, "not bad"]
@@ -22,6 +22,20 @@ TOKENS = tp.tokenize(TEXTS, TINY)
 IDS = tp.encode(TEXTS, TINY)
 NUMBERS = [3, 1, 2]
 CALLS = itertools.count()
+
+
+@pytest.fixture
+def one_process(monkeypatch):
+    """Spare a test the start of a fresh process, which takes far longer than the other checks."""
+
+    def call(function, *arguments):
+        return function(*pickle.loads(pickle.dumps(arguments)))
+
+    monkeypatch.setattr(fresh, "call", call)
+
+
+def tagged(frame):
+    return tp.encode_words(frame["words"], TINY, 8, frame["tags"])
 
 
 def windowed(frame):
@@ -54,15 +68,52 @@ OUR_STEPS = {
     "decode": (partial(tp.decode, tokenizer=TINY), IDS),
     "encode_labels": (partial(tp.encode_labels, labels=["b", "a"]), ["a", None, "b"]),
     "sliding_windows": (windowed, pa.table({"text": TEXTS, "id": range(5)})),
+    "bare windows": (partial(tp.sliding_windows, length=3, overlap=1), IDS),
+    "pad": (partial(tp.pad, value=1), IDS),
+    "pad on the left": (partial(tp.pad, value=1, length=40, side="left"), IDS),
+    "token_spans": (partial(tp.token_spans, tokenizer=TINY), TEXTS),
+    "spans of words": (partial(tp.token_spans, tokenizer="basic_english"), TEXTS),
+    "encode_words": (partial(tp.encode_words, tokenizer=TINY), tp.tokenize(TEXTS, "whitespace")),
+    "labelled words": (tagged, {"words": [["a", "OK"], [], ["it"]], "tags": [[1, 2], [], [0]]}),
+    "chunk": (partial(tp.chunk, tokenizer=TINY, size=64, overlap=4), TEXTS),
+    "assign": (tp.assign, {"text": TEXTS}),
+}
+EXEMPT = {
+    "pack": (partial(tp.pack, length=4), "any split into frames"),  # Joining rows is its job.
+    "mask_tokens": (
+        partial(tp.mask_tokens, tokenizer=TINY, rng=np.random.default_rng(0), rate=0.5),
+        "called again",
+    ),
 }
 
 
 @pytest.mark.parametrize("name", OUR_STEPS)
-def test_our_steps_keep_the_contract(name):
+def test_our_steps_keep_the_contract(name, one_process):
     check_step(*OUR_STEPS[name])
 
 
-def test_the_fast_backend_keeps_the_contract(roberta):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in OUR_STEPS if name in tp.__all__])
+def test_our_steps_keep_the_contract_in_a_fresh_process_and_for_other_libraries(name):
+    step, sample = OUR_STEPS[name]
+    check_step(step, sample, libraries=[] if step is windowed else ["polars", "pandas"])
+
+
+@pytest.mark.parametrize("name", EXEMPT)
+def test_an_exempt_step_breaks_the_rule_that_the_manual_names(name):
+    step, rule = EXEMPT[name]
+    with pytest.raises(AssertionError, match=rule):
+        check_step(step, IDS)
+
+
+def test_every_step_is_checked_or_exempt():
+    functions = {name for name in tp.__all__ if getattr(tp, name).__module__.startswith("textprep.steps.")}
+    not_steps = {"Tokenizer", "Vocab", "build_vocab", "load_tokenizer", "load_vectors"}
+    checked = {getattr(step, "func", step).__name__ for step, _ in OUR_STEPS.values()}
+    assert functions - not_steps - checked == set(EXEMPT)
+
+
+def test_the_fast_backend_keeps_the_contract(roberta, one_process):
     check_step(partial(tp.tokenize, tokenizer=roberta), TEXTS)
 
 
@@ -130,11 +181,177 @@ def test_broken_steps_are_caught(step, message):
         check_step(step, NUMBERS)
 
 
+def test_the_smallest_failing_rows_are_shown():
+    with pytest.raises(AssertionError) as failure:
+        check_step(looks_at_other_rows, [4] + [5] * 80)
+    assert str(failure.value).endswith("has 2 rows.\n  {'values': 4}\n  {'values': 5}")
+
+
+def each_text(frame, function):
+    """Add `function` of each text as a column. It is not called for a row whose label is null."""
+    rows = frame.to_pylist()
+    values = [None if row["label"] is None else function(row["text"]) for row in rows]
+    return tp.assign(frame, value=pa.array(values, pa.int64()))
+
+
+def first_word_length(text):
+    return len(text.split()[0]) if text is not None else None
+
+
+def stripped_share(text):
+    return len(text) // len(text.strip()) if text else 0
+
+
+def ascii_size(text):
+    return len((text or "").encode("ascii"))
+
+
+def one_byte_length(text):
+    return bytes([len(text or "")])[0]
+
+
+def first_of_each_text(frame):
+    texts = frame["text"].to_pylist()
+    return frame.filter(pa.array([texts.index(text) == row for row, text in enumerate(texts)], pa.bool_()))
+
+
+def in_order(frame):
+    return frame.sort_by("text")
+
+
+LABELLED = {"text": ["a fine film", "not bad"], "label": ["good", "ok"]}
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (
+            partial(each_text, function=len),
+            r"null in the column 'text', but: TypeError.*{'text': None, 'label': 'good'}$",
+        ),
+        (
+            partial(each_text, function=first_word_length),
+            r"an empty text.*IndexError.*{'text': '', 'label': 'good'}$",
+        ),
+        (partial(each_text, function=stripped_share), r"a blank text.*{'text': ' ', 'label': 'good'}$"),
+        (partial(each_text, function=ascii_size), r"a non-Latin text.*{'text': 'П', 'label': 'good'}$"),
+        (
+            partial(each_text, function=one_byte_length),
+            r"a very long text.*{'text': '.{256}', 'label': 'good'}$",
+        ),
+        (first_of_each_text, r"repeated rows.*has 1 row\."),
+        (in_order, "rows in another order"),
+    ],
+)
+def test_faults_that_the_sample_does_not_show_are_found(step, message):
+    with pytest.raises(AssertionError, match=re.compile(message, re.DOTALL)):
+        check_step(step, LABELLED)
+
+
+def numbers_labels(frame):
+    return [["good", "ok", "very good", None].index(label) for label in frame["label"].to_pylist()]
+
+
+def test_only_the_text_columns_get_awkward_texts(one_process):
+    check_step(numbers_labels, LABELLED, keeps_nulls=False)
+    spaced = LABELLED | {"label": ["very good", "ok"]}
+    with pytest.raises(AssertionError, match=r"an empty text.*text_columns"):
+        check_step(numbers_labels, spaced, keeps_nulls=False)
+    check_step(numbers_labels, spaced, keeps_nulls=False, text_columns=["text"])
+    with pytest.raises(tp.TextprepError, match="text_columns must be one of 'text', 'label'"):
+        check_step(numbers_labels, spaced, text_columns=["txt"])
+
+
+def split_rows(frame):
+    return {"words": [None if text is None else text.split() for text in frame["text"].to_pylist()]}
+
+
+@pytest.mark.parametrize("library", ["polars", "pandas"])
+def test_a_step_for_arrow_alone_fails_only_where_other_libraries_are_asked_for(library, one_process):
+    check_step(split_rows, LABELLED)
+    with pytest.raises(AssertionError, match=f"input from {library}, but: AttributeError.*to_pylist"):
+        check_step(split_rows, LABELLED, libraries=[library])
+
+
+# Its steps are wrong only in another process. It checks them as it loads, wherever it is run or imported.
+STATEFUL_STEPS = """
+from functools import cache, partial
+from textprep.testing import check_step
+
+SEEN = {}
+
+def each_word(column, number):
+    return [text if text is None else [number(word) for word in text.split()] for text in column.to_pylist()]
+
+def hashed(word):
+    return hash(word) % 1000
+
+def grows(word):
+    return SEEN.setdefault(word, len(SEEN))
+
+@cache
+def measured(word):
+    return len(word)
+
+for number in (hashed, grows, measured):
+    try:
+        check_step(partial(each_word, number=number), ["a fine film", "bad"])
+        print("passed")
+    except AssertionError as error:
+        print(str(error).replace("\\n", " "))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", [["steps.py"], ["-c", "import steps"]], ids=["script", "module"])
+def test_a_fresh_process_shows_hashes_and_state(start, tmp_path):
+    (tmp_path / "steps.py").write_text(STATEFUL_STEPS)
+    done = subprocess.run([sys.executable, *start], cwd=tmp_path, capture_output=True, text=True, check=True)
+    hashed, grows, measured = done.stdout.splitlines()
+    for message in (hashed, grows):
+        assert re.search(r"in a fresh process.*hash\(\).*has 1 row\. +{'values': 'bad'}$", message)
+    assert measured == "passed"
+
+
+READY = []
+
+
+def needs_setting_up(column):
+    return pc.add(column, READY[0])
+
+
+def test_a_step_that_a_fresh_process_cannot_run_is_named(monkeypatch):
+    monkeypatch.setitem(globals(), "READY", [1])
+    with pytest.raises(AssertionError, match=r"in a fresh process.*but: IndexError"):
+        check_step(needs_setting_up, NUMBERS)
+
+
+def test_batches_of_tensors_are_compared():
+    import torch
+
+    from textprep import pipes
+
+    frames = pipes.FrameSource({"input_ids": [[5, 6], [7]], "label": [1, 0]})
+    [batch] = frames.batch_frames(2).to_tensors(1)
+    expected = {"input_ids": [[5, 6], [7, 1]], "attention_mask": batch["attention_mask"], "label": [1, 0]}
+    assert_frames_equal(batch, expected, check_types=True)
+    assert_frames_equal([batch], [expected])
+    with pytest.raises(AssertionError, match=r"Row 2 differs in \['input_ids'\]"):
+        assert_frames_equal(batch, expected | {"input_ids": torch.tensor([[5, 6], [7, 0]])})
+    states = torch.full((2, 1, 2), 0.5, dtype=torch.bfloat16, requires_grad=True)
+    assert_frames_equal(states, [[[0.5, 0.5]]] * 2)
+
+
+def test_a_steps_named_tuple_is_compared_as_a_frame():
+    assert_frames_equal(tp.pad([[5], []], 1), {"ids": [[5], [1]], "mask": [[True], [False]]})
+    assert_frames_equal(tp.chunk(["a"], TINY, 9), {"texts": ["a"], "rows": [0], "starts": [0]})
+
+
 def drops_short_rows(frame):
     return frame.filter(pc.greater(pc.utf8_length(frame["text"]), 7))
 
 
-def test_a_filter_passes_once_it_may_drop_nulls():
+def test_a_filter_passes_once_it_may_drop_nulls(one_process):
     with pytest.raises(AssertionError, match="keeps_nulls=False"):
         check_step(drops_short_rows, {"text": TEXTS})
     check_step(drops_short_rows, {"text": TEXTS}, keeps_nulls=False)
@@ -179,7 +396,7 @@ def test_floats_may_be_near_or_nan():
 def test_the_tiny_tokenizer_is_a_small_roberta():
     assert (TINY.bos_id, TINY.pad_id, TINY.eos_id) == (0, 1, 2)
     assert tp.decode(IDS, TINY).to_pylist() == TEXTS
-    words = testing._WORDS.split()
+    words = tiny._WORDS.split()
     assert tp.tokenize([f"{word} {word}" for word in words], TINY).to_pylist() == [
         [w, f"Ġ{w}"] for w in words
     ]
@@ -202,7 +419,7 @@ def test_the_tolerance_holds_between_integers_and_floats():
 
 
 @pytest.mark.parametrize("convert", [lambda frame: frame, pa.table])
-def test_a_polars_sample_may_hold_any_type(convert):
+def test_a_polars_sample_may_hold_any_type(convert, one_process):
     columns = {"text": ["A", "B"], "tags": [["a"], []], "record": [{"a": "x"}, None], "bytes": [b"a", b"b"]}
     frame = pl.DataFrame(columns).with_columns(label=pl.col("text").cast(pl.Categorical))
     check_step(tp.assign, convert(frame))
@@ -212,5 +429,5 @@ def without_signature(column):
     return [text and text.partition("\n--\n")[0] for text in column.to_pylist()]
 
 
-def test_a_step_that_gives_python_lists_passes():
+def test_a_step_that_gives_python_lists_passes(one_process):
     check_step(without_signature, ["Thanks\n--\nAnn", "Hello"])

@@ -38,6 +38,11 @@ def as_array(column: Column) -> pa.Array:
             "Expected a column (an Arrow array, a list, or a Polars or pandas Series), "
             f'got {type(column).__name__}. Pass [text] for one text, or frame["text"] for a frame.'
         )
+    if is_from("polars", "Expr", column):
+        raise ColumnTypeError(
+            "Expected a column, got a Polars expression. Only the steps that turn each row into one row, such "
+            'as encode, take expressions. Pass frame["text"] here, or call this inside LazyFrame.map_batches.'
+        )
     column = list(column) if isinstance(column, Iterator) else column  # It may be read twice.
     try:
         return as_array(_convert(column))

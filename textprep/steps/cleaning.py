@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from textprep.errors import TextprepError
 from textprep.steps.columns import Column, as_array, as_strings
+from textprep.steps.expressions import takes_expressions
 from textprep.steps.lists import check_choice
 from textprep.steps.ragged import Ragged
 from textprep.steps.utf8 import Utf8
@@ -18,6 +19,7 @@ from textprep.steps.utf8 import Utf8
 Form = Literal["NFC", "NFKC", "NFD", "NFKD"]
 
 
+@takes_expressions
 def lower(column: Column) -> pa.Array:
     """Convert each text or token to lower case, as `str.lower` does.
 
@@ -31,6 +33,7 @@ def lower(column: Column) -> pa.Array:
     return _each_string(column, "lower", _lower)
 
 
+@takes_expressions
 def normalize(column: Column, form: Form = "NFC") -> pa.Array:
     """Bring each text or token into a Unicode normal form, as `unicodedata.normalize` does.
 
@@ -48,6 +51,7 @@ def normalize(column: Column, form: Form = "NFC") -> pa.Array:
     return _each_string(column, "normalize", partial(_rewrite_non_ascii, function=function))
 
 
+@takes_expressions
 def replace(column: Column, old: str | re.Pattern[str], new: str) -> pa.Array:
     """Replace every match of a string or a pattern in each text or token.
 

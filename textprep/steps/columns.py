@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from textprep.base.conversion import Column, as_array, is_from, is_string
+from textprep.base.conversion import Column, as_array, is_from, is_string, with_plain_types
 from textprep.errors import ColumnTypeError, TextprepError
 
 _FEW_ROWS = 256  # Up to here, Python converts a list of texts sooner than Arrow does.
@@ -108,9 +108,10 @@ def _set_pandas_column(frame: Any, name: str, array: pa.Array) -> Any:
     import pandas
 
     frame = frame.copy(deep=False)
-    # pandas saves Arrow-backed lists, structs and dictionaries to Parquet files that it cannot read.
     if pa.types.is_nested(array.type):
-        frame[name] = pandas.Series(array.to_pylist(), frame.index, dtype=object)
+        from textprep.steps.pandas_lists import NestedArray
+
+        frame[name] = NestedArray(with_plain_types(pa.table([array], ["values"]), decode=True)["values"])
     elif pa.types.is_dictionary(array.type):
         frame[name] = array.to_pandas().array
     else:

@@ -9,12 +9,15 @@ import pyarrow.compute as pc
 
 from textprep.errors import TextprepError
 from textprep.steps.columns import Column, as_strings
+from textprep.steps.expressions import takes_expressions
 from textprep.steps.lists import check_choice, check_count
 from textprep.steps.ragged import KEEP, Keep, Ragged, row_of
-from textprep.steps.tokenizer import Tokenizer
-from textprep.steps.words import WordTokenizer, split_words
+from textprep.steps.spans import spans_to_arrow
+from textprep.steps.tokenizer import Template, Tokenizer
+from textprep.steps.words import WordTokenizer, locate_words, split_words
 
 
+@takes_expressions
 def tokenize(column: Column, tokenizer: Tokenizer | WordTokenizer) -> pa.LargeListArray:
     """Split each text into tokens, without adding special tokens or cutting long rows.
 
@@ -33,6 +36,26 @@ def tokenize(column: Column, tokenizer: Tokenizer | WordTokenizer) -> pa.LargeLi
     return rows.to_arrow()
 
 
+@takes_expressions
+def token_spans(texts: Column, tokenizer: Tokenizer | WordTokenizer) -> pa.LargeListArray:
+    """Find where each token of `tokenize` lies in its text.
+
+    Args:
+        texts: The texts, as a list, an Arrow or NumPy array, or a Polars or pandas Series. A null row stays
+            null.
+        tokenizer: Any tokenizer that `tokenize` takes. A pretrained one gives the offsets of transformers. A
+            function's tokens must be pieces of the text, in order.
+
+    Returns:
+        An Arrow column with a list for each text, which has `{"start": ..., "end": ...}` for each token. Both
+        count characters, so `text[start:end]` is what the token was made from.
+    """
+    column = as_strings(texts, "token_spans")
+    rows = tokenizer.locate(column) if isinstance(tokenizer, Tokenizer) else locate_words(column, tokenizer)
+    return spans_to_arrow(rows)
+
+
+@takes_expressions
 def encode(
     column: Column,
     tokenizer: Tokenizer,
@@ -59,14 +82,11 @@ def encode(
     Returns:
         An Arrow column with a list of ids for each row.
     """
-    _check_tokenizer(tokenizer, "encode")
+    check_tokenizer(tokenizer, "encode")
     keep = tokenizer.keep if keep is None else keep
     check_choice("keep", keep, KEEP)
     template = tokenizer.template(pair=pair is not None)
-    limit = tokenizer.max_length if max_length == "model" else max_length
-    if limit is not None:
-        check_count("max_length, which counts the special tokens,", limit, minimum=len(template))
-    room = 2**62 if limit is None else limit - len(template)
+    room = room_for_text(tokenizer, max_length, template)
 
     texts = as_strings(column, "encode")
     if pair is None:
@@ -88,6 +108,7 @@ def encode(
     return Ragged(rows.codes, rows.lengths, rows.nulls).to_arrow()
 
 
+@takes_expressions
 def decode(column: Column, tokenizer: Tokenizer, *, skip_special: bool = True) -> pa.LargeStringArray:
     """Turn each row of ids back into text.
 
@@ -99,20 +120,34 @@ def decode(column: Column, tokenizer: Tokenizer, *, skip_special: bool = True) -
     Returns:
         An Arrow column of texts.
     """
-    _check_tokenizer(tokenizer, "decode")
+    check_tokenizer(tokenizer, "decode")
     rows = Ragged.of(column, "decode", "ids")
-    unknown = np.flatnonzero((rows.codes < 0) | (rows.codes >= len(tokenizer.vocab)))
-    if len(unknown):
-        raise TextprepError(
-            f"Row {row_of(unknown[0], rows.lengths)} holds the id {rows.codes[unknown[0]]}, "
-            f"but this tokenizer's ids run from 0 to {len(tokenizer.vocab) - 1}."
-        )
+    check_ids(rows, tokenizer)
     lists = replace(rows, nulls=None).to_arrow().to_pylist()
     texts = pa.array(tokenizer.join(lists, skip_special=skip_special), pa.large_string())
     return texts if rows.nulls is None else pc.if_else(rows.nulls, None, texts)
 
 
-def _check_tokenizer(tokenizer: object, step: str) -> None:
+def room_for_text(tokenizer: Tokenizer, max_length: int | Literal["model"] | None, template: Template) -> int:
+    """Return how many tokens of text fit beside the special tokens."""
+    limit = tokenizer.max_length if max_length == "model" else max_length
+    if limit is None:
+        return 2**62
+    check_count("max_length, which counts the special tokens,", limit, minimum=len(template))
+    return limit - len(template)
+
+
+def check_ids(rows: Ragged, tokenizer: Tokenizer) -> None:
+    count = len(tokenizer.vocab)
+    if rows.codes.min(initial=0) < 0 or rows.codes.max(initial=0) >= count:
+        place = int(np.argmax((rows.codes < 0) | (rows.codes >= count)))
+        raise TextprepError(
+            f"Row {row_of(place, rows.lengths)} holds the id {rows.codes[place]}, "
+            f"but this tokenizer's ids run from 0 to {count - 1}."
+        )
+
+
+def check_tokenizer(tokenizer: object, step: str) -> None:
     if not isinstance(tokenizer, Tokenizer):
         raise TextprepError(
             f"{step} expects a tokenizer from load_tokenizer, got {type(tokenizer).__name__}."

@@ -71,12 +71,8 @@ class FastWords:
     def encode(self, texts: pa.LargeStringArray, exact: Encode) -> Ragged:
         if byte_size(texts) <= _FEW_BYTES:
             return exact(texts)
-        text = Utf8.of(texts)
-        is_bound = np.append(text.data == ord(" "), True)  # A word keeps the space before it.
-        is_bound[text.offsets] = True
-        bounds = np.flatnonzero(is_bound)
-        ids = self._encode_words(Utf8(text.data, bounds).to_arrow(), exact)
-        return ids.grouped(np.searchsorted(bounds, text.offsets))
+        words, rows = Utf8.of(texts).words()
+        return self._encode_words(words.to_arrow(), exact).grouped(rows)
 
     def _encode_words(self, words: pa.LargeStringArray, exact: Encode) -> Ragged:
         """Return each word's ids, encoding only the distinct words that are not yet known.

@@ -8,11 +8,13 @@ import pyarrow.compute as pc
 
 from textprep.errors import TextprepError
 from textprep.steps.columns import Column, as_array, as_strings, is_string
+from textprep.steps.expressions import takes_expressions
 from textprep.steps.vocab import Vocab
 
 _LABELS_SHOWN = 20
 
 
+@takes_expressions
 def encode_labels(column: Column, labels: Iterable[object]) -> pa.Int64Array:
     """Turn labels into class numbers.
 

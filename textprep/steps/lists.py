@@ -9,7 +9,10 @@ import pyarrow as pa
 
 from textprep.errors import ColumnTypeError, TextprepError
 from textprep.steps.columns import Column
+from textprep.steps.expressions import takes_expressions
 from textprep.steps.ragged import KEEP, Keep, Ragged
+
+NO_LABEL = -100  # torch's cross-entropy ignores the places that have this label.
 
 Tokens = Sequence[int] | Sequence[str] | int | str
 _INTEGERS = (int, np.integer)  # `numbers.Integral` is slow to test.
@@ -20,6 +23,7 @@ class Padded(NamedTuple):
     mask: np.ndarray
 
 
+@takes_expressions
 def truncate(column: Column, length: int, *, keep: Keep = "head") -> pa.LargeListArray:
     """Cut each row to at most `length` tokens.
 
@@ -36,6 +40,7 @@ def truncate(column: Column, length: int, *, keep: Keep = "head") -> pa.LargeLis
     return Ragged.of(column, "truncate").shorten(length, keep).to_arrow()
 
 
+@takes_expressions
 def add_tokens(column: Column, *, begin: Tokens = (), end: Tokens = ()) -> pa.LargeListArray:
     """Put tokens or ids before and after each row.
 

@@ -188,16 +188,16 @@ class Ragged:
 
     def followed_by(self, other: "Ragged") -> Self:
         """Join two columns row by row. A row is null if it is null in either."""
-        masks = [mask for mask in (self.nulls, other.nulls) if mask is not None]
         runs = np.stack([self.lengths, other.lengths], axis=1).ravel()
         from_self = np.repeat(np.tile([True, False], len(self.lengths)), runs)
         codes = np.empty(len(from_self), self.codes.dtype)
         codes[from_self], codes[~from_self] = self.codes, other.codes
         joined = replace(self, codes=codes, lengths=self.lengths + other.lengths)
-        if not masks:
-            return joined
-        nulls = np.logical_or.reduce(masks)
-        return replace(joined.shorten(joined.lengths * ~nulls, "head"), nulls=nulls)
+        return joined.with_nulls(either_null(self, other))
+
+    def with_nulls(self, nulls: np.ndarray | None) -> Self:
+        """Make these rows null. They must include the rows that are null already."""
+        return self if nulls is None else replace(self.shorten(self.lengths * ~nulls, "head"), nulls=nulls)
 
 
 @cache
@@ -210,6 +210,11 @@ def _arrow_types(dtype: np.dtype, has_dictionary: bool) -> tuple[pa.DataType, pa
 
 def null_rows(array: pa.Array) -> np.ndarray | None:
     return array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+
+
+def either_null(first: Ragged, second: Ragged) -> np.ndarray | None:
+    masks = [mask for mask in (first.nulls, second.nulls) if mask is not None]
+    return np.logical_or.reduce(masks) if masks else None
 
 
 def row_of(position: int, lengths: np.ndarray) -> int:

@@ -89,8 +89,11 @@ def apply_config(stored: Tokenizer, config: dict[str, Any]) -> tuple[Tokenizer, 
         marker.special = False
     tokenizer.add_tokens(tokens)
 
-    if pair and not (name == "albert" and stored.post_processor):
-        ids = [(token, tokenizer.token_to_id(token)) for token in ends]
+    ids = [(token, tokenizer.token_to_id(token)) for token in ends]
+    if name == "roberta":  # It adds what the template would, and also trims the spaces from tokens' spans.
+        trims, has_prefix = config.get("trim_offsets", True), bool(config.get("add_prefix_space"))
+        tokenizer.post_processor = processors.RobertaProcessing(ids[1], ids[0], trims, has_prefix)
+    elif pair and not (name == "albert" and stored.post_processor):
         tokenizer.post_processor = processors.TemplateProcessing(" $A ".join(ends), pair.format(*ends), ids)
     return tokenizer, [marker.content for marker in markers]
 

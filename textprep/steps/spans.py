@@ -1,88 +1,130 @@
-"""Steps over runs of neighbouring tokens: n-grams and sliding windows."""
+"""Where each token lies in its text, found from the tokens' lengths where those settle it.
 
-from dataclasses import replace
-from typing import NamedTuple
+`tokenizers` follows every character through its rules, which takes far longer than tokenizing does.
+"""
+
+import json
+from collections.abc import Callable, Iterable
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tokenizers
 
-from textprep.errors import TextprepError
-from textprep.steps.columns import Column
-from textprep.steps.lists import check_count
+from textprep.steps.engines import Encode, encode_either
 from textprep.steps.ragged import Ragged
+from textprep.steps.utf8 import Utf8
+
+# Spans are the codes of a `Ragged`. They count characters from the start of their row.
+SPAN = np.dtype([("start", np.int32), ("end", np.int32)])
+Locate = Callable[[pa.LargeStringArray], Ragged]  # For a column that holds no nulls.
+
+_NO_CHARACTER = "\U0010ffff"  # Unicode will never assign it, so no vocabulary has it.
+_PLAIN_WORD = "^ ?[!-~]*$"
 
 
-class Windows(NamedTuple):
-    tokens: pa.LargeListArray
-    rows: np.ndarray  # The row of the input that each window is from.
-    starts: np.ndarray  # Where in that row it starts, in tokens.
+def spans_of_lists(rows: Iterable[list[tuple[int, int]]]) -> Ragged:
+    rows = list(rows)
+    numbers = np.fromiter(chain.from_iterable(chain.from_iterable(rows)), np.int32)
+    return Ragged(numbers.view(SPAN), np.array([len(row) for row in rows], np.int64))
 
 
-def ngrams(column: Column, n: int, *, smallest: int = 1, separator: str = " ") -> pa.LargeListArray:
-    """Join each row's neighbouring tokens into n-grams.
+def spans_to_arrow(rows: Ragged) -> pa.LargeListArray:
+    pairs = pa.StructArray.from_arrays([rows.codes["start"], rows.codes["end"]], ["start", "end"])
+    nulls = None if rows.nulls is None else pa.array(rows.nulls)
+    return pa.LargeListArray.from_arrays(rows.offsets, pairs, mask=nulls)
 
-    Args:
-        column: Lists of string tokens, as `tokenize` returns. A null row stays null.
-        n: The most tokens in an n-gram.
-        smallest: The fewest tokens in an n-gram. With 1, the single tokens are included.
-        separator: The string that goes between the tokens of an n-gram.
 
-    Returns:
-        An Arrow column with a list of n-grams for each row, shorter n-grams first.
+class ByteSpans:
+    """Locates the tokens of a byte-level BPE, which spell out every byte of their text in order."""
+
+    def __init__(self, tokens: pa.Array, reference: tokenizers.Tokenizer, encode: Encode) -> None:
+        self._encode = encode
+        self._sizes = _lengths(tokens)  # Each character of a token stands for one byte.
+        self._spaces_before = self._sizes - _lengths(pc.utf8_ltrim(tokens, "Ġ"))
+        self._spaces_after = self._sizes - _lengths(pc.utf8_rtrim(tokens, "Ġ"))
+        rules = json.loads(reference.post_processor.__getstate__()) if reference.post_processor else {}
+        parts = rules.get("processors", [rules])
+        self._trimmers = [part for part in parts if part.get("trim_offsets")]
+
+    def __call__(self, texts: pa.LargeStringArray) -> Ragged:
+        ids, text = self._encode(texts), Utf8.of(texts)
+        codes = ids.codes.astype(np.intp)  # Otherwise each look-up would convert them again.
+        sizes = self._sizes.take(codes)
+        ends = sizes.cumsum(dtype=np.int64)
+        starts, row_starts = ends - sizes, text.offsets[:-1]
+        if text.data.max(initial=0) >= 0x80:
+            # A token that holds a part of a character spans all of it.
+            begun = text.characters_begun()
+            starts, ends, row_starts = begun[starts + 1] - 1, begun[ends], begun[row_starts]
+        shifts = row_starts.repeat(ids.lengths)
+        starts, ends = starts - shifts, ends - shifts
+        for trimmer in self._trimmers:
+            before = self._spaces_before.take(codes)
+            if trimmer["add_prefix_space"]:  # It takes a text's first space for one that it added.
+                before[(starts == 0) & (before == 1)] = 0
+            starts = np.minimum(starts + before, ends)
+            ends = np.maximum(ends - self._spaces_after.take(codes), starts)
+        return _spans(starts, ends, ids.lengths)
+
+
+class WordSpans:
+    """Locates the tokens of WordPiece and Unigram, in each distinct word once.
+
+    The tokens of a word of printable ASCII spell it out, unless one is unknown. `exact` takes other words.
     """
-    check_count("smallest", smallest, minimum=1)
-    check_count("n", n, minimum=smallest)
-    rows = Ragged.of(column, "ngrams", "tokens").compacted()
-    words: pa.Array = rows.dictionary
-    joiner = pa.scalar(separator, pa.large_string())
 
-    result = replace(rows.shorten(0, "head"), dictionary=words[:0])
-    for size in range(smallest, min(n, rows.lengths.max(initial=0)) + 1):
-        counts = np.maximum(rows.lengths - size + 1, 0)
-        starts = _ranges(rows.offsets[:-1], counts)
-        if size == 1:
-            grams = pa.DictionaryArray.from_arrays(rows.codes, words)
-        else:
-            parts = [words.take(rows.codes[starts + shift]) for shift in range(size)]
-            grams = pc.binary_join_element_wise(*parts, joiner).dictionary_encode()
-        known: pa.Array = result.dictionary
-        result = replace(
-            result.followed_by(Ragged(grams.indices.to_numpy() + len(known), counts)),
-            dictionary=pa.concat_arrays([known, grams.dictionary]),
+    def __init__(
+        self, tokens: pa.Array, reference: tokenizers.Tokenizer, encode: Encode, exact: Locate
+    ) -> None:
+        self._encode, self._exact, self._normalizer = encode, exact, reference.normalizer
+        mark = getattr(reference.model, "continuing_subword_prefix", "▁")
+        self._sizes = _lengths(tokens) - len(mark) * pc.starts_with(tokens, mark).to_numpy(
+            zero_copy_only=False
         )
-    return result.with_tokens(result.dictionary).to_arrow()  # The token "a b" is also the bigram.
+        # An unknown token gets no size, so that the sizes in its word add up to too little.
+        self._sizes[[token.id for token in reference.model.tokenize(_NO_CHARACTER)]] = 0
+
+    def __call__(self, texts: pa.LargeStringArray) -> Ragged:
+        # Where SentencePiece's rules delete a text's first character, `tokenizers` shifts all its spans.
+        firsts = pc.utf8_slice_codeunits(texts, 0, 1).dictionary_encode()
+        is_deleted = [not self._normalizer.normalize_str(first) for first in firsts.dictionary.to_pylist()]
+        is_shifted = np.array(is_deleted, bool)[firsts.indices.to_numpy()]
+        return encode_either(texts, is_shifted, self._locate_by_words, self._exact)
+
+    def _locate_by_words(self, texts: pa.LargeStringArray) -> Ragged:
+        text = Utf8.of(texts)
+        words, rows = text.words()
+        numbered = words.to_arrow().dictionary_encode()
+        spans = self._locate_in(numbered.dictionary).take(numbered.indices.to_numpy())
+        places = words.offsets if text.data.max(initial=0) < 0x80 else text.characters_begun()[words.offsets]
+        shifts = places[:-1] - places[rows[:-1]].repeat(np.diff(rows))
+        shifts *= 2**32 + 1  # Added to a span as one number, it moves both the start and the end.
+        moved = shifts.repeat(spans.lengths)
+        moved += spans.codes.view(np.int64)
+        return Ragged(moved.view(SPAN), np.diff(spans.offsets[rows]))
+
+    def _locate_in(self, words: pa.LargeStringArray) -> Ragged:
+        ids = self._encode(words)
+        sizes = self._sizes[ids.codes]
+        bounds = np.append(0, sizes.cumsum())
+        spaces = pc.starts_with(words, " ").to_numpy(zero_copy_only=False)
+        starts = bounds[:-1] + (spaces - bounds[ids.offsets[:-1]]).repeat(ids.lengths)
+        # A lone "▁" has no size, and spans the character after it.
+        spelled = _spans(starts, starts + np.maximum(sizes, 1), ids.lengths)
+        is_spelled = pc.match_substring_regex(words, _PLAIN_WORD).to_numpy(zero_copy_only=False)
+        is_spelled = is_spelled & (spaces + np.diff(bounds[ids.offsets]) == _lengths(words))
+        return encode_either(
+            words, ~is_spelled, lambda _: spelled.take(np.flatnonzero(is_spelled)), self._exact
+        )
 
 
-def sliding_windows(column: Column, length: int, *, overlap: int = 0) -> Windows:
-    """Split each row into windows of at most `length` tokens.
-
-    Every row gives at least one window: an empty row gives an empty window, and a null row a null window.
-
-    Args:
-        column: Lists of tokens or ids, as `tokenize` and `lookup` return.
-        length: The most tokens in a window. A row's last window may be shorter.
-        overlap: How many tokens neighbouring windows share. It must be less than `length`.
-
-    Returns:
-        A named tuple with one entry for each window in each field: `tokens` holds the window, `rows` the
-        index of its input row, and `starts` its offset in that row.
-    """
-    check_count("length", length, minimum=1)
-    check_count("overlap", overlap, minimum=0)
-    if overlap >= length:
-        raise TextprepError(f"overlap must be less than length, got {overlap} and {length}.")
-    rows = Ragged.of(column, "sliding_windows")
-    stride = length - overlap
-    counts = np.maximum(-((overlap - rows.lengths) // stride), 1)
-    sources = np.repeat(np.arange(len(counts)), counts)
-    starts = _ranges(np.zeros_like(counts), counts) * stride
-    lengths = np.minimum(rows.lengths[sources] - starts, length)
-    codes = rows.codes[_ranges(rows.offsets[sources] + starts, lengths)]
-    nulls = None if rows.nulls is None else rows.nulls[sources]
-    return Windows(replace(rows, codes=codes, lengths=lengths, nulls=nulls).to_arrow(), sources, starts)
+def _spans(starts: np.ndarray, ends: np.ndarray, lengths: np.ndarray) -> Ragged:
+    codes = np.empty(len(starts), SPAN)
+    codes["start"], codes["end"] = starts, ends
+    return Ragged(codes, lengths)
 
 
-def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return `range(start, start + count)` for each pair, joined end to end."""
-    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+def _lengths(strings: pa.Array) -> np.ndarray:
+    return pc.utf8_length(strings).to_numpy().astype(np.int32)

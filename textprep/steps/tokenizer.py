@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -15,10 +15,11 @@ from textprep.base.hub import VOCABULARY_FILES, ModelFiles, read_object
 from textprep.base.storage import StrPath, atomic_path, write_json
 from textprep.errors import TextprepError
 from textprep.steps import rules
-from textprep.steps.engines import is_installed
+from textprep.steps.engines import Encode, is_installed
 from textprep.steps.fast_bpe import FastBpe
 from textprep.steps.fast_words import FastWords
 from textprep.steps.ragged import Keep, Ragged, null_rows
+from textprep.steps.spans import ByteSpans, Locate, WordSpans, spans_of_lists
 from textprep.steps.threads import in_worker, map_parts
 from textprep.steps.tokenizer_files import config_of, definition_in, explaining_faults
 from textprep.steps.vocab import Vocab
@@ -90,6 +91,7 @@ class Tokenizer:
         self._names = {role: name for role in _USUAL_NAMES if (name := self._find_name(role, config))}
         # Not cached_property: before Python 3.12 it takes a lock, which a forked child may never get.
         self._vocab: Vocab | None = None
+        self._locator: Locate | None = None
         self._fingerprint = ""
         self._fast = None if backend == "tokenizers" else self._fast_route(definition)
         library = self._fast.library if self._fast else ""
@@ -130,6 +132,19 @@ class Tokenizer:
     def pad_id(self) -> int:
         """The id to pad rows with: that of `<pad>` or `[PAD]`."""
         return self._special_id([], "pad_token")
+
+    @property
+    def mask_id(self) -> int:
+        """The id that hides a token from the model: that of `<mask>` or `[MASK]`."""
+        return self._special_id([], "mask_token")
+
+    @property
+    def special_ids(self) -> list[int]:
+        """The ids of all the special tokens, such as `<s>`, `<pad>` and `<unk>`, in order."""
+        added = self._reference.get_added_tokens_decoder()
+        named = map(self._reference.token_to_id, self._names.values())
+        around = [*self._pair.begin, *self._pair.between, *self._pair.end]
+        return sorted({*(code for code in added if added[code].special), *named, *around, *self._marker_ids})
 
     @property
     def fingerprint(self) -> str:
@@ -180,6 +195,11 @@ class Tokenizer:
         """Whether the second text of a pair has a token type of its own, as in BERT."""
         return bool(self._pair.between) and any(self._reference.encode("a", "b").type_ids)
 
+    @property
+    def splits_at_spaces(self) -> bool:
+        """Whether a text that is cut just before a space is known to keep its tokens."""
+        return self._fast is not None
+
     def template(self, *, pair: bool) -> Template:
         """Return the special ids that the model expects around its texts.
 
@@ -204,14 +224,24 @@ class Tokenizer:
 
         def split_part(part: pa.LargeStringArray) -> Ragged:
             nulls = null_rows(part)
-            part = part if nulls is None else part.fill_null("")
-            exact = self._encode_with_reference
-            ids = self._fast.encode(part, exact) if self._fast else exact(part)
+            ids = self._encode(part if nulls is None else part.fill_null(""))
             rows = Ragged(ids.codes, ids.lengths, nulls, tokens)
             return then(rows) if then else rows
 
         tokens = self.vocab.tokens
-        return map_parts(split_part, texts, self._fast.part_bytes) if self._fast else split_part(texts)
+        return self._map_texts(split_part, texts)
+
+    def locate(self, texts: pa.LargeStringArray) -> Ragged:
+        """Find the tokens' places in their texts, as the low-level work behind `token_spans` and `chunk`.
+
+        Args:
+            texts: The texts, as an Arrow array of large strings.
+
+        Returns:
+            The `start` and `end` of each token that `split` gives, in flat buffers.
+        """
+        self._locator = self._locator or self._choose_locator()
+        return replace(self._map_texts(self._locator, texts.fill_null("")), nulls=null_rows(texts))
 
     def join(self, rows: list[list[int]], *, skip_special: bool) -> list[str]:
         """Join lists of ids into texts, as the low-level work behind `decode`.
@@ -262,19 +292,40 @@ class Tokenizer:
             raise TextprepError(f"{folder} holds a model with another tokenizer. Save to a new folder.")
         return present
 
+    def _map_texts(self, function: Encode, texts: pa.LargeStringArray) -> Ragged:
+        """Return `function(texts)`, in threads where that helps. `tokenizers` has threads of its own."""
+        return map_parts(function, texts, self._fast.part_bytes) if self._fast else function(texts)
+
+    def _encode(self, texts: pa.LargeStringArray) -> Ragged:
+        exact = self._encode_with_reference
+        return self._fast.encode(texts, exact) if self._fast else exact(texts)
+
     def _encode_with_reference(self, texts: pa.Array) -> Ragged:
-        parts = []
+        parts = self._reference_parts(texts, self._reference.encode_batch_fast)
+        return Ragged.concatenate([Ragged.of_lists([row.ids for row in part]) for part in parts])
+
+    def _locate_with_reference(self, texts: pa.Array) -> Ragged:
+        parts = self._reference_parts(texts, self._reference.encode_batch)
+        return Ragged.concatenate([spans_of_lists(row.offsets for row in part) for part in parts])
+
+    def _reference_parts(self, texts: pa.Array, encode_batch: Callable[..., Any]) -> Iterator[list[Any]]:
+        """Yield the encodings that `tokenizers` gives, for one run of rows at a time."""
         for start in range(0, len(texts) or 1, _ROWS_PER_CALL):
             part = texts.slice(start, _ROWS_PER_CALL).to_pylist()
             try:
                 if len(part) == 1 or in_worker():  # Waking its threads takes longer than one text does.
-                    encodings = [self._reference.encode(text, add_special_tokens=False) for text in part]
+                    yield [self._reference.encode(text, add_special_tokens=False) for text in part]
                 else:
-                    encodings = self._reference.encode_batch_fast(part, add_special_tokens=False)
+                    yield encode_batch(part, add_special_tokens=False)
             except Exception as error:  # `tokenizers` raises the bare class, as for a missing [UNK].
                 raise TextprepError(f"This tokenizer failed: {error}. Fix its files.") from error
-            parts.append(Ragged.of_lists([encoding.ids for encoding in encodings]))
-        return Ragged.concatenate(parts)
+
+    def _choose_locator(self) -> Locate:
+        if isinstance(self._fast, FastBpe):
+            return ByteSpans(self.vocab.tokens, self._reference, self._encode)
+        if isinstance(self._fast, FastWords):
+            return WordSpans(self.vocab.tokens, self._reference, self._encode, self._locate_with_reference)
+        return self._locate_with_reference
 
     def _find_template(self, texts: int) -> Template:
         """Post-process placeholder texts, which works for every kind of post-processor."""

@@ -54,6 +54,19 @@ class Utf8:
         points = np.frombuffer(characters.encode("utf-32-le"), "<u4")
         return "".join(map(chr, np.flatnonzero(np.bincount(points)).tolist()))
 
+    def characters_begun(self) -> np.ndarray:
+        """Return, for each byte offset up to the end, how many characters begin before it."""
+        counts = np.zeros(len(self.data) + 1, np.int64)
+        np.cumsum(self.data & 0xC0 != 0x80, out=counts[1:])
+        return counts
+
+    def words(self) -> tuple["Utf8", np.ndarray]:
+        """Cut the rows before each space. Return the pieces, and the index of each row's first, then the end."""
+        is_bound = np.append(self.data == ord(" "), True)
+        is_bound[self.offsets] = True
+        bounds = np.flatnonzero(is_bound)
+        return Utf8(self.data, bounds), np.searchsorted(bounds, self.offsets)
+
     def rewrite(self, function: Callable[[str], str]) -> "Utf8":
         """Call `function` once, on all rows with a NUL after each. It must neither add nor drop a NUL."""
         shifts = np.arange(len(self.offsets) - 1)

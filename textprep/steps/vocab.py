@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from textprep.base.storage import StrPath, check_version, write_json
 from textprep.errors import TextprepError
 from textprep.steps.columns import Column, as_strings
+from textprep.steps.expressions import takes_expressions
 from textprep.steps.ragged import Ragged, row_of
 from textprep.version import WRITTEN_BY
 
@@ -164,6 +165,7 @@ class UnknownTokenError(TextprepError, KeyError):
         )
 
 
+@takes_expressions
 def lookup(column: Column, vocab: Vocab) -> pa.LargeListArray:
     """Replace each token with its id.
 
