@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -77,3 +78,31 @@ def test_own_loop_learns_and_saves_its_encoder(run, sst2, tiny_model):
     flags = ["--data-dir", ".", "--model", tiny_model, "--learning-rate", 5e-3, "--num-epochs", 20]
     assert run("own_loop.py", *flags, "--out", "tuned").splitlines()[-1].endswith("dev accuracy 100.0%")
     assert tp.load_encoder("tuned").width == 32
+
+
+def test_token_tagging_learns_to_tag_new_names(run, tiny_model):
+    last = run(
+        "token_tagging.py", "--model", tiny_model, "--learning-rate", 5e-3, "--num-epochs", 8
+    ).splitlines()[-1]
+    words, names = map(float, re.findall(r"([\d.]+)%", last))
+    assert words > 80 and names > 50
+
+
+def test_masked_language_training_learns_and_saves_a_model(run, tiny_model, reviews_csv):
+    flags = [
+        "--model",
+        tiny_model,
+        "--device",
+        "cpu",
+        "--length",
+        32,
+        "--learning-rate",
+        5e-3,
+        "--max-steps",
+        40,
+    ]
+    printed = run("masked_language.py", reviews_csv, *flags, "--out", "adapted")
+    losses = [float(line.split()[-1]) for line in printed.splitlines()]
+    assert sum(losses[-5:]) < 0.7 * sum(losses[:5])
+    assert tp.load_encoder("adapted").width == 32
+    assert tp.load_tokenizer("adapted").fingerprint == tp.load_tokenizer(tiny_model).fingerprint

@@ -40,7 +40,7 @@ def as_array(column: Column) -> pa.Array:
         )
     if is_from("polars", "Expr", column):
         raise ColumnTypeError(
-            "Expected a column, got a Polars expression. Only the steps that turn each row into one row, such "
+            "Expected a column, got a Polars expression. Only steps that turn each row into one row, such "
             'as encode, take expressions. Pass frame["text"] here, or call this inside LazyFrame.map_batches.'
         )
     column = list(column) if isinstance(column, Iterator) else column  # It may be read twice.

@@ -1,7 +1,7 @@
 """Cuts documents into pieces of their own text that each fit a model.
 
 A document's tokens tell how far a chunk may reach. A chunk can have more tokens alone than it had inside its
-document, so doubtful chunks are encoded again, and a document with one that is too long is cut more carefully.
+document, so doubtful chunks are encoded again, and a document with one that is too long is cut anew.
 """
 
 import re

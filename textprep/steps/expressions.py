@@ -19,7 +19,7 @@ _LIST_TYPES = [pa.list_(kind) for kind in (pa.int64(), pa.string(), pa.dictionar
 
 
 def takes_expressions(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Make a step give an expression when it is given one. It must give one row for each row, from it alone."""
+    """Make a step give an expression when it is given one. It must turn each row, alone, into one row."""
 
     @wraps(step)
     def step_or_expression(*positional: Any, **named: Any) -> Any:
@@ -47,8 +47,8 @@ def _expression(step: Callable[..., Any], positional: tuple[Any, ...], named: di
             result = pa.StructArray.from_arrays(fields.values(), fields)
         return polars.Series(result)
 
-    # Polars would find the result's type on made-up rows, which a step such as `lookup` refuses. So it is left
-    # to Polars only where it depends on the input's type. A wrong option is refused here too.
+    # Polars would find the result's type on made-up rows, which a step such as `lookup` refuses. So that is
+    # left to Polars only where it depends on the input's type. A wrong option is refused here too.
     types = {run([pa.nulls(0)] * len(expressions)).dtype}
     for kind in _LIST_TYPES:
         with suppress(ColumnTypeError):

@@ -84,8 +84,8 @@ def _at_first_pieces(labels: Column, words: Ragged, pieces: Ragged, ids: Ragged)
         ) from error
     if len(given.lengths) != len(words.lengths):
         raise TextprepError(
-            f"There are {len(words.lengths)} rows of words, but {len(given.lengths)} of labels. Give both the "
-            "same number of rows."
+            f"There are {len(words.lengths)} rows of words, but {len(given.lengths)} of labels. Give both "
+            "the same number of rows."
         )
     nulls = either_null(words, given)
     is_kept = np.ones(len(words.lengths), bool) if nulls is None else ~nulls

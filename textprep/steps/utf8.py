@@ -61,7 +61,7 @@ class Utf8:
         return counts
 
     def words(self) -> tuple["Utf8", np.ndarray]:
-        """Cut the rows before each space. Return the pieces, and the index of each row's first, then the end."""
+        """Cut the rows before each space. Return the pieces, and the bounds of the rows among them."""
         is_bound = np.append(self.data == ord(" "), True)
         is_bound[self.offsets] = True
         bounds = np.flatnonzero(is_bound)

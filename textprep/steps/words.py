@@ -118,8 +118,8 @@ def _places_of(tokens: list[str] | None, text: str, row: int) -> list[tuple[int,
         start = text.find(token, end)
         if start < 0:
             raise TextprepError(
-                f"The token {token!r:.80} is not a piece of row {row} after the tokens before it, so it has no "
-                "span. Clean the texts in a step of their own, and let the function only split them."
+                f"The token {token!r:.80} is not a piece of row {row} after the tokens before it, so it has "
+                "no span. Clean the texts in a step of their own, and let the function only split them."
             )
         end = start + len(token)
         spans.append((start, end))

@@ -34,8 +34,9 @@ def find_text_columns(sample: pa.Table) -> list[str]:
 def with_odd_texts(sample: pa.Table, text_columns: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
     """Yield copies of a real row with one of its texts replaced, each after words for what it holds."""
     for name in text_columns:
+        place = f" in {name!r} (else leave that column out of text_columns)" if sample.num_columns > 1 else ""
         for kind, text in _TEXTS.items():
-            yield kind, _with_cell(_fullest_row(sample), name, 0, text)
+            yield kind + place, _with_cell(_fullest_row(sample), name, 0, text)
 
 
 def with_one_null(sample: pa.Table) -> Iterator[tuple[str, pa.Table]]:

@@ -86,7 +86,7 @@ def check_step(
 
     for kind, row in awkward.with_odd_texts(rows, texts):
         if not _refuses(trial, row):
-            hold(partial(_accepts, what=f"{kind} (text_columns chooses the columns that get one)"), row)
+            hold(partial(_accepts, what=kind), row)
             added.append(row)
     for name, row in awkward.with_one_null(rows):
         hold(partial(_accepts, what=f"a null in the column {name!r}"), row)
@@ -126,7 +126,7 @@ def _accepts(trial: Trial, rows: pa.Table, what: str) -> None:
 
 
 def _refuses(trial: Trial, row: pa.Table) -> bool:
-    """Tell whether the step refuses a made-up text on purpose, as `encode_labels` refuses an unknown label."""
+    """Tell whether the step refuses a made-up text on purpose, as `encode_labels` refuses a new label."""
     try:
         trial.run("", row)
     except BrokenRuleError as fault:

@@ -21,8 +21,8 @@ def assert_frames_equal(
     Chunks and the order of columns do not count. NaN equals NaN, and a null equals only a null.
 
     Args:
-        actual: The frame or column to check, of any kind that the steps take. It may also be a tensor, a
-            batch of tensors, or a named tuple that a step returned.
+        actual: The frame or column to check, of any kind that the steps take. It may also be a
+            tensor, a batch of tensors, or a named tuple that a step returned.
         expected: The frame or column that it should equal. A dict of lists or a list will do.
         check_types: Whether the types must match too, so that `int32` differs from `int64`.
         tolerance: How far two numbers may differ and still count as equal.

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 _MARK = "TEXTPREP_FRESH_PROCESS"
 _CACHED_FUNCTION = type(cache(print))
@@ -32,7 +32,7 @@ def is_fresh_process() -> bool:
 
 
 class Snapshot:
-    """A value as it is now, which `call` passes on as that value. Only `call` reports a failure to save it."""
+    """A value as it is now, which `call` passes on. A failure to save the value is reported only then."""
 
     def __init__(self, value: Any) -> None:
         self._pickled, self._problem = b"", ""
@@ -70,14 +70,14 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """Save a script's function whole even under `functools.cache`, where cloudpickle saves only its name."""
+        """Save a script's function whole under `functools.cache` too. cloudpickle saves only its name."""
         if isinstance(value, _CACHED_FUNCTION) and value.__module__ == "__main__":
             return cache, (value.__wrapped__,)
         return super().reducer_override(value)
 
 
 def _dumps(value: Any) -> bytes:
-    """Pickle a value. Functions that cannot be imported, such as a script's or a notebook's, are saved whole."""
+    """Pickle a value, with the whole of any function that cannot be imported, such as a notebook's."""
     registered = cloudpickle.list_registry_pickle_by_value()
     made_in_memory = [
         module
@@ -100,7 +100,7 @@ def _modules() -> dict[str, ModuleType]:
 
 
 class _ByFile:
-    """Finds the modules that the first process did not get through `sys.path`, such as pytest's test files."""
+    """Finds the modules that the first process did not get through `sys.path`, such as test files."""
 
     def __init__(self, files: dict[str, str | None]) -> None:
         self._files = files

@@ -63,7 +63,7 @@ class Trial:
         require(rule, difference(actual, expected, True, self.tolerance))
 
     def _typed(self, output: Any, name: str = COLUMN) -> Any:
-        """Give a Python list that shows no type, such as `[None]` or `[[]]`, the type it had for the sample."""
+        """Give a Python list that shows no type, such as `[None]` or `[[]]`, its type in earlier results."""
         if isinstance(output, Mapping):
             return {key: self._typed(column, key) for key, column in output.items()}
         if isinstance(output, list) and self.schema and name in self.schema.names and _shows_no_type(output):
