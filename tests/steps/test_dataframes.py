@@ -126,8 +126,10 @@ def test_the_cells_of_a_pandas_column_are_python_lists(frames):
     ours, lists = (frame["cells"].dropna() for frame in frames)
     assert ours[9] == lists[9]
     assert ours.tolist() == ours.to_numpy().tolist() == lists.tolist()
+    assert ours.astype(object).to_numpy().tolist() == lists.tolist()
     assert ours.apply(repr).tolist() == lists.apply(repr).tolist()
     assert ours.list.len().tolist() == lists.str.len().tolist()
+    assert ours.describe()["unique"] == lists.describe()["unique"]
     assert ours.explode().dropna().tolist() == lists.explode().dropna().tolist()
 
 

@@ -42,7 +42,7 @@ def _expression(step: Callable[..., Any], positional: tuple[Any, ...], named: di
 
     def run(columns: Any) -> Any:
         result = step(**arguments | dict(zip(expressions, columns, strict=True)))
-        if isinstance(result, tuple):
+        if hasattr(result, "_asdict"):
             fields = {name: column for name, column in result._asdict().items() if column is not None}
             result = pa.StructArray.from_arrays(fields.values(), fields)
         return polars.Series(result)

@@ -1,7 +1,7 @@
 """A pandas column of lists or records that stays in Arrow's memory. It is imported only for a pandas frame.
 
 Making a Python list for each row takes far longer than tokenizing does. pandas' own Arrow-backed column
-avoids that, but it has two faults with nested types, which the two classes here mend.
+avoids that, but it has some faults with nested types, which the classes here mend.
 """
 
 from typing import Any
@@ -35,3 +35,9 @@ class NestedArray(pd.arrays.ArrowExtensionArray):
         if na_value is not no_default:
             cells[self.isna()] = na_value
         return cells if dtype is None else cells.astype(dtype, copy=False)
+
+    def value_counts(self, dropna: bool = True) -> pd.Series:
+        """Count the cells as Python objects, for `describe`. Arrow cannot count nested values."""
+        if not isinstance(self.dtype, NestedDtype):
+            return super().value_counts(dropna)
+        return pd.Series(self.to_numpy()).value_counts(dropna=dropna)

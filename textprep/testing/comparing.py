@@ -43,7 +43,8 @@ def difference(actual: pa.Table, expected: pa.Table, check_types: bool, toleranc
     counts = f"There are {len(actual)} rows, expected {len(expected)}. " if longer[len(shorter) :] else ""
     for row, (got, wanted) in enumerate(zip(*rows, strict=False)):
         if names := [name for name in wanted if not _equal(got[name], wanted[name], tolerance)]:
-            return f"{counts}Row {row + 1} differs in {names}:\n  actual:   {shown(got)}\n  expected: {shown(wanted)}"
+            both = f"\n  actual:   {shown(got)}\n  expected: {shown(wanted)}"
+            return f"{counts}Row {row + 1} differs in {names}:{both}"
     kind = "extra" if len(actual) > len(expected) else "missing"
     return f"{counts}Row {len(shorter) + 1} is {kind}: {shown(longer[len(shorter)])}" if counts else None
 
@@ -96,7 +97,7 @@ def to_table(value: Any) -> pa.Table:
     """Convert a frame, a column, a batch of tensors or a step's named tuple to a table."""
     if is_from("pandas", "DataFrame", value):
         value = value.reset_index(drop=True)
-    elif hasattr(value, "_asdict") and isinstance(value, tuple):
+    elif hasattr(value, "_asdict"):
         value = {name: column for name, column in value._asdict().items() if column is not None}
     if isinstance(value, Mapping):
         return as_table({name: _without_tensors(column) for name, column in value.items()})
