@@ -5,6 +5,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import chain
 
 import numpy as np
@@ -80,11 +81,11 @@ class WordSpans:
     ) -> None:
         self._encode, self._exact, self._normalizer = encode, exact, reference.normalizer
         mark = getattr(reference.model, "continuing_subword_prefix", "▁")
-        self._sizes = _lengths(tokens) - len(mark) * pc.starts_with(tokens, mark).to_numpy(
-            zero_copy_only=False
-        )
-        # An unknown token gets no size, so that the sizes in its word add up to too little.
-        self._sizes[[token.id for token in reference.model.tokenize(_NO_CHARACTER)]] = 0
+        is_marked = pc.starts_with(tokens, mark).to_numpy(zero_copy_only=False)
+        self._sizes = _lengths(tokens) - len(mark) * is_marked
+        # The unknown token gets no size, so that the sizes in its word add up to too little.
+        with suppress(Exception):  # `tokenizers` raises the bare class if the vocabulary has no such token.
+            self._sizes[[token.id for token in reference.model.tokenize(_NO_CHARACTER)]] = 0
 
     def __call__(self, texts: pa.LargeStringArray) -> Ragged:
         # Where SentencePiece's rules delete a text's first character, `tokenizers` shifts all its spans.
