@@ -4,6 +4,7 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+from itertools import product
 
 import pandas as pd
 import polars as pl
@@ -57,9 +58,9 @@ def test_the_function_keeps_the_contract(page):
 def test_polars(page, expected):
     assert isinstance(page.polars_frame, pl.DataFrame)
     assert_frames_equal(page.polars_frame, expected)
-    for engine in ["in-memory", "streaming"]:
-        assert_frames_equal(page.query.collect(engine=engine), expected)
-        chosen = page.query.filter(pl.col("label") == 1).select("input_ids").head(2).collect(engine=engine)
+    for query, engine in product([page.query, page.mapped_query], ["in-memory", "streaming"]):
+        assert_frames_equal(query.collect(engine=engine), expected)
+        chosen = query.filter(pl.col("label") == 1).select("input_ids").head(2).collect(engine=engine)
         assert_frames_equal(chosen, expected.take([0, 4]).select(["input_ids"]))
 
 

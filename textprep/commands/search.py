@@ -62,7 +62,7 @@ def search(
             "A search does not run under torchrun. Use --jobs, or --storage between machines."
         )
     require_torch("A search")
-    for module in ("optuna", "rich", "cloudpickle"):
+    for module in ("optuna", "rich"):
         import_extra(module, extra="search", purpose="A search")
 
     # Only now, so that a mistake in the settings is answered without waiting for torch.
