@@ -34,6 +34,20 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Every run stores its row keys in textprep's cache, which must not be the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TEXTPREP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def another_machine(tmp_path_factory, monkeypatch):
+    """Give this test an empty cache, which knows none of the models that were trained before it."""
+    monkeypatch.setenv("TEXTPREP_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(scope="session")
 def device(request):
     """The device of tests/gpu."""

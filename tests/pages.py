@@ -106,7 +106,7 @@ def _supply_inputs(words, model):
 
 
 def _write_reviews(path):
-    is_new_to_the_model = path.stem in ("fresh", "march", "unlabelled", "labelled", "march-test")
+    is_new_to_the_model = path.stem.endswith(("fresh", "march", "labelled", "dev", "-test"))
     rows = tiny.reviews(120 if path.stem == "test" else 40, seed=path.stem if is_new_to_the_model else 0)
     if path.stem in ("march", "unlabelled"):
         tiny.write_csv(path, [row[:1] for row in rows], "text")

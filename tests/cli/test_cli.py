@@ -47,7 +47,8 @@ def test_train_shows_its_choices_and_progress(tiny_model, reviews_csv, tmp_path)
 
 
 def test_evaluate_and_predict(capsys, finished_run, reviews_csv):
-    assert json.loads(run(capsys, "evaluate", finished_run, reviews_csv, "--json")[1])["rows"] == 120
+    scores = json.loads(run(capsys, "evaluate", finished_run, reviews_csv, "--json")[1])
+    assert (scores["rows"], scores["seen_rows"]) == (12, 108)
     assert "macro_f1" in run(capsys, "evaluate", finished_run / "model", reviews_csv)[1]
     rows = list(csv.DictReader(io.StringIO(run(capsys, "predict", finished_run, reviews_csv)[1])))
     assert [row["prediction"] for row in rows] == ["good", "bad"] * 60

@@ -49,3 +49,8 @@ def test_what_it_cannot_do_is_refused(reviews_csv, tiny_model, monkeypatch):
     monkeypatch.setattr(audit, "MOST_ROWS", 100)
     with pytest.raises(tp.TextprepError, match="up to 100 rows"):
         tp.audit(reviews_csv, model=tiny_model)
+
+
+def test_a_model_that_has_learnt_the_rows_is_no_judge_of_them(finished_run, reviews_csv):
+    with pytest.raises(tp.TextprepError, match="would vouch for their wrong labels"):
+        tp.audit(reviews_csv, model=finished_run)

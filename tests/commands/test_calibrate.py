@@ -61,6 +61,7 @@ def test_the_temperature_mends_a_model_that_is_too_sure(folder, tmp_path):
 
 
 def test_rows_that_trained_or_chose_the_model_are_no_evidence(folder, tmp_path, caplog):
+    caplog.set_level("INFO", "textprep")
     with pytest.raises(tp.TextprepError, match="2,000 of the 2,000 rows helped to train or choose"):
         tp.calibrate(folder / "run", TRAIN, tmp_path / "none")
     assert not (tmp_path / "none").exists()
@@ -141,3 +142,61 @@ def test_drift_is_told_in_one_line_and_ordinary_rows_are_not(folder, caplog):
         tp.predict(folder / model, noisy.rows(200, seed=3, vague=0.9), **options)
         [line] = [message for message in caplog.messages if "drifted" in message]
         assert "textprep select" in line and line.count("%") == 2 and "\n" not in line
+
+
+def test_rows_with_a_label_that_the_model_lacks_count_as_wrong(folder, tmp_path, capsys):
+    def traffic(rows):
+        labels = ["other" if row % 25 == 0 else label for row, label in enumerate(rows["label"].to_pylist())]
+        return tp.assign(rows, label=labels)
+
+    pyarrow.csv.write_csv(traffic(FRESH), tmp_path / "traffic.csv")
+    result = tp.calibrate(folder / "run", tmp_path / "traffic.csv", tmp_path / "copy")
+    assert 50 < result["unknown_labels"]["other"] <= 60
+    assert result["rows"] == tp.calibrate(folder / "run", FRESH, tmp_path / "without")["rows"]
+    assert [one["answered"] > 0 for one in result["max_errors"]][1::2] == [False, True]  # 4% are "other".
+    assert run_command("calibrate", folder / "run", tmp_path / "traffic.csv", "--out", tmp_path / "copy") == 0
+    assert "lacks these labels: other" in capsys.readouterr().out
+
+    new = traffic(NEW)
+    answers = tp.predict(tmp_path / "copy", new, max_error=0.1).to_pandas()
+    answered = answers[~answers.unsure]
+    error = (answered.prediction != answered.label).mean()
+    scores = tp.evaluate(tmp_path / "copy", new, max_error=0.1, include_seen=True, report=tmp_path / "a.html")
+    found = scores["max_error"]
+    assert (found["answered_rows"], found["error"]) == (len(answered), pytest.approx(error))
+    assert 0.04 < error <= 0.1
+    assert (found["unknown_labels"], scores["rows"]) == ({"other": 120}, len(NEW) - 120)
+    with pytest.raises(tp.TextprepError, match="--rename-labels"):
+        tp.evaluate(tmp_path / "copy", new)
+    with pytest.raises(tp.TextprepError, match="is not one of the model's"):
+        tp.calibrate(folder / "run", tp.assign(FRESH, label=["other"] * len(FRESH)), tmp_path / "none")
+
+
+def test_it_names_a_rare_class_whose_rows_fare_worse_than_the_promise(folder, tmp_path, capsys):
+    def with_rare_class(rows):
+        """A fifteenth of the animals are birds, which nothing in their texts gives away."""
+        labels = rows["label"].to_pylist()
+        return tp.assign(
+            rows, label=["bird" if x == "animal" and n % 15 == 0 else x for n, x in enumerate(labels)]
+        )
+
+    tp.train(with_rare_class(TRAIN), out=tmp_path / "run", method="ngrams")
+    pyarrow.csv.write_csv(with_rare_class(FRESH), tmp_path / "fresh.csv")
+    promise = tp.calibrate(tmp_path / "run", tmp_path / "fresh.csv", tmp_path / "copy")["max_errors"][2]
+    [worse] = promise["worse_classes"]
+    answers = tp.predict(tmp_path / "copy", tmp_path / "fresh.csv", max_error=0.05).to_pandas()
+    birds = answers[~answers.unsure & (answers.label == "bird")]
+    assert worse["label"] == "bird"
+    assert worse["answered_rows"] == pytest.approx(len(birds), abs=1)
+    assert worse["error"] == pytest.approx((birds.prediction != "bird").mean(), abs=0.05)
+    assert run_command("calibrate", tmp_path / "run", tmp_path / "fresh.csv", "--out", tmp_path / "copy") == 0
+    assert "bird" in capsys.readouterr().out.partition("fare clearly worse")[2]
+    assert not tp.calibrate(folder / "run", FRESH, tmp_path / "even")["max_errors"][1]["worse_classes"]
+
+
+def test_rows_that_select_chose_are_refused(folder, tmp_path):
+    chosen = tp.select(folder / "run", FRESH.select(["text"]), 50)
+    chosen = tp.assign(chosen, label=chosen["suggestion"])
+    with pytest.raises(tp.TextprepError, match="select chose the rows"):
+        tp.calibrate(folder / "run", chosen, tmp_path / "copy")
+    assert tp.calibrate(folder / "run", chosen, tmp_path / "copy", fresh_rows=True)["rows"] == 50

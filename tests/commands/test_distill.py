@@ -66,7 +66,10 @@ def teacher_rows(monkeypatch):
 def test_unlabelled_texts_teach_a_student_and_the_result_says_what_was_lost(distill, finished_run, tmp_path):
     dev, out = table(tiny.reviews(80, seed=7)), tmp_path / "student"
     metrics = distill(dev=dev)
-    found, compared = metrics["distillation"], tp.compare(finished_run, out, on=dev)["models"]
+    found, compared = (
+        metrics["distillation"],
+        tp.compare(finished_run, out, on=dev, include_seen=True)["models"],
+    )
     assert metrics["dev"]["accuracy"] > 0.9
     assert found["teacher"]["dev"]["loss"] == pytest.approx(compared[0]["scores"]["loss"], abs=1e-5)
     assert found["differences"]["loss"]["value"] == pytest.approx(

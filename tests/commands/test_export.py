@@ -25,7 +25,7 @@ def chances(model, texts=TEXTS, label="good"):
     return tp.predict(model, texts, device="cpu")[f"probability_{label}"].to_numpy()
 
 
-def test_an_export_gives_our_answers_here_and_elsewhere(finished_run, tmp_path):
+def test_an_export_gives_our_answers_here_and_elsewhere(finished_run, reviews_csv, tmp_path):
     tp.export(finished_run, tmp_path)
     assert chances(tmp_path) == pytest.approx(chances(finished_run), abs=1e-5)
 
@@ -41,13 +41,15 @@ def test_an_export_gives_our_answers_here_and_elsewhere(finished_run, tmp_path):
 
     no_torch = "import sys; sys.modules['torch'] = None; import textprep as tp; model = sys.argv[1]; "
     no_torch += "tp.predict(model, ['dull'], '-', device='cuda'); "
-    no_torch += "print(tp.evaluate(model, {'text': ['dull'], 'label': ['bad']})['accuracy'])"
+    no_torch += (
+        "print(tp.evaluate(model, {'text': ['dull'], 'label': ['bad']}, include_seen=True)['accuracy'])"
+    )
     done = subprocess.run([sys.executable, "-c", no_torch, tmp_path], capture_output=True, text=True)
     assert "dull,bad," in done.stdout and done.stdout.endswith("1.0\n"), done.stderr
     assert "on cpu, with ONNX Runtime" in done.stderr
 
-    with pytest.raises(tp.TextprepError, match="exists already"):
-        tp.export(finished_run, tmp_path)
+    learnt = tp.evaluate(finished_run, reviews_csv)["seen_rows"]
+    assert tp.evaluate(tmp_path, reviews_csv)["seen_rows"] == learnt > 0
     with pytest.raises(tp.TextprepError, match="an export itself"):
         tp.export(tmp_path, tmp_path / "again")
 
@@ -61,7 +63,7 @@ def int8_export(finished_run, tmp_path_factory):
 
 def test_int8_is_close_but_not_equal(finished_run, int8_export, reviews_csv):
     assert 0 < np.abs(chances(int8_export) - chances(finished_run)).max() < 0.1
-    assert tp.evaluate(int8_export, reviews_csv)["accuracy"] == 1
+    assert tp.evaluate(int8_export, reviews_csv, include_seen=True)["accuracy"] == 1
 
     model = tp.load_model(int8_export)
     texts = [*TEXTS, *(text for text, _ in tiny.reviews(60))]

@@ -10,7 +10,7 @@ import pyarrow.csv
 import pytest
 
 import textprep as tp
-from tests import noisy
+from tests import noisy, tiny
 from tests.command_line import run_command
 from tests.systems import needs_links, needs_resource_limits
 from textprep.base import ownership
@@ -165,3 +165,82 @@ def test_a_full_disk_names_the_file(arguments, named, write, run):
         )
     assert done.returncode == 2
     assert named in done.stderr.splitlines()[-1]
+
+
+@pytest.fixture
+def write_folder(finished_run, tmp_path, monkeypatch):
+    """Return a function that runs `export` or `calibrate` into a folder, and gives its exit code."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("textprep.commands.export.write_onnx", lambda _, path, **__: path.write_bytes(b"1"))
+    tiny.write_csv(Path("fresh.csv"), tiny.reviews(60, seed=5))
+
+    def write(command, *flags, model=finished_run, out="out"):
+        return run_command(command, model, *["fresh.csv"][: command == "calibrate"], "--out", out, *flags)
+
+    return write
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("command", ["export", "calibrate"])
+def test_only_its_own_unedited_folder_is_replaced_unless_told(command, write_folder, capsys):
+    Path("out/old").mkdir(parents=True)
+    mine = [Path("out/notes.txt"), Path("out/old/config.json")]
+    for path in mine:
+        path.write_bytes(b"mine")
+    assert write_folder(command) == 2
+    assert "--overwrite" in capsys.readouterr().err
+    assert write_folder(command, "--overwrite") == 0
+    written = contents("out")
+    assert write_folder(command) == 0
+    assert contents("out") == written
+
+    Path("out/README.md").write_bytes(b"mine")
+    assert write_folder(command) == 2
+    assert contents("out") == written | {Path("out/README.md"): b"mine"}
+    assert write_folder(command, "--overwrite") == 0
+    assert contents("out") == written
+    assert [path.read_bytes() for path in mine] == [b"mine"] * 2
+
+
+def test_another_commands_folder_is_replaced_whole_and_only_on_request(write_folder):
+    assert write_folder("calibrate") == 0
+    assert write_folder("export") == 2
+    assert write_folder("export", "--overwrite") == 0
+    assert [path.name for path in Path("out").glob("model.*")] == ["model.onnx"]
+
+
+@pytest.mark.parametrize("command", ["export", "calibrate"])
+def test_overwrite_spares_the_input_and_any_run(command, write_folder, finished_run):
+    shutil.copytree(finished_run, "run")
+    assert write_folder("calibrate", out="copy") == 0
+    before = contents(".")
+    for out in ("copy", "run", "run/model", "fresh.csv"):
+        assert write_folder(command, "--overwrite", model="copy", out=out) == 2
+    assert contents(".") == before
+
+
+def test_an_export_does_not_break_a_model_of_the_users(write_folder, finished_run):
+    before = contents(shutil.copytree(finished_run / "model", "out"))
+    assert write_folder("export", "--overwrite") == 2
+    assert contents("out") == before
+
+
+def test_a_stop_while_a_folder_is_replaced_leaves_no_mixture_and_blocks_nothing(write_folder, monkeypatch):
+    move = shutil.move
+
+    def stopping(file, place):
+        if file.name == "textprep.json":
+            raise KeyboardInterrupt
+        move(file, place)
+
+    assert write_folder("calibrate") == 0
+    Path("out/notes.txt").write_bytes(b"mine")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "move", stopping)
+        assert write_folder("calibrate", "--rename-labels", "good=fine") == 130
+    with pytest.raises(tp.TextprepError, match="is not a model"):
+        tp.load_model("out")
+    assert write_folder("calibrate") == 0

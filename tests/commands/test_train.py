@@ -69,7 +69,13 @@ def test_each_file_has_its_own_decimal_mark_and_column_order(train, tmp_path):
     (tmp_path / "de.tsv").write_text("".join(f"{text}\t{score}\n".replace(".", ",") for text, score in rows))
     (tmp_path / "en.tsv").write_text("".join(f"{score:.3f}\t{text}\n" for text, score in rows))
     (tmp_path / "test.tsv").write_text("".join(f"{text}\t{score:.3f}\n" for text, score in rows))
-    metrics = train(tmp_path / "de.tsv", dev=tmp_path / "en.tsv", test=tmp_path / "test.tsv", max_steps=1)
+    metrics = train(
+        tmp_path / "de.tsv",
+        dev=tmp_path / "en.tsv",
+        test=tmp_path / "test.tsv",
+        max_steps=1,
+        include_seen=True,
+    )
     assert metrics["dev"]["rmse"] == pytest.approx(metrics["test"]["rmse"]) == pytest.approx(0.87, abs=0.05)
 
 
@@ -125,7 +131,7 @@ def test_multi_label(train, tmp_path, layout):
         tiny.write_csv(path, ticks, "text,bad,good,odd")
     metrics = train(path, class_weights="balanced", num_epochs=35, learning_rate=3e-3)
     assert list(metrics["dev"]["per_class"]) == ["bad", "good", "odd"]
-    assert tp.evaluate(tmp_path / "run", path)["micro_f1"] > 0.9
+    assert tp.evaluate(tmp_path / "run", path, include_seen=True)["micro_f1"] > 0.9
     answers = tp.predict(tmp_path / "run", [text for text, _ in rows])["prediction"].to_pylist()
     if layout == "columns":
         with pytest.raises(tp.TextprepError, match="needs all of the label columns"):
@@ -153,7 +159,7 @@ def test_class_weights_move_the_answer(train, tmp_path, caplog):
     rows = [(f"film {row}", "rare" if row % 5 == 0 else "usual") for row in range(50)]
     same = tiny.write_csv(tmp_path / "d.csv", [("a film", label) for _, label in rows])
     for out, weights, answer in [("plain", None, "usual"), ("weighted", "RARE=40", "rare")]:
-        train(same, out, dev=same, class_weights=weights, max_steps=30)
+        train(same, out, dev=same, class_weights=weights, max_steps=30, include_seen=True)
         assert f"predicts one class only, '{answer}'" in caplog.text
 
 
@@ -250,20 +256,25 @@ def test_other_encoders_train_through_the_same_commands(train, tmp_path, kind):
     assert ours[f"probability_{theirs['label']}"] == pytest.approx(theirs["score"], abs=1e-6)
 
 
-def test_dev_rows_that_are_also_trained_on_are_counted(train, tmp_path, caplog):
+def test_dev_rows_that_are_also_trained_on_are_counted(train, tmp_path):
     rows = [(f"{text} {number}", label) for number, (text, label) in enumerate(tiny.reviews(30))]
     dev = [*((text.upper(), label) for text, label in rows[17:20]), *rows[20:]]
-    train(
+    metrics = train(
         tiny.write_csv(tmp_path / "d.csv", rows[:20]),
         dev=tiny.write_csv(tmp_path / "dev.csv", dev),
         max_steps=1,
     )
-    assert "3 of the 13 dev rows are also in the training data" in caplog.text
+    assert (metrics["dev"]["rows"], metrics["dev"]["seen_rows"]) == (10, 3)
 
 
 @pytest.mark.parametrize("labels", [("+", "-", "="), ("@home", "-a|b", "b")])
 def test_our_own_predictions_can_be_evaluated(train, tmp_path, labels):
     rows = [(text, labels[number % 3]) for number, (text, _) in enumerate(tiny.reviews(30))]
-    metrics = train(path := tiny.write_csv(tmp_path / "d.csv", rows), test=path, max_steps=1)
+    metrics = train(
+        path := tiny.write_csv(tmp_path / "d.csv", rows), test=path, max_steps=1, include_seen=True
+    )
     assert f"'{labels[0]}" in (tmp_path / "run" / "predictions.csv").read_text(encoding="utf-8")
-    assert tp.evaluate(tmp_path / "run", tmp_path / "run" / "predictions.csv") == metrics["test"]
+    assert (
+        tp.evaluate(tmp_path / "run", tmp_path / "run" / "predictions.csv", include_seen=True)
+        == metrics["test"]
+    )

@@ -62,7 +62,7 @@ def test_a_model_finds_its_fields_again(train, tiny_model, tmp_path):
 
     model, reordered = tp.load_model(tmp_path / "run/model"), dict(reversed(MAILS.items()))
     assert model.predict(reordered)["probability_good"] == model.predict(JOINED)["probability_good"]
-    assert tp.evaluate(model, tmp_path / "a.csv")["rows"] == 4
+    assert tp.evaluate(model, tmp_path / "a.csv", include_seen=True)["rows"] == 4
     lacking = {"body, in full": JOINED}
     quoted = '"body, in full"' if IS_WINDOWS else "'body, in full'"
     with pytest.raises(tp.TextprepError, match=f"no column 'subject'.*--text-column {quoted}"):

@@ -70,9 +70,10 @@ def test_a_layout_trains_and_predicts_with_no_flag(train, tiny_model, name, text
     assert summary["classes"] == classes
     assert summary["task"] == ("multi-label" if classes is TAGS else "classification")
 
-    metrics = train(path, dev=path, test=path, max_steps=1)
+    metrics = train(path, dev=path, test=path, max_steps=1, include_seen=True)
     model, rows = tp.load_model("run/model"), summary["rows"] - summary["no_label"]["rows"]
-    assert metrics["dev"]["rows"] == metrics["test"]["rows"] == tp.evaluate(model, path)["rows"] == rows
+    scores = tp.evaluate(model, path, include_seen=True)
+    assert metrics["dev"]["rows"] == metrics["test"]["rows"] == scores["rows"] == rows
     answers, own = model.predict(path), pa.Table.from_batches(tp.read_frames(path))
     assert answers.select(own.column_names).equals(own) and not answers["prediction"].null_count
     if not summary["columns"]["pair"]:

@@ -174,18 +174,22 @@ def test_doccanos_joined_labels_are_voted_on_one_by_one():
 
 
 def test_class_numbers_are_matched_by_their_names(train, tmp_path):
-    assert train(CLASS_LABEL, dev=OTHER_ORDER, test=OTHER_ORDER, **LEARNS)["test"]["accuracy"] == 1
-    assert tp.evaluate("run", OTHER_ORDER)["accuracy"] == 1
-    assert tp.evaluate("run", LAYOUTS / "intents.json")["accuracy"] == 1  # It spells the names out.
+    assert (
+        train(CLASS_LABEL, dev=OTHER_ORDER, test=OTHER_ORDER, include_seen=True, **LEARNS)["test"]["accuracy"]
+        == 1
+    )
+    assert tp.evaluate("run", OTHER_ORDER, include_seen=True)["accuracy"] == 1
+    assert tp.evaluate("run", LAYOUTS / "intents.json", include_seen=True)["accuracy"] == 1  # Names in full.
     assert tp.predict("run", ["My parcel has not come"])["prediction"].to_pylist() == ["delivery"]
 
     train(CLASS_LABEL, rename_labels="0=login,1=billing,2=delivery", out="named", **LEARNS)
     assert tp.predict("named", ["My parcel has not come"])["prediction"].to_pylist() == ["delivery"]
-    assert tp.evaluate("named", OTHER_ORDER)["accuracy"] == 1
+    assert tp.evaluate("named", OTHER_ORDER, include_seen=True)["accuracy"] == 1
 
     train(OTHER_ORDER, model=tmp_path / "run", out="more", learning_rate=1e-12, max_steps=1)
     scores = [
-        entry["scores"]["accuracy"] for entry in tp.compare("run", "more", "named", on=CLASS_LABEL)["models"]
+        entry["scores"]["accuracy"]
+        for entry in tp.compare("run", "more", "named", on=CLASS_LABEL, include_seen=True)["models"]
     ]
     assert scores == [1, 1, 1]
 

@@ -27,11 +27,11 @@ TABLES = {
 def test_a_table_gives_its_files_results(train, tiny_model, tmp_path, kind):
     results = []
     for name, data in [("table", TABLES[kind]()), ("file", tiny.write_csv(tmp_path / "d.csv", ROWS))]:
-        metrics = train(data, dev=data, test=data, out=name, max_steps=2)
+        metrics = train(data, dev=data, test=data, out=name, max_steps=2, include_seen=True)
         tp.prepare(data, tmp_path / f"{name}.parquet", model=tiny_model)
         prepared = pq.read_table(tmp_path / f"{name}.parquet", columns=["text", "label", "input_ids"])
         summary = tp.inspect(data, model=tiny_model)
-        scores = metrics["dev"], metrics["test"], tp.evaluate(tmp_path / name, data)
+        scores = metrics["dev"], metrics["test"], tp.evaluate(tmp_path / name, data, include_seen=True)
         results.append([tiny.weights_of(tmp_path / name), scores, prepared.to_pydict(), summary["classes"]])
     assert results[0] == results[1]
 

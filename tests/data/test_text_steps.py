@@ -39,11 +39,11 @@ def probabilities(model, rows, **options):
 def test_our_steps_are_saved_as_data_and_applied_everywhere(train, tiny_model, tmp_path, caplog):
     dirty = tiny.write_csv(tmp_path / "dirty.csv", DIRTY)
     train(table(CLEAN), out="clean", **RECIPE)
-    metrics = train(dirty, text_steps=OURS, test=dirty, **RECIPE)
+    metrics = train(dirty, text_steps=OURS, test=dirty, include_seen=True, **RECIPE)
     assert tiny.weights_of(tmp_path / "run") == tiny.weights_of(tmp_path / "clean")
     assert (
-        tp.evaluate(tmp_path / "run", dirty)
-        == tp.evaluate(tmp_path / "clean", table(CLEAN))
+        tp.evaluate(tmp_path / "run", dirty, include_seen=True)
+        == tp.evaluate(tmp_path / "clean", table(CLEAN), include_seen=True)
         == metrics["test"]
     )
     assert tp.predict(tmp_path / "run", dirty)["text"][0].as_py() == DIRTY[0][0]
@@ -122,10 +122,17 @@ def test_a_search_takes_a_table_and_a_lambda(tiny_model, tmp_path):
     steps = [lambda column: tp.lower(column)]
     after = lambda one: {"gap": float((one.outputs(["DULL"]) - one.outputs(["dull"])).abs().sum())}  # noqa: E731
     metrics = searches.search(
-        tiny_model, table(DIRTY), tmp_path, trials=1, text_steps=steps, test=table(DIRTY), after=after
+        tiny_model,
+        table(DIRTY),
+        tmp_path,
+        trials=1,
+        text_steps=steps,
+        test=table(DIRTY),
+        after=after,
+        include_seen=True,
     )
     assert metrics["search"]["best"]["scores"]["gap"] == 0
-    assert tp.evaluate(tmp_path, table(DIRTY), text_steps=steps) == metrics["test"]
+    assert tp.evaluate(tmp_path, table(DIRTY), text_steps=steps, include_seen=True) == metrics["test"]
 
 
 @pytest.mark.parametrize(
@@ -167,7 +174,9 @@ def test_fit_sees_ids_that_the_model_would_not_make(fit, tmp_path, caplog, how):
     preprocess = partial(fit[0], **how)
     metrics, rows = fit[1](preprocess, how.get("column", "text"))
     assert "The graph's ids differ" in caplog.text
-    assert tp.evaluate(tmp_path, rows, preprocess=preprocess)["loss"] == pytest.approx(metrics["dev"]["loss"])
+    scores = tp.evaluate(tmp_path, rows, preprocess=preprocess, include_seen=True)
+    assert scores["seen_rows"] == scores["rows"]
+    assert scores["loss"] == pytest.approx(metrics["dev"]["loss"])
 
 
 def test_no_command_runs_a_model_without_its_graphs_function(fit, tiny_model, tmp_path, tmp_path_factory):
@@ -224,7 +233,7 @@ def test_a_model_that_was_trained_without_steps_takes_none(finished_run):
 
 def test_fit_with_the_graphs_steps_needs_no_preprocess(fit, tmp_path, caplog):
     metrics, rows = fit[1](fit[0], text_steps=[tp.lower])
-    assert tp.evaluate(tmp_path, rows)["loss"] == pytest.approx(metrics["dev"]["loss"])
+    assert tp.evaluate(tmp_path, rows, include_seen=True)["loss"] == pytest.approx(metrics["dev"]["loss"])
     assert "ids" not in caplog.text.replace(str(tmp_path), "")
 
 

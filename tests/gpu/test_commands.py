@@ -159,7 +159,7 @@ def test_a_search_runs_its_trials_on_the_device(model_of, rows_csv, recipe, devi
     tp.search(rows_csv, model=model_of("roberta"), out=tmp_path, trials=2, **settings)
     trials = json.loads((tmp_path / "trials.json").read_text(encoding="utf-8"))["trials"]
     assert [trial["status"] for trial in trials] == ["complete", "complete"]
-    assert tp.evaluate(tmp_path, rows_csv, device=device)["accuracy"] > 0.9
+    assert tp.evaluate(tmp_path, rows_csv, device=device, include_seen=True)["accuracy"] > 0.9
     gpus = [f"cuda:{number}" for number in range(min(torch.cuda.device_count(), 2))]
     assert all(f"running on {name}" in caplog.text for name in gpus or ["cpu"])
 

@@ -215,7 +215,7 @@ def test_berts_family_trains_and_exports_without_transformers(train, reviews_csv
     config = json.loads((tmp_path / "run/model/config.json").read_text(encoding="utf-8"))
     assert config["dropout"] == config["attention_dropout"] == config["seq_classif_dropout"] == 0
     tp.export(tmp_path / "run", tmp_path / "int8", int8=True)
-    assert tp.evaluate(tmp_path / "int8", reviews_csv)["accuracy"] == 1
+    assert tp.evaluate(tmp_path / "int8", reviews_csv, include_seen=True)["accuracy"] == 1
 
 
 @pytest.mark.parametrize("entry", ["attn_implementation", "_attn_implementation"])

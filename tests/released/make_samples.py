@@ -57,8 +57,8 @@ def train(name, out, **more):
     return tp.train(**settings)
 
 
-def train_on_prepared(out):
-    recipe = {name: value for name, value in RECIPE.items() if name != "max_length"}
+def train_on_prepared(out, **more):
+    recipe = {name: value for name, value in RECIPE.items() if name != "max_length"} | more
     return tp.train("prepared.parquet", dev="reviews.csv", model="finished/model", out=out, **recipe)
 
 

@@ -52,8 +52,8 @@ def train(name, out, **more):
     return command(**RECIPE | RUNS[name] | {"out": out} | more)
 
 
-def train_on_prepared(out):
-    recipe = {name: value for name, value in first.RECIPE.items() if name != "max_length"}
+def train_on_prepared(out, **more):
+    recipe = {name: value for name, value in first.RECIPE.items() if name != "max_length"} | more
     return tp.train("prepared-2.parquet", dev="reviews.csv", model="model-fit", out=out, **recipe)
 
 

@@ -56,7 +56,7 @@ def test_resuming_a_finished_run_returns_its_metrics():
 
 
 def test_stored_settings_repeat_the_run():
-    metrics = tp.train(config="finished/settings.json", out="again")
+    metrics = tp.train(config="finished/settings.json", out="again", include_seen=True)
     assert_matches(read_json("again/settings.json"), read_json("finished/settings.json") | {"out": "again"})
     stored = read_json("finished/metrics.json")
     assert_matches(metrics, {key: stored[key] for key in ("title", "best", "dev", "test")})
@@ -68,7 +68,7 @@ def test_a_searchs_best_settings_repeat_its_best_trial():
 
 
 def test_a_prepared_file_trains_with_its_own_length_settings():
-    assert_matches(made.train_on_prepared("run")["dev"], ANSWERS["prepared"]["dev"])
+    assert_matches(made.train_on_prepared("run", include_seen=True)["dev"], ANSWERS["prepared"]["dev"])
     assert_matches(read_json("run/settings.json"), {"max_length": 12, "keep": "tail"})
     assert_predicts("run", ANSWERS["prepared"]["predictions"])
 

@@ -84,7 +84,7 @@ def test_a_folders_record_still_says_which_files_are_ours():
 
 
 def test_a_prepared_file_trains_with_its_own_text_steps():
-    metrics = made.train_on_prepared("run")
+    metrics = made.train_on_prepared("run", include_seen=True)
     assert_matches(metrics["dev"], ANSWERS["prepared"]["dev"])
     steps = read_json("run/model/textprep.json")["text_steps"]
     assert [step["step"] for step in steps] == ["lower", "replace"]

@@ -181,8 +181,8 @@ def test_a_stop_while_predicting_the_test_file_loses_no_training(train, reviews_
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(test=reviews_csv, callbacks=[press_ctrl_c], **RECIPE)
-    assert train(test=reviews_csv, resume=True, **RECIPE)["test"]["rows"] == 120
+        train(test=reviews_csv, include_seen=True, callbacks=[press_ctrl_c], **RECIPE)
+    assert train(test=reviews_csv, include_seen=True, resume=True, **RECIPE)["test"]["rows"] == 120
     assert "checkpoint of step 21" in caplog.text
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from textprep.tasks.risk import RiskTable
+from textprep.tasks.risk import RiskTable, clearly_over
 
 # A row's rank is uniform from 0 to 1. Each model maps it to the chance that the row's answer is wrong.
 MODELS = {
@@ -75,3 +75,12 @@ def test_with_too_few_rows_it_names_a_number_that_does():
     assert 149 < needed < 2000
     assert (outcomes("strong", needed, 0.02)[0] > 0).mean() > 0.4
     assert "better model" in RiskTable.of(ranks, np.ones(80, bool)).why_none_is_answered(0.02)
+
+
+def test_classes_that_are_just_at_the_limit_are_seldom_named():
+    generator = np.random.default_rng(0)
+    rows = generator.integers(0, 400, 30)
+    alarms = [clearly_over(0.05, generator.binomial(rows, 0.05), rows).any() for _ in range(2000)]
+    assert 0.005 < np.mean(alarms) <= 0.05
+    found = clearly_over(0.05, np.array([0, 1, 8, 0]), np.array([0, 2, 13, 500]))
+    assert found.tolist() == [False, False, True, False]

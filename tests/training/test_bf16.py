@@ -72,10 +72,11 @@ def test_auto_needs_the_instructions_and_a_wide_model(
 
 def test_a_run_in_bf16_reports_the_scores_of_evaluate(train, processor, wide_model, reviews_csv, tmp_path):
     processor("avx512_bf16")
-    assert precision_of(train, model=wide_model, dev=reviews_csv, test=reviews_csv) == torch.bfloat16
+    scored = {"dev": reviews_csv, "test": reviews_csv, "include_seen": True}
+    assert precision_of(train, model=wide_model, **scored) == torch.bfloat16
     assert "cpu in fp32" in repr(tp.load_model(tmp_path / "run"))
     metrics = json.loads((tmp_path / "run/metrics.json").read_text(encoding="utf-8"))
-    scores = tp.evaluate(tmp_path / "run", reviews_csv)
+    scores = tp.evaluate(tmp_path / "run", reviews_csv, include_seen=True)
     for split in ("dev", "test"):
         assert metrics[split]["accuracy"] == scores["accuracy"]
         assert metrics[split]["loss"] == pytest.approx(scores["loss"], abs=1e-6)

@@ -109,13 +109,23 @@ def test_hooks_change_the_model_and_add_a_score_that_can_decide(search, tmp_path
             candidate.model.output_layer.weight.mul_(50)
         return {"gap": abs(bias - 1), "good": candidate.outputs(["a lovely film"]).softmax(1)[0, 1]}
 
-    metrics = search(trials=3, dev=reviews_csv, before=before, after=after, score="gap", direction="minimize")
+    metrics = search(
+        trials=3,
+        dev=reviews_csv,
+        before=before,
+        after=after,
+        score="gap",
+        direction="minimize",
+        include_seen=True,
+    )
     assert [trial["score"] for trial in trials_of(tmp_path)] == [1, 0, 1]
     saved = metrics["search"]["saved"]
     assert saved["trial"] == 1
-    assert tp.evaluate(tmp_path, reviews_csv)["loss"] == pytest.approx(saved["scores"]["loss"])
+    assert tp.evaluate(tmp_path, reviews_csv, include_seen=True)["loss"] == pytest.approx(
+        saved["scores"]["loss"]
+    )
     one = tiny.write_csv(tmp_path / "one.csv", [("a lovely film", "good")])
-    loss = tp.evaluate(tmp_path, one)["loss"]
+    loss = tp.evaluate(tmp_path, one, include_seen=True)["loss"]
     assert saved["scores"]["good"] == pytest.approx(torch.tensor(-loss).exp().item())
 
 

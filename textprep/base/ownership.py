@@ -198,10 +198,7 @@ class OwnedFile:
         self.path = Path(path).expanduser()
         self._command = command
         self._overwrite = overwrite
-        target = Path(os.path.realpath(self.path))
-        name = os.fsencode(target.name)
-        stem = target.name if len(name) <= _MOST_NAME_BYTES else zlib.crc32(name)
-        self._record_path = target.with_name(f".{stem}.textprep-crc32")
+        self._record_path = record_beside(self.path)
 
     def check_free(self) -> None:
         """Refuse to replace anything but the command's own unedited output, unless told to overwrite."""
@@ -232,19 +229,33 @@ class OwnedFile:
 
     def _recorded_checksums(self) -> list[int]:
         """Return the checksums that this command has recorded. A missing or damaged record has none."""
-        try:
-            stored = read_json(self._record_path)
-        except TextprepError:
-            return []
+        stored = read_output_record(self._record_path)
         if isinstance(stored, int):  # Version 1 is a bare checksum, and only these two commands wrote it.
             return [stored] if self._command in ("audit", "select") else []
-        if isinstance(stored, dict) and "version" in stored:
-            check_version(stored["version"], newest=FILE_RECORD_VERSION, what=str(self._record_path))
         with suppress(TextprepError):
             record = as_record(FileRecord, stored, what=self._record_path)
             if record.command == self._command:
                 return record.checksums
         return []
+
+
+def record_beside(output: Path) -> Path:
+    """Return the path of the hidden record of a command's output."""
+    target = Path(os.path.realpath(output))
+    name = os.fsencode(target.name)
+    stem = target.name if len(name) <= _MOST_NAME_BYTES else zlib.crc32(name)
+    return target.parent / f".{stem}.textprep-crc32"
+
+
+def read_output_record(path: Path) -> object:
+    """Read an output's record, and refuse one that is too new. A missing or damaged one gives None."""
+    try:
+        stored = read_json(path)
+    except TextprepError:
+        return None
+    if isinstance(stored, dict) and "version" in stored:
+        check_version(stored["version"], newest=FILE_RECORD_VERSION, what=str(path))
+    return stored
 
 
 def is_recorded(file: Path) -> bool:

@@ -64,7 +64,7 @@ COMMANDS = {
         usage="MODEL FILE",
         example="run test.csv --report test.html",
         schema=settings.EvaluateSettings,
-        common=("max_error", "text_column", "label_column", "device"),
+        common=("max_error", "include_seen", "text_column", "label_column", "device"),
         arguments={
             **_MODEL,
             **_DATA,
@@ -85,7 +85,7 @@ COMMANDS = {
         usage="MODEL MODEL... --on FILE",
         example="run other-run --on test.csv",
         schema=settings.CompareSettings,
-        common=("rename_labels", "text_column", "label_column", "device"),
+        common=("rename_labels", "include_seen", "text_column", "label_column", "device"),
         arguments={
             "models": {
                 "metavar": "MODEL",
@@ -101,11 +101,11 @@ COMMANDS = {
         usage="MODEL FILE --out FOLDER",
         example="run fresh.csv --out calibrated",
         schema=settings.CalibrateSettings,
-        common=("group_column", "text_column", "label_column", "device"),
+        common=("group_column", "fresh_rows", "overwrite", "text_column", "label_column", "device"),
         arguments={
             **_MODEL,
             "data": _DATA["data"] | {"help": f"Labelled rows that are new to the model. {_FILES_HELP}"},
-            "--out": {"metavar": "FOLDER", "required": True, "help": "A new folder for the copy."},
+            "--out": {"metavar": "FOLDER", "required": True, "help": "The folder for the copy."},
             **_JSON,
         },
     ),
@@ -147,10 +147,14 @@ COMMANDS = {
         example="run --out exported --int8",
         arguments={
             "model": {"metavar": "MODEL", "help": "A run's folder, a model's folder, or a hub name."},
-            "--out": {"metavar": "FOLDER", "required": True, "help": "A new folder for the export."},
+            "--out": {"metavar": "FOLDER", "required": True, "help": "The folder for the export."},
             "--int8": {
                 "action": "store_true",
                 "help": "Quantize the weights. The model is then faster on a CPU, and slightly less exact.",
+            },
+            "--overwrite": {
+                "action": "store_true",
+                "help": "Replace the model in --out even if export did not write it, or if it was edited.",
             },
         },
     ),

@@ -1,4 +1,4 @@
-"""The results of `evaluate` and `compare` as text."""
+"""The results of `evaluate`, `calibrate` and `compare` as text."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ def scores_table(scores: dict[str, Any]) -> str:
     for name, value in scores.items():
         if isinstance(value, float):
             rows.append([name, f"{value:.4f}", _interval(scores["intervals"].get(name, []))])
-    lines = list(_table(rows))
+    lines = [*_table(rows), *_seen_rows(scores, "the model has")]
     if found := scores.get("max_error"):
         answered = (
             f"With at most {100 * found['limit']:g}% wrong, {found['answered']:.1%} of the rows are answered."
@@ -20,6 +20,7 @@ def scores_table(scores: dict[str, Any]) -> str:
         if found["answered_rows"]:
             low, high = found["error_interval"]
             lines.append(f"Of those, {found['error']:.2%} are wrong (95% interval: {low:.2%} to {high:.2%}).")
+        lines += _unknown_labels(found["unknown_labels"], "wrong here, and are left out of the other scores")
     if "per_class" in scores:
         lines.append("\nprecision  recall      f1     rows  label")
         for label, row in scores["per_class"].items():
@@ -36,7 +37,9 @@ def calibration_text(result: dict[str, Any]) -> str:
         [f"{one['max_error']:g}", f"{one['max_error']:.0%}", f"{one['answered']:.1%}"] for one in promises
     ]
     table = _table([["--max-error", "wrong, at most", "rows answered"], *rows])
-    return "\n".join([opening, "", *table, *(f"\n{one['advice']}" for one in promises if one["advice"])])
+    advice = [f"\n{one['advice']}" for one in promises if one["advice"]]
+    unknown = _unknown_labels(result["unknown_labels"], "wrong")
+    return "\n".join([opening, *unknown, "", *table, *_worse_classes(promises), *advice])
 
 
 def comparison_text(result: dict[str, Any]) -> str:
@@ -46,7 +49,32 @@ def comparison_text(result: dict[str, Any]) -> str:
         score, ends = one["scores"][metric], one["scores"]["intervals"][metric]
         rows.append([f"{score:.4f}", _interval(ends), f"{one['rows_per_second']:,.1f}", _shown(one["model"])])
     details = [line for one in models[1:] for line in _against_first(one)]
-    return "\n".join([*_table(rows), *details, *_other_labels(result)])
+    return "\n".join([*_table(rows), *_seen_rows(result, "a model has"), *details, *_other_labels(result)])
+
+
+def _seen_rows(scores: dict[str, Any], who: str) -> Iterator[str]:
+    if scores["seen_rows"]:
+        verb = "include" if scores["include_seen"] else "leave out"
+        yield f"\nThe scores {verb} {_rows(scores['seen_rows'])} that {who} learnt from."
+
+
+def _unknown_labels(counts: dict[str, int], outcome: str) -> Iterator[str]:
+    if counts:
+        shown = [f"{_shown(label)} ({_rows(rows)})" for label, rows in counts.items()]
+        more = ", and others" if len(shown) > _MOST_SHOWN else ""
+        yield f"The model lacks these labels: {', '.join(shown[:_MOST_SHOWN])}{more}."
+        yield f"Their rows count as {outcome}."
+
+
+def _worse_classes(promises: list[dict[str, Any]]) -> Iterator[str]:
+    rows = [
+        [f"{one['max_error']:g}", f"{its['error']:.1%}", f"{its['answered_rows']:,}", _shown(its["label"])]
+        for one in promises
+        for its in one["worse_classes"][:_MOST_SHOWN]
+    ]
+    if rows:
+        yield "\nThe promise holds for all the rows together. The rows of these classes fare clearly worse:"
+        yield from _table([["--max-error", "wrong", "rows answered", "class"], *rows])
 
 
 def _other_labels(result: dict[str, Any]) -> Iterator[str]:
@@ -83,6 +111,10 @@ def _against_first(model: dict[str, Any]) -> Iterator[str]:
             yield "    true: {}; first model: {}; this model: {}".format(
                 *(_answer(one[key]) for key in ("truth", "first", "prediction"))
             )
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _answer(names: Sequence[str | float]) -> str:

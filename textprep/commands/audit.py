@@ -22,6 +22,7 @@ from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.data.opening import InputOptions, files_among, open_input
 from textprep.data.preprocessor import LengthCounts
 from textprep.data.splits.folds import deal_folds
+from textprep.data.splits.history import History
 from textprep.data.splits.keys import KeyMaker, text_keys
 from textprep.errors import TextprepError, require_torch
 from textprep.frames.origin import line_columns, place, without_origin
@@ -110,6 +111,21 @@ def _whole(source: Input) -> pa.RecordBatch:
     return pa.concat_batches(frames)
 
 
+def _check_is_a_fair_judge(classifier: ModelFiles, keys: np.ndarray) -> None:
+    """Refuse a classifier that has learnt most of these texts, since it knows their wrong labels too."""
+    history = History.of(classifier)
+    is_learnt = history.has_learnt(pa.record_batch({"text_key": keys}))
+    if is_learnt.mean() > 0.5:
+        raise TextprepError(
+            f"{classifier} has learnt from {is_learnt.sum():,} of the {len(keys):,} rows, so it would vouch "
+            "for their wrong labels. Leave out --model, or name an encoder that was not trained on them."
+        )
+    if is_learnt.any() or not history or "rows" in history.gaps:
+        logger.warning(
+            "%s is a trained classifier. It knows the wrong labels of any rows that it has seen.", classifier
+        )
+
+
 def _out_of_fold(task: Task, rows: pa.RecordBatch, targets: np.ndarray, options: AuditSettings) -> np.ndarray:
     # Only now, so that a mistake in the file is answered without waiting for torch.
     from textprep.model.devices import Hardware
@@ -124,9 +140,7 @@ def _out_of_fold(task: Task, rows: pa.RecordBatch, targets: np.ndarray, options:
     name = options.model or (SENTENCE_MODEL if is_english(sample) else MULTILINGUAL_SENTENCE_MODEL)
     files, hardware = ModelFiles.resolve(name), Hardware.choose(options)
     if task_of_config(files.config):
-        logger.warning(
-            "%s is a trained classifier. If it has seen these rows, it knows their wrong labels too.", files
-        )
+        _check_is_a_fair_judge(files, keys)
     with hardware.in_use(advice="Use --device cpu."):
         encoder = sentence_encoder(files, task, options, hardware)
     preprocessor = encoder.spec.preprocessor

@@ -5,36 +5,39 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
 
+from textprep.base.hub import ModelFiles
 from textprep.base.notices import notices, only_warnings
-from textprep.base.storage import StrPath, atomic_path
+from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import CalibrateKeywords
 from textprep.config.loading import load_settings
 from textprep.config.settings import CalibrateSettings
 from textprep.config.values import Data, TextStep
 from textprep.data.inputs import Input, text_columns
-from textprep.data.opening import open_data
+from textprep.data.opening import files_among, open_data
 from textprep.data.preprocessor import LengthCounts
 from textprep.data.splits.history import History
 from textprep.data.splits.keys import DUPLICATE_KEYS, KeyMaker, key_columns, linked_sets
-from textprep.data.splits.overlap import warn_of_overlap, with_split_columns
+from textprep.data.splits.overlap import warn_of_overlap, why_unchecked, with_split_columns
 from textprep.errors import TextprepError
 from textprep.frames.origin import place
 from textprep.inference.model import Model, open_model
 from textprep.inference.model_folder import FEWEST_HELD_OUT, ModelSpec, weight_files
-from textprep.inference.outputs import new_folder
-from textprep.inference.predictor import Predictor
+from textprep.inference.outputs import checked_folder
 from textprep.report.card import write_derived_card
 from textprep.steps.columns import assign
+from textprep.tasks import Outcomes, Task
 from textprep.tasks.cells import targets_as_numpy
-from textprep.tasks.risk import USUAL_LIMITS, RiskTable
+from textprep.tasks.risk import USUAL_LIMITS, RiskTable, clearly_over
 from textprep.tasks.temperature import fit_temperature, sureness_quantiles
+from textprep.tasks.unknown_labels import UnknownLabels
 
 logger = logging.getLogger(__name__)
 
@@ -58,62 +61,96 @@ def calibrate(
     Args:
         model: A run's folder, a model's folder, an export, a hub name, or a model from `load_model`.
         data: Labelled rows that the model has not learnt from, and that resemble the rows which it will meet.
-        out: A new folder for the copy.
+        out: The folder for the copy.
         text_steps: The list of text steps that the model was trained with. It is needed only if the list
             held a function of your own.
 
     Returns:
         The number of `rows` that were used, the `temperature`, and under `max_errors` the share of rows
-        that can be answered at 1, 2, 5 and 10% wrong.
+        that can be answered at 1, 2, 5 and 10% wrong, with the `worse_classes` at each. Rows with one of
+        the `unknown_labels`, which the model lacks, count as wrong.
     """
     options = load_settings(CalibrateSettings, **settings)
     only_warnings(options.quiet)
-    folder = new_folder(out)
     loaded = open_model(model, options, text_steps)
-    spec = loaded.spec
+    spec, history = loaded.spec, loaded.history
     spec.task.check_has_probabilities("calibrate")
+    weights = _weights(loaded.files)
+    folder = checked_folder(
+        out, "calibrate", files_among(data), loaded.files, list(weights), overwrite=options.overwrite
+    )
     source = open_data(data, loaded.input_options(options), "required")
-    rows = _fresh_rows(source.matched_to(spec.task), loaded)
-    targets = targets_as_numpy(spec.task.targets(rows["label"], partial(place, rows)))
+    source = with_split_columns(source.matched_to(spec.task), history)
+    if not options.fresh_rows:
+        _check_can_tell_fresh_rows(source, history, loaded.files)
+    rows = _fresh_rows(source, history, spec)
+    unknown = UnknownLabels.of(spec.task, rows["label"])
+    is_known = ~unknown.in_row
+    known = rows.filter(is_known)
+    targets = targets_as_numpy(spec.task.targets(known["label"], partial(place, known)))
     with loaded.showing_progress(len(rows)) as counting:
         logits = counting.logits(rows["input_ids"])
 
-    temperature = fit_temperature(spec.task, logits, targets)
-    spec = _calibrated(replace(spec, columns=spec.columns or source.columns), logits, temperature)
+    temperature = fit_temperature(spec.task, logits[is_known], targets)
+    spec = _calibrated(replace(spec, columns=spec.columns or source.columns), logits[is_known], temperature)
+    task = spec.task
     logits = logits.astype(np.float64) / temperature
-    risk = RiskTable.of(
-        spec.task.answer_probabilities(spec.task.probabilities(logits)),
-        spec.task.outcomes(logits, targets).errors != 0,
-        duplicates=linked_sets(rows, DUPLICATE_KEYS),
-        groups=rows["group"].to_numpy() if "group" in rows.schema.names else None,
-    )
+    probabilities = task.answer_probabilities(task.probabilities(logits))
+    outcomes = task.outcomes(logits[is_known], targets)
+    is_wrong = np.ones(len(rows), bool)
+    is_wrong[is_known] = outcomes.errors != 0
+    duplicates = linked_sets(rows, DUPLICATE_KEYS)
+    groups = rows["group"].to_numpy() if "group" in rows.schema.names else None
+    risk = RiskTable.of(probabilities, is_wrong, duplicates, groups)
+    distinct = outcomes.take(np.unique(duplicates[is_known], return_index=True)[1])
     result = {
         "rows": len(rows),
         "independent_rows": round(risk.rows[-1]),
+        "unknown_labels": unknown.counts,
         "temperature": spec.temperature,
-        "max_errors": [_promise(risk, limit) for limit in USUAL_LIMITS],
+        "max_errors": [_promise(risk, limit, task, distinct) for limit in USUAL_LIMITS],
     }
-    _write_copy(loaded, replace(spec, risk=risk), folder, result)
+    with folder.writing(last="config.json") as draft:
+        for name, path in weights.items():
+            shutil.copyfile(path, draft / name)
+        replace(spec, risk=risk).save(draft)
+        sections = {"Calibration": _for_the_card(result)}
+        write_derived_card(loaded.files, draft, sections, task=task, places=spec.places)
+    history.pass_on(folder.path)
     logger.info("The calibrated model is in %s.", out)
     return result
 
 
-def _fresh_rows(source: Input, loaded: Predictor) -> pa.RecordBatch:
-    """Return the labelled rows that had no part in making the model, with their ids and their keys."""
-    spec = loaded.spec
-    history = History.of(loaded.files)
+def _weights(files: ModelFiles) -> dict[str, Path]:
+    """Return by name the files that a copy of the model takes over: its weights and their description."""
+    others = filter(None, map(files.find, ["config.json", "model.safetensors.index.json"]))
+    return {path.name: path for path in [*weight_files(files), *others]}
+
+
+def _check_can_tell_fresh_rows(source: Input, history: History, model: ModelFiles) -> None:
+    """Refuse rows that may break the promise without textprep being able to tell."""
+    if "selected_as" in source.schema.names:
+        raise TextprepError(
+            f"select chose the rows of {source.name}, so they are unlike the rows that the model will meet. "
+            "Calibrate on a random sample. If these rows are one after all, add --fresh-rows."
+        )
+    if reason := why_unchecked(source, history, model):
+        remedy = "Give the run's own folder as the model"
+        if "rows" not in history.gaps:
+            remedy = "Add that column, or name another with --group-column"
+        raise TextprepError(
+            f"{reason}, so textprep cannot check that these rows are new to the model. {remedy}. If you know "
+            "that the rows are new and independent of each other, add --fresh-rows."
+        )
     if not history:
         logger.warning(
-            f"textprep has no record of the rows that {loaded.files} has learnt from or was chosen on. "
-            f"The promise holds only if {source.name} has none of them."
+            f"textprep did not train {model}, so it has no record of the rows that the model has learnt "
+            f"from. The promise holds only if {source.name} has none of them."
         )
-    source = with_split_columns(source, history)
-    if history and "group" not in source.split_by and (column := history.split_by().get("group")):
-        logger.warning(
-            f"The model's run grouped its rows by {column!r}, but {source.name} has no such column. Each row "
-            "is taken to be from a new group of its own, and otherwise the promise does not hold. Add the "
-            "column, or name another with --group-column."
-        )
+
+
+def _fresh_rows(source: Input, history: History, spec: ModelSpec) -> pa.RecordBatch:
+    """Return the labelled rows that had no part in making the model, with their ids and their keys."""
     rows = _all_rows(source, min(_MAX_ROWS, _MAX_LOGITS // len(spec.task.labels)))
     rows = assign(rows, input_ids=spec.preprocessor(text_columns(rows)))
     add_keys = KeyMaker(requires_times=False)
@@ -123,20 +160,20 @@ def _fresh_rows(source: Input, loaded: Predictor) -> pa.RecordBatch:
     lengths.add(rows["input_ids"])
     lengths.report()
 
-    is_known = history.has_learnt(rows) | history.has_met(rows)
-    known = (
-        f"{is_known.sum():,} of the {len(rows):,} rows helped to train or choose the model, or share a group "
+    is_met = history.has_learnt(rows) | history.has_met(rows)
+    met = (
+        f"{is_met.sum():,} of the {len(rows):,} rows helped to train or choose the model, or share a group "
         "with its training rows"
     )
-    if (~is_known).sum() < _MIN_ROWS:
-        problem = known if is_known.any() else f"{source.name} has only {len(rows)} labelled rows"
+    if (~is_met).sum() < _MIN_ROWS:
+        problem = met if is_met.any() else f"{source.name} has only {len(rows)} labelled rows"
         raise TextprepError(
             f"{problem}. calibrate needs at least {_MIN_ROWS} rows that are new to the model. To promise 5% "
             "wrong it needs about 200 rows or more, and for 2% about 500."
         )
-    if is_known.any():
-        logger.warning("%s. They are left out, because they would make the model look too good.", known)
-    rows = rows.filter(~is_known)
+    if is_met.any():
+        logger.info("%s. They are left out, because they would make the model look too good.", met)
+    rows = rows.filter(~is_met)
     advice = "Calibrate on newer rows."
     warn_of_overlap(
         key_columns(rows), history.learnt(), name="calibration", advice=advice, data="the training data"
@@ -168,7 +205,7 @@ def _calibrated(spec: ModelSpec, logits: np.ndarray, temperature: float) -> Mode
     return replace(spec, task=task, temperature=spec.temperature * temperature, sureness=sureness)
 
 
-def _promise(risk: RiskTable, max_error: float) -> dict[str, Any]:
+def _promise(risk: RiskTable, max_error: float, task: Task, outcomes: Outcomes) -> dict[str, Any]:
     cut = risk.cut(max_error)
     if cut is None:
         return {
@@ -176,29 +213,36 @@ def _promise(risk: RiskTable, max_error: float) -> dict[str, Any]:
             "answered": 0.0,
             "threshold": None,
             "advice": risk.why_none_is_answered(max_error),
+            "worse_classes": [],
         }
+    is_answered = task.answer_probabilities(outcomes.probabilities) >= risk.thresholds[cut]
     return {
         "max_error": max_error,
         "answered": risk.shares[cut],
         "threshold": risk.thresholds[cut],
         "advice": None,
+        "worse_classes": _worse_classes(task, outcomes.take(np.flatnonzero(is_answered)), max_error),
     }
 
 
-def _write_copy(loaded: Predictor, spec: ModelSpec, folder: Path, result: dict[str, Any]) -> None:
-    files = loaded.files
-    others = filter(None, map(files.find, ["config.json", "model.safetensors.index.json"]))
+def _worse_classes(task: Task, answered: Outcomes, max_error: float) -> list[dict[str, Any]]:
+    """List the classes whose answered rows are clearly more often wrong than the limit, worst first."""
+    rows, labels = task.rows_and_labels(answered.targets)
+    counts = np.bincount(labels, minlength=len(task.labels))
+    wrong = np.bincount(labels[answered.errors[rows] != 0], minlength=len(task.labels))
+    found = [
+        {"label": task.labels[n], "answered_rows": int(counts[n]), "error": float(wrong[n] / counts[n])}
+        for n in np.flatnonzero(clearly_over(max_error, wrong, counts))
+    ]
+    return sorted(found, key=itemgetter("error"), reverse=True)
+
+
+def _for_the_card(result: dict[str, Any]) -> str:
     shares = ", ".join(
         f"{one['answered']:.0%} at {one['max_error']:.0%} wrong" for one in result["max_errors"]
     )
-    paragraph = (
+    return (
         f"This copy was calibrated on {result['rows']:,} rows. With `--max-error`, textprep answers these "
-        f"shares of such rows: {shares}. Only textprep applies its temperature of {spec.temperature:.3g}, "
-        "which changes the probabilities but no prediction."
+        f"shares of such rows: {shares}. Only textprep applies its temperature of "
+        f"{result['temperature']:.3g}, which changes the probabilities but no prediction."
     )
-    with atomic_path(folder) as draft:
-        draft.mkdir()
-        for path in [*weight_files(files), *others]:
-            shutil.copyfile(path, draft / path.name)
-        spec.save(draft)
-        write_derived_card(files, draft, {"Calibration": paragraph}, task=spec.task, places=spec.places)

@@ -1,7 +1,6 @@
 """`compare`: several models on the same rows."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -20,6 +19,7 @@ from textprep.inference.aligned import shared_rows, with_labels_in
 from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Predictor, Preprocess
+from textprep.inference.seen import rows_to_score
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Task
 from textprep.tasks.comparison import differences, differing_labels, differing_rows, has_only_labels
@@ -47,7 +47,8 @@ def compare(
         preprocess: As in `evaluate`, for all the models.
 
     Returns:
-        The number of `rows`, the main `metric`, and an entry for each of the `models`. If the models'
+        The number of `rows`, the main `metric`, and an entry for each of the `models`. `seen_rows` counts
+        the rows that any of the models has learnt from, which are left out for all of them. If the models'
         labels differ, they are compared on the rows whose labels they all know, and `other_labels` has
         the rest.
     """
@@ -75,14 +76,15 @@ def compare(
     inputs = shared_rows(on, loaded[0].input_options(options), [model.spec.columns for model in loaded])
     outputs = [model.spec.outputs.onto(task) for model in loaded]
     labels_differ = len(shared) < len(task.labels)
+    _check_has_rows(_count(inputs[0]), inputs[0], "both a text and a label")
+    inputs, seen = rows_to_score(loaded, inputs, include_seen=options.include_seen)
+    _check_has_rows(_count(inputs[0]), inputs[0], "a text that none of the models has learnt from")
     if labels_differ:
         task = with_labels_in(inputs[0], task)
-    _check_has_rows(sum(map(len, inputs[0].blocks.frames())), inputs[0], "both a text and a label")
 
     entries: list[dict[str, Any]] = []
     answers = []
     for model, own_outputs, rows in zip(loaded, outputs, inputs, strict=True):
-        deque(model.checked_for_overlap(rows.open()).frames, maxlen=0)  # Apart from the timed pass.
         own, speed = _timed(replace(model, spec=model.spec.relabelled(replace(own_outputs, task=task))), rows)
         entries.append({"model": str(model.files), "rows_per_second": speed})
         answers.append(own)
@@ -93,7 +95,7 @@ def compare(
         answers = [own.filter(is_shared) for own in answers]
 
     for entry, own in zip(entries, answers, strict=True):
-        scores = task.score_with_intervals(own.outcomes)
+        scores = task.score_with_intervals(own.outcomes) | seen
         entry["scores"] = (
             _of_shared_labels(scores, [task.labels[n] for n in shared]) if labels_differ else scores
         )
@@ -105,10 +107,15 @@ def compare(
             del entry["differences"]["macro_f1"]
     return {
         "rows": scores["rows"],
+        **seen,
         "metric": task.metrics[0],
         "models": entries,
         "other_labels": other_labels,
     }
+
+
+def _count(rows: StoredInput) -> int:
+    return sum(map(len, rows.blocks.frames()))
 
 
 def _check_has_rows(count: int, rows: StoredInput, what: str) -> None:

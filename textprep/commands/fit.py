@@ -77,7 +77,7 @@ def fit(
         dev_frames = () if dev is None else checked_frames(dev, recipe, "dev")
         split = Split.of(train, dev, train_frames, dev_frames, recipe, run.scratch)
         split.warn_of_gaps(recipe.start)
-        split.warn_of_overlap(split.dev_keys, "dev", "Remove them from the dev graph.")
+        split = split.counting_seen_dev_rows()
         return execute(recipe, split, run, callbacks)
 
 

@@ -15,7 +15,6 @@ from textprep.config.settings import SelectSettings
 from textprep.config.values import Data, TextStep
 from textprep.data.inputs import Input
 from textprep.data.opening import input_files, known_row_count, open_data
-from textprep.data.splits.history import History
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.columns.names import fold
@@ -66,7 +65,7 @@ def select(
     file = None
     if out is not None:
         file = checked_output(out, "select", inputs, loaded.files.folder, overwrite=options.overwrite)
-    history = History.of(loaded.files)
+    history = loaded.history
     if "rows" in history.gaps:
         logger.warning(
             f"textprep has no record of the rows that {loaded.files} has learnt from, so it may choose "

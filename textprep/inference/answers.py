@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from textprep.data.inputs import RowFilter, text_columns
 from textprep.data.labelled import StoredInput
+from textprep.data.splits.overlap import filtered
 from textprep.frames.origin import LINE_COLUMN, place
 from textprep.inference.predictor import Predictor
 from textprep.steps.encoding import decode
@@ -60,13 +61,8 @@ class Answers:
         return cls(outcomes, labelled_rows, source)
 
     def filter(self, is_kept: np.ndarray) -> "Answers":
-        def frames() -> Iterator[pa.RecordBatch]:
-            start = 0
-            for frame in self.frames():
-                yield frame.filter(is_kept[start : start + len(frame)])
-                start += len(frame)
-
-        return Answers(self.outcomes.take(np.flatnonzero(is_kept)), frames, self.source)
+        outcomes = self.outcomes.take(np.flatnonzero(is_kept))
+        return Answers(outcomes, lambda: filtered(self.frames(), is_kept), self.source)
 
     def take(self, rows: np.ndarray) -> pa.RecordBatch:
         """Return one or more rows, in the order given."""

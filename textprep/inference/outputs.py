@@ -1,15 +1,17 @@
-"""The files that a command's `--out` must not replace."""
+"""The files and folders that a command's `--out` must not replace."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from textprep.base.hub import model_folder
-from textprep.base.ownership import OwnedFile, is_recorded
+from textprep.base.hub import ModelFiles, model_folder
+from textprep.base.output_folder import OutputFolder
+from textprep.base.ownership import RECORD_FILE, OwnedFile, is_recorded
 from textprep.base.storage import StrPath, check_not_an_input
 from textprep.errors import TextprepError
 from textprep.frames.sources import STANDARD_STREAM
 from textprep.frames.writing import check_output_path
+from textprep.inference.model_folder import ONNX_FILE, WEIGHTS_FILE
 
 # A run of version 1 has no record of its files.
 _RUN_FILES = ("metrics.json", "settings.json", "log.jsonl", "search.json", "best.json", "trials.json")
@@ -41,9 +43,34 @@ def checked_output(
     return file
 
 
-def new_folder(out: StrPath) -> Path:
-    """Return the path for a model's copy or export, which must not replace anything."""
-    folder = Path(out).expanduser().absolute()
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise TextprepError(f"{out} exists already. Choose another --out, or delete it.")
+def checked_folder(
+    out: StrPath,
+    command: str,
+    inputs: Iterable[Path],
+    model: ModelFiles,
+    names: list[str],
+    *,
+    overwrite: bool,
+) -> OutputFolder:
+    """Return the folder for a copy or an export of `model`, and refuse one that the command may not write.
+
+    `names` lists the output's config and weights. Even `overwrite` does not allow an input, a run's folder
+    or its model, or a folder with other weights that no output's record lists.
+    """
+    config = model.find("config.json")
+    assert config
+    folder = OutputFolder(out, command, [*inputs, config], overwrite=overwrite)
+    path = folder.path
+    if path.is_file():
+        raise TextprepError(f"{out} exists already, and is a file. Choose another --out.")
+    is_runs_model = path.name == "model" and any(path.with_name(name).is_file() for name in _RUN_FILES)
+    if is_runs_model or (path / RECORD_FILE).exists() or model_folder(path) not in (path, None):
+        raise TextprepError(f"{out} exists already, and belongs to a run. Choose another --out.")
+    replaced = folder.replaced_files(names)
+    for file in (path / name for name in (WEIGHTS_FILE, f"{WEIGHTS_FILE}.index.json", ONNX_FILE)):
+        if file.exists() and file not in replaced:
+            raise TextprepError(
+                f"{out} holds another kind of model, whose {file.name} would be left without its other "
+                "files. Choose another --out, or delete that model."
+            )
     return folder

@@ -22,7 +22,7 @@ from textprep.data.inputs import Input, blank_rows
 from textprep.data.opening import InputOptions
 from textprep.data.preprocessor import LengthCounts, unpadded_ids
 from textprep.data.splits.history import History
-from textprep.data.splits.overlap import checked_against
+from textprep.data.splits.key_cache import weights_checksum
 from textprep.data.text_steps import step_functions
 from textprep.errors import TextprepError, require_torch
 from textprep.frames.origin import without_origin
@@ -58,6 +58,7 @@ class Predictor:
     preprocess: Preprocess | None = None  # A user's frame function, in place of the model's preprocessor.
     on_rows: RowProgress | None = None  # It is told of each batch that is finished.
     report_cuts: Callable[[LengthCounts], None] = LengthCounts.report
+    checksum: str | None = None  # That of the weights when they were loaded.
 
     @classmethod
     def load(
@@ -84,18 +85,27 @@ class Predictor:
             )
         backend = _backend(files, spec, settings, hardware)
         _call_logger.info("Running %s on %s.", files, backend)
-        return cls(spec, backend, files, settings.eval_batch_size, preprocess)
+        return cls(
+            spec, backend, files, settings.eval_batch_size, preprocess, checksum=weights_checksum(files)
+        )
 
     def input_options(self, settings: FileSettings) -> InputOptions:
         """Return how to read rows for this model: by its task, and from the columns that it learnt from."""
         task = self.spec.task
         return InputOptions.of(settings, task=task.kind, trained=task, like=self.spec.columns)
 
-    def checked_for_overlap(self, source: Input) -> Input:
-        """Return the same input, which warns at its end of the rows that the model has learnt from."""
-        # A user's own frame function takes the place of the model's preprocessor, so only texts are compared.
-        preprocessor = None if self.preprocess else self.spec.preprocessor
-        return checked_against(History.of(self.files), source, preprocessor, str(self.files))
+    @property
+    def history(self) -> History:
+        """The rows that the model has met, even if its folder has been replaced since it was loaded."""
+        if self.checksum and self.checksum != weights_checksum(self.files):
+            return History.of_weights(self.checksum)
+        return History.of(self.files)
+
+    def ids_of(self, source: Input, frame: pa.RecordBatch) -> pa.Array:
+        """Return the ids that the model gets for these rows, none of which is blank."""
+        if self.preprocess:
+            return self._ids_by(self.preprocess, without_origin(frame), source.texts(frame))
+        return self.spec.preprocessor(source.texts(frame))
 
     def encode(self, texts: list[pa.Array]) -> pa.Array:
         """Return the ids of one column of texts, or of a pair of columns, and report any that are cut."""
@@ -178,7 +188,7 @@ class Predictor:
                 self.on_rows.skip(len(results))
             logits = targets_as_numpy(results["logits"])
             if scorer is not None:
-                scorer.add_if_readable(frame.filter(~blank), logits)
+                scorer.add_labelled(frame.filter(~blank), logits)
             answers = self.spec.task.answers(logits, options.top_k)
             added = unsure.columns(logits) | {name: results[name] for name in results.schema.names[1:]}
             if added:

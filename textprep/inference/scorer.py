@@ -19,7 +19,6 @@ class Scorer:
         self._source = source.matched_to(task)
         self._parts: list[Outcomes] = []
         self._unlabelled = Tally()
-        self._problem: TextprepError | None = None
 
     def targets_of(self, frame: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Return a mask of the rows that have a label, and those rows' targets. Note the rows without one."""
@@ -33,21 +32,12 @@ class Scorer:
         if len(targets):
             self._parts.append(self._task.outcomes(logits, targets))
 
-    def add_if_readable(self, frame: pa.RecordBatch, logits: np.ndarray) -> None:
-        """Add the frame's labelled rows to the scores, if their labels can be read.
-
-        Labels that cannot be scored end the scoring, not the predicting.
-        """
-        try:
-            known, targets = self.targets_of(frame)
-        except TextprepError as error:
-            self._problem = self._problem or error
-        else:
-            self.add(logits[known], targets)
+    def add_labelled(self, frame: pa.RecordBatch, logits: np.ndarray) -> None:
+        """Add those of the frame's rows that have a label."""
+        known, targets = self.targets_of(frame)
+        self.add(logits[known], targets)
 
     def outcomes(self) -> Outcomes:
-        if self._problem:
-            raise self._problem
         self._unlabelled.report("with no label left out")
         if not self._parts:
             raise TextprepError(

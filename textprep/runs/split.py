@@ -5,25 +5,26 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from textprep.data.inputs import text_columns, with_targets
-from textprep.data.labelled import LabelledRows, StoredInput, StoredRows
+from textprep.data.labelled import LabelledRows, StoredRows
 from textprep.data.prepared import Preparation
 from textprep.data.preprocessor import LengthCounts
 from textprep.data.splits.dev_rows import DevChooser, same_rows_as, wanted_dev_rows
 from textprep.data.splits.history import History, write_history
 from textprep.data.splits.keys import KeyMaker, all_keys, key_columns
-from textprep.data.splits.overlap import KeyCollector, warn_of_overlap
+from textprep.data.splits.overlap import SeenRows, filtered
 from textprep.data.splits.sample import RowSample, Sampler, check_fits_in_one_sample
-from textprep.errors import TextprepError, listed
+from textprep.errors import listed
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.options import FRAME_ROWS
 from textprep.runs.recipe import Recipe
 from textprep.runs.run import Run
+from textprep.runs.scored_rows import CheckedTest, checked_test, seen_dev_rows
 from textprep.runs.starting_model import record_of
 from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
@@ -47,10 +48,12 @@ class Split:
     totals: np.ndarray  # By `Task.totals`.
     sample: RowSample
     train_keys: Blocks
+    # Of all the held-out rows. Where `dev` may lack some of them, the column `is_seen` marks those.
     dev_keys: pa.RecordBatch
     history: History  # That of the starting model.
     split_by: dict[str, str] = field(default_factory=dict)
-    test: StoredInput | None = None
+    test: CheckedTest | None = None
+    seen_dev: SeenRows | None = None
 
     @classmethod
     def of(
@@ -82,10 +85,30 @@ class Split:
         dev_keys = all_keys(dev_frames)
         return cls(train, dev, lengths, totals, sampler.sample(history), train_keys, dev_keys, history)
 
-    def warn_of_overlap(self, scored: pa.RecordBatch, name: str, advice: str) -> None:
-        warn_of_overlap(scored, self.train_keys.frames(), name=name, advice=advice, data="the training data")
-        data = "the starting model's training data"
-        warn_of_overlap(scored, self.history.learnt(), name=name, advice=advice, data=data)
+    @property
+    def dev_rows(self) -> int:
+        """The number of dev rows that are scored."""
+        return int(self.seen_dev.is_scored.sum()) if self.seen_dev else len(self.dev_keys)
+
+    @property
+    def dev_entries(self) -> dict[str, Any]:
+        """What the dev scores say of the seen rows, if there are any."""
+        return self.seen_dev.entries if self.seen_dev and self.seen_dev.is_seen.any() else {}
+
+    def learnt(self) -> Iterator[pa.RecordBatch]:
+        """Give the keys of the rows that the run's model learns from, or that its starting model has."""
+        return chain(self.history.learnt(), self.train_keys.frames())
+
+    @property
+    def training_data(self) -> str:
+        """What messages call the rows of `learnt`."""
+        return "the training data of this run or its starting model" if self.history else "the training data"
+
+    def counting_seen_dev_rows(self) -> Self:
+        """Count the seen rows of a user's dev graph. They cannot be taken out of its batches."""
+        seen = SeenRows.among(self.dev_keys, self.learnt(), is_included=True)
+        seen.check("dev", self.training_data, "Remove them from the dev graph.")
+        return replace(self, seen_dev=seen)
 
     def warn_of_gaps(self, start: object) -> None:
         """Say what is not known of the starting model's rows, where that could make a score too high."""
@@ -101,12 +124,11 @@ class Split:
 
     def write_history(self, path: Path) -> None:
         """Store what the run's model will have met, including what its starting model had learnt."""
-        learnt = chain(self.history.learnt(), self.train_keys.frames())
-        write_history(path, learnt, [self.dev_keys], self.split_by, self.history.gaps)
+        write_history(path, self.learnt(), [self.dev_keys], self.split_by, self.history.gaps)
 
 
 def hold_out(rows: LabelledRows, recipe: Recipe, run: Run, *, like: pa.RecordBatch | None = None) -> Split:
-    """Divide the rows into those to learn from and those to judge by, and warn where that may flatter.
+    """Divide the rows into those to learn from and those to judge by, so that no score flatters.
 
     With `like`, the dev rows are those that have its keys, so that two splits can be compared.
     """
@@ -116,7 +138,7 @@ def hold_out(rows: LabelledRows, recipe: Recipe, run: Run, *, like: pa.RecordBat
     train_frames, dev_frames = divide(rows, recipe, starting_history(recipe), run, like)
     # A decimal mark that was found in the training file says nothing of other files.
     dev = store(with_targets(dev_frames(), recipe.task if rows.dev else rows.task), folder=scratch)
-    return checked_split(lambda: with_targets(train_frames(), rows.task), dev, rows, recipe, scratch)
+    return checked_split(lambda: with_targets(train_frames(), rows.task), dev, rows, recipe, scratch, like)
 
 
 def divide(
@@ -176,22 +198,25 @@ def _resumed_dev_keys(rows: Blocks, recipe: Recipe, run: Run) -> pa.RecordBatch 
 
 
 def checked_split(
-    train_frames: Frames, dev: Blocks, rows: LabelledRows, recipe: Recipe, scratch: Path | None
+    train_frames: Frames,
+    dev: Blocks,
+    rows: LabelledRows,
+    recipe: Recipe,
+    scratch: Path | None,
+    like: pa.RecordBatch | None = None,
 ) -> Split:
-    """Make the `Split` of rows that have their targets, and give the warnings that it deserves."""
+    """Make the `Split` of rows that have their targets, and check that its scored rows are new."""
     train = store((frame.select(["input_ids", "label"]) for frame in train_frames()), folder=scratch)
     split = Split.of(train, dev if dev.count else None, train_frames(), dev.frames(), recipe, scratch)
-    split = replace(split, split_by=rows.split_by, test=rows.test)
+    split = replace(split, split_by=rows.split_by)
     split.lengths.report()
     split.warn_of_gaps(recipe.start)
-    if rows.dev:
-        split.warn_of_overlap(split.dev_keys, "dev", "Remove them from the dev data.")
-    elif dev.count:
-        # Our own split is right about groups and times, so only its duplicates are counted.
-        split.warn_of_overlap(
-            split.dev_keys.select(["text_key", "input_key"]), "dev", "Remove repeated texts."
-        )
-        if rows.split_by:
+    if dev.count:
+        seen = seen_dev_rows(split, recipe, like, is_given=rows.dev is not None)
+        split = replace(split, dev_keys=assign(split.dev_keys, is_seen=seen.is_seen), seen_dev=seen)
+        if not seen.is_scored.all():
+            split = replace(split, dev=store(filtered(dev.frames(), seen.is_scored), folder=scratch))
+        if rows.split_by and not rows.dev:
             _describe_unstratified(split, dev, recipe)
     elif np.asarray(split.sample.rows["is_learnt"]).any() and not split.sample.folds:
         logger.warning(
@@ -201,20 +226,7 @@ def checked_split(
         )
     elif recipe.dev_fraction:
         logger.warning("There are too few rows to hold any out, so the model will not be evaluated.")
-    if rows.test:
-        warn_of_test_overlap(rows.test, split, recipe)
-    return split
-
-
-def warn_of_test_overlap(test: StoredInput, split: Split, recipe: Recipe) -> None:
-    if test.source.columns.labels:
-        collector = KeyCollector(test.source, recipe.preprocessor)
-        try:
-            for frame in test.blocks.frames():
-                collector.add(frame)
-        except TextprepError:  # The labels cannot be read, so the rows will be predicted but not scored.
-            return
-        split.warn_of_overlap(collector.keys(), "test", "Remove them from the test data.")
+    return replace(split, test=checked_test(rows.test, split, recipe) if rows.test else None)
 
 
 def starting_history(recipe: Recipe) -> History:

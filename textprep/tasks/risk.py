@@ -133,6 +133,16 @@ class RiskTable:
         return levels
 
 
+def clearly_over(max_error: float, wrong: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Mark the classes that have too many wrong rows for chance, if their error were at the limit.
+
+    The classes share one 5% chance of a false alarm.
+    """
+    from scipy.special import bdtrc  # Slow to import.
+
+    return bdtrc(wrong - 1, rows, max_error) < _FAILURE_CHANCE / max(int(np.count_nonzero(rows)), 1)
+
+
 def _fewest_rows(max_error: float, level: float) -> float:
     """Return the number of rows that pass a test at this level if none of them is wrong."""
     return math.log(level) / math.log1p(-max_error)

@@ -10,7 +10,7 @@ from textprep.base.hub import ModelFiles
 from textprep.base.storage import scratch_beside
 from textprep.config import loading
 from textprep.config.settings import SearchSettings
-from textprep.data.labelled import StoredInput, read_test
+from textprep.data.labelled import read_test
 from textprep.errors import TextprepError
 from textprep.inference.predictor import Predictor
 from textprep.model.devices import Hardware
@@ -20,7 +20,7 @@ from textprep.runs.resolve import with_split_columns
 from textprep.runs.results.finish import SaveError
 from textprep.runs.results.testing import predict_test_rows
 from textprep.runs.run import Run
-from textprep.runs.split import warn_of_test_overlap
+from textprep.runs.scored_rows import CheckedTest, checked_test
 from textprep.training.ranks import Ranks
 from textprep.tuning.candidate import Hook
 from textprep.tuning.display import displayed
@@ -29,7 +29,7 @@ from textprep.tuning.plan import SearchPlan
 from textprep.tuning.processes import assign_devices, pack_hooks
 from textprep.tuning.report import write_report
 from textprep.tuning.scheduler import Scheduler
-from textprep.tuning.space import Space
+from textprep.tuning.space import PREPROCESSING, Space
 from textprep.tuning.study import open_study
 from textprep.tuning.trial import Listener, Trial, count_statuses, described
 from textprep.version import WRITTEN_BY
@@ -68,7 +68,7 @@ def run_search(
             folder.write_record(plan, worker)
             if earlier:
                 counts = ", ".join(f"{count} {status}" for status, count in count_statuses(earlier).items())
-                logger.warning("Continuing a search that has these trials: %s.", counts)
+                logger.info("Continuing a search that has these trials: %s.", counts)
             logger.info(f"Searching over {', '.join(space)}, to {plan.goal.direction} {plan.goal.score}.")
             try:
                 with displayed(plan, study.trials) as display:
@@ -80,16 +80,14 @@ def run_search(
         return _finish(folder, plan, trials, test, run)
 
 
-def _read_test(plan: SearchPlan, params: dict[str, Any], run: Run) -> StoredInput | None:
+def _read_test(plan: SearchPlan, params: dict[str, Any], run: Run) -> CheckedTest | None:
     rows, split = plan.data(params)
     test = read_test(plan.candidate(params), rows, run.scratch)
-    if test:
-        warn_of_test_overlap(test, split, plan.recipe(params))
-    return test
+    return checked_test(test, split, plan.recipe(params)) if test else None
 
 
 def _finish(
-    folder: SearchFolder, plan: SearchPlan, trials: list[Trial], test: StoredInput | None, run: Run
+    folder: SearchFolder, plan: SearchPlan, trials: list[Trial], test: CheckedTest | None, run: Run
 ) -> dict[str, Any]:
     _write_results(folder, plan, trials)
     goal, best = plan.goal, plan.goal.best(trials)
@@ -109,6 +107,8 @@ def _finish(
     else:
         if {"text_column", "pair_column"} & plan.space.keys():
             test = _read_test(plan, saved.params, run)
+        elif test and plan.space.keys() & set(PREPROCESSING):  # To the saved model, other rows may be alike.
+            test = checked_test(test.rows, plan.data(saved.params).split, plan.recipe(saved.params))
         if test is not None:
             settings = plan.recipe(saved.params).settings
             files = ModelFiles.resolve(folder.model)

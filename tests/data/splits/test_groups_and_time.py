@@ -136,7 +136,7 @@ def test_without_dev_rows_the_folds_still_keep_groups_whole(load):
 
 def test_a_dev_file_is_checked(load, caplog):
     data, dev = table(user=[1, 1, 2, 2], day=[1, 2, 3, 4]), table(user=[2, 3, 4], day=[3, 4, 5])
-    load(data, dev=dev)
+    load(data, dev=dev, include_seen=True)
     assert (
         "1 of the 3 dev rows are in a group" in caplog.text
         and "2 of the 3 dev rows are not newer" in caplog.text
@@ -147,5 +147,7 @@ def test_a_dev_file_is_checked(load, caplog):
 
 def test_a_run_with_both(train):
     data = table(user=np.arange(40) // 2, day=np.arange(40) % 20 // 2)
-    metrics = train(data, test=table(4), group_column="user", time_column="day", max_steps=2)
+    metrics = train(
+        data, test=table(4), group_column="user", time_column="day", max_steps=2, include_seen=True
+    )
     assert (metrics["dev"]["rows"], metrics["test"]["rows"]) == (4, 4)

@@ -86,11 +86,11 @@ def test_the_property_can_fail(train):
 
 
 @pytest.mark.parametrize("kind", ["url", "cut"])
-def test_inspect_and_a_dev_file_count_what_the_model_sees(train, tiny_model, caplog, kind):
+def test_inspect_and_a_dev_file_count_what_the_model_sees(train, tiny_model, kind):
     rows, options = random_labels(kind), DUPLICATES[kind][1]
     assert tp.inspect(rows, model=tiny_model, **options)["duplicates"]["texts"] == 100
-    train(rows[:300], dev=rows[300:], **FAST, **options)
-    assert "100 of the 100 dev rows are also in the training data" in caplog.text
+    with pytest.raises(tp.TextprepError, match="100 of the 100 dev rows are also in the training data"):
+        train(rows[:300], dev=rows[300:], **FAST, **options)
 
 
 @pytest.mark.parametrize("seed", [0, 3])
@@ -123,7 +123,8 @@ def test_a_run_says_so_when_its_starting_model_has_learnt_every_row(train, tmp_p
     assert "has already learnt from these rows" in caplog.text
 
 
-def test_a_model_without_its_run_folder_gets_a_warning(train, finished_run, tmp_path, caplog):
+@pytest.mark.usefixtures("another_machine")
+def test_a_model_from_another_machine_gets_a_warning(train, finished_run, tmp_path, caplog):
     assert not any(path.name == history.FILE_NAME for path in (finished_run / "model").iterdir())
     train(model=shutil.copytree(finished_run / "model", tmp_path / "copy"), **FAST)
     assert "has no record of the rows that" in caplog.text
@@ -136,12 +137,13 @@ def test_a_damaged_record_of_rows_is_told(finished_run, reviews_csv, tmp_path):
         tp.evaluate(run, reviews_csv)
 
 
-def test_test_rows_and_evaluated_rows_get_the_warnings_of_dev_rows(train, tmp_path, finished_run, caplog):
+def test_seen_rows_that_are_scored_on_request_get_warnings(train, tmp_path, caplog):
     rows = random_labels("group", copies=2)
     rows = tp.assign(rows, day=list(range(200)))
-    train(rows[:100], test=rows[90:120], group_column="user", time_column="day", dev_fraction=0, **FAST)
-    tp.evaluate(tmp_path / "run", rows[90:120])
-    for name in ("test", "scored"):
+    options = {"group_column": "user", "time_column": "day", "dev_fraction": 0, **FAST}
+    train(rows[:100], test=rows[90:120], include_seen=True, **options)
+    tp.evaluate(tmp_path / "run", rows[90:120], include_seen=True)
+    for name in ("test", "labelled"):
         assert f"10 of the 30 {name} rows are also in the training data" in caplog.text
         assert f"30 of the 30 {name} rows are in a group that is also in" in caplog.text
         assert f"10 of the 30 {name} rows are not newer than all of" in caplog.text
@@ -150,8 +152,8 @@ def test_test_rows_and_evaluated_rows_get_the_warnings_of_dev_rows(train, tmp_pa
     )
 
     caplog.clear()
-    tp.compare(tmp_path / "run", tmp_path / "run/model", on=rows[:5])
-    assert "5 of the 5 scored rows are also in the training data" in caplog.text
+    tp.compare(tmp_path / "run", tmp_path / "run/model", on=rows[:5], include_seen=True)
+    assert "5 of the 5 labelled rows are also in the training data" in caplog.text
     caplog.clear()
     tp.evaluate(tmp_path / "run", random_labels(seed=1).select(["text", "label"]))
     assert "too high" not in caplog.text
@@ -164,10 +166,11 @@ def test_a_dev_graph_that_repeats_training_rows_gets_the_warning(tiny_model, tmp
         rows = {"input_ids": [[0, n, 2] for n in first_ids], "label": [n % 2 for n in first_ids]}
         return pipes.FrameSource(rows).batch_frames(4).to_tensors(1)
 
-    tp.fit(
+    metrics = tp.fit(
         graph(range(5, 15)), graph(range(12, 18)), labels=["a", "b"], model=tiny_model, out=tmp_path, **FAST
     )
     assert "3 of the 6 dev rows are also in the training data" in caplog.text
+    assert (metrics["dev"]["seen_rows"], metrics["dev"]["include_seen"]) == (3, True)
 
 
 def test_auto_and_audit_keep_groups_whole(train, tiny_model, caplog):
@@ -274,6 +277,7 @@ def test_an_old_dev_file_is_mostly_trained_on(train, tmp_path):
     assert len(dev_rows(read_and_split(new, model=tmp_path / "run"))) == 10
 
 
+@pytest.mark.usefixtures("another_machine")
 def test_what_is_not_on_record_is_told_in_every_later_run(train, finished_run, tmp_path, caplog):
     train(model=shutil.copytree(finished_run / "model", tmp_path / "copy"), **FAST)
     caplog.clear()
@@ -316,15 +320,13 @@ def shout(column):
     return [text.upper() for text in column.to_pylist()]
 
 
-def test_a_model_with_a_function_of_the_users_is_still_evaluated_and_continued(
-    train, reviews_csv, tmp_path, caplog
-):
+def test_a_model_with_a_function_of_the_users_is_still_evaluated_and_continued(train, reviews_csv, tmp_path):
     train(text_steps=[shout], **FAST)
     tokenizer = tp.load_tokenizer(tmp_path / "run")
-    tp.evaluate(
+    scores = tp.evaluate(
         tmp_path / "run", reviews_csv, preprocess=lambda f: {"input_ids": tp.encode(f["text"], tokenizer)}
     )
-    assert "108 of the 120 scored rows are also in" in caplog.text
+    assert (scores["seen_rows"], scores["rows"]) == (108, 12)
     with pytest.raises(tp.TextprepError, match="Pass the same list as text_steps"):
         train(model=tmp_path / "run", out="more", **FAST)
     for steps in ([shout], ""):

@@ -112,7 +112,7 @@ def test_a_handful_of_rows_is_enough_for_any_task(train, tmp_path, labels, metri
     rows = table(zip([text for text, _ in tiny.reviews(4)], labels, strict=False))
     task = {"task": "regression"} if metric == "spearman" else {}
     assert train(rows, method="few-shot", **task)["cross_validation"]["rows"] == len(labels)
-    assert tp.evaluate(tmp_path / "run", rows)[metric] > 0.5
+    assert tp.evaluate(tmp_path / "run", rows, include_seen=True)[metric] > 0.5
 
 
 @pytest.mark.parametrize(("labels", "added"), [(["lostCard", "top_up"], 2), (["P1", "P2"], 0), ([0, 1], 0)])
@@ -129,7 +129,7 @@ def test_a_class_that_the_sample_lacks_is_still_learnt(train, tmp_path, monkeypa
     rows = table([(word, f"c{number}") for number, word in enumerate([*tiny.GOOD, *tiny.BAD])] * 3)
     train(rows, method="few-shot", num_epochs=15)
     assert "6 of the labels are missing from the sample" in caplog.text
-    assert tp.evaluate(tmp_path / "run", rows)["accuracy"] == 1
+    assert tp.evaluate(tmp_path / "run", rows, include_seen=True)["accuracy"] == 1
 
 
 @pytest.mark.parametrize(("rows", "penalty"), [(38, 0.1), (40, 0.01)])

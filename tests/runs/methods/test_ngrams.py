@@ -96,7 +96,7 @@ def test_several_labels(fit):
 def test_numbers_far_beyond_fp16_keep_their_scale(fit, tmp_path):
     rows = [(text, 1e7 + 1e6 * (label == "good") + 0.5) for text, label in tiny.reviews(400)]
     assert fit(table(rows), task="regression")["dev"]["rmse"] < 2e5
-    assert tp.evaluate(tmp_path / "run", table(rows))["rmse"] < 2e5
+    assert tp.evaluate(tmp_path / "run", table(rows), include_seen=True)["rmse"] < 2e5
 
 
 @pytest.mark.parametrize("question", ["Are the texts alike?", "Which text has the tiger?"])

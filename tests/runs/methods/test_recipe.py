@@ -151,7 +151,7 @@ def test_large_scores_survive_half_precision(train, tiny_model, tmp_path, encode
     path = tiny.write_csv(tmp_path / "d.csv", rows)
     # By Spearman, an untrained epoch can win: it need only put six dev rows in order.
     recipe = {"task": "regression", "metric": "rmse", "max_steps": 60}
-    metrics = train(path, test=path, model=model, precision=precision, **recipe)
+    metrics = train(path, test=path, model=model, precision=precision, include_seen=True, **recipe)
     half, full = (tp.predict(tmp_path / "run", path, precision=p)["prediction"] for p in (precision, "fp32"))
     assert half.to_numpy() == pytest.approx(full.to_numpy(), abs=(high - low) / 20)
     assert metrics["test"]["rmse"] < (high - low) / 3

@@ -32,7 +32,9 @@ def test_it_inherits_the_reading_and_the_threshold(train, tagged, tmp_path):
     train(tagged, model=tmp_path / "run/model", out="more", **UNCHANGED)
     assert record_of(tmp_path / "more") == record_of(tmp_path / "run")
     assert record_of(tmp_path / "more")["threshold"] != 0.5
-    before, after = (tp.evaluate(tmp_path / name, tagged)["micro_f1"] for name in ("run", "more"))
+    before, after = (
+        tp.evaluate(tmp_path / name, tagged, include_seen=True)["micro_f1"] for name in ("run", "more")
+    )
     assert after == before
 
     flags = {"keep": "tail", "max_length": 12, "text_steps": [], "threshold": 0.7}

@@ -53,7 +53,7 @@ def test_the_sample_of_a_sorted_stream_is_bounded_and_fair(monkeypatch):
 
 
 def test_a_model_that_loses_is_told_what_to_try(train, reviews_csv, caplog):
-    metrics = train(learning_rate=1e-8, num_epochs=2, test=reviews_csv)
+    metrics = train(learning_rate=1e-8, num_epochs=2, test=reviews_csv, include_seen=True)
     for split in ("dev", "test"):
         scores = metrics["baselines"][split]
         assert scores["model"]["accuracy"] == metrics[split]["accuracy"]

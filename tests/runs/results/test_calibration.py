@@ -37,6 +37,7 @@ def train_overconfident(tiny_model, out):
         "learning_rate": 5e-3,
         "num_epochs": 5,
         "eval_steps": 1000,
+        "include_seen": True,  # Short texts recur by chance, in the dev rows as in the rows to predict.
         "device": "cpu",
     }
     return tp.train(
@@ -83,7 +84,9 @@ def test_dev_scores_are_the_saved_models_even_if_few_logits_were_kept(run, tiny_
     train_overconfident(tiny_model, tmp_path)
     for folder in (run, tmp_path):
         stored = json.loads((folder / "metrics.json").read_text(encoding="utf-8"))["dev"]["loss"]
-        assert stored == pytest.approx(tp.evaluate(folder, noisy_reviews(600, 1))["loss"], abs=1e-5)
+        assert stored == pytest.approx(
+            tp.evaluate(folder, noisy_reviews(600, 1), include_seen=True)["loss"], abs=1e-5
+        )
 
 
 @pytest.mark.parametrize("share", [0.05, 0.3])

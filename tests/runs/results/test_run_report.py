@@ -81,7 +81,7 @@ def test_warnings_that_the_caller_hides_are_reported_but_another_threads_are_not
 def test_evaluate_replaces_only_its_own_unchanged_report(finished_run, reviews_csv, tmp_path, capsys):
     report = tmp_path / "new" / "report.html"
     for _ in range(2):
-        assert run_command("evaluate", finished_run, reviews_csv, "--report", report) == 0
+        assert run_command("evaluate", finished_run, reviews_csv, "--include-seen", "--report", report) == 0
     assert "0.9690 to 1.0000" in capsys.readouterr().out
     report.write_text(report.read_text("utf-8").replace("<main>", "<main>My notes"), "utf-8")
     data = tiny.write_csv(tmp_path / "data.html", tiny.reviews(4))

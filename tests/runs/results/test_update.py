@@ -90,7 +90,9 @@ def test_a_model_that_runs_in_transformers_gets_a_new_label_too(tmp_path):
 
 
 def test_the_comparison_uses_no_row_that_either_model_learnt(old, tmp_path):
-    metrics, _ = first_head(old / "old.csv", old, tmp_path / "run", max_steps=1, test=old / "old.csv")
+    metrics, _ = first_head(
+        old / "old.csv", old, tmp_path / "run", max_steps=1, test=old / "old.csv", include_seen=True
+    )
     assert metrics["update"]["rows"] == metrics["dev"]["rows"] == 30
 
 

@@ -1,7 +1,7 @@
 """The keys of the rows that a model learnt from or was chosen on.
 
 They lie in the run's folder, beside `model/`. They stay out of the model's folder, since people publish that,
-and a key confirms a guess at a text.
+and a key confirms a guess at a text. A copy or an export of the model finds them through `key_cache`.
 """
 
 import json
@@ -17,6 +17,7 @@ import pyarrow as pa
 from textprep.base.hub import ModelFiles
 from textprep.base.storage import as_record, checksum
 from textprep.data.inputs import SPLIT_ROLES
+from textprep.data.splits import key_cache
 from textprep.data.splits.keys import DUPLICATE_KEYS, Matches
 from textprep.errors import TextprepError
 from textprep.tasks import task_of_config
@@ -39,7 +40,7 @@ class _Record:
 
 @dataclass(frozen=True)
 class History:
-    """What a model has met. It is empty for a model with no run folder around it."""
+    """What a model has met. It is empty if neither the model's run nor the cache has its row keys."""
 
     paths: tuple[Path, ...] = ()
     # What is not on record for everything that was learnt: "rows" altogether, or their "group" or "time".
@@ -49,10 +50,25 @@ class History:
     def of(cls, model: ModelFiles) -> Self:
         folder = model.folder and model.folder.resolve()
         if folder and folder.name == "model" and (path := folder.with_name(FILE_NAME)).is_file():
-            return cls((path,), tuple(cls((path,))._first_record().gaps))
+            return cls._in_file(path)
         # Only a classifier can have been trained here, so the hub is not asked about a plain encoder.
         was_trained_here = task_of_config(model.config) and model.find("textprep.json")
-        return cls(gaps=("rows",) if was_trained_here else ())
+        return cls.of_weights(key_cache.weights_checksum(model)) if was_trained_here else cls()
+
+    @classmethod
+    def of_weights(cls, checksum: str | None) -> Self:
+        """Look in the cache for the history of the weights that have this checksum."""
+        path = key_cache.recall(checksum) if checksum else None
+        return cls._in_file(path) if path else cls(gaps=("rows",))
+
+    @classmethod
+    def _in_file(cls, path: Path) -> Self:
+        return cls((path,), tuple(cls((path,))._first_record().gaps))
+
+    def pass_on(self, copy: Path) -> None:
+        """Let this new copy or export of the model find the same history."""
+        if self:
+            key_cache.remember(self.paths[0], copy)
 
     def copied_to(self, folder: Path) -> Self:
         """Return a history that still holds after the run's own file has been replaced."""

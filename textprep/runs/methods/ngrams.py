@@ -62,7 +62,7 @@ class NgramLearner(Learner):
                 yield start + np.arange(len(frame)), logits, targets_as_numpy(frame["label"])
                 start += len(frame)
 
-        evaluation = Evaluation.of(self.task, len(self.split.dev_keys), batches(), self.run.ranks.gather)
+        evaluation = Evaluation.of(self.task, self.split.dev_rows, batches(), self.run.ranks.gather)
         return Answers.of_dev_rows(evaluation, dev.frames)
 
     def predictor(self, spec: ModelSpec) -> Predictor:

@@ -35,7 +35,7 @@ def with_out_of_fold_answers(model: Learner, fitting: Fitting) -> Fitting:
             logger.warning("The run was stopped early, so it is not cross-validated. --resume finishes it.")
         return fitting
     sample = replace(model.split.sample, task=model.task)
-    has_few_dev_rows = len(model.split.dev_keys) < MIN_DEV_ROWS
+    has_few_dev_rows = model.split.dev_rows < MIN_DEV_ROWS
     if recipe.folds or (recipe.method.fits_in_seconds and has_few_dev_rows):
         return replace(fitting, out_of_fold=_whole_recipe(model, sample, recipe.folds))
     if fitting.out_of_fold and not fitting.dev and model.task.has_classes:

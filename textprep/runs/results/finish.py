@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from safetensors import SafetensorError
 
 from textprep.base.storage import scratch_beside
+from textprep.data.splits import key_cache
 from textprep.data.splits.sample import RowSample
 from textprep.errors import TextprepError
 from textprep.inference.answers import Answers
@@ -79,7 +80,7 @@ def _training_metrics(model: Learner, fitting: Fitting, spec: ModelSpec) -> dict
         metrics["best"] = {"metric": model.recipe.metric, "step": progress.best_step}
         if spec.task.threshold:
             metrics["best"]["threshold"] = spec.task.threshold
-        metrics["dev"] = model.task.score_with_intervals(fitting.dev.outcomes)
+        metrics["dev"] = model.task.score_with_intervals(fitting.dev.outcomes) | model.split.dev_entries
     if fitting.out_of_fold:
         metrics["cross_validation"] = _cross_validation_scores(model.task, fitting.out_of_fold)
     return metrics | {"identity": asdict(model.identity)}
@@ -182,3 +183,4 @@ def _save_model(model: Learner, spec: ModelSpec) -> None:
     except (OSError, SafetensorError) as error:
         cause = f"Cannot write the model to {folder.model}: {error}."
         raise SaveError(cause, "Make room on the disk, then run again with --resume.") from error
+    key_cache.remember(folder.row_keys, folder.model)
