@@ -10,7 +10,7 @@ from textprep.data.labelled import read_labelled
 from textprep.model.devices import Hardware
 from textprep.runs.folder import RunFolder
 from textprep.runs.recipe import Recipe
-from textprep.runs.resolve import resolve, with_split_columns
+from textprep.runs.resolve import resolve, with_earlier_reading
 from textprep.runs.run import Run
 from textprep.runs.split import Split, hold_out
 from textprep.training.ranks import Ranks
@@ -24,7 +24,7 @@ class Prepared(NamedTuple):
 def read_and_split(train, version=FORMAT_VERSION, **settings):
     given = TrainSettings(train=train, out="unused", **settings)
     run = Run(RunFolder(given.out), Hardware(torch.device("cpu"), "fp32"), Ranks(), None, version)
-    given = with_split_columns(given, run)
+    given = with_earlier_reading(given, run)
     rows = read_labelled(given, run.rules, None)
     recipe = resolve(given, rows, run)
     return Prepared(recipe, hold_out(rows, recipe, run))

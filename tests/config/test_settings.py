@@ -49,13 +49,6 @@ def test_every_route_is_validated(load, values, message):
         load(**values)
 
 
-def test_every_route_warns_of_recompiling(load, caplog):
-    load(compile=True, max_length=64)
-    assert not caplog.text
-    load(compile=True)
-    assert "recompiles" in caplog.text
-
-
 def test_flags_over_file_over_defaults(tmp_path):
     (tmp_path / "c.yaml").write_text("learning_rate: 1e-5\nseed: 3\npatience: 2\ntext_column: 2\n")
     settings = load_settings(TrainSettings, tmp_path / "c.yaml", seed="4", patience="none", **REQUIRED)

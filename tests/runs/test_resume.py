@@ -217,13 +217,16 @@ def test_patience_and_the_best_model_survive_a_restart(train, tmp_path, monkeypa
         "warmup": 0,
     }
     interrupt(train, 6, **settings)
-    metrics = train(resume=True, **settings)
+    kept = []
+    watch = lambda event: event.kind == "end" and kept.extend(steps_in(tmp_path / "run" / "checkpoints"))  # noqa: E731
+    metrics = train(resume=True, callbacks=[watch], **settings)
     assert (metrics["train"]["steps"], metrics["train"]["stopped"], metrics["best"]["step"]) == (
         8,
         "patience",
         2,
     )
-    assert steps_in(tmp_path / "run" / "checkpoints") == [2, 8]
+    assert kept == [2, 8]
+    assert not (tmp_path / "run" / "checkpoints").exists()  # A finished run has no use for them.
     train(out="two-steps", max_steps=2, **settings)
     assert tiny.weights_of(tmp_path / "run") == tiny.weights_of(tmp_path / "two-steps")
 

@@ -41,13 +41,13 @@ def train(
     # Only now, so that a mistake in the settings is answered without waiting for torch.
     from textprep.data.labelled import read_labelled
     from textprep.runs.execute import execute
-    from textprep.runs.resolve import resolve, with_split_columns
+    from textprep.runs.resolve import resolve, with_earlier_reading
     from textprep.runs.results.update import Update
     from textprep.runs.run import open_run
     from textprep.runs.split import hold_out
 
     with open_run(given) as run:
-        given = with_split_columns(given, run)
+        given = with_earlier_reading(given, run)
         rows = read_labelled(given, run.rules, run.scratch)
         recipe = resolve(given, rows, run)
         split = hold_out(rows, recipe, run)

@@ -44,7 +44,8 @@ class _Shared4(TypedDict, total=False):
     group_column: str | int | None
     """A column such as a customer id. Rows that share its value are held out together, or not at all."""
     time_column: str | int | None
-    """A column of dates or numbers. Rows are then held out by their time, and not at random."""
+    """A column of dates or numbers. The newest rows are then held out, and not random ones. Once they have
+    scored the model, it is trained again on all the rows."""
 
 
 class _Shared5(TypedDict, total=False):

@@ -134,7 +134,8 @@ class SplitSettings(Settings):
     )
     time_column: str | None = setting(
         None,
-        "A column of dates or numbers. Rows are then held out by their time, and not at random.",
+        "A column of dates or numbers. The newest rows are then held out, and not random ones. Once they "
+        "have scored the model, it is trained again on all the rows.",
         keyword_type="str | int",
     )
 

@@ -64,7 +64,7 @@ class Graphs(NamedTuple):
     tokenizer: Tokenizer | None
 
 
-def with_split_columns(given: T, run: Run) -> T:
+def with_earlier_reading(given: T, run: Run) -> T:
     """Go on reading and splitting rows as a resumed run did, or else as the starting model's run did.
 
     These are the only defaults that must be decided before the rows are read.
@@ -256,6 +256,7 @@ def _recipe(
         is_automatic=False,
         folds=training.folds if training else None,
         may_cross_validate=training is not None,
+        refits=bool(dict(settings).get("time_column")) and not dict(settings).get("dev"),
         fewest_rows_to_choose=0 if _watches_dev_rows(settings) else FEW_DEV_ROWS,
         learns_label_names=training is not None and asked.has_sentence_head,
         ffn_width=settings.ffn_width if isinstance(settings, DistillSettings) else None,

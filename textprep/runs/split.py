@@ -54,6 +54,7 @@ class Split:
     split_by: dict[str, str] = field(default_factory=dict)
     test: CheckedTest | None = None
     seen_dev: SeenRows | None = None
+    whole: "Split | None" = None  # The same rows with none held out, if the run is to be fitted again.
 
     @classmethod
     def of(
@@ -138,7 +139,9 @@ def hold_out(rows: LabelledRows, recipe: Recipe, run: Run, *, like: pa.RecordBat
     train_frames, dev_frames = divide(rows, recipe, starting_history(recipe), run, like)
     # A decimal mark that was found in the training file says nothing of other files.
     dev = store(with_targets(dev_frames(), recipe.task if rows.dev else rows.task), folder=scratch)
-    return checked_split(lambda: with_targets(train_frames(), rows.task), dev, rows, recipe, scratch, like)
+    return checked_split(
+        lambda: with_targets(train_frames(), rows.task), dev.frames, dev, rows, recipe, scratch, like
+    )
 
 
 def divide(
@@ -199,16 +202,26 @@ def _resumed_dev_keys(rows: Blocks, recipe: Recipe, run: Run) -> pa.RecordBatch 
 
 def checked_split(
     train_frames: Frames,
+    dev_to_learn: Frames,
     dev: Blocks,
     rows: LabelledRows,
     recipe: Recipe,
     scratch: Path | None,
     like: pa.RecordBatch | None = None,
 ) -> Split:
-    """Make the `Split` of rows that have their targets, and check that its scored rows are new."""
-    train = store((frame.select(["input_ids", "label"]) for frame in train_frames()), folder=scratch)
-    split = Split.of(train, dev if dev.count else None, train_frames(), dev.frames(), recipe, scratch)
-    split = replace(split, split_by=rows.split_by)
+    """Make the `Split` of rows that have their targets, and check that its scored rows are new.
+
+    `dev_to_learn` gives the dev rows with the targets that they would have as training rows.
+    """
+
+    def described(frames: Frames, dev: Blocks | None) -> Split:
+        train = store((frame.select(["input_ids", "label"]) for frame in frames()), folder=scratch)
+        split = Split.of(train, dev, frames(), dev.frames() if dev else (), recipe, scratch)
+        return replace(split, split_by=rows.split_by)
+
+    split = described(train_frames, dev if dev.count else None)
+    if recipe.refits and dev.count:
+        split = replace(split, whole=described(lambda: chain(train_frames(), dev_to_learn()), None))
     split.lengths.report()
     split.warn_of_gaps(recipe.start)
     if dev.count:
@@ -226,7 +239,7 @@ def checked_split(
         )
     elif recipe.dev_fraction:
         logger.warning("There are too few rows to hold any out, so the model will not be evaluated.")
-    return replace(split, test=checked_test(rows.test, split, recipe) if rows.test else None)
+    return replace(split, test=checked_test(rows.test, split.whole or split, recipe) if rows.test else None)
 
 
 def starting_history(recipe: Recipe) -> History:
@@ -252,7 +265,11 @@ def _describe_unstratified(split: Split, dev: Blocks, recipe: Recipe) -> None:
         logger.warning(f"{message}, not about {wanted:,.0f}, since large sets of rows must stay together.")
     dev_totals = sum(task.totals(targets_as_numpy(frame["label"])) for frame in dev.frames())
     if task.has_classes and len(unseen := np.flatnonzero((dev_totals > 0) & (split.totals == 0))):
-        logger.warning(
+        problem = (
             f"Only dev rows have the labels {listed([task.labels[n] for n in unseen], 10)} after the split "
-            f"by {by}, so the model cannot learn them. For the final model, train with --dev-fraction 0."
+            f"by {by}, so the scored model cannot learn them."
         )
+        if split.whole:
+            logger.info(problem)
+        else:
+            logger.warning(f"{problem} For a model that does, use train, with --dev-fraction 0.")

@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,17 +70,21 @@ class SearchPlan:
 
     def recipe(self, params: Mapping[str, Any], **changes: Any) -> Recipe:
         rows, split = self.data(params)
-        recipe = resolve(self.candidate(params, **changes), rows, self._run)
+        recipe = self._resolve(self.candidate(params, **changes), rows)
         recipe.check_fits_a_batch(split.lengths.longest)
         return recipe
 
     def candidate(self, params: Mapping[str, Any], **changes: Any) -> TrainSettings:
         return candidate_settings(self.settings, **{"metric": self.goal.metric, **params, **changes})
 
+    def _resolve(self, given: TrainSettings, rows: LabelledRows) -> Recipe:
+        """Decide a trial's defaults. A trial is never fitted again, so its scores are those of its model."""
+        return replace(resolve(given, rows, self._run), refits=False)
+
     def _read_and_split(self, preprocessing: str) -> Data:
         given = candidate_settings(self.settings, **json.loads(preprocessing), test=None)
         rows = read_labelled(given, self._run.rules, self._run.scratch)
-        split = hold_out(rows, resolve(given, rows, self._run), self._run, like=self.dev_keys)
+        split = hold_out(rows, self._resolve(given, rows), self._run, like=self.dev_keys)
         if self.dev_keys is None and split.dev is not None:  # Another preprocessing gives other ids.
             self.dev_keys = split.dev_keys.drop_columns("input_key")
         return Data(rows, split)

@@ -16,7 +16,7 @@ from textprep.inference.predictor import Predictor
 from textprep.model.devices import Hardware
 from textprep.model.gpus import usable_gpus
 from textprep.runs.folder import METRICS_VERSION
-from textprep.runs.resolve import with_split_columns
+from textprep.runs.resolve import with_earlier_reading
 from textprep.runs.results.finish import SaveError
 from textprep.runs.results.testing import predict_test_rows
 from textprep.runs.run import Run
@@ -54,7 +54,7 @@ def run_search(
     with folder.locked(), scratch_beside(folder.path / "rows") as scratch:
         folder.check_nothing_is_lost(settings)
         run = Run(folder, hardware, Ranks(), scratch, folder.version)
-        settings = with_split_columns(settings, run)
+        settings = with_earlier_reading(settings, run)
         plan = SearchPlan(settings, space, has_hooks=bool(before or after), run=run)
         test = _read_test(plan, plan.first_params, run)
         folder.check_holds_no_starting_point(plan)

@@ -67,10 +67,11 @@ def hold_out_and_teach(rows: LabelledRows, recipe: Recipe, teacher: Teacher, run
     student = recipe.start if recipe.method.has_encoder else "an n-gram model"
     logger.info(f"{teacher.files} teaches {student} on {sum(map(len, train.frames())):,} texts.")
     teacher.time_on(rows.sample())
+    taught_dev = store(_taught_rows(dev.frames() if recipe.refits else (), teacher, task), folder=run.scratch)
     dev = store(_dev_rows(dev.frames(), teacher, task, has_dev_labels), folder=run.scratch)
     train = store(_taught_rows(train.frames(), teacher, task), folder=run.scratch)
     teacher.unload()
-    return checked_split(train.frames, dev, rows, recipe, run.scratch)
+    return checked_split(train.frames, taught_dev.frames, dev, rows, recipe, run.scratch)
 
 
 def _without_dev_rows(frames: Frames, dev: Blocks, rows: LabelledRows, recipe: Recipe, run: Run) -> Blocks:

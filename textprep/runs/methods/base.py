@@ -49,6 +49,7 @@ class Learner(ABC):
 
     def fit(self, callbacks: Sequence[Callback]) -> Fitting:
         """Fit the model, and tell the callbacks and the run's own logs how that goes."""
+        self.callbacks = callbacks
         self._recorder = Recorder([*self._monitors(), *callbacks] if self.run.ranks.is_main else callbacks)
         return self._fit()
 

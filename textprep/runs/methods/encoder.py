@@ -128,7 +128,8 @@ class EncoderLearner(Learner):
         )
         # Once the model that the run started from is replaced, only a checkpoint can resume it.
         replaces_start = ranks.on_main(partial(folder.holds_model, self.recipe.start))
-        fits_again = bool(self.recipe.folds) or (self._out_of_fold is not None and self._dev is None)
+        calibrates_apart = self._out_of_fold is not None and self._dev is None
+        fits_again = bool(self.recipe.folds or self.split.whole or calibrates_apart)
         stopped = loop.run(save_at_end=self.split.test is not None or fits_again or replaces_start)
         dev = self._evaluator.answers(loop.best) if self._evaluator and loop.best else None
         return Fitting(loop.progress, stopped, loop.epochs, dev, None if dev else self._out_of_fold)
@@ -168,7 +169,7 @@ class EncoderLearner(Learner):
             learning_rate=settings.learning_rate,
             time_limit=math.inf if self.run.folder.is_fold else settings.time_limit or math.inf,
             evaluate=self._evaluator,
-            keeps_last=len(self.split.dev_keys) < self.recipe.fewest_rows_to_choose,
+            keeps_last=self.split.dev_rows < self.recipe.fewest_rows_to_choose,
         )
 
     def _resume(self, loop: Loop, checkpoint: Checkpoint) -> None:

@@ -12,8 +12,8 @@ MIN_DEV_ROWS = 200  # For a temperature. Dev rows also choose the model, so a fe
 MIN_OUT_OF_FOLD_ROWS = 20
 
 
-def calibrate(model: Learner, fitting: Fitting, *, has_labels: bool) -> tuple[ModelSpec, Fitting]:
-    """Return the model as it will be saved, and its answers then. The temperature is folded into its head.
+def calibrate(model: Learner, fitting: Fitting, *, has_labels: bool) -> tuple[ModelSpec, Fitting, float]:
+    """Fold a temperature into the head. Return the model as it will be saved, its answers, and that value.
 
     Without `has_labels` the targets are a teacher's answers, and a temperature fitted to those would make the
     student surer than its teacher.
@@ -23,7 +23,7 @@ def calibrate(model: Learner, fitting: Fitting, *, has_labels: bool) -> tuple[Mo
     answers = _best_to_calibrate_on(fitting)
     if answers is None:
         threshold = recipe.task.threshold or recipe.inherited_threshold
-        return replace(spec, task=replace(recipe.task, threshold=threshold)), fitting
+        return replace(spec, task=replace(recipe.task, threshold=threshold)), fitting, 1.0
 
     is_dev = answers.source == "dev"
     rows = 0 if answers.logits is None or not model.task.has_classes else len(answers.logits)
@@ -47,7 +47,7 @@ def calibrate(model: Learner, fitting: Fitting, *, has_labels: bool) -> tuple[Mo
     out_of_fold = fitting.out_of_fold
     if out_of_fold and not out_of_fold.is_of_frozen_embeddings:
         out_of_fold = _as_saved(out_of_fold, model, task, temperature)
-    return spec, replace(fitting, dev=dev, out_of_fold=out_of_fold)
+    return spec, replace(fitting, dev=dev, out_of_fold=out_of_fold), temperature
 
 
 def _best_to_calibrate_on(fitting: Fitting) -> Answers | None:

@@ -28,11 +28,7 @@ _FORMAT_VERSION = 1
 def with_out_of_fold_answers(model: Learner, fitting: Fitting) -> Fitting:
     """Cross-validate where --folds asks for it, or where a small run could not be calibrated otherwise."""
     recipe = model.recipe
-    if not recipe.may_cross_validate:
-        return fitting
-    if fitting.stopped in PAUSES:
-        if recipe.folds:
-            logger.warning("The run was stopped early, so it is not cross-validated. --resume finishes it.")
+    if not recipe.may_cross_validate or fitting.stopped in PAUSES:
         return fitting
     sample = replace(model.split.sample, task=model.task)
     has_few_dev_rows = model.split.dev_rows < MIN_DEV_ROWS
@@ -81,7 +77,11 @@ def _held_out_logits(
         learnt = replace(sample, rows=sample.rows.filter(is_learnt))
         # The totals stay those of all the rows, so that every fold standardises numeric labels alike.
         split = replace(
-            model.split, train=store([learnt.rows.select(["input_ids", "label"])]), sample=learnt, test=None
+            model.split,
+            train=store([learnt.rows.select(["input_ids", "label"])]),
+            sample=learnt,
+            test=None,
+            whole=None,
         )
         with ExitStack() as cleanup:
             run = replace(model.run, folder=model.run.folder.for_fold(number), cleanup=cleanup)

@@ -25,11 +25,13 @@ from textprep.runs.results.baselines import (
 )
 from textprep.runs.results.calibration import calibrate
 from textprep.runs.results.cross_validation import with_out_of_fold_answers
+from textprep.runs.results.refit import refitted
 from textprep.runs.results.report import write_report
 from textprep.runs.results.testing import predict_test_rows
 from textprep.runs.results.update import Update
 from textprep.tasks import Outcomes, Task
 from textprep.training.monitors import brief
+from textprep.training.state import PAUSES
 from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
@@ -56,11 +58,20 @@ def finish(
     model: Learner, fitting: Fitting, teaching: Teaching | None = None, update: Update | None = None
 ) -> dict[str, Any]:
     """Calibrate the model, write the run's results, and return its metrics."""
+    if fitting.stopped in PAUSES and (model.recipe.folds or model.split.whole):
+        undone = "is not cross-validated" if model.recipe.folds else "has not learnt the newest rows"
+        logger.warning("The run was stopped early, so its model %s. --resume finishes it.", undone)
     fitting = with_out_of_fold_answers(model, fitting)
-    spec, fitting = calibrate(model, fitting, has_labels=not teaching or teaching.has_dev_labels)
+    spec, fitting, temperature = calibrate(model, fitting, has_labels=not teaching or teaching.has_dev_labels)
     metrics = _training_metrics(model, fitting, spec)
-    model.end_training(metrics)
-    return model.run.ranks.on_main(partial(_write_results, model, fitting, spec, metrics, teaching, update))
+    if saved := refitted(model, fitting):
+        saved.rescale(1 / temperature)
+        model.rescale(model.task.spread, model.task.center)  # The report still explains its dev answers.
+        metrics["refit"] = {"rows": saved.split.lengths.rows}
+    saved = saved or model
+    saved.end_training(metrics)
+    write = partial(_write_results, model, saved, fitting, spec, metrics, teaching, update)
+    return model.run.ranks.on_main(write)
 
 
 def _training_metrics(model: Learner, fitting: Fitting, spec: ModelSpec) -> dict[str, Any]:
@@ -98,39 +109,47 @@ def _cross_validation_scores(task: Task, answers: Answers) -> dict[str, Any]:
 
 def _write_results(
     model: Learner,
+    saved: Learner,
     fitting: Fitting,
     spec: ModelSpec,
     metrics: dict[str, Any],
     teaching: Teaching | None,
     update: Update | None,
 ) -> dict[str, Any]:
+    """Write the run's files. `model` has answered the dev rows, and `saved` is that model or its refit."""
     folder = model.run.folder
     split = model.split
     old_model = update and update.load_old_model(model.run.torch_hardware)
     if update and old_model:  # The new model and its row keys may be about to replace the old ones.
         scratch = model.run.cleanup.enter_context(scratch_beside(folder.path / "keys"))
         update = replace(update, history=update.history.copied_to(scratch))
-    _save_model(model, spec)
-    predictor = model.predictor(spec)
+    _save_model(saved, spec)
+    predictor = saved.predictor(spec)
     dev = fitting.dev
     test: Answers | None = None
     if split.test:
         metrics["test"], test = predict_test_rows(predictor, split.test, folder)
 
     sample = replace(split.sample, task=model.task)
-    metrics["baselines"] = _baselines(model, fitting, sample, test)
+    metrics["baselines"] = _baselines(model, fitting, sample, test if saved is model else None)
+    if test and saved is not model:  # On the test rows, the baselines too must have had all the rows.
+        metrics["baselines"] |= score_baselines(
+            replace(saved.split.sample, task=model.task), [test], saved.recipe
+        )
     _log_scores(metrics, model.recipe)
     if update and old_model:
         metrics["update"] = update.compare(old_model, test or dev, spec.task if test else model.task)
     if teaching:
-        metrics["distillation"] = teaching.compare(model, spec, dev.outcomes if dev else None)
+        metrics["distillation"] = teaching.compare(saved, spec, dev.outcomes if dev else None)
     if suggestion := ngrams_would_do(metrics, model.recipe):
         logger.info(suggestion)
     for warning in advice(metrics, model.recipe, sample, dev, fitting.progress.history):
         logger.warning(warning)
-    write_report(model, fitting, spec, metrics, test or dev or fitting.out_of_fold)
+    write_report(saved if test else model, fitting, spec, metrics, test or dev or fitting.out_of_fold)
     folder.write_json(folder.metrics, metrics)
     folder.remove(folder.folds)
+    if fitting.stopped not in PAUSES:
+        folder.remove(folder.checkpoints)
     logger.info("The model is in %s, and the report is %s.", folder.model, folder.report)
     return metrics
 
@@ -151,7 +170,10 @@ def _log_scores(metrics: dict[str, Any], recipe: Recipe) -> None:
     metric = comparison_metric(recipe)
     for name in ("dev", "test"):
         if scores := brief(metrics.get(name, {})):
-            logger.info("Final model on %s %s rows: %s", f"{metrics[name]['rows']:,}", name, scores)
+            model = (
+                "The model without the newest rows" if name == "dev" and "refit" in metrics else "Final model"
+            )
+            logger.info("%s on %s %s rows: %s", model, f"{metrics[name]['rows']:,}", name, scores)
     if scores := brief(metrics.get("cross_validation", {})):
         found = metrics["cross_validation"]
         what = " of frozen embeddings" if found["of"] == "frozen embeddings" else ""
