@@ -204,8 +204,10 @@ def test_the_stateful_loader_resumes_exactly_at_every_position(page, workers, fo
 @pytest.mark.parametrize("recipe", ["frame_nodes", "graph_node"])
 def test_nodes_resume_exactly_at_every_position(page, recipe):
     make = getattr(page, recipe)
-    whole, states = pass_with_states(make())
+    loader = make()
+    whole, states = pass_with_states(loader)
+    second_pass = list(map(contents, loader))
     assert len(whole) == 4
     for position, state in enumerate(states):
         # After the last batch, nodes.Loader goes on to the next pass.
-        assert list(map(contents, resumed(make(), state))) == (whole[position:] or whole)
+        assert list(map(contents, resumed(make(), state))) == (whole[position:] or second_pass)

@@ -81,7 +81,7 @@ def test_a_random_step_is_refused_if_it_changes_the_plan(run, step, options, is_
     if is_safe:
         assert sorted(run(make)) == ROWS
     else:
-        with pytest.raises(tp.TextprepError, match="Put random steps after batch_frames"):
+        with pytest.raises(tp.TextprepError, match="Put random steps in map_random"):
             run(make)
 
 
@@ -154,7 +154,7 @@ def test_a_copy_of_a_graph_has_its_own_epoch():
     other = copy.deepcopy(graph)
     pipes.set_epoch(other, 5)
     assert order(DataLoader(other, batch_size=None)) == order(shuffled(5))
-    assert order(loader) == first
+    assert (first, order(loader)) == (order(shuffled(0)), order(shuffled(1)))
 
 
 def test_a_stateful_loader_with_persistent_workers_follows_set_epoch():
@@ -174,7 +174,7 @@ def test_a_stateful_loader_with_persistent_workers_follows_set_epoch():
     assert order(later) == order(shuffled(4))
 
 
-@pytest.mark.parametrize("cursor", [None, 3, "abc", [0] * 7, [0, -1], [0.5]])
+@pytest.mark.parametrize("cursor", [None, 3, "abc", [0] * 8, [0, -1], [0.5]])
 def test_what_is_no_cursor_is_refused(cursor):
     with pytest.raises(tp.TextprepError, match="cursor"):
         pipes.seek(shuffled(), cursor)

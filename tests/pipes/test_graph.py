@@ -60,6 +60,7 @@ def test_every_row_once_whatever_the_workers(replicas, options):
         pipe = graph(23, shuffle=True, window=8, rank=rank, replicas=replicas, **options)
         direct = rows_of(pipe)
         for workers in (0, 1, 3):
+            pipes.set_epoch(pipe, 0)
             assert rows_of(DataLoader(pipe, batch_size=None, num_workers=workers)) == direct
         seen.append(direct)
     assert len({len(batches) for batches in seen}) == 1
@@ -71,6 +72,7 @@ def test_spawned_workers_tokenize(roberta):
     pipe = pipes.FrameSource(table(9)).map(step).batch_frames(2, shuffle=True).to_tensors(1)
     loader = DataLoader(pipe, batch_size=None, num_workers=2, multiprocessing_context="spawn", timeout=120)
     expected = [(batch["input_ids"].tolist(), batch.cursor) for batch in pipe]
+    pipes.set_epoch(pipe, 0)
     assert [(batch["input_ids"].tolist(), batch.cursor) for batch in loader] == expected
 
 
@@ -101,11 +103,11 @@ def test_seek_continues_exactly(rows, window, frame_rows, shuffle, options, stop
     make = partial(graph, rows * 5, frame_rows=frame_rows, shuffle=shuffle, window=window, **options)
     pipe, resumed = make(), pickle.loads(pickle.dumps(make()))
     pipes.set_epoch(pipe, 2)
-    batches = list(pipe)
+    length, batches = len(pipe), list(pipe)
     done = batches[: stop + 1]
     pipes.seek(resumed, done[-1].cursor if done else pipes.Cursor(2))
+    assert (length, len(resumed)) == (len(batches), len(batches) - len(done))
     assert rows_of(done) + rows_of(resumed) == rows_of(batches)
-    assert (len(pipe), len(resumed)) == (len(batches), len(batches) - len(done))
 
 
 def test_seek_works_with_workers_and_behind_other_stages():
@@ -178,7 +180,7 @@ def test_a_spill_of_tokens_takes_about_their_size(tmp_path, monkeypatch, roberta
 def test_a_copy_of_a_spilled_graph_outlives_it_and_a_pickle_says_why_not(monkeypatch):
     monkeypatch.setattr(blocks, "_MEMORY_BYTES", 0)
     original = pipes.FrameSource(table(50).to_batches(7)).batch_frames(8, shuffle=True).to_tensors(1)
-    expected, copied, pickled = rows_of(original), copy.deepcopy(original), pickle.dumps(original)
+    copied, pickled, expected = copy.deepcopy(original), pickle.dumps(original), rows_of(original)
     del original
     gc.collect()
     assert rows_of(copied) == expected
@@ -220,9 +222,14 @@ def test_several_columns_are_padded_apart_and_filtered(caplog):
 @pytest.mark.parametrize(
     "options", [{}, {"buckets": 8}, {"static": True}, {"rank": 1, "replicas": 2, "budget": "global"}]
 )
-def test_a_stage_between_batching_and_tensors_changes_nothing(options):
+@pytest.mark.parametrize(
+    "step", [tp.assign, lambda f: pa.record_batch(f.to_pydict()), pl.from_arrow, pa.RecordBatch.to_pydict]
+)
+def test_a_stage_between_batching_and_tensors_changes_nothing(options, step):
     batched = pipes.FrameSource(table(21)).map(add_ids).batch_frames(4, shuffle=True, **options)
-    direct, mapped = list(batched.to_tensors(1)), list(batched.map(tp.assign).to_tensors(1))
+    direct = list(batched.to_tensors(1))
+    pipes.set_epoch(batched, 0)
+    mapped = list(batched.map(step).to_tensors(1))
     torch.testing.assert_close(direct, mapped)
     assert [vars(batch) for batch in direct] == [vars(batch) for batch in mapped]
 

@@ -8,7 +8,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import textprep as tp
 from tests.pipes.test_every_row_once import random_lengths, random_rows, source
-from tests.pipes.test_graph import add_ids, graph, rows_of, table
+from tests.pipes.test_graph import add_ids, graph, rows_of, table, without_row_4
 from textprep import pipes
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -19,6 +19,12 @@ LOADERS = {
     "workers": lambda pipe: DataLoader(pipe, batch_size=None, num_workers=2),
     "persistent": lambda pipe: DataLoader(pipe, batch_size=None, num_workers=2, persistent_workers=True),
     "stateful": lambda pipe: StatefulDataLoader(pipes.Resumable(pipe), batch_size=None),
+    "stateful workers": lambda pipe: StatefulDataLoader(
+        pipes.Resumable(pipe), batch_size=None, num_workers=2
+    ),
+    "stateful persistent": lambda pipe: StatefulDataLoader(
+        pipes.Resumable(pipe), batch_size=None, num_workers=2, persistent_workers=True
+    ),
 }
 
 
@@ -28,7 +34,7 @@ def count(batches):
 
 @pytest.mark.parametrize("kind", ["graph", "loader", "workers"])
 def test_the_length_follows_the_epoch_and_steps_that_drop_rows(kind):
-    frames = source().map(lambda frame: frame.slice(3)).filter(lambda frame: 7 not in frame["row"].tolist())
+    frames = source().map(without_row_4).filter(lambda frame: 7 not in frame["row"].tolist())
     batches = frames.batch_frames(max_tokens=20, shuffle=True, window=16).map(tp.assign).to_tensors(1)
     loader, lengths = LOADERS[kind](batches), set()
     for epoch in range(4):
@@ -44,8 +50,9 @@ def test_asking_during_a_pass_neither_disturbs_it_nor_counts_again():
     pipe = frames.batch_frames(8, shuffle=True, window=64).to_tensors(1)
     assert pipe and not calls
     expected = rows_of(pipe)
+    pipes.set_epoch(pipe, 0)
     assert [(batch["row"].tolist(), len(pipe)) for batch in pipe] == [(rows, 32) for rows in expected]
-    assert len(calls) == 4 + 4 + 2 * 4  # Two passes, and a count whose first 4,096 rows are made twice.
+    assert len(calls) == 4 + 4 + 4  # Two passes and a count.
 
 
 def test_a_length_does_not_use_up_a_source():
@@ -64,8 +71,6 @@ def test_a_length_does_not_use_up_a_source():
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: source().map(random_rows).batch_frames(8), "different rows or lengths"),
-        (lambda: source().map(random_lengths).batch_frames(max_tokens=64), "different rows or lengths"),
         (lambda: source().batch_frames(8).filter(bool).to_tensors(1), "its FilterIterDataPipe has none"),
         (lambda: source().to_tensors(1), "Only batch_frames counts"),
         (lambda: pipes.Resumable(graph(9)), "where a loaded state begins"),
@@ -77,7 +82,7 @@ def test_an_unknown_length_says_why(make, reason):
     assert make() and list(make())
 
 
-def test_a_step_that_keeps_state_gets_advice_that_works(caplog):
+def test_a_step_that_keeps_state_sees_each_row_once_though_list_asks_for_the_length():
     def deduplicated():
         seen = set()
 
@@ -87,13 +92,15 @@ def test_a_step_that_keeps_state_gets_advice_that_works(caplog):
 
         return source().map(unseen)
 
-    list(deduplicated().batch_frames(10))
-    assert "Put .cache_frames() after that step" in caplog.text
+    assert len(list(deduplicated().batch_frames(10))) == 10
     assert len(list(deduplicated().cache_frames().batch_frames(10))) == 10
 
 
-def test_random_lengths_leave_plain_batches_their_count():
-    assert len(source().map(random_lengths).batch_frames(8)) == 25
+@pytest.mark.parametrize("step", [random_lengths, random_rows])
+def test_the_length_is_that_of_the_pass_even_after_a_random_step(step):
+    pipe = source().map(step).batch_frames(max_tokens=12)
+    for _ in range(5):
+        assert len(pipe) == count(pipe)
 
 
 def test_a_batch_moves_with_its_cursor():
@@ -105,24 +112,59 @@ def test_a_batch_moves_with_its_cursor():
         batch.to(torch.float16)  # It would round the ids.
 
 
+def order_of(epoch, **options):
+    pipe = graph(23, shuffle=True, **options)
+    pipes.set_epoch(pipe, epoch)
+    return rows_of(pipe)
+
+
 @pytest.mark.parametrize("kind", LOADERS)
-def test_a_repeated_order_gets_one_warning(kind, caplog):
-    loader, orders = LOADERS[kind](graph(23, shuffle=True)), []
-    orders.append(rows_of(list(loader)))
-    for epoch in (0, 1):
-        pipes.set_epoch(loader, epoch)
-        orders.append(rows_of(loader))
-    assert orders[0] == orders[1] != orders[2] and not caplog.records
-    for _ in range(2):
-        assert rows_of(loader) == orders[2]
-        assert ["set_epoch" in message for message in caplog.messages] == [True]
+def test_one_process_goes_on_to_the_next_epoch(kind):
+    loader = LOADERS[kind](graph(23, shuffle=True))
+    assert [rows_of(list(loader)), rows_of(loader)] == [order_of(0), order_of(1)]
+    pipes.set_epoch(loader, 1)
+    assert [rows_of(loader), rows_of(loader)] == [order_of(1), order_of(2)]
+    assert order_of(0) != order_of(1) != order_of(2)
 
 
-def test_no_warning_without_shuffling_or_inside_fit(tiny_model, tmp_path, caplog):
-    plain = graph(9)
+@pytest.mark.parametrize("kind", ["graph", "loader", "workers", "persistent", "stateful"])
+def test_a_pass_counts_once_the_loop_has_taken_a_batch(kind):
+    loader = LOADERS[kind](graph(23, shuffle=True))
+    iter(loader)  # As Lightning does.
+    assert next(iter(loader))["row"].tolist() == order_of(0)[0]
+    assert rows_of(loader) == order_of(1)
+
+
+@pytest.mark.parametrize("kind", ["graph", "workers", "persistent", "stateful"])
+def test_several_ranks_must_set_each_epoch_if_they_shuffle(kind):
+    ranks = {"rank": 1, "replicas": 2}
+    plain, shuffled = (LOADERS[kind](graph(23, shuffle=shuffle, **ranks)) for shuffle in (False, True))
     assert rows_of(plain) == rows_of(plain)
-    data = {"input_ids": [[0, 5, 2]] * 8, "label": [0, 1] * 4}
-    train, dev = (pipes.FrameSource(data).batch_frames(4, shuffle=True).to_tensors(1) for _ in range(2))
+    assert rows_of(shuffled) == order_of(0, **ranks)
+    with pytest.raises(tp.TextprepError, match="set_epoch"):
+        rows_of(shuffled)
+    pipes.set_epoch(shuffled, 1)
+    assert rows_of(shuffled) == order_of(1, **ranks)
+
+
+def test_a_stateful_loaders_workers_go_on_from_a_loaded_epoch():
+    first, later = (LOADERS["stateful workers"](graph(23, shuffle=True)) for _ in range(2))
+    pipes.set_epoch(first, 3)
+    next(iter(first))
+    later.load_state_dict(first.state_dict())
+    assert [rows_of(later), rows_of(later)] == [order_of(3)[1:], order_of(4)]
+
+
+def test_the_pass_after_a_resumed_one_is_a_whole_epoch():
+    pipe = graph(23, shuffle=True)
+    pipes.seek(pipe, next(iter(pipe)).cursor)
+    assert [(len(pipe), rows_of(pipe)) for _ in range(2)] == [(5, order_of(0)[1:]), (6, order_of(1))]
+
+
+def test_fit_leaves_a_graph_at_its_epoch(tiny_model, tmp_path):
+    data = {"row": range(8), "input_ids": [[0, 5, 2]] * 8, "label": [0, 1] * 4}
+    train, dev, unused = (
+        pipes.FrameSource(data).batch_frames(4, shuffle=True).to_tensors(1) for _ in range(3)
+    )
     tp.fit(train, dev, labels=["a", "b"], model=tiny_model, out=tmp_path, num_epochs=3, device="cpu")
-    assert count(train) == count(dev) == 2
-    assert "set_epoch" not in caplog.text
+    assert rows_of(train) == rows_of(dev) == rows_of(unused)

@@ -65,6 +65,11 @@ def as_table(data: Any) -> pa.Table:
     if is_from("datasets", "DatasetDict", data):
         raise TextprepError('Expected a table, got a DatasetDict. Choose a split, as in data["train"].')
     if is_from("datasets", "Dataset", data):
+        if data.format["type"] == "custom":
+            raise TextprepError(
+                "This table has a transform from with_transform, which its stored rows lack. Apply the "
+                "function with the table's own .map, or drop the transform with .with_format(None)."
+            )
         data = data.with_format("arrow")[:]  # Its `data` would ignore a shuffle or a filter.
     elif isinstance(data, Mapping):
         if any(isinstance(column, str) for column in data.values()):

@@ -1,25 +1,87 @@
 """Rows of a frame as padded NumPy arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from textprep.base.conversion import is_string
 from textprep.errors import TextprepError
 from textprep.steps.ragged import Ragged
 
-PadId = int | Mapping[str, int]
+PadId = int | Mapping[str, float]
+Side = Literal["right", "left"]
+
+_IGNORED = -100  # The target that torch's losses leave out.
 
 # What transformers' collators pad these with, beside `input_ids`. `pad_id` would be a real class or segment.
-_STANDARD_PADDING = {"token_type_ids": 0, "special_tokens_mask": 1, "labels": -100, "label": -100}
+_STANDARD_PADDING = {
+    "token_type_ids": 0,
+    "position_ids": 0,
+    "positions": 0,
+    "special_tokens_mask": 1,
+    "labels": _IGNORED,
+    "label": _IGNORED,
+}
+_LABELS = ("label", "labels")
+# The types that torch's losses and layers expect, by NumPy's kind.
+_TENSOR_TYPES: dict[str, type] = {"i": np.int64, "u": np.int64, "f": np.float32, "b": np.bool_}
 _NARROW = 256  # The masks of all widths up to here take 6 MB.
+
+
+@dataclass
+class Padding:
+    """How the list columns of one pass are padded."""
+
+    pad_id: PadId
+    side: Side
+    # Columns that have shown lengths of their own. A small batch of theirs may equal the ids' by chance.
+    _unaligned: set[str] = field(default_factory=set)
+
+    def value(self, name: str, lists: Mapping[str, Ragged], planned: Collection[str]) -> float:
+        """Return what to pad one of a frame's list columns with. `planned` names those batched by length."""
+        given = self.pad_id.get(name) if isinstance(self.pad_id, Mapping) else None
+        kind = lists[name].codes.dtype.kind
+        if kind in "fb":
+            return given or 0
+        if given is None:
+            given = self._own_value(name, lists, planned)
+        if not isinstance(given, int | np.integer):
+            raise TextprepError(
+                f"pad_id gives no integer to pad the list column {name!r} with: {self.pad_id!r}."
+            )
+        return given
+
+    def _own_value(self, name: str, lists: Mapping[str, Ragged], planned: Collection[str]) -> Any:
+        if name in _STANDARD_PADDING and "input_ids" in lists:
+            return _STANDARD_PADDING[name]
+        ids = [other for other in lists if other.endswith("input_ids") or other in planned]
+        if name in ids or name in self._unaligned:
+            return self.pad_id
+        lengths = lists[name].lengths
+        others = ids or [other for other in lists if other != name and lists[other].codes.dtype.kind in "iu"]
+        aligned = [other for other in others if np.array_equal(lists[other].lengths, lengths)]
+        if not aligned:
+            self._unaligned.add(name)
+        elif ids:
+            return 0 if name.endswith("_mask") else _IGNORED
+        elif len(np.unique(lengths)) > 1 and not isinstance(self.pad_id, Mapping):
+            raise TextprepError(
+                f"The lists in {name!r} and {aligned[0]!r} are equally long, so one column may hold a tag "
+                f"for each token, and pad_id may be a real tag. Give a value for each, as in "
+                f"to_tensors({{{name!r}: {self.pad_id}, {aligned[0]!r}: {_IGNORED}}})."
+            )
+        return self.pad_id
 
 
 class _Lists(NamedTuple):
     ids: Ragged
-    padding: int
+    padding: float
     mask: Ragged | None  # The frame's own mask for this column, such as a tokenizer's.
 
 
@@ -32,15 +94,24 @@ class Collator:
     def __init__(
         self,
         frame: pa.RecordBatch,
-        pad_id: PadId,
+        padding: Padding,
         columns: Sequence[str] | None,
+        planned: Collection[str],
         order: np.ndarray | None = None,
     ) -> None:
         self._columns: dict[str, Any] = {}
+        self._side = padding.side
         names = columns or frame.schema.names
         if missing := [name for name in names if name not in frame.schema.names]:
             raise TextprepError(f"There is no column {missing[0]!r}. The columns are {frame.schema.names}.")
-        masks = {_mask_name(name) for name in names if _holds_ids(frame[name].type)}
+        masks = {_mask_name(name) for name in names if _is_ragged(frame[name].type)}
+        # The ids are read even if they are left out, since they decide how the other lists are padded.
+        wanted = {*names, *planned, "input_ids"} - masks
+        lists = {
+            name: _ragged(name, column)
+            for name, column in zip(frame.schema.names, frame.columns, strict=True)
+            if name in wanted and _is_ragged(column.type)
+        }
 
         def ordered(column: Any) -> Any:
             return column if order is None or column is None else column.take(order)
@@ -49,11 +120,11 @@ class Collator:
             column, kind = frame[name], frame[name].type
             if _is_number(kind) or (pa.types.is_fixed_size_list(kind) and _is_number(kind.value_type)):
                 self._columns[name] = _numbers(name, ordered(column))
-            elif _holds_ids(kind):
-                ids = Ragged.of(column, "to_tensors", "ids")
-                _check_fits_int64(name, ids.codes)
-                padding, mask = _padding(name, pad_id, frame), _own_mask(name, ids, frame)
-                self._columns[name] = _Lists(ordered(ids), padding, ordered(mask))
+            elif name in lists:
+                value, mask = padding.value(name, lists, planned), _own_mask(name, lists[name], frame)
+                self._columns[name] = _Lists(ordered(lists[name]), value, ordered(mask))
+            elif name in _LABELS:
+                self._columns[name] = _numbers(name, ordered(_label_numbers(name, column)))
             elif columns:
                 self._columns[name] = ordered(column)
 
@@ -70,9 +141,10 @@ class Collator:
                 batch[name] = _with_zeros(column[rows].copy(), spare)  # A view would keep all rows.
             elif isinstance(column, _Lists):
                 width = widths[name] if name in widths else self._matching_width(column, rows, widths)
-                batch[name], mask = _padded(column.ids, column.padding, rows, width, spare)
-                own = column.mask
-                batch[_mask_name(name)] = mask if own is None else _padded(own, 0, rows, width, spare)[0]
+                batch[name], mask = _padded(column.ids, column.padding, rows, width, spare, self._side)
+                if column.mask is not None:
+                    mask, _ = _padded(column.mask, 0, rows, width, spare, self._side)
+                batch[_mask_name(name)] = mask
             else:
                 batch[name] = column[rows].to_pylist()
         if pad_rows is not None:
@@ -91,11 +163,15 @@ class Collator:
         return 0
 
 
-def _padded(column: Ragged, value: int, rows: slice, width: int, spare: int) -> tuple[np.ndarray, np.ndarray]:
+def _padded(
+    column: Ragged, value: float, rows: slice, width: int, spare: int, side: Side
+) -> tuple[np.ndarray, np.ndarray]:
     lengths, offsets = _with_zeros(column.lengths[rows], spare), column.offsets
     width = max([width, *lengths.tolist()])
     mask = _masks(width).take(lengths, axis=0) if width <= _NARROW else np.arange(width) < lengths[:, None]
-    ids = np.empty(mask.shape, np.int64)
+    if side == "left":
+        mask = mask[:, ::-1].copy()
+    ids: np.ndarray = np.empty(mask.shape, _TENSOR_TYPES[column.codes.dtype.kind])
     ids.fill(value)
     ids[mask] = column.codes[offsets[rows.start] : offsets[rows.stop]]
     return ids, mask
@@ -130,17 +206,33 @@ def _own_mask(name: str, ids: Ragged, frame: pa.RecordBatch) -> Ragged | None:
     )
 
 
-def _padding(name: str, pad_id: PadId, frame: pa.RecordBatch) -> int:
-    standard = _STANDARD_PADDING if "input_ids" in frame.schema.names else {}
-    value = {**standard, **pad_id}.get(name) if isinstance(pad_id, Mapping) else standard.get(name, pad_id)
-    if not isinstance(value, int | np.integer):
-        raise TextprepError(f"pad_id gives no integer to pad the list column {name!r} with: {pad_id!r}.")
-    return value
-
-
-def _holds_ids(kind: pa.DataType) -> bool:
+def _is_ragged(kind: pa.DataType) -> bool:
     lists = pa.ListType | pa.LargeListType | pa.ListViewType | pa.LargeListViewType
-    return isinstance(kind, lists) and not pa.types.is_map(kind) and pa.types.is_integer(kind.value_type)
+    return isinstance(kind, lists) and _is_number(kind.value_type)
+
+
+def _ragged(name: str, column: pa.Array) -> Ragged:
+    if not pa.types.is_integer(column.type.value_type):
+        lengths = column.value_lengths().fill_null(0).to_numpy().astype(np.int64)
+        return Ragged(_numbers(name, column.flatten()), lengths)
+    ids = Ragged.of(column, "to_tensors", "ids")
+    _check_fits_int64(name, ids.codes)
+    return ids
+
+
+def _label_numbers(name: str, column: pa.Array) -> pa.Array:
+    """Convert labels that are whole numbers in another form, as the cells of a CSV file are."""
+    values = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    with suppress(pa.ArrowInvalid):
+        if is_string(values.type) or not len(values):
+            values = pc.utf8_trim_whitespace(values.cast(pa.large_string())).cast(pa.int64())
+    if not _is_number(values.type):
+        raise TextprepError(
+            f"Column {name!r} holds {column.type}, such as {column[:3].to_pylist()!r:.80}, which a tensor "
+            "cannot hold. Turn class names into numbers with textprep.encode_labels, cast scores to floats, "
+            "or leave the column out with `columns`."
+        )
+    return values
 
 
 def _check_fits_int64(name: str, values: np.ndarray) -> None:
@@ -165,6 +257,5 @@ def _numbers(name: str, column: pa.Array) -> np.ndarray:
         )
     array = values.to_numpy(zero_copy_only=False)
     _check_fits_int64(name, array)
-    # The types that torch's losses and layers expect.
-    array = array.astype({"i": np.int64, "u": np.int64, "f": np.float32}.get(array.dtype.kind, array.dtype))
+    array = array.astype(_TENSOR_TYPES[array.dtype.kind])
     return array.reshape(len(column), column.type.list_size) if is_matrix else array

@@ -28,8 +28,15 @@ class SharedCursor:
         self._array[:] = cursor
 
     def read(self) -> Cursor | None:
-        array = self._inherited if self._writer == os.getpid() else self._array
+        array = self._parents_array()
         return None if array is None else Cursor(*array)
+
+    def reply(self, cursor: Cursor) -> None:
+        """Change, from a worker, what this and later workers read."""
+        self._parents_array()[:] = cursor
+
+    def _parents_array(self) -> Any:
+        return self._inherited if self._writer == os.getpid() else self._array
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         # A DataLoader sends a graph to spawned workers with plain pickle, which cannot share memory.

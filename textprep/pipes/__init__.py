@@ -8,6 +8,8 @@ require_torch("textprep.pipes")
 
 from textprep.batching.windows import Cursor
 from textprep.pipes.batch import BatchFrames, seek, set_epoch
+from textprep.pipes.compose import mix, split_rows
+from textprep.pipes.maps import MapFrames, MapRandom
 from textprep.pipes.resumable import Resumable
 from textprep.pipes.source import CacheFrames, FrameSource
 from textprep.pipes.tensors import Batch, ToTensors
@@ -18,8 +20,12 @@ __all__ = [
     "CacheFrames",
     "Cursor",
     "FrameSource",
+    "MapFrames",
+    "MapRandom",
     "Resumable",
     "ToTensors",
+    "mix",
     "seek",
     "set_epoch",
+    "split_rows",
 ]

@@ -1,36 +1,41 @@
 """The stage that turns large frames into this rank's batches, and the controls for its order."""
 
-import copy
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, Self, Unpack
 
 import pyarrow as pa
 import torch.distributed as dist
 from torch.utils.data import DataLoader, IterableDataset, IterDataPipe, functional_datapipe, get_worker_info
-from torch.utils.data.datapipes.iter import Mapper
 
-from textprep.batching.determinism import RandomRowsError, check_same_rows, first_frames
+from textprep.batching.determinism import check_same_rows, first_frames, steps_of_all_ranks
 from textprep.batching.options import Options, PlanKeywords
+from textprep.batching.passes import Pass, Ranks
+from textprep.batching.recording import Recording
 from textprep.batching.shared_cursor import SharedCursor
+from textprep.batching.streams import as_frame
 from textprep.batching.windows import WINDOW_ROWS, Batching, Cursor, Step
 from textprep.errors import TextprepError
 from textprep.pipes import checks
-from textprep.pipes.source import CacheFrames, FrameSource, independent_copy
+from textprep.pipes.ranks import all_ranks, world_size
+from textprep.pipes.source import CacheFrames, FrameSource
+from textprep.pipes.stage import Stage, frames_of, is_repeatable
 
-logger = logging.getLogger(__name__)
 
-_RANDOM_STEP = (
-    "a step before batch_frames gives different rows or lengths each time. Put .cache_frames() after that "
-    "step, or move the step after batch_frames."
-)
+@dataclass
+class _Count:
+    """The number of steps in a pass, and the frames that were made to count them."""
+
+    start: Cursor
+    batching: Batching
+    steps: int
+    frames: Recording | None
 
 
 @functional_datapipe("batch_frames")
-class BatchFrames(IterDataPipe):
+class BatchFrames(Stage):
     """The stage `.batch_frames()`, which shuffles rows, batches them and divides them among ranks.
 
     It yields Arrow record batches. Every row is in exactly one batch, unless `max_length` drops it. Give
@@ -39,7 +44,7 @@ class BatchFrames(IterDataPipe):
     Args:
         source: The stage before this one. Leave it out when you call this stage as a method.
         batch_size: The most rows in a batch.
-        shuffle: Whether to shuffle the rows. Call `set_epoch` before each pass to get a new order.
+        shuffle: Whether to shuffle the rows. Each epoch has another order.
         seed: The number that, with the epoch, decides the shuffled order.
         by: The list column, or columns, whose lengths count.
         window: How many rows are held in memory and planned at once. A window also ends at 512 MiB.
@@ -75,24 +80,28 @@ class BatchFrames(IterDataPipe):
         if rank is None and replicas not in (None, 1):
             raise TextprepError(f"With replicas={replicas}, give this process's rank too, or leave out both.")
         self._rank_is_set = rank is not None or replicas is not None
-        if not self._rank_is_set and _world_size() > 1:
-            rank, replicas, self._rank_is_set = dist.get_rank(), dist.get_world_size(), True
+        if not self._rank_is_set and world_size() > 1:
+            rank, replicas, self._rank_is_set = dist.get_rank(), world_size(), True
         self.source, self.rank, replicas = source, rank or 0, replicas or 1
         if not 0 <= self.rank < replicas:
             raise TextprepError(f"rank must be from 0 to {replicas - 1} for {replicas} replicas, not {rank}.")
+        earlier = [stage for stage in self._earlier() if isinstance(stage, Stage)]
+        self.is_costly = any(stage.is_costly for stage in earlier)
+        self.uses_epoch = shuffle or any(stage.uses_epoch for stage in earlier)
+        self.needs_ranks = any(stage.needs_ranks for stage in earlier)
         self.batching = Batching(
             Options(batch_size=batch_size, seed=seed, replicas=replicas, **options),
             columns=(by,) if isinstance(by, str) else tuple(by),
             seed=seed if shuffle else None,
             window_rows=window,
+            starts_small=self.is_costly,
+            earlier_settings=" ".join(stage.settings for stage in earlier),
         )
         self.start = Cursor()
         self.first_worker_step = 0
         self.shared_start = SharedCursor()
-        self.last_start: Cursor | None = None  # Of the latest pass, if there was one since `seek`.
-        self._warns_of_repeats = shuffle
-        self._counted: tuple[Cursor, Batching, int] | None = None
-        self._is_random = False
+        self.progress: checks.Progress | None = None  # Of the latest pass, if there was one since `seek`.
+        self._count: _Count | None = None
         for frame_source in checks.nearest(source, FrameSource):
             frame_source.open(shuffled=shuffle)
         self._check_caches()
@@ -107,7 +116,7 @@ class BatchFrames(IterDataPipe):
             times: The factor by which `batch_size` and `max_tokens` grow.
         """
         before = self.rank, self._rank_is_set, self.batching, self.start, self.first_worker_step
-        warned = self._warns_of_repeats
+        needed_ranks = self.needs_ranks
         options = self.batching.options
         larger = replace(
             options,
@@ -116,14 +125,20 @@ class BatchFrames(IterDataPipe):
             max_tokens=options.max_tokens and options.max_tokens * times,
         )
         self.rank, self._rank_is_set, self.batching = rank, True, replace(self.batching, options=larger)
-        self._warns_of_repeats = False  # A run sets its own epochs, and may repeat the dev order.
+        self.needs_ranks = False  # A run may read ahead on a thread, and so not in step with other ranks.
         seek(self, Cursor())
         try:
             self._check_caches()
             yield self
         finally:
             self.rank, self._rank_is_set, self.batching, self.start, self.first_worker_step = before
-            self._warns_of_repeats, self.last_start = warned, None
+            self.needs_ranks, self.progress = needed_ranks, None
+
+    @property
+    def counts_vary(self) -> bool:
+        """Whether each epoch may have its own number of steps."""
+        earlier = (stage for stage in self._earlier() if isinstance(stage, Stage))
+        return self.batching.options.groups_by_length or any(stage.rows_vary for stage in earlier)
 
     def steps(self, start: Cursor, *, report: bool = False) -> Iterator[Step]:
         """Yield the planned steps from a position to the end of its epoch.
@@ -132,25 +147,40 @@ class BatchFrames(IterDataPipe):
             start: The position to start from.
             report: Whether to warn of rows that `max_length` drops.
         """
-        return self.batching.steps(self._frames(start), start, report=report)
+        return self.batching.steps(frames_of(self.source, self._pass(start)), start, report=report)
 
     def own_steps(self) -> Iterator[Step]:
-        """Yield the steps of this pass, apart from those of other workers."""
-        worker, workers = checks.worker_share()
-        start = self.start
-        self._check_ranks()
+        """Yield the steps of the next pass, apart from those of other workers."""
+        progress = checks.Progress()
         if get_worker_info() is None:
-            self._note_pass()
-        if workers > 1 or self.batching.options.replicas > 1 or start.step:
-            frames = self._repeatable_frames(start, workers)
-        else:
-            frames = self._frames(start)
-        for step in self.batching.steps(frames, start, report=self.rank == worker == 0):
-            if (step.cursor.step - 1 - self.first_worker_step) % workers == worker:
-                yield step
+            self.next_start()
+            self.progress = progress
+        try:
+            yield from self._own_steps()
+        finally:
+            progress.end()
+
+    def next_start(self) -> Cursor:
+        """Return where the next pass begins. That is the next epoch if a pass has begun at `start`."""
+        if self.progress and self.progress.has_begun:
+            seek(self, self.start_after(self.start))
+        return self.start
+
+    def start_after(self, start: Cursor) -> Cursor:
+        """Return where a second pass begins without `set_epoch`, or refuse that pass.
+
+        Args:
+            start: Where the first pass began.
+        """
+        if self._needs_set_epoch():
+            raise TextprepError(
+                "Call pipes.set_epoch(graph, epoch) before each pass, with the graph or its loader. If ranks "
+                "counted their own passes, one more pass on one rank would make them lose and repeat rows."
+            )
+        return Cursor(start.epoch + 1)
 
     def set_seed(self, seed: int) -> None:
-        """Tell persistent workers the new epoch.
+        """Tell a DataLoader's workers where to begin.
 
         A DataLoader calls this before each pass, in its own process and then in each worker. torch has not
         yet set a worker's info at the first call, so a new worker keeps the start that it was created with.
@@ -159,9 +189,9 @@ class BatchFrames(IterDataPipe):
             seed: Ignored. The order depends only on the stage's own `seed` and the epoch.
         """
         if get_worker_info() is None:
+            self.next_start()
             self.publish_start()
-            if checks.workers_are_starting():
-                self._note_pass()
+            self.progress = checks.Progress.of_starting_workers()
         else:
             seek(self, self.shared_start.read() or self.start)
 
@@ -170,60 +200,110 @@ class BatchFrames(IterDataPipe):
         self._check_ranks()
         self.shared_start.write(self.start)
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        for step in self.own_steps():
-            yield step.batch(self.rank)
+    def frames(self, at: Pass) -> Iterator[pa.RecordBatch]:
+        return islice((step.batch(self.rank) for step in self._own_steps()), at.first, None)
 
     def __len__(self) -> int:
-        """Count the batches of the next pass. A map may drop rows, so this takes a pass of its own."""
-        if self._is_random:
-            raise TypeError(f"The graph has no length: {_RANDOM_STEP}")
-        if self._counted is None or self._counted[:2] != (self.start, self.batching):
-            self._check_ranks()
-            counter = copy.copy(self)
-            counter.source = independent_copy(self.source)
-            try:
-                steps = self.batching.steps(counter._compared_frames(self.start), self.start, report=False)
-            except RandomRowsError:
-                # list() would hide the TypeError, though a step that keeps state has now seen these rows.
-                logger.warning("The graph's steps were run to count its batches, but %s", _RANDOM_STEP)
-                self._is_random = True
-                raise TypeError(f"The graph has no length: {_RANDOM_STEP}") from None
-            self._counted = self.start, self.batching, sum(1 for _ in steps)
-        return self._counted[2]
+        """Count the batches of the pass that is under way, or else of the next one.
+
+        A step may drop rows, so the earlier stages must run. Their frames are kept for the pass itself.
+        """
+        start, is_ahead = self.start, not (self.progress and self.progress.has_begun)
+        if self.progress and self.progress.has_ended and not self._needs_set_epoch():
+            start, is_ahead = self.start_after(start), True
+        if count := self._count_from(start):
+            return count.steps
+        self._check_countable()
+        self._check_ranks()
+        frames, kept = self._checked_frames(start, self._ranks("len()"), workers=1), None
+        if is_ahead and (self.is_costly or not isinstance(self.source, FrameSource)):
+            kept = Recording(map(as_frame, frames))
+            frames = kept.frames()
+        steps = sum(1 for _ in self.batching.steps(frames, start, report=False))
+        self._count = _Count(start, self.batching, steps, kept)
+        return steps
 
     def __bool__(self) -> bool:
         return True  # Else `if graph:` would count the batches.
 
-    def _note_pass(self) -> None:
-        if self._warns_of_repeats and self.last_start == self.start and self.rank == 0:
-            self._warns_of_repeats = False
-            logger.warning(
-                "This pass repeats the order of the previous pass. Call pipes.set_epoch(graph, epoch) "
-                "before each pass, with the graph or its loader."
-            )
-        self.last_start = self.start
+    def _own_pass(self) -> Iterator[pa.RecordBatch]:
+        return (step.batch(self.rank) for step in self.own_steps())
 
-    def _frames(self, start: Cursor) -> Iterator[pa.RecordBatch]:
-        feeder = self.source
-        while type(feeder) is Mapper:
-            feeder = feeder.datapipe
-        # Maps keep frames one to one, so the source can jump. Behind other stages, frames are skipped.
-        jump = start.frame if isinstance(feeder, FrameSource) else 0
+    def _own_steps(self) -> Iterator[Step]:
+        worker, workers = checks.worker_share()
+        start, ranks = self.start, self._ranks("a pass")
+        self._check_ranks()
+        self._check_stages(start, workers)
+        if self.is_costly:  # The first worker makes all the batches, or each would repeat the costly work.
+            if worker > 0:
+                return
+            workers = 1
+        if (count := self._count_from(start)) and count.frames:
+            frames, count.frames = count.frames.frames(), None
+        else:
+            frames = self._checked_frames(start, ranks, workers)
+        steps = self.batching.steps(frames, start, report=self.rank == worker == 0)
+        for step in steps_of_all_ranks(steps, ranks) if ranks else steps:
+            if (step.cursor.step - 1 - self.first_worker_step) % workers == worker:
+                yield step
+
+    def _earlier(self) -> list[Any]:
+        return list(checks.stages(self.source, stop_at=FrameSource))
+
+    def _needs_set_epoch(self) -> bool:
+        return self.uses_epoch and self.batching.options.replicas > 1
+
+    def _count_from(self, start: Cursor) -> _Count | None:
+        count = self._count
+        return count if count and (count.start, count.batching) == (start, self.batching) else None
+
+    def _ranks(self, purpose: str) -> Ranks | None:
+        """Return the ranks if an earlier stage needs them, and they share this stage's batches."""
+        if self.needs_ranks and self.batching.options.replicas == world_size():
+            return all_ranks(purpose)
+        return None
+
+    def _pass(self, start: Cursor, ranks: Ranks | None = None) -> Pass:
         seed = self.batching.seed
-        for frame_source in checks.nearest(self.source, FrameSource):
-            # The last number sets this stream of random numbers apart from those of the windows.
-            frame_source.plan_pass(None if seed is None else (seed, start.epoch, 2**32 - 1), jump)
-        return islice(self.source, start.frame - jump, None)
+        # The last number sets this stream of random numbers apart from those of the windows.
+        order = None if seed is None else (seed, start.epoch, 2**32 - 1)
+        window = self.batching.window_rows
+        return Pass(start.epoch, order, start.frame, window=window, ranks=ranks, is_old=start.is_old)
 
-    def _repeatable_frames(self, start: Cursor, workers: int) -> Iterator[pa.RecordBatch]:
-        """Return the frames for a pass whose plan must equal that of another worker, rank or earlier pass.
+    def _checked_frames(self, start: Cursor, ranks: Ranks | None, workers: int) -> Iterator[pa.RecordBatch]:
+        """Return the frames of a pass, and refuse random steps if other processes must get the same frames.
 
-        Stages that would divide the rows again, or put them in another order, are refused.
+        Ranks that talk to each other compare their windows. Other processes make their first frames twice.
         """
-        earlier = list(checks.stages(self.source, stop_at=FrameSource))
-        before, after = {type(stage).__name__ for stage in earlier}, checks.consumers()
+        at, is_alone = self._pass(start, ranks), workers == self.batching.options.replicas == 1
+        if is_alone or ranks or isinstance(self.source, FrameSource):
+            return frames_of(self.source, at)
+        sample = first_frames(frames_of(self.source, replace(at, is_sample=True)), is_costly=self.is_costly)
+        frames = frames_of(self.source, at)
+        again = first_frames(frames, is_costly=self.is_costly)
+        check_same_rows(sample, again, self.batching)
+        return chain(again, frames)
+
+    def _check_countable(self) -> None:
+        for stage in self._earlier():
+            if not is_repeatable(stage):
+                raise TypeError(
+                    f"The graph has no length, since its {type(stage).__name__} may not give the same frames "
+                    "twice. Put .cache_frames() after that stage."
+                )
+        # A progress bar would show nothing for as long as the count takes. list(loader) asks for the length
+        # after it has started the workers, which could no longer be given the counted frames.
+        workers_wait = self.progress is not None and not self.progress.has_begun
+        if self.is_costly and (workers_wait or "tqdm" in checks.consumers()):
+            raise TypeError("Counting would run the slow steps. Call len() before the pass begins.")
+
+    def _check_stages(self, start: Cursor, workers: int) -> None:
+        """Refuse stages that would divide the rows again, or put them in an order that cannot be repeated."""
         divided = workers > 1 or self.batching.options.replicas > 1
+        if not (divided or start.step):
+            return
+        earlier = self._earlier()
+        before, after = {type(stage).__name__ for stage in earlier}, checks.consumers()
         batchers = [stage for stage in earlier if isinstance(stage, BatchFrames)]
         divided_before = any(workers > 1 or stage.batching.options.replicas > 1 for stage in batchers)
         if divided and (divided_before or checks.SHARDING_FILTER in before | after):
@@ -236,18 +316,6 @@ class BatchFrames(IterDataPipe):
                 "The order of .shuffle() is not the same for every worker, rank and resumed pass. "
                 "Remove it, and use batch_frames(shuffle=True)."
             )
-        must_agree = divided or self.batching.options.plans_by_length
-        return self._compared_frames(start) if must_agree else self._frames(start)
-
-    def _compared_frames(self, start: Cursor) -> Iterator[pa.RecordBatch]:
-        """Return the frames, after making the first of them twice to find and refuse random steps."""
-        if isinstance(self.source, FrameSource):
-            return self._frames(start)
-        sample = first_frames(self._frames(start))
-        frames = self._frames(start)
-        again = first_frames(frames)
-        check_same_rows(sample, again, self.batching)
-        return chain(again, frames)
 
     def _check_caches(self) -> None:
         """Refuse random steps before a cache if there are several ranks.
@@ -256,11 +324,13 @@ class BatchFrames(IterDataPipe):
         """
         if self.batching.options.replicas > 1:
             for cache in checks.nearest(self.source, CacheFrames):
-                first, second = (first_frames(iter(cache.source)) for _ in range(2))
+                is_costly = any(stage.is_costly for stage in checks.nearest(cache.source, Stage))
+                samples = (frames_of(cache.source, Pass(is_sample=True)) for _ in range(2))
+                first, second = (first_frames(frames, is_costly=is_costly) for frames in samples)
                 check_same_rows(first, second, self.batching)
 
     def _check_ranks(self) -> None:
-        if not self._rank_is_set and _world_size() > 1:
+        if not self._rank_is_set and world_size() > 1:
             raise TextprepError(
                 "The graph was built before the process group started, so every rank would get every row. "
                 "Build the graph after the process group starts, or give batch_frames a rank and replicas "
@@ -271,9 +341,10 @@ class BatchFrames(IterDataPipe):
 
 
 def set_epoch(pipe: IterableDataset[Any] | DataLoader[Any], epoch: int) -> None:
-    """Set the epoch, which decides a graph's shuffled order.
+    """Set the epoch, which decides a graph's shuffled order and its random steps.
 
-    Call it before each pass, as with torch's `DistributedSampler`. A pass without it repeats the last order.
+    Without this call, one process goes on to the next epoch with each pass. On several ranks, call it before
+    each pass, as with torch's `DistributedSampler`.
 
     Args:
         pipe: A graph with one `batch_frames` stage, a `Resumable`, or a DataLoader over either.
@@ -282,19 +353,24 @@ def set_epoch(pipe: IterableDataset[Any] | DataLoader[Any], epoch: int) -> None:
     dataset: Any = pipe.dataset if isinstance(pipe, DataLoader) else pipe
     if not isinstance(dataset, IterDataPipe) and hasattr(dataset, "set_epoch"):  # Such as Resumable.
         dataset.set_epoch(epoch)
+    elif not checks.nearest(dataset, BatchFrames) and any(_is_random(s) for s in checks.stages(dataset)):
+        for stage in checks.nearest(dataset, Stage):
+            stage.epoch = Cursor.checked([epoch]).epoch
     else:
         seek(dataset, Cursor(epoch))
 
 
 def seek(pipe: IterDataPipe | DataLoader[Any], cursor: Sequence[int]) -> None:
-    """Make a graph's passes begin just after a given batch, until the next `set_epoch`.
+    """Make a graph's next pass begin just after a given batch.
+
+    That pass is refused if the graph would not have made that batch, as after a change of its batch size.
 
     Args:
         pipe: A graph with one `batch_frames` stage, or its DataLoader.
-        cursor: The `cursor` of the last batch that was used, or a list of the same six integers.
+        cursor: The `cursor` of the last batch that was used, or a list of the same integers.
     """
     batcher = batcher_of(pipe.dataset if isinstance(pipe, DataLoader) else pipe)
-    batcher.start, batcher.last_start = Cursor.checked(cursor), None
+    batcher.start, batcher.progress = Cursor.checked(cursor), None
     batcher.first_worker_step = batcher.start.step  # A DataLoader always asks worker 0 first.
 
 
@@ -305,5 +381,5 @@ def batcher_of(pipe: object) -> BatchFrames:
     return found[0]
 
 
-def _world_size() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+def _is_random(stage: object) -> bool:
+    return isinstance(stage, Stage) and stage.uses_epoch

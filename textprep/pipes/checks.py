@@ -2,8 +2,10 @@
 
 import sys
 import traceback
+import weakref
 from collections import deque
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 from torch.utils.data import IterDataPipe, MapDataPipe, get_worker_info
@@ -18,6 +20,10 @@ _NEVER_SHARDING = {
     "FrameSource",
     "CacheFrames",
     "MapperIterDataPipe",
+    "MapFrames",
+    "MapRandom",
+    "Mix",
+    "SplitSide",
     "ToTensors",
     "_IterDataPipeSerializationWrapper",
 }
@@ -51,15 +57,50 @@ def consumers() -> set[str]:
 
     A stage has no other way to learn what reads from it.
     """
-    return {name.partition(".")[0] for name in _running_functions()}
+    return {frame.f_code.co_qualname.partition(".")[0] for frame in _running_frames()}
 
 
-def workers_are_starting() -> bool:
-    """Tell whether a DataLoader is resetting its workers for a new pass.
+def workers_are_coming() -> bool:
+    """Tell whether a DataLoader is about to copy the graph to its workers."""
+    return any(name.endswith("MultiProcessingDataLoaderIter") for name in consumers())
 
-    It may seed a graph twice for one pass, but resets its workers only once.
-    """
-    return any(name.endswith("DataLoaderIter._reset") for name in _running_functions())
+
+class Progress:
+    """How far the latest pass over a graph has come."""
+
+    def __init__(self, has_begun: bool = True, has_ended: bool = False) -> None:
+        self._state = has_begun, has_ended
+        self._loader: dict[str, Any] | None = None
+
+    @classmethod
+    def of_starting_workers(cls) -> "Progress | None":
+        """Follow the DataLoader that is resetting its workers for a new pass, if one is.
+
+        A pass begins only when the loop takes a batch, since Lightning starts the workers twice for an epoch.
+        """
+        for frame in _running_frames():
+            if frame.f_code.co_qualname.endswith("MultiProcessingDataLoaderIter._reset"):
+                progress, iterator = cls(), frame.f_locals["self"]
+                progress._loader = vars(iterator)  # The iterator itself must be free to end its workers.
+                weakref.finalize(iterator, progress.end)
+                return progress
+        return None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._state[0] if self._loader is None else self._loader.get("_rcvd_idx", 0) > 0
+
+    @property
+    def has_ended(self) -> bool:
+        if self._loader is None:
+            return all(self._state)
+        return self.has_begun and not any(self._loader["_workers_status"])
+
+    def end(self) -> None:
+        self._state, self._loader = (self.has_begun, True), None
+
+    def __reduce__(self) -> tuple[type, tuple[bool, bool]]:
+        return Progress, (self.has_begun, self.has_ended)
 
 
 def worker_share() -> tuple[int, int]:
@@ -86,5 +127,5 @@ def refuse_repeats_in_workers() -> None:
         )
 
 
-def _running_functions() -> Iterator[str]:
-    return (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(sys._getframe(1)))
+def _running_frames() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))

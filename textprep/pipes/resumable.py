@@ -6,12 +6,14 @@ from typing import Any
 from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
 
 from textprep.base.storage import check_version
-from textprep.batching.windows import Cursor, Stamp
-from textprep.errors import TextprepError
-from textprep.pipes.batch import batcher_of, set_epoch
-from textprep.pipes.tensors import Batch
+from textprep.batching.windows import Cursor
+from textprep.pipes.batch import batcher_of, seek, set_epoch
+from textprep.pipes.checks import nearest
+from textprep.pipes.source import FrameSource
+from textprep.pipes.stage import frames_of
+from textprep.pipes.tensors import cursor_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # A cursor of version 1 has no checksum.
 
 
 class Resumable(IterableDataset):
@@ -26,6 +28,9 @@ class Resumable(IterableDataset):
     def __init__(self, pipe: IterDataPipe) -> None:
         self.pipe = pipe
         self._loaded: Cursor | None = None
+        self._passes_in_worker = 0
+        for source in nearest(pipe, FrameSource):  # No loader tells this dataset before it starts workers.
+            source.prepare_for_workers()
         self.set_epoch(batcher_of(pipe).start.epoch)
 
     def set_epoch(self, epoch: int) -> None:
@@ -35,7 +40,7 @@ class Resumable(IterableDataset):
             epoch: The epoch's number, counted from 0.
         """
         set_epoch(self.pipe, epoch)
-        self._cursor, self._loaded, self._has_run_in_worker = Cursor(epoch), None, False
+        self._cursor, self._loaded = Cursor(epoch), None
         batcher_of(self.pipe).publish_start()
 
     def state_dict(self) -> dict[str, Any]:
@@ -52,15 +57,15 @@ class Resumable(IterableDataset):
         self._cursor = self._loaded = Cursor.checked(state.get("cursor"))
 
     def __iter__(self) -> Iterator[Any]:
-        batcher = batcher_of(self.pipe)
-        # A persistent worker's copy of this dataset missed the main process's set_epoch.
-        published = batcher.shared_start.read() if self._has_run_in_worker else None
-        self._has_run_in_worker = get_worker_info() is not None
-        epoch = (published or self._cursor).epoch
-        # A loaded state holds for one pass. Each worker has its own, and keeps its share of the steps.
-        self._cursor = batcher.start = self._loaded or Cursor(epoch)
-        if self._loaded:
-            self._loaded = batcher.last_start = None
+        loaded, self._loaded = self._loaded, None  # A loaded state holds for one pass.
+        if info := get_worker_info():
+            self._passes_in_worker += 1
+            # All the workers of one pass get the same number here, and those of the next pass another.
+            number = (info.seed - info.id + self._passes_in_worker) % 2**32 + 1
+            return self._pass_in_worker(number, loaded, reports=info.id == 0)
+        if loaded:
+            seek(self.pipe, loaded)
+        self._cursor = batcher_of(self.pipe).next_start()
         return self._batches()
 
     def __len__(self) -> int:
@@ -72,14 +77,33 @@ class Resumable(IterableDataset):
     def __bool__(self) -> bool:
         return True
 
+    def _pass_in_worker(self, number: int, loaded: Cursor | None, *, reports: bool) -> Iterator[Any]:
+        """Begin a worker's share of a pass.
+
+        The main process does not learn of the pass. So the first worker notes the end of the pass in shared
+        memory, with the pass's number as the cursor's `check`, and the next pass goes on from there.
+        """
+        batcher = batcher_of(self.pipe)
+        if loaded and reports and batcher.shared_start.read():
+            batcher.shared_start.reply(Cursor(loaded.epoch))
+        shared = batcher.shared_start.read()
+        if loaded or shared is None:
+            start = loaded or Cursor(self._cursor.epoch)
+        elif shared.check not in (0, number):
+            start = batcher.start_after(shared)
+        else:
+            start = Cursor(shared.epoch)
+        # Each worker has a state of its own, and keeps its share of the steps.
+        self._cursor = batcher.start = start
+
+        def batches() -> Iterator[Any]:
+            yield from self._batches()
+            if reports and shared and batcher.shared_start.read() == shared:  # No set_epoch came since.
+                batcher.shared_start.reply(Cursor(start.epoch, check=number))
+
+        return batches()
+
     def _batches(self) -> Iterator[Any]:
-        for batch in self.pipe:
-            stamp = Stamp.of(batch) if hasattr(batch, "schema") else None
-            cursor = vars(batch).get("cursor") if isinstance(batch, Batch) else stamp and stamp.cursor
-            if cursor is None:
-                raise TextprepError(
-                    "A stage after batch_frames lost the batch's cursor. Make that stage change the batch "
-                    "with textprep.assign, or in place, instead of building a new batch."
-                )
-            self._cursor = cursor
+        for batch in frames_of(self.pipe):
+            self._cursor = cursor_of(batch)
             yield batch

@@ -10,9 +10,11 @@ from typing import Any, Unpack
 
 import pyarrow as pa
 from torch.utils.data import IterDataPipe, functional_datapipe
-from torch.utils.data.datapipes.iter import Filter, Mapper
 
-from textprep.base.conversion import as_table, is_table
+from textprep.base.conversion import as_table, is_from, is_table
+from textprep.batching.passes import Pass
+from textprep.batching.recording import Recording
+from textprep.batching.streams import as_frame, cut, dataset_frames, shuffled
 from textprep.errors import TextprepError
 from textprep.frames.blocks import (
     FRAME_ROWS,
@@ -25,18 +27,22 @@ from textprep.frames.blocks import (
 from textprep.frames.options import ReadKeywords
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import expand_paths
-from textprep.pipes.checks import refuse_repeats_in_workers, stages
+from textprep.pipes.checks import refuse_repeats_in_workers, stages, workers_are_coming
+from textprep.pipes.ranks import all_ranks
+from textprep.pipes.stage import Stage, frames_of
 
 
-class FrameSource(IterDataPipe):
-    """The start of a graph, which yields frames (Arrow record batches) from files or a table.
+class FrameSource(Stage):
+    """The start of a graph, which yields frames (Arrow record batches) from files, a table or a stream.
 
-    On its own it keeps the input's order. Before `batch_frames(shuffle=True)`, it mixes the whole input. The
-    options from `format` on apply only to files, and are detected if they are left out.
+    On its own it keeps the input's order. Before `batch_frames(shuffle=True)`, it mixes the whole input. A
+    pyarrow dataset or a function is streamed instead, and mixed within each window of rows. The options from
+    `format` on apply only to files, and are detected if they are left out.
 
     Args:
         data: A file, glob, folder or list of these, as `read_frames` takes; an Arrow, Polars or pandas table;
-            a dict of columns; or an iterable of record batches.
+            a dict of columns; a pyarrow dataset; a function without arguments that gives frames or tables
+            anew for each pass; or an iterable of frames or tables.
         frame_rows: The most rows in a frame.
         format: The file's format: `"csv"`, `"tsv"`, `"jsonl"`, `"json"`, `"parquet"`, `"arrow"`, `"xlsx"`,
             `"lines"` (one text on each line), `"single-quoted"` (CSV with single quotes), `"fasttext"`, or
@@ -50,13 +56,17 @@ class FrameSource(IterDataPipe):
         origin: Whether to add the columns `__file__` and `__line__`, which say where each row came from.
     """
 
+    # The rows come from the first of these that is set.
+    _blocks: Blocks | None = None
+    _recording: Recording | None = None  # Of an iterator.
+    _stream: Any = None  # A function or a pyarrow dataset.
+    _paths: Sequence[Path] = ()
+
     def __init__(
         self, data: Any, *, frame_rows: int = FRAME_ROWS, **read_options: Unpack[ReadKeywords]
     ) -> None:
         self._frame_rows, self._read_options = frame_rows, read_options
-        self._paths: list[Path] = []
-        self._blocks: Blocks | None = None
-        self._next_pass: tuple[Sequence[int] | None, int] = None, 0
+        self.settings = f"source {frame_rows}"
         if isinstance(data, Blocks):
             self._blocks = data
         elif _names_files(data):
@@ -65,8 +75,16 @@ class FrameSource(IterDataPipe):
                 self.open(shuffled=True)
         elif is_table(data):
             self._blocks = MemoryBlocks(as_table(data), block_rows_for(frame_rows))
+        elif callable(data) or is_from("pyarrow.dataset", "Dataset", data):
+            self._stream = data
+            self.is_costly = self.rows_vary = True
+            self.needs_ranks = callable(
+                data
+            )  # It may give each rank other rows, which the ranks must notice.
+        elif isinstance(data, Sequence):
+            self._blocks = store(map(as_frame, data), frame_rows=frame_rows)
         else:
-            self._blocks = store(data, frame_rows=frame_rows)
+            self._recording = Recording(cut(iter(data), frame_rows))
 
     def open(self, *, shuffled: bool) -> None:
         """Do the work that all passes share, before any worker is started.
@@ -74,26 +92,45 @@ class FrameSource(IterDataPipe):
         Args:
             shuffled: Whether the passes will be shuffled, which needs access to the rows in any order.
         """
-        if shuffled and self._blocks is None:
-            self._blocks = self._parquet_in_place() or store(self._read(), frame_rows=self._frame_rows)
+        if shuffled and self._blocks is None and self._stream is None:
+            if self._recording:
+                self._blocks = store(self._recording.hand_over(), frame_rows=self._frame_rows)
+                self._recording = None
+            else:
+                self._blocks = self._parquet_in_place() or store(self._read(), frame_rows=self._frame_rows)
 
-    def plan_pass(self, seed: Sequence[int] | None, start: int) -> None:
-        """Set the order and the start of the next pass, as `batch_frames` does before each pass.
+    def prepare_for_workers(self) -> None:
+        """Read the rest of an iterator, which cannot be shared with other processes."""
+        if self._recording:
+            self._recording.finish()
+
+    def set_seed(self, seed: int) -> None:
+        """Get ready for a DataLoader's pass, before which the loader calls this.
 
         Args:
-            seed: The numbers that decide the order, or `None` for the input's order.
-            start: The index of the first frame to yield.
+            seed: Ignored.
         """
-        self._next_pass = seed, start
+        if workers_are_coming():
+            self.prepare_for_workers()
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        (seed, start), self._next_pass = self._next_pass, (None, 0)
+    def frames(self, at: Pass) -> Iterator[pa.RecordBatch]:
         refuse_repeats_in_workers()
-        self.open(shuffled=seed is not None)
-        if self._blocks is None:
-            yield from islice(self._read(), start, None)
+        self.open(shuffled=at.seed is not None)
+        if self._blocks is not None:
+            return self._blocks.frames(seed=at.seed, start=at.first)
+        if self._recording and at.is_old:  # Its cursor counts the frames of the stored rows.
+            return store(self._recording.frames(), frame_rows=self._frame_rows).frames(start=at.first)
+        if self._recording:
+            return self._recording.frames(at.first)
+        return islice(self._read() if self._stream is None else self._streamed(at), at.first, None)
+
+    def _streamed(self, at: Pass) -> Iterator[pa.RecordBatch]:
+        if callable(self._stream):
+            tables = self._stream()
         else:
-            yield from self._blocks.frames(seed=seed, start=start)
+            tables = dataset_frames(self._stream, self._frame_rows, at.seed)
+        frames = cut([tables] if is_table(tables) else tables, self._frame_rows)
+        return frames if at.seed is None else shuffled(frames, at.seed, at.window)
 
     def _read(self) -> Iterator[pa.RecordBatch]:
         return read_frames(self._paths, frame_rows=self._frame_rows, **self._read_options)
@@ -112,7 +149,7 @@ class FrameSource(IterDataPipe):
 class CacheFrames(FrameSource):
     """The stage `.cache_frames()`, which runs the stages before it once and keeps their frames in memory.
 
-    Put it after a slow `.map`.
+    Put it after a slow step whose results are the same in every epoch.
 
     Args:
         source: The stage before this one. Leave it out when you call this stage as a method.
@@ -121,7 +158,7 @@ class CacheFrames(FrameSource):
 
     def __init__(self, source: IterDataPipe, *, frame_rows: int = FRAME_ROWS) -> None:
         self.source, self._frame_rows = source, frame_rows
-        self._blocks, self._next_pass = None, (None, 0)
+        self.settings = f"source {frame_rows}"
 
     def open(self, *, shuffled: bool) -> None:
         """Fill the cache, unless it is full already.
@@ -130,21 +167,8 @@ class CacheFrames(FrameSource):
             shuffled: Ignored, since cached rows can always be shuffled.
         """
         if self._blocks is None:
-            self._blocks = store(self.source, frame_rows=self._frame_rows, spill=False)
-
-
-def independent_copy(stage: Any) -> IterDataPipe:
-    """Copy the stages, so they can be read without ending a pass under way or using up their source."""
-    if isinstance(stage, FrameSource):
-        return copy.copy(stage)
-    if type(stage) not in (Mapper, Filter):
-        raise TypeError(
-            f"The graph has no length, since its {type(stage).__name__} may not give the same frames twice. "
-            "Put .cache_frames() before batch_frames, or use only FrameSource, map and filter there."
-        )
-    twin = copy.copy(stage)
-    twin.datapipe = independent_copy(stage.datapipe)
-    return twin
+            frames = frames_of(self.source, Pass(ranks=all_ranks("a cache")))
+            self._blocks = store(map(as_frame, frames), frame_rows=self._frame_rows, spill=False)
 
 
 def apart_from(graph: IterDataPipe, other: IterDataPipe) -> IterDataPipe:

@@ -10,10 +10,19 @@ import pyarrow as pa
 import torch
 from torch.utils.data import IterDataPipe, functional_datapipe
 
-from textprep.batching.collating import Collator, PadId
-from textprep.batching.windows import Cursor, Stamp, checked_frames
+from textprep.batching.collating import Collator, Padding, PadId, Side
+from textprep.batching.streams import as_frame
+from textprep.batching.windows import Cursor, Stamp
 from textprep.errors import TextprepError
 from textprep.pipes.batch import BatchFrames
+from textprep.pipes.checks import nearest
+from textprep.pipes.stage import frames_of
+from textprep.steps.lists import check_choice
+
+_LOST_CURSOR = (
+    "A stage after batch_frames lost the batch's cursor. Put only .map, map_frames and map_random between "
+    "batch_frames and to_tensors. After to_tensors, change the batch in place."
+)
 
 
 class _Unset:
@@ -57,24 +66,43 @@ class Batch(dict[str, Any]):
         return moved
 
 
+def cursor_of(batch: Any) -> Cursor:
+    """Return the position after a batch, which may be a frame or a `Batch`."""
+    stamp = Stamp.of(batch) if isinstance(batch, pa.RecordBatch) else None
+    cursor = stamp.cursor if stamp else getattr(batch, "__dict__", {}).get("cursor")
+    if cursor is None:
+        raise TextprepError(_LOST_CURSOR)
+    return cursor
+
+
 @functional_datapipe("to_tensors")
 class ToTensors(IterDataPipe):
     """The stage `.to_tensors()`, which turns each batch of rows into a `Batch` of tensors.
 
-    Columns of numbers become tensors. Lists of ids are padded and get a mask, which is named `attention_mask`
-    for `input_ids` and `NAME_mask` for any other column.
+    A batch is a record batch or any other table. Columns of numbers become tensors. Lists of numbers are
+    padded and get a mask, which is named `attention_mask` for `input_ids` and `NAME_mask` for any other
+    column. Lists with a whole number for each id, such as tags, are padded with -100, and floats with 0.
 
     Args:
         source: The stage before this one. Leave it out when you call this stage as a method.
-        pad_id: The id to pad with, such as `tokenizer.pad_id`, or a mapping from column name to id.
+        pad_id: The id to pad with, such as `tokenizer.pad_id`, or a mapping from column name to value.
         columns: The columns to keep. A named column that cannot be a tensor, such as text, comes as a Python
-            list. `None` keeps every column that can be a tensor.
+            list. `None` keeps every column that can be a tensor. A `label` column must become one.
+        side: Whether the padding goes on the `"right"` or the `"left"` of each row.
     """
 
     _is_child_datapipe = False  # torch looks this up for each batch, which is slow where it is absent.
 
-    def __init__(self, source: IterDataPipe, pad_id: PadId, *, columns: Sequence[str] | None = None) -> None:
-        self.source, self.pad_id, self.columns = source, pad_id, columns
+    def __init__(
+        self,
+        source: IterDataPipe,
+        pad_id: PadId,
+        *,
+        columns: Sequence[str] | None = None,
+        side: Side = "right",
+    ) -> None:
+        check_choice("side", side, ("right", "left"))
+        self.source, self.pad_id, self.columns, self.side = source, pad_id, columns, side
 
     def __iter__(self) -> Iterator[Batch]:
         for collator, rows, stamp in self._runs():
@@ -104,21 +132,33 @@ class ToTensors(IterDataPipe):
             return (
                 (step.window, step.rows(source.rank), step.stamp(source.rank)) for step in source.own_steps()
             )
-        return ((frame, np.arange(len(frame)), Stamp.of(frame)) for frame in checked_frames(source))
+        return ((frame, np.arange(len(frame)), stamp) for frame, stamp in self._stamped_frames())
+
+    def _stamped_frames(self) -> Iterator[tuple[pa.RecordBatch, Stamp | None]]:
+        plans = [batcher.batching.options for batcher in nearest(self.source, BatchFrames)]
+        needs_stamps = any(options.replicas > 1 or options.static for options in plans)
+        for frame in map(as_frame, frames_of(self.source)):
+            stamp = Stamp.of(frame)
+            if needs_stamps and stamp is None:  # Else `step_rows` or the shape would be silently wrong.
+                raise TextprepError(_LOST_CURSOR)
+            yield frame, stamp
 
     def _runs(self) -> Iterator[tuple[Collator, slice, Stamp | None]]:
         """Yield each batch as a collator, a run of its rows, and a stamp.
 
         Unlike in `selections`, a window is put in its plan's order, so that each batch is a run of rows.
         """
-        source, plan = self.source, None
+        source, plan, padding = self.source, None, Padding(self.pad_id, self.side)
         if type(source) is not BatchFrames:
-            for frame in checked_frames(source):
-                yield Collator(frame, self.pad_id, self.columns), slice(0, len(frame)), Stamp.of(frame)
+            for frame, stamp in self._stamped_frames():
+                collator = Collator(frame, padding, self.columns, stamp.widths if stamp else ())
+                yield collator, slice(0, len(frame)), stamp
             return
         for step in source.own_steps():
             if step.plan is not plan:
                 plan, edges = step.plan, [0, *accumulate(map(len, step.plan))]
-                collator = Collator(step.window, self.pad_id, self.columns, np.concatenate(plan))
+                collator = Collator(
+                    step.window, padding, self.columns, step.batching.columns, np.concatenate(plan)
+                )
             number = step.batches[source.rank]
             yield collator, slice(edges[number], edges[number + 1]), step.stamp(source.rank)

@@ -101,7 +101,7 @@ def count_steps(graph: IterDataPipe, first_epoch: Scan, settings: FitSettings) -
     max_steps = settings.max_steps or math.inf
     epoch_steps: list[int] = []
     while len(epoch_steps) != settings.num_epochs and sum(epoch_steps) < max_steps:
-        if epoch_steps and batcher.batching.options.groups_by_length:  # Each epoch then has its own count.
+        if epoch_steps and batcher.counts_vary:
             epoch_steps.append(sum(1 for _ in batcher.steps(Cursor(len(epoch_steps)))))
         else:
             epoch_steps.append(first_epoch.steps)
