@@ -9,7 +9,8 @@ from textprep.config.topics import DEFAULT_MODEL, SENTENCE_MODEL
 
 def prepare(page, folder, request, monkeypatch):
     code = "".join(pages.blocks(page, "python"))
-    tiny.write_csv(folder / "tickets.csv", tiny.reviews(40))
+    for name in ("tickets.csv", "reviews.csv"):
+        tiny.write_csv(folder / name, tiny.reviews(40))
     tiny.write_csv(folder / "test.csv", tiny.reviews(40, seed=1))
     if not re.search(r"tp\.(train|fit|search|load_encoder)\(|TextClassifier", code):
         return

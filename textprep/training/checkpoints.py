@@ -22,7 +22,7 @@ from textprep.version import WRITTEN_BY
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 Tensors = dict[str, Tensor]
 
 
