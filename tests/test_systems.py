@@ -96,7 +96,7 @@ def test_paths_may_have_spaces_and_accents(tmp_path):
 
 
 def test_stored_files_name_the_release_that_wrote_them(train, tiny_model, reviews_csv, tmp_path):
-    train(max_steps=2, save_steps=1)
+    train(max_steps=2, callbacks=[lambda event: event.step == 1 and event.stop()])
     run = tmp_path / "run"
     tp.build_vocab([["a", "b"]]).save(tmp_path / "vocab.json")
     tp.prepare(reviews_csv, tmp_path / "prepared.parquet", model=tiny_model)

@@ -43,11 +43,11 @@ def taught(monkeypatch, small):
     """What the student is trained on: each text, and its target."""
     found, real = [], student.checked_split
 
-    def spy(train_frames, dev, rows, recipe, scratch):
+    def spy(train_frames, dev_to_learn, dev, rows, recipe, scratch):
         for frame in train_frames():
             decoded = tp.decode(frame["input_ids"], recipe.preprocessor.tokenizer).to_pylist()
             found.extend(zip(decoded, frame["label"].to_pylist(), strict=True))
-        return real(train_frames, dev, rows, recipe, scratch)
+        return real(train_frames, dev_to_learn, dev, rows, recipe, scratch)
 
     monkeypatch.setattr(student, "checked_split", spy)
     return found
@@ -245,7 +245,7 @@ def test_a_student_keeps_the_lowest_layers(distill, tiny_model, tmp_path):
 
 
 def test_a_pruned_student_learns(distill, tmp_path):
-    assert distill(ffn_width=8)["distillation"]["agreement"]["accuracy"] > 0.9
+    assert distill(ffn_width=8, patience=99)["distillation"]["agreement"]["accuracy"] > 0.9
     assert transformers.AutoModel.from_pretrained(tmp_path / "student/model").config.intermediate_size == 8
 
 

@@ -143,7 +143,7 @@ def test_regression_on_pairs_in_any_unit(train, tmp_path):
     rows = [("the film", text, f"{9000 if label == 'good' else 1000},5") for text, label in tiny.reviews(120)]
     path = tmp_path / "d.csv"
     path.write_text("sentence1;sentence2;score\n" + "\n".join(";".join(row) for row in rows))
-    metrics = train(path, metric="rmse")
+    metrics = train(path, metric="rmse", patience=99)
     assert metrics["dev"]["rmse"] < 800
     [ours] = tp.predict(tmp_path / "run", [("the film", "a lovely plot")])["prediction"].to_pylist()
     pipeline = transformers.pipeline("text-classification", str(tmp_path / "run" / "model"), device="cpu")

@@ -32,7 +32,7 @@ def needles(rows, seed):
 def run(tiny_model, tmp_path_factory):
     out = tmp_path_factory.mktemp("long")
     settings = {"model": tiny_model, "learning_rate": 3e-3, "num_epochs": 10, "device": "cpu"}
-    tp.train(needles(300, 0), out=out, keep="all", max_length=14, **settings)
+    tp.train(needles(300, 0), patience=99, out=out, keep="all", max_length=14, **settings)
     return out
 
 

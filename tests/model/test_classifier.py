@@ -211,7 +211,7 @@ def test_distilberts_own_settings_are_checked(heads, tmp_path):
 def test_berts_family_trains_and_exports_without_transformers(train, reviews_csv, tmp_path, monkeypatch):
     model = tiny.save_other_encoder(tmp_path / "base", "distilbert", hidden_dim=32)
     monkeypatch.setitem(sys.modules, "transformers", None)
-    assert train(model=model, max_steps=100, dropout=0.0)["dev"]["accuracy"] == 1
+    assert train(model=model, max_steps=100, dropout=0.0, patience=99)["dev"]["accuracy"] == 1
     config = json.loads((tmp_path / "run/model/config.json").read_text(encoding="utf-8"))
     assert config["dropout"] == config["attention_dropout"] == config["seq_classif_dropout"] == 0
     tp.export(tmp_path / "run", tmp_path / "int8", int8=True)

@@ -56,8 +56,9 @@ def test_resuming_a_finished_run_returns_its_metrics():
 
 
 def test_stored_settings_repeat_the_run():
-    metrics = tp.train(config="finished/settings.json", out="again", include_seen=True)
-    assert_matches(read_json("again/settings.json"), read_json("finished/settings.json") | {"out": "again"})
+    upgraded = {"out": "again", "eval_steps": 4}  # Six dev rows choose the weights only if they are asked to.
+    metrics = tp.train(config="finished/settings.json", include_seen=True, **upgraded)
+    assert_matches(read_json("again/settings.json"), read_json("finished/settings.json") | upgraded)
     stored = read_json("finished/metrics.json")
     assert_matches(metrics, {key: stored[key] for key in ("title", "best", "dev", "test")})
 

@@ -120,7 +120,8 @@ def test_a_torn_checkpoint_falls_back(train, tmp_path, caplog, name, damage):
     path.write_bytes(half if damage == "cut" else half + bytes(path.stat().st_size - len(half)))
     if damage == "gone":
         path.unlink()
-    train(resume=True, **RECIPE)
+    caplog.set_level("INFO")
+    train(resume=True, quiet=False, **RECIPE)
     assert "step 20 is damaged" in caplog.text
     assert "Resuming from the checkpoint of step 10" in caplog.text
     train(out="whole", **RECIPE)
@@ -138,7 +139,8 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(train, caplog):
             train(save_steps=5, keep_checkpoints=1, callbacks=[fill_the_disk], **RECIPE)
     finally:
         limit_file_size(None)
-    train(resume=True, **RECIPE)
+    caplog.set_level("INFO")
+    train(resume=True, quiet=False, **RECIPE)
     assert "checkpoint of step 5" in caplog.text
 
 
@@ -182,14 +184,18 @@ def test_a_stop_while_predicting_the_test_file_loses_no_training(train, reviews_
 
     with pytest.raises(KeyboardInterrupt):
         train(test=reviews_csv, include_seen=True, callbacks=[press_ctrl_c], **RECIPE)
-    assert train(test=reviews_csv, include_seen=True, resume=True, **RECIPE)["test"]["rows"] == 120
+    caplog.set_level("INFO")
+    assert (
+        train(test=reviews_csv, include_seen=True, resume=True, quiet=False, **RECIPE)["test"]["rows"] == 120
+    )
     assert "checkpoint of step 21" in caplog.text
 
 
 def test_resuming_a_new_or_finished_run_says_so(train, caplog):
-    metrics = train(resume=True, max_steps=2)
+    caplog.set_level("INFO")
+    metrics = train(resume=True, max_steps=2, quiet=False)
     assert "starts afresh" in caplog.text
-    assert train(resume=True, max_steps=2) == metrics
+    assert train(resume=True, max_steps=2, quiet=False) == metrics
     assert "finished already" in caplog.text
     with pytest.raises(tp.TextprepError, match="max_steps was 2 and is now 3"):
         train(resume=True, max_steps=3)

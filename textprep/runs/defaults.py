@@ -184,7 +184,7 @@ class FewShot(EncoderMethod):
         if str(recipe.start) == SENTENCE_MODEL and not self.can_read(rows):
             logger.warning(
                 f"You named {SENTENCE_MODEL}, which cannot read the rows that have other languages or emoji. "
-                "Without --model, the run chooses a multilingual model."
+                f"Give --model {MULTILINGUAL_SENTENCE_MODEL} instead, or leave out --model."
             )
         if recipe.start.has_sentence_head:
             # An update keeps even a modest number of dev rows, to compare the two models on.

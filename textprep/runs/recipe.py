@@ -32,7 +32,7 @@ class Recipe:
     folds: int | None  # The number that the user asked for.
     may_cross_validate: bool  # It may do so unasked, to calibrate a model that has few dev rows.
     refits: bool  # Whether the newest rows are held out only for the scores, and are then learnt too.
-    fewest_rows_to_choose: int  # With fewer dev rows, the run keeps its last weights.
+    fewest_rows_to_choose: int  # With fewer dev rows, the run prefers its last weights.
     learns_label_names: bool  # With few rows, few-shot then takes each label's name as one more text.
     ffn_width: int | None  # The neurons that each of a student's feed-forward layers keeps.
     needs_preprocess: bool = False  # Whether a graph's ids differ from those that `preprocessor` makes.

@@ -17,7 +17,9 @@ from textprep.errors import TextprepError
 from textprep.model.classifier import Classifier
 from textprep.model.devices import Hardware, has_fast_bf16
 from textprep.tasks import Outcomes, Task
+from textprep.tasks.comparison import differences
 from textprep.tasks.evaluation import Evaluation
+from textprep.tasks.metrics import is_minimized
 from textprep.training.batch import TrainingBatch
 from textprep.training.checkpoints import Checkpoints, Tensors, host_copy
 from textprep.training.events import Interrupted, signals_as_requests
@@ -47,7 +49,7 @@ class TrainingPlan:
     learning_rate: float
     time_limit: float  # In seconds.
     evaluate: Callable[[Classifier], Evaluation] | None
-    keeps_last: bool  # Whether the last weights are kept, however the earlier ones scored.
+    prefers_last: bool  # Whether later weights replace earlier ones unless they are clearly worse.
 
 
 @dataclass
@@ -194,10 +196,19 @@ class Loop:
         if not np.isfinite(evaluation.outcomes.losses).all():
             raise self._diverged("The dev loss is")
         scores = self.plan.task.score(evaluation.outcomes)
-        if self.progress.note_evaluation(scores, str(self.settings.metric), keeps_last=self.plan.keeps_last):
+        keeps = self.plan.prefers_last and not self._is_clearly_worse(evaluation)
+        if self.progress.note_evaluation(scores, str(self.settings.metric), keeps=keeps):
             self._keep_weights_as_best()
             self.best = evaluation
         self.recorder.log_scores(scores)
+
+    def _is_clearly_worse(self, evaluation: Evaluation) -> bool:
+        """Tell whether the dev rows show, beyond chance, that the kept weights are better than these."""
+        if self.best is None or len(evaluation.outcomes.targets) < 2:
+            return False
+        metric = str(self.settings.metric)
+        change = differences(self.plan.task, self.best.outcomes, evaluation.outcomes)[metric]
+        return not change["is_noise"] and (change["value"] > 0) == is_minimized(metric)
 
     def _keep_weights_as_best(self) -> None:
         model = self.stepper.model

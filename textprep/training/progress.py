@@ -26,12 +26,12 @@ class Progress:
     evaluations_without_gain: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
 
-    def note_evaluation(self, scores: dict[str, Any], metric: str, *, keeps_last: bool = False) -> bool:
-        """Record an evaluation's scores, and tell whether these are the weights to keep."""
+    def note_evaluation(self, scores: dict[str, Any], metric: str, *, keeps: bool = False) -> bool:
+        """Record an evaluation's scores, and tell whether to keep its weights: the best, unless `keeps`."""
         new, best = rank(scores[metric], scores["loss"], minimize=is_minimized(metric)), self._best(metric)
         self.evaluated_step = self.step
         self.evaluations_without_gain = 0 if new[0] < best[0] else self.evaluations_without_gain + 1
-        if keeps_last or new < best:
+        if keeps or new < best:
             self.best_step, self.best_score, self.best_loss = self.step, scores[metric], scores["loss"]
         return self.best_step == self.step
 

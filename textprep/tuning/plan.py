@@ -108,7 +108,8 @@ class SearchPlan:
     def _identity(self, task: Task) -> dict[str, Any]:
         """Return what must be the same for trials to be compared: across a resume, and between workers."""
         digest = self._check_and_digest()
-        fixed = self.candidate(self.first_params).model_dump(mode="json") | {"model": self.model}
+        fixed = self.candidate(self.first_params).model_dump(mode="json")
+        fixed |= {"model": self.model, "method": self.settings.method}
         names = [name for name in (*TRAINING, "model", "max_length", "keep") if name not in self.space]
         values = {name: fixed[name] for name in names if name not in ("compile", "eval_batch_size", "seed")}
         values |= {

@@ -33,6 +33,8 @@ _FORMS = "Give a list of choices, such as [16, 32], or a range, such as {low: 1e
 def candidate_settings(settings: SearchSettings, **changes: Any) -> TrainSettings:
     """Return a trial's settings. Trials are ranked on dev rows, so --dev-fraction always counts as given."""
     names = settings.model_fields_set & TrainSettings.model_fields.keys() | {"dev_fraction"}
+    if not settings.model:  # Else `auto` would choose the method.
+        names.add("method")
     return validate(TrainSettings, {name: value for name, value in settings if name in names} | changes)
 
 

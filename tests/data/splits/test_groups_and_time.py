@@ -108,6 +108,7 @@ def test_a_doubtful_time_is_refused(load, cell, message):
 
 
 def test_a_class_that_only_new_rows_have(load, caplog):
+    caplog.set_level("INFO")
     load(table(day=list(range(20)), kind=[*"ab" * 9, "c", "c"]))
     assert "Only dev rows have the labels 'c'" in caplog.text
 

@@ -116,6 +116,7 @@ def test_nor_are_they_by_group_or_by_time(train, tmp_path, column):
 def test_a_run_says_so_when_its_starting_model_has_learnt_every_row(train, tmp_path, caplog, method):
     rows = random_labels(texts=120, copies=1)
     train(rows, method="few-shot", **FAST)
+    train = partial(train, allow_forgetting=True)
     # What the first model learnt is passed on through a second one, which sees other rows.
     train(random_labels(seed=1), model=tmp_path / "run", out="second", **FAST)
     metrics = train(rows, model=tmp_path / "second", out="third", method=method, **FAST)
@@ -296,8 +297,9 @@ def test_an_update_is_split_as_the_old_run_was(train, tmp_path, role):
     train(random_labels(role), **{f"{role}_column": "user"}, **FAST)
     new_rows, old = random_labels(role, seed=1), tmp_path / "run"
     new_rows = new_rows.set_column(2, "user", pc.add(new_rows["user"], 100))
-    assert_near_chance(train(new_rows, model=old, out="update", **FAST))
-    tp.search(new_rows, model=old, out=tmp_path / "search", trials=1, quiet=True, **FAST)
+    update = {"model": old, "allow_forgetting": True, **FAST}
+    assert_near_chance(train(new_rows, out="update", **update))
+    tp.search(new_rows, out=tmp_path / "search", trials=1, quiet=True, **update)
     for folder in ("update", "search"):
         assert history.History((tmp_path / folder / "row-keys.arrow",)).split_by() == {role: "user"}
 

@@ -81,9 +81,8 @@ def test_its_export_gives_its_answers(run, tmp_path):
 
 def test_training_goes_on_from_it(run, train, tmp_path):
     new_rows = table(tiny.reviews(60, seed=5))
-    assert "dev" in train(
-        new_rows, model=run, method="few-shot", learning_rate=1e-12, max_steps=1, out="more"
-    )
+    settings = {"method": "few-shot", "learning_rate": 1e-12, "max_steps": 1, "allow_forgetting": True}
+    assert "dev" in train(new_rows, model=run, dev_fraction=0.1, out="more", **settings)
     before, after = (tp.load_model(folder).probabilities(TEXTS) for folder in (run, tmp_path / "more"))
     assert after == pytest.approx(before, abs=1e-5)
 

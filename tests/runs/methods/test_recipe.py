@@ -24,7 +24,7 @@ def test_mixed_precision_learns(train, precision, dtype):
                         lambda layer, _, output, part=part: seen.add((part, layer.training, output.dtype))
                     )
 
-    assert train(precision=precision, callbacks=[watch])["dev"]["accuracy"] == 1
+    assert train(precision=precision, patience=99, callbacks=[watch])["dev"]["accuracy"] == 1
     in_fp32 = {("head", True, torch.float32), ("head", False, torch.float32)}
     assert seen == in_fp32 | {("encoder", True, dtype), ("encoder", False, torch.float32)}
 

@@ -61,7 +61,6 @@ def test_a_model_that_loses_is_told_what_to_try(train, reviews_csv, caplog):
     for words in (
         "loses to a baseline on n-grams",
         "underfitted",
-        "only 12 dev rows",
         "--method auto",
     ):
         assert words in caplog.text

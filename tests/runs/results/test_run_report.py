@@ -70,9 +70,9 @@ def test_warnings_that_the_caller_hides_are_reported_but_another_threads_are_not
 
     caplog.set_level(logging.ERROR)
     caplog.handler.setLevel(logging.NOTSET)
-    train(max_steps=1, dev_fraction=0, callbacks=[warn_elsewhere])
+    train(max_steps=1, dev_fraction=0, max_length=4, callbacks=[warn_elsewhere])
     page = words(page_of(tmp_path / "run/report.html"))
-    assert "learning rate of 0.005" in page and "elsewhere" not in page
+    assert "reach --max-length 4" in page and "elsewhere" not in page
     assert "was not scored" in page and "part of an epoch" in page
     assert not caplog.records
     assert (logging.getLogger("textprep").level, logging.getLogger("textprep").handlers) == (0, [])

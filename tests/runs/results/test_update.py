@@ -140,14 +140,17 @@ def test_a_small_update_learns_every_new_row_and_can_still_abstain(old, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("dev_rows", "settings", "keeps_last"), [(30, {}, True), (120, {}, False), (30, {"patience": 9}, False)]
+    ("right", "wrong", "settings", "keeps_last"),
+    [(3, 3, {}, True), (3, 3, {"patience": 99}, False), (60, 60, {}, False), (0, 30, {}, False)],
 )
-def test_a_few_dev_rows_do_not_choose_the_weights(train, dev_rows, settings, keeps_last):
-    texts, labels = zip(*tiny.reviews(dev_rows, seed=3), strict=True)
-    opposite = dict(zip(sorted(set(labels)), sorted(set(labels), reverse=True), strict=True))
-    # The more the model learns, the worse it does on these.
-    dev = pa.table({"text": [f"{text} indeed" for text in texts], "label": [opposite[x] for x in labels]})
-    metrics = train(dev=dev, num_epochs=6, metric="loss", **settings)
+def test_a_few_dev_rows_choose_earlier_weights_only_if_those_are_clearly_better(
+    train, right, wrong, settings, keeps_last
+):
+    texts, labels = zip(*tiny.reviews(right + wrong, seed=3), strict=True)
+    # The surer the model gets, the more the wrong labels cost it.
+    labels = [*labels[:right], *({"good": "bad", "bad": "good"}[label] for label in labels[right:])]
+    dev = pa.table({"text": [f"{text} indeed" for text in texts], "label": labels})
+    metrics = train(dev=dev, num_epochs=10, metric="loss", **settings)
     assert (metrics["best"]["step"] == metrics["train"]["steps"]) == keeps_last
 
 

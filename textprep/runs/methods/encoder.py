@@ -169,7 +169,7 @@ class EncoderLearner(Learner):
             learning_rate=settings.learning_rate,
             time_limit=math.inf if self.run.folder.is_fold else settings.time_limit or math.inf,
             evaluate=self._evaluator,
-            keeps_last=self.split.dev_rows < self.recipe.fewest_rows_to_choose,
+            prefers_last=self.split.dev_rows < self.recipe.fewest_rows_to_choose,
         )
 
     def _resume(self, loop: Loop, checkpoint: Checkpoint) -> None:
