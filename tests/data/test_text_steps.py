@@ -36,7 +36,7 @@ def probabilities(model, rows, **options):
     return tp.load_model(model, **options).probabilities(table(rows)["text"])
 
 
-def test_our_steps_are_saved_as_data_and_applied_everywhere(train, tiny_model, tmp_path, caplog):
+def test_our_steps_are_saved_as_data_and_applied_everywhere(train, tiny_model, tmp_path):
     dirty = tiny.write_csv(tmp_path / "dirty.csv", DIRTY)
     train(table(CLEAN), out="clean", **RECIPE)
     metrics = train(dirty, text_steps=OURS, test=dirty, include_seen=True, **RECIPE)
@@ -48,9 +48,8 @@ def test_our_steps_are_saved_as_data_and_applied_everywhere(train, tiny_model, t
     )
     assert tp.predict(tmp_path / "run", dirty)["text"][0].as_py() == DIRTY[0][0]
 
-    caplog.set_level("INFO", "textprep")
     tp.export(tmp_path / "run", tmp_path / "onnx")
-    assert "before you use transformers' pipeline" in caplog.text
+    assert "re.sub(" in (tmp_path / "run/model/README.md").read_text(encoding="utf-8")
     assert probabilities(tmp_path / "onnx", DIRTY) == pytest.approx(
         probabilities(tmp_path / "clean", CLEAN), abs=1e-5
     )

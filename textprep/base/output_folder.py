@@ -47,10 +47,11 @@ class OutputFolder:
         They include the unedited files of the last output, each of which comes with its checksum.
         """
         present = self._entries()
+        by_name = _contents(self.path)
         record = self._last_record()
-        recorded = [file for file in present if file.name in record.files and file.is_file()]
-        unedited = {file: now for file in recorded if (now := checksum(file)) in record.files[file.name]}
-        replaced = dict.fromkeys(file for file in present if file.name in names) | unedited
+        recorded = {file: name for name, file in by_name.items() if name in record.files and file.is_file()}
+        unedited = {file: now for file in recorded if (now := checksum(file)) in record.files[recorded[file]]}
+        replaced = dict.fromkeys(file for name, file in by_name.items() if name in names) | unedited
         check_not_an_input(replaced, self._inputs)
         is_own_output = unedited and record.command == self._command
         others = sorted({*replaced, *recorded} - unedited.keys()) if is_own_output else present
@@ -77,20 +78,23 @@ class OutputFolder:
             return
         with scratch_beside(self.path) as draft:
             yield draft
-            for file in sorted(self._record(draft), key=lambda file: file.name != last):
+            for file in sorted(self._record(draft), key=lambda file: file != self.path / last):
                 file.unlink()
-            for file in sorted(draft.iterdir(), key=lambda file: (file.name == last, file.name)):
-                with atomic_path(self.path / file.name) as place:
-                    shutil.move(file, place)
+                if file.parent != self.path and not any(file.parent.iterdir()):
+                    file.parent.rmdir()
+            for name, file in sorted(_contents(draft).items(), key=lambda entry: entry[0] == last):
+                if file.is_file():
+                    with atomic_path(self.path / name) as place:
+                        shutil.move(file, place)
 
     def _record(self, draft: Path) -> list[Path]:
         """Record the draft's files before they appear, and return the files that they replace."""
-        files = {file.name: [checksum(file)] for file in draft.iterdir()}
+        files = {name: [checksum(file)] for name, file in _contents(draft).items() if file.is_file()}
         replaced = self.replaced_files(files)
         # The files that are there stay ours, in case the process dies before they are replaced.
         for file, current in replaced.items():
             if current is not None:
-                files.setdefault(file.name, []).append(current)
+                files.setdefault(file.relative_to(self.path).as_posix(), []).append(current)
         write_json(self._record_path, vars(OutputRecord(self._command, files)))
         return list(replaced)
 
@@ -103,3 +107,9 @@ class OutputFolder:
 
     def _entries(self) -> list[Path]:
         return sorted(self.path.iterdir()) if self.path.is_dir() else []
+
+
+def _contents(folder: Path) -> dict[str, Path]:
+    """Return by name what is in the folder and in its direct subfolders, as deep as any output goes."""
+    paths = sorted([*folder.glob("*"), *folder.glob("*/*")])
+    return {path.relative_to(folder).as_posix(): path for path in paths}

@@ -142,12 +142,17 @@ COMMANDS = {
         arguments=_CONFIG | _JSON,
     ),
     "export": Command(
-        summary="Write a trained model as ONNX, to run without torch.",
+        summary="Write a trained model as ONNX, or for sentence-transformers.",
         usage="MODEL --out FOLDER",
         example="run --out exported --int8",
         arguments={
             "model": {"metavar": "MODEL", "help": "A run's folder, a model's folder, or a hub name."},
             "--out": {"metavar": "FOLDER", "required": True, "help": "The folder for the export."},
+            "--format": {
+                "choices": ["onnx", "sentence-transformers"],
+                "default": "onnx",
+                "help": "ONNX, the default, runs without torch. The other is for a few-shot model.",
+            },
             "--int8": {
                 "action": "store_true",
                 "help": "Quantize the weights. The model is then faster on a CPU, and slightly less exact.",

@@ -1,12 +1,10 @@
 """`calibrate`: a copy of a model that can promise an error rate."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -28,8 +26,9 @@ from textprep.data.splits.keys import DUPLICATE_KEYS, KeyMaker, key_columns, lin
 from textprep.data.splits.overlap import warn_of_overlap, why_unchecked, with_split_columns
 from textprep.errors import TextprepError
 from textprep.frames.origin import place
+from textprep.inference.folded_temperature import copied_files, write_folded
 from textprep.inference.model import Model, open_model
-from textprep.inference.model_folder import FEWEST_HELD_OUT, ModelSpec, weight_files
+from textprep.inference.model_folder import FEWEST_HELD_OUT, ModelSpec
 from textprep.inference.outputs import checked_folder
 from textprep.report.card import write_derived_card
 from textprep.steps.columns import assign
@@ -75,7 +74,7 @@ def calibrate(
     loaded = open_model(model, options, text_steps)
     spec, history = loaded.spec, loaded.history
     spec.task.check_has_probabilities("calibrate")
-    weights = _weights(loaded.files)
+    weights = copied_files(loaded.files)
     folder = checked_folder(
         out, "calibrate", files_among(data), loaded.files, list(weights), overwrite=options.overwrite
     )
@@ -111,20 +110,12 @@ def calibrate(
         "max_errors": [_promise(risk, limit, task, distinct) for limit in USUAL_LIMITS],
     }
     with folder.writing(last="config.json") as draft:
-        for name, path in weights.items():
-            shutil.copyfile(path, draft / name)
-        replace(spec, risk=risk).save(draft)
-        sections = {"Calibration": _for_the_card(result)}
-        write_derived_card(loaded.files, draft, sections, task=task, places=spec.places)
+        spec = write_folded(loaded.files, replace(spec, risk=risk), draft)
+        spec.save(draft)
+        write_derived_card(loaded.files, draft, {"Calibration": _for_the_card(result)}, spec)
     history.pass_on(folder.path)
     logger.info("The calibrated model is in %s.", out)
     return result
-
-
-def _weights(files: ModelFiles) -> dict[str, Path]:
-    """Return by name the files that a copy of the model takes over: its weights and their description."""
-    others = filter(None, map(files.find, ["config.json", "model.safetensors.index.json"]))
-    return {path.name: path for path in [*weight_files(files), *others]}
 
 
 def _check_can_tell_fresh_rows(source: Input, history: History, model: ModelFiles) -> None:
@@ -243,6 +234,6 @@ def _for_the_card(result: dict[str, Any]) -> str:
     )
     return (
         f"This copy was calibrated on {result['rows']:,} rows. With `--max-error`, textprep answers these "
-        f"shares of such rows: {shares}. Only textprep applies its temperature of "
+        f"shares of such rows: {shares}. Its logits were divided by a temperature of "
         f"{result['temperature']:.3g}, which changes the probabilities but no prediction."
     )

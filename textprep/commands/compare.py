@@ -20,6 +20,7 @@ from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Predictor, Preprocess
 from textprep.inference.seen import rows_to_score
+from textprep.report.notebook import shown_as
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Task
 from textprep.tasks.comparison import differences, differing_labels, differing_rows, has_only_labels
@@ -30,6 +31,7 @@ _WARM_UP_ROWS, _MOST_EXAMPLES = 8, 100
 
 
 @takes_settings(CompareSettings)
+@shown_as("comparison")
 @notices()
 def compare(
     *models: StrPath | Model | Sequence[StrPath | Model],

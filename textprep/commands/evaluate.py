@@ -26,6 +26,7 @@ from textprep.inference.predictor import Predictor, Preprocess
 from textprep.inference.seen import rows_to_score
 from textprep.inference.unsure import threshold_for
 from textprep.report.file import check_report_path, write_report_file
+from textprep.report.notebook import shown_as
 from textprep.report.run import render_run
 from textprep.tasks import Outcomes, Task
 from textprep.tasks.intervals import wilson
@@ -35,6 +36,7 @@ logger = logging.getLogger(__name__)
 
 
 @takes_settings(EvaluateSettings)
+@shown_as("evaluation")
 @notices()
 def evaluate(
     model: StrPath | Model,

@@ -11,10 +11,12 @@ from textprep.config.values import Data
 from textprep.data.inspection.summary import summarise
 from textprep.data.opening import InputOptions
 from textprep.data.prepared import PreparedFiles
+from textprep.report.notebook import shown_as
 from textprep.runs.choices import Choices
 
 
 @takes_settings(InspectSettings)
+@shown_as("inspection")
 @notices()
 def inspect(path: Data, **settings: Unpack[InspectKeywords]) -> dict[str, Any]:
     """Summarise rows as training would read them, without loading a model's weights.

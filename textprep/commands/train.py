@@ -10,12 +10,14 @@ from textprep.config.loading import Config
 from textprep.config.run_settings import settings_for_run
 from textprep.config.settings import TrainSettings
 from textprep.config.values import Data
+from textprep.report.notebook import shown_as
 
 if TYPE_CHECKING:
     from textprep.training.events import Callback
 
 
 @takes_settings(TrainSettings)
+@shown_as("run")
 @notices()
 def train(
     train: Data | None = None,

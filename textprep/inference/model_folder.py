@@ -1,6 +1,5 @@
 """A model folder: Hugging Face's layout, and textprep.json with the preprocessing and the task."""
 
-import logging
 import math
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
@@ -13,9 +12,9 @@ from pydantic import Field
 from textprep.base.hub import ModelFiles, read_object
 from textprep.base.storage import as_record, checksum, read_json, write_json
 from textprep.base.weights_file import CHECKSUM, add_checksum, read_metadata
-from textprep.config.text_steps import describe_steps
 from textprep.config.topics import KeptPart
 from textprep.config.values import TextSteps
+from textprep.data.folded_steps import fold_steps
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.choosing import Columns
@@ -24,8 +23,6 @@ from textprep.tasks import Task, task_of_config
 from textprep.tasks.label_map import LabelMap
 from textprep.tasks.risk import RiskTable
 from textprep.version import WRITTEN_BY
-
-logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 5
 FEWEST_HELD_OUT = 100  # To tell what is usual for a model.
@@ -74,7 +71,7 @@ class ModelSpec:
     needs_preprocess: bool = False  # Its training ids were not those that `preprocessor` makes.
     sureness: tuple[float, ...] = ()  # Evenly spaced quantiles of `Task.sureness` on held-out rows.
     applies_sigmoid: bool = False  # Whether the score is the sigmoid of the model's one output.
-    # Only `calibrate` sets these two. A run folds its temperature into the weights.
+    # Only `calibrate` sets these two. The temperature is 1 wherever it has been folded into the weights.
     temperature: float = 1.0
     risk: RiskTable | None = None
     # For each of the weights' outputs, the place of its label. It is empty if they are the labels in order.
@@ -85,6 +82,10 @@ class ModelSpec:
         if graph := task_of_config(files.config) and onnx_file(files):
             _check_export(graph.parent, files.config)
         outputs = stored_outputs(files)
+        if outputs is None and is_sentence_export(files):
+            raise TextprepError(
+                f"{files} is an export for sentence-transformers. Give the folder that it was made from."
+            )
         if outputs is None:
             raise TextprepError(
                 f"{files} has no classification head. Fine-tune it first, with textprep train."
@@ -197,6 +198,8 @@ class ModelSpec:
         preprocessor.tokenizer.save(folder, max_length=preprocessor.max_length, keep=preprocessor.side)
         if self.columns is None:
             return
+        if not (self.needs_preprocess or ModelFiles.resolve(folder).is_ngrams):
+            fold_steps(preprocessor, folder)
         record = ModelRecord(
             version=FORMAT_VERSION,
             max_length=preprocessor.max_length,
@@ -222,15 +225,6 @@ class ModelSpec:
             lowers_case=preprocessor.lowers_case,
         )
         write_json(folder / RECORD_FILE, asdict(record) | WRITTEN_BY)
-
-    def warn_of_other_tools(self) -> None:
-        """Say what transformers would do differently with this model."""
-        if self.preprocessor.text_steps:
-            logger.info(
-                "The text steps (%s) are saved with the model, but only textprep applies them. "
-                "Apply them yourself before you use transformers' pipeline or tokenizer.",
-                describe_steps(self.preprocessor.text_steps),
-            )
 
 
 def stored_outputs(files: ModelFiles) -> LabelMap | None:
@@ -336,6 +330,10 @@ def weight_files(files: ModelFiles) -> list[Path]:
     config = files.find("config.json")
     assert config
     return sorted(config.parent.glob(f"{ONNX_FILE}*" if onnx_file(files) else "*.safetensors"))
+
+
+def is_sentence_export(files: ModelFiles) -> bool:
+    return bool(files.find("modules.json") and files.find(RECORD_FILE)) and not task_of_config(files.config)
 
 
 def onnx_file(files: ModelFiles) -> Path | None:

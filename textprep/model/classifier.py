@@ -79,7 +79,8 @@ class Classifier(nn.Module, ABC):
     def rescale_outputs(self, scale: float, shift: float) -> None:
         """Make the model give `scale * logits + shift`."""
         self.output_layer.weight.mul_(scale)
-        self.output_layer.bias.mul_(scale).add_(shift)
+        if self.output_layer.bias is not None or shift:  # A decoder's head has no bias.
+            self.output_layer.bias.mul_(scale).add_(shift)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

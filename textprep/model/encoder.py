@@ -46,7 +46,10 @@ def load_encoder(name: StrPath, pooling: Pooling | None = "first") -> "Encoder":
     """
     if pooling not in ("first", "mean", None):
         raise TextprepError(f'pooling must be "first", "mean" or None, not {pooling!r:.60}.')
-    files = ModelFiles.resolve(name)
+    return open_encoder(ModelFiles.resolve(name), pooling)
+
+
+def open_encoder(files: ModelFiles, pooling: Pooling | None) -> "Encoder":
     return (PackedEncoder if EncoderConfig.covers(files.config) else PaddedEncoder)(files, pooling).eval()
 
 

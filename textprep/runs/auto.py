@@ -23,16 +23,17 @@ _GOOD_PROBE = 0.75  # Of the way from the trivial answer to a perfect score.
 
 def choose_method(settings: FitSettings, rows: LabelledRows, run: Run) -> dict[str, str]:
     """Return the settings `method` and `model` that suit the rows."""
-    models = {method: settings.model or method.model_for(rows) for method in (FINE_TUNE, FEW_SHOT)}
-    method, why = _first_rule_that_holds(settings, rows, models[FEW_SHOT], run)
+    encoder = settings.model or FEW_SHOT.model_for(rows)
+    method, why = _first_rule_that_holds(settings, rows, encoder, run)
+    model = encoder if method is FEW_SHOT else settings.model or method.model_for(rows)
     if settings.model:
         why_model = "which you gave"
-    elif models[method] == method.default_model:
+    elif model == method.default_model:
         why_model = "for English"
     else:
         why_model = "since an English model could not read all the rows"
-    logger.info("Method: %s, because %s. Model: %s, %s.", method.name, why, models[method], why_model)
-    return {"method": method.name, "model": models[method]}
+    logger.info("Method: %s, because %s. Model: %s, %s.", method.name, why, model, why_model)
+    return {"method": method.name, "model": model}
 
 
 def _first_rule_that_holds(

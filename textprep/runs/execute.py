@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from textprep.runs.recipe import Recipe
+from textprep.runs.results.cross_validation import further_fits
 from textprep.runs.results.finish import Teaching, finish
 from textprep.runs.results.update import Update
 from textprep.runs.run import Run
@@ -26,4 +27,5 @@ def execute(
         return metrics
     if update:
         update.check_forgetting()
-    return finish(learner, learner.fit(callbacks), teaching, update)
+    fitting = learner.fit(callbacks, further_fits=further_fits(learner))
+    return finish(learner, fitting, teaching, update)

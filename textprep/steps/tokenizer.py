@@ -200,6 +200,15 @@ class Tokenizer:
         """Whether a text that is cut just before a space is known to keep its tokens."""
         return self._fast is not None
 
+    @property
+    def takes_more_normalizers(self) -> bool:
+        """Whether a normalizer gives the same ids as a step that makes the same change beforehand.
+
+        Added tokens are found, and a text's first word is marked, by what the text was before that change.
+        """
+        marks_first_word = '"prepend_scheme":"first"' in self._definition
+        return not (self._finds_added_tokens or marks_first_word)
+
     def template(self, *, pair: bool) -> Template:
         """Return the special ids that the model expects around its texts.
 
@@ -265,10 +274,14 @@ class Tokenizer:
     def __repr__(self) -> str:
         return f"Tokenizer({len(self.vocab):,} tokens, on {self.backend})"
 
+    @property
+    def _finds_added_tokens(self) -> bool:
+        added = self._reference.get_added_tokens_decoder().values()
+        return self.control_tokens or not all(token.special for token in added)
+
     def _fast_route(self, stored: str) -> FastBpe | FastWords | None:
         """Return the fast encoder for this tokenizer, or None. Neither finds added tokens in a text."""
-        added = self._reference.get_added_tokens_decoder().values()
-        if self.control_tokens or not all(token.special for token in added):
+        if self._finds_added_tokens:
             return None
         definition = json.loads(self._definition)
         if FastBpe.supports(definition) and is_installed(FastBpe.library):

@@ -1,5 +1,6 @@
 """Reads a tokenizer's definition and settings from its files."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,8 @@ from textprep.errors import TextprepError
 from textprep.steps.rules import class_of
 from textprep.steps.vocab import Vocab, read_text
 
+# In a model's tokenizer_config.json: how many of the first normalizers stand for the model's text steps.
+FOLDED_NORMALIZERS = "textprep_folded_normalizers"
 _VOCAB_AND_MERGES = [("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe")]
 _SPECIAL_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>"]
 
@@ -37,6 +40,9 @@ def read_if_present(files: ModelFiles, name: str) -> dict[str, Any]:
 
 def definition_in(files: ModelFiles, config: dict[str, Any]) -> str:
     if path := files.find("tokenizer.json"):
+        # Without the record of the steps, textprep cannot apply them itself, so they stay in the tokenizer.
+        if config.get(FOLDED_NORMALIZERS) and files.find("textprep.json"):
+            return _without_first_normalizers(read_object(path), config[FOLDED_NORMALIZERS])
         return read_text(path)
     for vocab_name, merges_name in _VOCAB_AND_MERGES:
         if (vocab := files.find(vocab_name)) and (merges := files.find(merges_name)):
@@ -52,6 +58,12 @@ def definition_in(files: ModelFiles, config: dict[str, Any]) -> str:
         f"{files} holds neither tokenizer.json, nor vocab.json with merges.txt, nor BERT's vocab.txt. To "
         "write a tokenizer.json, use transformers' AutoTokenizer.from_pretrained(...).save_pretrained(...)."
     )
+
+
+def _without_first_normalizers(definition: dict[str, Any], count: int) -> str:
+    own = definition["normalizer"]["normalizers"][count:]
+    normalizer = {"type": "Sequence", "normalizers": own} if own[1:] else next(iter(own), None)
+    return json.dumps(definition | {"normalizer": normalizer})
 
 
 def byte_level_bpe(vocab_path: StrPath, merges_path: StrPath, dictionary_path: StrPath | None) -> str:

@@ -53,7 +53,7 @@ def test_the_report_opens_with_the_test_rows_verdict(train, test_csv, tmp_path):
 
     report = tmp_path / "again.html"
     scores = tp.evaluate(tmp_path / "run", test_csv, report=report)
-    (values, layout), (expected, expected_layout) = map(tree_flatten, (scores, metrics["test"]))
+    (values, layout), (expected, expected_layout) = map(tree_flatten, (dict(scores), metrics["test"]))
     # Without the unlabelled row the batches differ, and on some processors so does the rounding.
     assert layout == expected_layout and values == pytest.approx(expected, rel=1e-5)
     again = page_of(report)

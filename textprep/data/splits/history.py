@@ -7,7 +7,7 @@ and a key confirms a guess at a text. A copy or an export of the model finds the
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -45,6 +45,7 @@ class History:
     paths: tuple[Path, ...] = ()
     # What is not on record for everything that was learnt: "rows" altogether, or their "group" or "time".
     gaps: tuple[str, ...] = ()
+    _verified: set[Path] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
     def of(cls, model: ModelFiles) -> Self:
@@ -63,7 +64,8 @@ class History:
 
     @classmethod
     def _in_file(cls, path: Path) -> Self:
-        return cls((path,), tuple(cls((path,))._first_record().gaps))
+        history = cls((path,))
+        return replace(history, gaps=tuple(history._first_record().gaps))
 
     def pass_on(self, copy: Path) -> None:
         """Let this new copy or export of the model find the same history."""
@@ -109,8 +111,9 @@ class History:
         for path in self.paths:
             try:
                 with path.open("rb") as file, pa.ipc.open_stream(file) as stream:
-                    if _record(stream.schema, path).has_checksum:
+                    if _record(stream.schema, path).has_checksum and path not in self._verified:
                         _verify(path)
+                        self._verified.add(path)
                     yield from stream
             except (pa.ArrowException, OSError, ValueError) as error:
                 raise TextprepError(

@@ -47,10 +47,11 @@ class Learner(ABC):
         self.task = recipe.task.standardised(split.totals, split.lengths.rows)
         self.training_spec = ModelSpec(self.task, recipe.preprocessor, recipe.columns)
 
-    def fit(self, callbacks: Sequence[Callback]) -> Fitting:
+    def fit(self, callbacks: Sequence[Callback], *, further_fits: float = 0.0) -> Fitting:
         """Fit the model, and tell the callbacks and the run's own logs how that goes."""
         self.callbacks = callbacks
-        self._recorder = Recorder([*self._monitors(), *callbacks] if self.run.ranks.is_main else callbacks)
+        monitors = self._monitors(further_fits) if self.run.ranks.is_main else ()
+        self._recorder = Recorder([*monitors, *callbacks])
         return self._fit()
 
     def end_training(self, metrics: dict[str, Any]) -> None:
@@ -82,10 +83,12 @@ class Learner(ABC):
         wanted = self.settings.class_weights
         return self.task.class_weights(wanted, self.split.totals, self.split.lengths.rows) if wanted else None
 
-    def _monitors(self) -> Iterator[Callback]:
+    def _monitors(self, further_fits: float) -> Iterator[Callback]:
         folder = self.run.folder
         yield JsonLinesLog(folder.log)
         if self.settings.tensorboard and not folder.is_fold:
             yield self.run.cleanup.enter_context(closing(TensorBoardLog(folder, folder.tensorboard)))
         if not (self.settings.quiet or (folder.is_fold and self.recipe.method.fits_in_seconds)):
-            yield self.run.cleanup.enter_context(closing(ProgressDisplay()))
+            time_limit = None if folder.is_fold else self.settings.time_limit
+            display = ProgressDisplay(further_fits=further_fits, time_limit=time_limit)
+            yield self.run.cleanup.enter_context(closing(display))

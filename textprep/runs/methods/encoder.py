@@ -93,7 +93,6 @@ class EncoderLearner(Learner):
 
     def save_weights(self, folder: Path, spec: ModelSpec) -> None:
         self._model.save(folder, spec.task.config_entries())
-        spec.warn_of_other_tools()
 
     @abstractmethod
     def _start_new_head(self) -> None: ...

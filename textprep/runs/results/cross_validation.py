@@ -39,6 +39,24 @@ def with_out_of_fold_answers(model: Learner, fitting: Fitting) -> Fitting:
     return fitting
 
 
+def further_fits(model: Learner) -> float:
+    """Estimate the fitting that will follow the model's own fit, as a multiple of that fit."""
+    recipe = model.recipe
+    split = model.split
+    refit = split.whole.lengths.rows / split.lengths.rows if split.whole else 0.0
+    if not recipe.may_cross_validate:
+        return refit
+    if recipe.folds or (recipe.method.fits_in_seconds and split.dev_rows < MIN_DEV_ROWS):
+        return refit + (recipe.folds or FOLDS) - 1
+    has_second_model = (
+        recipe.method.has_sentence_head
+        and split.dev is None
+        and model.task.has_classes
+        and split.lengths.rows <= _MAX_ROWS_TO_FIT_AGAIN
+    )
+    return refit + (1 - 1 / FOLDS if has_second_model else 0)
+
+
 def _whole_recipe(model: Learner, sample: RowSample, wanted: int | None) -> Answers | None:
     folds = deal_folds(sample.task, sample.rows, sample.targets, count=wanted or FOLDS)
     if wanted and len(folds) < wanted:

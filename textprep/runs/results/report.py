@@ -3,7 +3,6 @@
 from typing import Any
 
 from textprep.base.notices import warnings_so_far
-from textprep.data.preprocessor import WHOLE_TEXT
 from textprep.inference.answers import Answers
 from textprep.inference.model_folder import ModelSpec
 from textprep.report.card import render_card
@@ -19,22 +18,16 @@ def write_report(
     folder = model.run.folder
     recipe = model.recipe
     settings = recipe.settings
-    preprocessor = spec.preprocessor
     metric = comparison_metric(model.recipe)
     if folder.may_write_card():
         card = render_card(
+            spec,
             title=settings.title,
             base_model=None if recipe.start.folder else recipe.start.name.partition("@")[0],
-            task=spec.task,
             metrics=metrics,
             metric=metric,
-            text_steps=preprocessor.text_steps,
             has_encoder=recipe.method.has_encoder,
             sentence_pooling=model.recipe.sentence_pooling,
-            max_length=None if preprocessor.max_length == WHOLE_TEXT else preprocessor.max_length,
-            keep=preprocessor.keep,
-            has_pairs=bool(model.recipe.columns.pair),
-            needs_preprocess=spec.needs_preprocess,
         )
         folder.write_text(folder.card, card)
     page = render_run(
