@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -20,6 +21,7 @@ import pytest
 import textprep as tp
 from tests import tiny
 from tests.pages import ROOT
+from tests.servers import web_server
 from textprep.data.ray_cluster import connection
 
 ray = pytest.importorskip("ray")
@@ -80,6 +82,18 @@ def test_prepare_gives_the_local_file_and_warnings(cluster, folder, tmp_path, ti
     assert_same_file(tmp_path / "local.parquet", tmp_path / "ray.parquet")
     assert warnings(caplog) == local_warnings
     assert len(local_warnings) == 2  # The encoding, and the rows with no text.
+
+
+def test_workers_read_the_partitions_in_an_archive_at_a_url(cluster, tmp_path, tiny_model):
+    texts, labels = zip(*tiny.reviews(20), strict=True)
+    pq.write_to_dataset(pa.table({"text": texts, "label": labels}), tmp_path / "set", ["label"])
+    shutil.make_archive(tmp_path / "a", "zip", tmp_path / "set")
+    tp.prepare(tmp_path / "set", tmp_path / "local.parquet", model=tiny_model)
+    with web_server(tmp_path) as server:
+        server.login = "me:hunter2"
+        url = server.url.replace("//", f"//{server.login}@")
+        tp.prepare(f"{url}/a.zip", tmp_path / "ray.parquet", ray=True, model=tiny_model)
+    assert_same_file(tmp_path / "local.parquet", tmp_path / "ray.parquet")
 
 
 def test_pairs_and_other_columns_keep_their_types(cluster, tmp_path, tiny_model):

@@ -9,10 +9,10 @@ from hypothesis import given, settings, strategies as st
 
 from textprep.errors import TextprepError
 from textprep.frames.formats import decoding
+from textprep.frames.opener import SourceOpener
 from textprep.frames.options import MAX_CELL_BYTES, ReadOptions
 from textprep.frames.origin import LINE_COLUMN
 from textprep.frames.reading import read_files, read_frames
-from textprep.frames.sources import Source
 
 CLEAN = 'text,label\n"good, very good",pos\ncafé was bad,neg\nfine film,pos\n'
 ROWS = {"text": ["good, very good", "café was bad", "fine film"], "label": ["pos", "neg", "pos"]}
@@ -128,7 +128,8 @@ def test_one_bad_byte_does_not_turn_utf_8_into_a_code_page(read, text, plain_lin
 @given(text=st.text(st.characters(codec="utf-8", min_codepoint=1)), times=st.sampled_from([1, 2, 300]))
 def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path, text, times):
     (tmp_path / "a").write_bytes((text * times).encode())
-    assert decoding.detect_encoding(Source("a", tmp_path / "a"), ReadOptions()) == "utf-8"
+    with SourceOpener().open(tmp_path / "a") as source:
+        assert decoding.detect_encoding(source, ReadOptions()) == "utf-8"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import textprep as tp
-from textprep.frames import sources
+from textprep.frames import contents
 from textprep.frames.options import ReadOptions
 from textprep.frames.reading import read_files
 from textprep.frames.writing import write_frames
@@ -70,7 +70,7 @@ def test_a_compressed_file_that_is_cut_short_or_too_large_is_refused(end, monkey
     Path("cut").write_bytes(packed[:-6])
     with pytest.raises(tp.TextprepError, match="cut is damaged or cut short"):
         column("cut")
-    monkeypatch.setattr(sources, "EXPANSION_BYTES", 1000)
+    monkeypatch.setattr(contents, "EXPANSION_BYTES", 1000)
     Path("large").write_bytes(packed)
     with pytest.raises(tp.TextprepError, match="large expands past the limit"):
         column("large")

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import textprep as tp
-from textprep.frames import sources
+from textprep.frames import contents
 from textprep.frames.formats import decoding, delimited, workbook_size
 
 SHEET = "xl/worksheets/sheet1.xml"
@@ -125,7 +125,7 @@ def test_repeats_count_in_an_ods_file_unless_they_are_empty():
 
 
 def test_gzip_and_zip_are_refused_only_past_both_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "EXPANSION_BYTES", 100_000)
+    monkeypatch.setattr(contents, "EXPANSION_BYTES", 100_000)
     (tmp_path / "varied.txt.gz").write_bytes(gzip.compress(b"".join(b"%d\n" % row for row in range(50_000))))
     (tmp_path / "small.txt.gz").write_bytes(gzip.compress(b"a\n" * 50_000))
     (tmp_path / "large.txt.gz").write_bytes(gzip.compress(b"a\n" * 50_001))

@@ -1,20 +1,20 @@
 """What each command is for, its arguments other than settings, and the flags that its short help shows."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from textprep.base.urls import as_path_like
 from textprep.config import settings
 from textprep.config.topics import Settings
 
 _Arguments = dict[str, dict[str, Any]]  # By name or flag, the keywords for argparse's `add_argument`.
 
 _MODEL_HELP = "A run's folder, a model's folder, an export, or a name on the Hugging Face hub."
-_FILES_HELP = "Files, globs, folders, or - for standard input."
+_FILES_HELP = "Files, globs, folders, archives, URLs, or - for standard input."
 
 _MODEL: _Arguments = {"model": {"metavar": "MODEL", "help": _MODEL_HELP}}
-# As a `Path`, since the Python functions would take a list of strings for texts.
-_DATA: _Arguments = {"data": {"metavar": "FILE", "nargs": "+", "type": Path, "help": _FILES_HELP}}
+# As a path object, since the Python functions would take a list of strings for texts.
+_DATA: _Arguments = {"data": {"metavar": "FILE", "nargs": "+", "type": as_path_like, "help": _FILES_HELP}}
 _PATH: _Arguments = {"path": {"metavar": "FILE", "nargs": "+", "help": _FILES_HELP}}
 _JSON: _Arguments = {"--json": {"action": "store_true", "help": "Print the result as JSON."}}
 _CONFIG: _Arguments = {

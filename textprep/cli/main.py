@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import textprep
+from textprep.base.urls import masked
 from textprep.cli.commands import COMMANDS
 from textprep.cli.flags import main_parser
 from textprep.cli.inspect_text import render
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = given.pop("command")
     try:
         if unknown:
-            wrong = unknown[0].split("=")[0]
+            wrong = masked(unknown[0]).split("=")[0]
             known = map(flag, [*COMMANDS[command].schema.names(), *given])
             advice = suggestion(wrong, known) or f" textprep {command} --help-all lists its flags."
             raise TextprepError(f"{command} does not take {wrong}.{advice}")

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from textprep.base.notices import notices
 from textprep.base.storage import StrPath, is_table
+from textprep.base.urls import masked
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import PrepareKeywords
 from textprep.config.loading import load_settings
@@ -54,7 +55,7 @@ def prepare(path: Data, out: StrPath, *, ray: bool | str = False, **settings: Un
     """
     options = load_settings(PrepareSettings, **settings)
     if Path(out).suffix != ".parquet":
-        raise TextprepError(f"prepare writes Parquet: end the name {out} with .parquet.")
+        raise TextprepError(f"prepare writes Parquet: end the name {masked(str(out))} with .parquet.")
     if ray and is_table(path):
         raise TextprepError("Ray's workers read files. Save the table as Parquet, or leave out ray.")
     files = shared_files(path) if ray else []

@@ -83,7 +83,8 @@ class DataSettings(Settings):
     """Data"""
 
     train: Paths = setting(
-        ..., "The labelled rows to learn from: files, globs, folders, or - for standard input."
+        ...,
+        "The labelled rows to learn from: files, globs, folders, archives, URLs, or - for standard input.",
     )
     dev: Paths | None = setting(
         None,
@@ -379,7 +380,9 @@ class TeachingSettings(Settings):
         ..., "The trained model to learn from: a run's folder, a model's folder, or a hub name.", min_length=1
     )
     texts: Paths = setting(
-        ..., "The texts to learn on, with or without labels: files, globs, folders, or - for standard input."
+        ...,
+        "The texts to learn on, with or without labels: files, globs, folders, archives, URLs, or - for "
+        "standard input.",
     )
     dev: Paths | None = setting(
         None,

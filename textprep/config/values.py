@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, WrapValidator
 
 from textprep.base.storage import StrPath, is_table
+from textprep.base.urls import with_mask
 from textprep.config.text_steps import as_text_steps
 from textprep.errors import for_shell
 
@@ -31,19 +32,23 @@ class GivenTable(str):
 
 
 def as_paths(value: Any) -> Any:
-    """Return the value as a list of path names, or as a list of one `GivenTable` if it is a table."""
+    """Return the value as a list of path names, or as a list of one `GivenTable` if it is a table.
+
+    A URL's credentials are masked, so that no message or stored setting can show them.
+    """
     if is_table(value):
         given = GivenTable(TABLE)
         given.table = value
         return [given]
     paths = value if isinstance(value, list | tuple) else [value]
-    return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
+    return [with_mask(os.fspath(path)) if isinstance(path, str | os.PathLike) else path for path in paths]
 
 
 def _checked_paths(value: Any, check: Callable[[Any], Any]) -> Any:
     paths = as_paths(value)
     checked = check(paths)
-    return paths if isinstance(paths[0], GivenTable) else checked
+    # The check returns plain strings, which have lost their table or their credentials.
+    return [given if isinstance(given, str) else one for given, one in zip(paths, checked, strict=False)]
 
 
 def as_weights(value: Any) -> Any:

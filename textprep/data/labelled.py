@@ -5,22 +5,24 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from textprep.config.settings import TrainSettings
-from textprep.config.values import as_paths
+from textprep.config.values import TABLE, as_paths
 from textprep.data.inputs import Input
 from textprep.data.language import SAMPLE_ROWS
-from textprep.data.opening import InputOptions, files_among, open_companion, open_input
+from textprep.data.opening import InputOptions, open_companion, open_input
 from textprep.data.prepared import PreparedFiles
 from textprep.data.rules import Rules
 from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.columns.names import name_words
+from textprep.frames.sources import files_in, named_folders
 from textprep.tasks import Task
 from textprep.tasks.cells import as_list, label_key
 from textprep.tasks.detection import LabelCounts
@@ -103,10 +105,13 @@ def read_labelled(given: TrainSettings, rules: Rules, scratch: Path | None) -> L
 
 
 def check_holds_no_test_rows(data: Any) -> None:
-    """Refuse a folder of training rows in which some files are named as test or dev rows are."""
-    for folder in (Path(path).expanduser() for path in as_paths(data) if isinstance(path, str)):
-        files = [file for file in files_among(folder) if file != folder] if os.path.isdir(folder) else []  # noqa: PTH112
-        words = {file: name_words(os.path.relpath(file, folder).partition(".")[0]) for file in files}
+    """Refuse a training folder or archive in which some files are named as test or dev rows are."""
+    names = [name for name in as_paths(data) if isinstance(name, str) and name != TABLE]
+    for folder in chain.from_iterable(map(named_folders, names)):
+        files = [file for file in files_in(folder) if file != folder]
+        words = {
+            file: name_words(os.path.relpath(str(file), str(folder)).partition(".")[0]) for file in files
+        }
         train = [file for file in files if any(map(_TRAINING.fullmatch, words[file]))]
         # Without a training file to go by, a name such as dev-tickets.csv says too little.
         held_out = [

@@ -30,6 +30,7 @@ from textprep.frames.columns.class_names import class_names_in
 from textprep.frames.columns.exports import Export, find_export
 from textprep.frames.columns.fields import column_at
 from textprep.frames.formats.labelled_lines import format_advice
+from textprep.frames.locations import AnyPath, Location
 from textprep.frames.options import FRAME_ROWS, ReadOptions
 from textprep.frames.origin import with_layout, with_origin, without_origin
 from textprep.frames.reading import Gaps, read_files, read_options
@@ -134,7 +135,7 @@ def _warn_if_joined(like: Columns | None, want_label: WantLabel) -> None:
         )
 
 
-def input_files(data: Any) -> list[Path]:
+def input_files(data: Any) -> list[AnyPath]:
     """Return the files that `open_data` would read for a prediction."""
     try:
         return expand_paths(data) if _names_files(data, strings_are_texts=True) else []
@@ -148,7 +149,7 @@ def known_row_count(data: Any, *, strings_are_texts: bool = True) -> int | None:
     if not _names_files(data, strings_are_texts=strings_are_texts):
         return len(data) if isinstance(data, Sized) and not isinstance(data, Mapping) else None
     paths = expand_paths(data)
-    if all(path.suffix == ".parquet" and path.is_file() for path in paths):
+    if all(isinstance(path, Path) and path.suffix == ".parquet" and path.is_file() for path in paths):
         with suppress(pa.ArrowException, OSError):  # The reader explains what is wrong with the file.
             return sum(pq.read_metadata(path).num_rows for path in paths)
     return None
@@ -304,7 +305,10 @@ def _with_columns(frames: Iterator[pa.RecordBatch], paths: Sequence[str]) -> Ite
 
 
 def _names_files(data: Any, *, strings_are_texts: bool) -> bool:
-    lists_paths = isinstance(_first(data), os.PathLike if strings_are_texts else str | os.PathLike)
+    first = _first(data)
+    lists_paths = isinstance(first, os.PathLike | Location) or (
+        isinstance(first, str) and not strings_are_texts
+    )
     return lists_paths or isinstance(data, str | os.PathLike)
 
 
@@ -320,7 +324,7 @@ def _frames(table: pa.Table) -> Iterator[pa.RecordBatch]:
         yield from table.slice(start, FRAME_ROWS).combine_chunks().to_batches()
 
 
-def files_among(data: Any) -> list[Path]:
+def files_among(data: Any) -> list[AnyPath]:
     """Return the files that paths stand for. A table has none."""
     paths = as_paths(data)
     return [] if paths == [TABLE] else expand_paths(paths)

@@ -20,9 +20,13 @@ from textprep.config.values import TextSteps
 from textprep.data.opening import files_among
 from textprep.data.preprocessor import Preprocessor
 from textprep.errors import TextprepError
+from textprep.frames.archives import Member
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.columns.fields import text_at
+from textprep.frames.locations import AnyPath
+from textprep.frames.opener import SourceOpener
 from textprep.frames.reading import read_frames
+from textprep.frames.remote import Url
 from textprep.frames.sources import Paths
 from textprep.version import WRITTEN_BY
 
@@ -87,7 +91,7 @@ class TextDigest:
 class PreparedFiles:
     """Each file's record, and the digest of its texts. It is empty unless every file was prepared."""
 
-    records: dict[Path, tuple[Preparation, bytes | None]] = field(default_factory=dict)
+    records: dict[AnyPath, tuple[Preparation, bytes | None]] = field(default_factory=dict)
 
     @classmethod
     def among(cls, paths: Any) -> Self:
@@ -143,12 +147,21 @@ class PreparedFiles:
         return True
 
 
-def _preparations(paths: Paths) -> dict[Path, tuple[Preparation, bytes | None]]:
+def _parquet_schema(path: AnyPath) -> pa.Schema:
+    """Return a Parquet file's schema, and an empty one for any other input."""
+    with suppress(pa.ArrowException, OSError, UnicodeError):  # Another format, or the reader will say.
+        if isinstance(path, Path) and path.is_file():
+            return pq.read_schema(path)
+        if isinstance(path, Url | Member) and path.suffix == ".parquet":
+            with SourceOpener() as opener, opener.open(path) as source, source.open() as stream:
+                return pq.read_schema(stream)
+    return pa.schema([])
+
+
+def _preparations(paths: Paths) -> dict[AnyPath, tuple[Preparation, bytes | None]]:
     found = {}
     for path in files_among(paths):
-        schema = pa.schema([])
-        with suppress(pa.ArrowException, OSError, ValueError):  # Another format, or the reader will say.
-            schema = pq.read_schema(path) if path.is_file() else schema
+        schema = _parquet_schema(path)
         metadata = schema.metadata or {}
         if not ({_RECORD, _RECORD_CHECKSUM} & metadata.keys() and "input_ids" in schema.names):
             return {}

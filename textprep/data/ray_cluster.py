@@ -2,13 +2,13 @@
 
 import logging
 import os
+import pickle
 import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from textprep.config.topics import FileSettings
 from textprep.errors import TextprepError, import_extra
+from textprep.frames.locations import AnyPath, local_files
 from textprep.frames.reading import conform, read_frames
 from textprep.frames.sources import STANDARD_STREAM, expand_paths
 
@@ -29,7 +30,7 @@ _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR
 _MESSAGE = pa.schema({"frame": pa.large_binary(), "warning": pa.string(), "error": pa.string()})
 
 
-def shared_files(path: Any) -> list[Path]:
+def shared_files(path: Any) -> list[AnyPath]:
     """Return the files by their full paths, since a worker has a working folder of its own."""
     _import_ray()
     files = expand_paths(path)
@@ -66,7 +67,7 @@ def connection(address: bool | str) -> Iterator[None]:
 
 
 def prepare_on_ray(
-    files: list[Path], step: Step, schema: pa.Schema, settings: FileSettings
+    files: list[AnyPath], step: Step, schema: pa.Schema, settings: FileSettings
 ) -> Iterator[pa.RecordBatch]:
     """Run `step` on each frame of the files on Ray, and yield the results in order.
 
@@ -75,7 +76,7 @@ def prepare_on_ray(
     ray = _import_ray()
     task = _FileTask(files[0], step, schema, dict(settings.topic(FileSettings)))
     paths = ray.data.from_items(
-        [{"path": os.fsencode(file)} for file in files], override_num_blocks=len(files)
+        [{"path": pickle.dumps(file)} for file in files], override_num_blocks=len(files)
     )
     messages = paths.map_batches(task.run, batch_size=None, batch_format="pyarrow")
     context = messages.context  # This dataset's own copy.
@@ -98,9 +99,9 @@ def prepare_on_ray(
 
 @dataclass(frozen=True)
 class _FileTask:
-    """The work on one file. Only the file's name is sent: the worker reads it."""
+    """The work on one file. Only the file's place is sent: the worker reads it."""
 
-    first_file: Path
+    first_file: AnyPath
     step: Step
     schema: pa.Schema
     read_options: dict[str, Any]
@@ -111,7 +112,7 @@ class _FileTask:
         package.addHandler(warnings)
         try:
             for path in paths["path"].to_pylist():
-                for frame in self._frames(Path(os.fsdecode(path))):
+                for frame in self._frames(pickle.loads(path)):
                     yield _messages(warnings, frame=_as_bytes(frame))
             yield _messages(warnings)
         except TextprepError as error:
@@ -120,8 +121,8 @@ class _FileTask:
         finally:
             package.removeHandler(warnings)
 
-    def _frames(self, path: Path) -> Iterator[pa.RecordBatch]:
-        if not path.exists():
+    def _frames(self, path: AnyPath) -> Iterator[pa.RecordBatch]:
+        if not all(file.exists() for file in local_files([path])):
             raise TextprepError(
                 f"A Ray worker cannot find {path}. Keep the files on storage that all nodes mount."
             )

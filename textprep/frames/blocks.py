@@ -17,6 +17,7 @@ from textprep.base.conversion import with_plain_types
 from textprep.base.storage import StrPath
 from textprep.errors import TextprepError
 from textprep.frames.formats.columnar import check_rows, naming_damage, open_parquet
+from textprep.frames.locations import AnyPath
 from textprep.frames.options import FRAME_ROWS
 
 # A frame is drawn from this many blocks, so it is well mixed even if the file is sorted by label.
@@ -128,10 +129,12 @@ class SpilledBlocks(Blocks):
 class ParquetBlocks(Blocks):
     """The row groups of Parquet files."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[AnyPath]) -> None:
         self._files, self._groups, self.size = {}, [], 0
         schemas = []
         for path in paths:
+            if not isinstance(path, Path):  # It would be fetched in small pieces, or lack its partition.
+                raise TextprepError(f"{path} is not a plain local file, so it cannot be shuffled in place.")
             with naming_damage(path), open_parquet(path) as file:
                 groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
                 check_rows(sum(group.num_rows for group in groups), file.metadata.num_rows)

@@ -1,8 +1,9 @@
 """The options and limits that every reader shares."""
 
 import io
-from dataclasses import dataclass
-from typing import Literal, TypedDict, get_args
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict, get_args
 
 from textprep.errors import TextprepError
 
@@ -46,6 +47,7 @@ class ReadKeywords(TypedDict, total=False):
     skip_lines: int | None
     sheet: str | int | None
     origin: bool
+    storage_options: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +61,7 @@ class ReadOptions:
     quoted: bool | None = None
     skip_lines: int | None = None
     sheet: str | int | None = None
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     finds_every_row: bool = True  # A resumed run of an earlier release turns this off, to meet the same rows.
 
     def __post_init__(self) -> None:

@@ -1,8 +1,7 @@
 """Any supported file as a stream of record batches."""
 
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +11,8 @@ from textprep.base.conversion import is_string
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.class_names import class_names_in
 from textprep.frames.columns.names import fold
-from textprep.frames.folders import FORMAT_OF_SUFFIX
+from textprep.frames.contents import STANDARD_STREAM, Source
+from textprep.frames.folders import FORMAT_OF_SUFFIX, is_archive
 from textprep.frames.formats.columnar import read_columnar
 from textprep.frames.formats.decoding import TextFile, detect_encoding, report_encoding
 from textprep.frames.formats.delimited import read_delimited, read_lines
@@ -21,6 +21,8 @@ from textprep.frames.formats.documents import read_documents
 from textprep.frames.formats.labelled_lines import is_fasttext, read_labelled_lines
 from textprep.frames.formats.records import read_json
 from textprep.frames.formats.spreadsheet import read_spreadsheet
+from textprep.frames.locations import AnyPath
+from textprep.frames.opener import SourceOpener
 from textprep.frames.options import (
     FRAME_BYTES,
     FRAME_ROWS,
@@ -31,7 +33,8 @@ from textprep.frames.options import (
     too_long,
 )
 from textprep.frames.origin import place, with_layout, without_origin
-from textprep.frames.sources import Paths, Source, expand_paths, open_source
+from textprep.frames.partitions import Partitioned
+from textprep.frames.sources import Paths, expand_paths
 
 # The columns of the first file that a later file cannot fill, each with the reason.
 Gaps = dict[str, str]
@@ -42,6 +45,7 @@ FORMAT_OF_SIGNATURE = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "xlsx",
 }
 ARCHIVE = re.compile(rb"7z\xbc\xaf|Rar!\x1a\x07")
+TAR = re.compile(rb".{257}ustar(\x00|  \x00)", re.DOTALL)
 ARFF_START = re.compile(r"(?:\s*%.*\n)*+\s*@relation\s.*\n(?:\s*%.*\n)*+\s*@attribute\s", re.IGNORECASE)
 JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([{"]|\]\s*$))')
 
@@ -58,13 +62,16 @@ def read_frames(
     sheet: str | int | None = None,
     frame_rows: int = 16384,
     origin: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """Read files as a stream of frames, which are Arrow record batches.
 
     Options that are left as `None` are detected from the file.
 
     Args:
-        path: A file, a glob, a folder, `"-"` for standard input, or a list of these.
+        path: A file, a glob, a folder, a zip or tar archive, or a path inside one such as
+            `"data.zip/train.csv"`. Each may be local or at a URL. It may also be `"-"` for standard input, or
+            a list of these.
         format: The file's format: `"csv"`, `"tsv"`, `"jsonl"`, `"json"`, `"parquet"`, `"arrow"`, `"xlsx"`,
             `"lines"` (one text on each line), `"single-quoted"` (CSV with single quotes), `"fasttext"`, or
             `"label-first"` or `"label-last"` (a text and its label on each line).
@@ -76,6 +83,7 @@ def read_frames(
         sheet: The sheet of a workbook to read, by name or by a number from 1.
         frame_rows: The most rows in a frame. A frame has fewer rows where they would exceed 16 MiB.
         origin: Whether to add the columns `__file__` and `__line__`, which say where each row came from.
+        storage_options: The options for fsspec's driver of the URLs, such as credentials or an endpoint.
 
     Returns:
         An iterator of frames that all have the same schema. There is at least one: a table with no rows gives
@@ -91,6 +99,7 @@ def read_frames(
         quoted=quoted,
         skip_lines=skip_lines,
         sheet=sheet,
+        storage_options=storage_options,
     )
     frames = read_files(path, options, frame_rows=frame_rows)
     return frames if origin else (without_origin(frame) for frame in frames)
@@ -107,29 +116,41 @@ def read_files(
     path: Paths, options: ReadOptions, *, frame_rows: int = FRAME_ROWS, gaps: Gaps | None = None
 ) -> Iterator[pa.RecordBatch]:
     """Stream files with their origin. With `gaps`, a later file need not have the first one's columns."""
-    paths = expand_paths(path, finds_every_row=options.finds_every_row)
+    paths = expand_paths(
+        path, storage_options=options.storage_options, finds_every_row=options.finds_every_row
+    )
     return _rebatch(_read_pieces(paths, options, gaps), frame_rows)
 
 
-def _read_pieces(paths: list[Path], options: ReadOptions, gaps: Gaps | None) -> Iterator[pa.RecordBatch]:
+def _read_pieces(paths: list[AnyPath], options: ReadOptions, gaps: Gaps | None) -> Iterator[pa.RecordBatch]:
     schema = None
-    for path in paths:
-        try:
-            with open_source(path) as source:
-                for frame in _read_source(source, options):
+    with SourceOpener() as opener:
+        for path in paths:
+            name = "standard input" if path == STANDARD_STREAM else str(path)
+            try:
+                for frame in _read_path(path, options, opener):
                     _check_cell_sizes(frame)
                     schema = frame.schema if schema is None else schema
-                    yield conform(frame, schema, file=source.name, first_file=str(paths[0]), gaps=gaps)
-        except EOFError as error:  # It was cut after its compression was checked.
-            raise TextprepError(f"{path} is damaged or cut short ({error}).") from error
-        except OSError as error:
-            raise TextprepError(f"Cannot read {path}: {error.strerror or error}.") from error
+                    yield conform(frame, schema, file=name, first_file=str(paths[0]), gaps=gaps)
+            except EOFError as error:  # It was cut after its compression was checked.
+                raise TextprepError(f"{path} is damaged or cut short ({error}).") from error
+            except OSError as error:
+                raise TextprepError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def _read_path(path: AnyPath, options: ReadOptions, opener: SourceOpener) -> Iterator[pa.RecordBatch]:
+    if isinstance(path, Partitioned):
+        yield from map(path.with_columns, _read_path(path.file, options, opener))
+    elif path != STANDARD_STREAM and path.is_dir():
+        yield from read_documents(path, options, opener)
+    elif is_archive(path):
+        raise TextprepError(f"{path} is an archive in an archive or in a pipe. Save it as a file first.")
+    else:
+        with opener.open(path) as source:
+            yield from _read_source(source, options)
 
 
 def _read_source(source: Source, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    if source.path.is_dir():
-        return read_documents(source.path, options)
-    source.check_compression()
     format = options.format or _binary_format(source)
     if format in ("parquet", "arrow", "xlsx"):
         frames = read_spreadsheet(source, options) if format == "xlsx" else read_columnar(source, format)
@@ -145,11 +166,13 @@ def _read_source(source: Source, options: ReadOptions) -> Iterator[pa.RecordBatc
 
 def _binary_format(source: Source) -> str | None:
     with source.open() as stream:
-        head = stream.read(8)
+        head = stream.read(512)
     if not head:
         raise TextprepError(f"{source.name} is empty.")
     if ARCHIVE.match(head):
         raise TextprepError(f"{source.name} is an archive that textprep does not read. Unpack it first.")
+    if TAR.match(head):
+        raise TextprepError(f"{source.name} is a tar archive. Save it under a name that ends in .tar.")
     for signature, format in FORMAT_OF_SIGNATURE.items():
         if re.match(signature, head):
             return format

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 
 from textprep.base.pools import ThreadPool
 from textprep.base.storage import StrPath, atomic_path
+from textprep.base.urls import refuse_url
 from textprep.errors import TextprepError
 from textprep.frames.blocks import in_blocks
 from textprep.frames.formats.formula_guard import guarded
@@ -33,6 +34,7 @@ Metadata = Callable[[], dict[bytes, bytes]]
 
 def check_output_path(path: StrPath) -> None:
     """Refuse an unknown suffix or a place that cannot be written to, before any work starts."""
+    refuse_url(path)
     path = Path(path).expanduser()
     if path == STANDARD_STREAM:
         return

@@ -60,18 +60,18 @@ def predict_all(
 def _journal(
     model: Predictor, inputs: WatchedFiles, out: StrPath | None, options: PredictSettings
 ) -> AbstractContextManager[Journal | None]:
-    if out is not None and os.fspath(out) != "-" and inputs.has_only_files:
+    if out is not None and os.fspath(out) != "-" and (contents := inputs.contents):
         path = Path(os.path.realpath(Path(out).expanduser()))
-        return open_journal(path, partial(_job, model, inputs, options), resume=options.resume)
+        return open_journal(path, partial(_job, model, contents, options), resume=options.resume)
     if options.resume:
         raise TextprepError(
             "--resume needs files as the input and a file as --out. It cannot resume a job on a pipe, "
-            "a table or a list."
+            "a table, a list, or a URL whose server does not tell one version of a file from another."
         )
     return nullcontext()
 
 
-def _job(model: Predictor, inputs: WatchedFiles, options: PredictSettings) -> Job:
+def _job(model: Predictor, contents: list[list[int]], options: PredictSettings) -> Job:
     """Describe the job. A stored job is compared with this, so the digest's parts are a stored format."""
     spec = model.spec
     preprocessor = spec.preprocessor
@@ -81,7 +81,7 @@ def _job(model: Predictor, inputs: WatchedFiles, options: PredictSettings) -> Jo
     probe = [model.logits(preprocessor([pa.array([text])]))[0] for text in _PROBE_TEXTS]
     ignored = {"resume", "overwrite", "quiet", *options.without}
     return Job(
-        inputs.contents,
+        contents,
         options.model_dump(mode="json", exclude=ignored) | {"device": device},
         hashlib.sha256(repr(parts).encode()).hexdigest(),
         np.concatenate(probe).tolist(),

@@ -8,7 +8,9 @@ from textprep.base.hub import ModelFiles, model_folder
 from textprep.base.output_folder import OutputFolder
 from textprep.base.ownership import RECORD_FILE, OwnedFile, is_recorded
 from textprep.base.storage import StrPath, check_not_an_input
+from textprep.base.urls import refuse_url
 from textprep.errors import TextprepError
+from textprep.frames.locations import AnyPath, local_files
 from textprep.frames.sources import STANDARD_STREAM
 from textprep.frames.writing import check_output_path
 from textprep.inference.model_folder import ONNX_FILE, WEIGHTS_FILE
@@ -18,7 +20,7 @@ _RUN_FILES = ("metrics.json", "settings.json", "log.jsonl", "search.json", "best
 
 
 def checked_output(
-    out: StrPath, command: str, inputs: Iterable[Path], model: StrPath | None, *, overwrite: bool
+    out: StrPath, command: str, inputs: Iterable[AnyPath], model: StrPath | None, *, overwrite: bool
 ) -> OwnedFile:
     """Return the file that a command is to write, and refuse one that it may not write.
 
@@ -26,7 +28,7 @@ def checked_output(
     """
     check_output_path(out)
     path = Path(out).expanduser()
-    own_files = list(inputs)
+    own_files = local_files(inputs)
     if model and (folder := model_folder(model)):
         own_files += [*folder.glob("*.json"), *folder.glob("*/config.json"), *folder.glob("model.*")]
         own_files += [
@@ -46,7 +48,7 @@ def checked_output(
 def checked_folder(
     out: StrPath,
     command: str,
-    inputs: Iterable[Path],
+    inputs: Iterable[AnyPath],
     model: ModelFiles,
     names: list[str],
     *,
@@ -57,9 +59,10 @@ def checked_folder(
     `names` lists the output's config and weights. Even `overwrite` does not allow an input, a run's folder
     or its model, or a folder with other weights that no output's record lists.
     """
+    refuse_url(out)
     config = model.find("config.json")
     assert config
-    folder = OutputFolder(out, command, [*inputs, config], overwrite=overwrite)
+    folder = OutputFolder(out, command, [*local_files(inputs), config], overwrite=overwrite)
     path = folder.path
     if path.is_file():
         raise TextprepError(f"{out} exists already, and is a file. Choose another --out.")

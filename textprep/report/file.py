@@ -4,6 +4,7 @@ import zlib
 from pathlib import Path
 
 from textprep.base.storage import StrPath, atomic_path
+from textprep.base.urls import refuse_url
 from textprep.errors import TextprepError
 from textprep.frames.writing import check_writable
 
@@ -12,6 +13,7 @@ _MOST_BYTES = 2**27
 
 def check_report_path(name: StrPath, *, overwrite: bool) -> None:
     """Refuse an unusable path, and without `overwrite` any file there but an unchanged report."""
+    refuse_url(name)
     path = Path(name).expanduser()
     if path.suffix.lower() not in (".html", ".htm"):
         raise TextprepError(f"The report is a web page, so end its name with .html. Got {path}.")

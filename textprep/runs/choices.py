@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from textprep.base.hub import ModelFiles, model_folder
+from textprep.base.urls import is_url
 from textprep.config.loading import validate
 from textprep.config.settings import GraphSettings
 from textprep.config.topics import DATA_SETTINGS, DEFAULT_MAX_LENGTH, DEFAULT_MODEL, EncodingSettings
@@ -126,8 +127,12 @@ def with_absolute_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
     values = dict(settings)
     for name in DATA_SETTINGS:
         if paths := values.get(name):
-            values[name] = [p if p in ("-", TABLE) else str(Path(p).expanduser().absolute()) for p in paths]
+            values[name] = list(map(_absolute, paths))
     for name in values.keys() & {"model", "teacher"}:
         if values[name] and (folder := model_folder(values[name])):
             values[name] = str(folder.resolve())
     return values
+
+
+def _absolute(name: str) -> str:
+    return name if name in ("-", TABLE) or is_url(name) else str(Path(name).expanduser().absolute())

@@ -20,6 +20,7 @@ from textprep.config.topics import RunSettings
 from textprep.data.opening import files_among
 from textprep.data.splits import history
 from textprep.errors import TextprepError
+from textprep.frames.locations import local_files
 from textprep.inference import model_folder
 from textprep.runs import upgrade
 from textprep.training.state import CHECKPOINT_FILES
@@ -80,7 +81,7 @@ class RunFolder(OwnedFolder):
         if (self.path / "model.safetensors").exists():
             raise TextprepError(f"{self.path} is a model's folder. Choose another --out.")
         splits = settings.inputs() if isinstance(settings, FileRunSettings) else []
-        inputs = [file for split in splits for file in files_among(split)]
+        inputs = local_files(file for split in splits for file in files_among(split))
         has_test = isinstance(settings, TrainSettings) and settings.test is not None
         check_not_an_input(self.recorded_files(), inputs)
         # In a folder that is new to us, these would pass for the run's own even if it never wrote to them.

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from textprep.base.conversion import with_plain_types
 from textprep.errors import TextprepError
+from textprep.frames.contents import Source
 from textprep.frames.options import FRAME_BYTES
 from textprep.frames.origin import with_origin
-from textprep.frames.sources import Source
 
 # Parquet's metadata can understate a row's size many times over, so no read is large.
 MAX_PARQUET_BATCH_ROWS = 2048
@@ -22,7 +22,7 @@ def read_columnar(source: Source, format: str) -> Iterator[pa.RecordBatch]:
     first_row = 1
     # Arrow's threads can outlive the interpreter while they hold a Python file, so it opens its own.
     with (
-        source.open() if source.is_compressed else pa.OSFile(os.fsencode(source.path)) as stream,
+        pa.OSFile(os.fsencode(source.path)) if source.path else source.open() as stream,
         naming_damage(source.name, format),
     ):
         for batch in _parquet_batches(stream) if format == "parquet" else _arrow_batches(stream):

@@ -11,8 +11,8 @@ from itertools import chain, zip_longest
 import chardet
 
 from textprep.errors import TextprepError
+from textprep.frames.contents import Source
 from textprep.frames.options import MAX_ROW_CHARACTERS, ReadOptions, too_long
-from textprep.frames.sources import Source
 
 logger = logging.getLogger(__name__)
 
@@ -117,10 +117,13 @@ def detect_encoding(source: Source, options: ReadOptions) -> str:
     Plain ASCII says nothing of an encoding, so chardet is shown the first part that is not plain.
     """
     with source.open() as stream:
-        parts = iter(lambda: stream.read(_SAMPLE_BYTES), b"")
-        start = next(parts, b"")
-        first_not_plain = next((part for part in chain([start], parts) if not part.isascii()), start)
-        sample = first_not_plain + next(parts, b"")
+        blocks = iter(lambda: stream.read(16 * _SAMPLE_BYTES), b"")
+        start = next(blocks, b"")
+        block = next((block for block in chain([start], blocks) if not block.isascii()), start)
+        block += stream.read(_SAMPLE_BYTES)
+    offsets = range(0, len(block), _SAMPLE_BYTES)
+    first = next((offset for offset in offsets if not block[offset : offset + _SAMPLE_BYTES].isascii()), 0)
+    sample = block[first : first + (_SAMPLE_BYTES if block.isascii() else 2 * _SAMPLE_BYTES)]
     code_pages = _CODE_PAGES + _LATER_CODE_PAGES if options.finds_every_row else _CODE_PAGES
     # Bytes that are all ASCII may be UTF-16, but need no code page.
     candidates = _UNICODE if sample.isascii() else _UNICODE + code_pages

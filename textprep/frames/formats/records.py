@@ -1,60 +1,36 @@
-"""Reads JSON Lines and JSON arrays. A first pass finds every key and its type."""
+"""Reads JSON Lines and JSON arrays. No row is given before every key and its type are known."""
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain, groupby, islice, starmap
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from textprep.errors import TextprepError
+from textprep.frames.copies import LastFrames
 from textprep.frames.formats.decoding import BLOCK_SIZE, TextFile, TextStream, count_line_ends, split_lines
+from textprep.frames.formats.json_types import ValueTypes
 from textprep.frames.formats.nested_rows import find_tables, one_row_for_each_text
+from textprep.frames.formats.regular_json import parse_regular_block
 from textprep.frames.options import MAX_COLUMNS, MAX_ROW_CHARACTERS, ReadOptions, too_long
-from textprep.frames.origin import Unit, with_layout, with_origin
+from textprep.frames.origin import LINE_COLUMN, Unit, with_layout, with_origin
 
 SPACE = re.compile(r"[ \t\r\n]*")
+SURROGATE = re.compile("[\ud800-\udfff]")
 DECODER = json.JSONDecoder(strict=False)
 
-# Values, and the line (in an array, the row) of each.
-Chunk = tuple[list[Any], list[int]]
+# The lines that show Arrow a file's first types, so that even a small file is parsed quickly.
+PROBE_CHARACTERS = 1 << 12
+
+Numbers = Sequence[int] | np.ndarray
+# Values, or a frame that Arrow has made of them, and the line (in an array, the row) of each.
+Chunk = tuple[Any, Numbers]
 Style = Literal["array", "lines", "objects"]
-
-
-@dataclass
-class ValueTypes:
-    """The kinds of value seen under one key, and the one Arrow type that holds them all."""
-
-    kinds: set[type] = field(default_factory=set)
-    largest_integer: int = 0
-    items: "ValueTypes | None" = None
-
-    def observe(self, values: list[Any]) -> None:
-        kinds = set(map(type, values)) - {type(None)}
-        self.kinds |= kinds
-        if int in kinds:
-            integers = (abs(value) for value in values if type(value) is int)
-            self.largest_integer = max(self.largest_integer, *integers)
-        if list in kinds:
-            self.items = self.items or ValueTypes()
-            self.items.observe(list(chain.from_iterable(value for value in values if type(value) is list)))
-
-    def arrow_type(self) -> pa.DataType:
-        if self.items is not None:
-            # A lone value among lists is a list of one, so it counts as an item.
-            largest = max(self.largest_integer, self.items.largest_integer)
-            items = ValueTypes(self.items.kinds | (self.kinds - {list}), largest, self.items.items)
-            return pa.list_(items.arrow_type())
-        if self.kinds == {bool}:
-            return pa.bool_()
-        if self.kinds == {int} and self.largest_integer < 2**63:
-            return pa.int64()
-        if float in self.kinds and self.kinds <= {int, float} and self.largest_integer <= 2**53:
-            return pa.float64()
-        return pa.string()
 
 
 def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -65,59 +41,84 @@ def read_json(file: TextFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
 
 
 def _frames(file: TextFile, skip_lines: int) -> Iterator[pa.RecordBatch]:
+    """Parse a file once, and keep its frames. Only those before the last change of type are parsed again."""
     style = _style(file, skip_lines)
-    unit: Unit = "row" if style == "array" else "line"
+    table = _Table(file.name, "row" if style == "array" else "line")
 
-    def chunks() -> Iterator[Chunk]:
+    def chunks() -> Generator[Chunk, None, None]:
         with file.open(skip_lines=skip_lines) as stream:
-            scanner = _Scanner(stream, file.name)
-            for values, numbers in _lines(stream, file.name) if style == "lines" else scanner.chunks(style):
-                if set(map(type, values)) != {dict}:
-                    places = (f"{file.name}, {unit} {number}" for number in numbers)
-                    values = list(map(_as_record, values, places))
-                yield values, numbers
+            parsed = _lines(stream, table) if style == "lines" else _Scanner(stream, file.name).chunks(style)
+            yield from starmap(table.as_records, parsed)
 
-    seen: dict[str, ValueTypes] = {}
-    for records, _ in chunks():
+    with closing(LastFrames(file.name)) as kept, closing(chunks()) as again:
+        count = 0
+        for chunk in chunks():
+            count += 1
+            table.observe(*chunk)
+            try:
+                kept.add(table.frame(*chunk))
+            except TextprepError:  # It comes again below, unless a line further on is not even JSON.
+                kept.clear()
+        if not table.types:
+            raise TextprepError(f"{file.name} is empty.")
+        earlier = starmap(table.frame, islice(again, count - len(kept)))
+        for frame in chain(earlier, kept):
+            named = with_origin(frame, file.name, frame.columns[-1], table.unit)
+            yield with_layout(named, format="json" if style == "array" else "jsonl")
+
+
+@dataclass
+class _Table:
+    """The keys and the types that a file's rows have shown so far."""
+
+    file: str
+    unit: Unit
+    types: dict[str, ValueTypes] = field(default_factory=dict)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema({key: types.arrow_type() for key, types in self.types.items()})
+
+    def as_records(self, values: Any, numbers: Numbers) -> Chunk:
+        if isinstance(values, pa.RecordBatch) or set(map(type, values)) == {dict}:
+            return values, numbers
+        places = (f"{self.file}, {self.unit} {number}" for number in numbers)
+        return list(map(_as_record, values, places)), numbers
+
+    def observe(self, records: Any, numbers: Numbers) -> None:
+        """Widen the types, so that they hold these rows too."""
+        if isinstance(records, pa.RecordBatch):
+            for types, column in zip(self.types.values(), records.columns, strict=True):
+                types.observe_column(column)
+            return
         keys = dict.fromkeys(chain.from_iterable(records))
-        if len(keys | seen) > MAX_COLUMNS:
-            raise TextprepError(f"{file.name} has over {MAX_COLUMNS} keys. Write one object for each row.")
+        if len(keys | self.types) > MAX_COLUMNS:
+            raise TextprepError(f"{self.file} has over {MAX_COLUMNS} keys. Write one object for each row.")
+        if any(map(SURROGATE.search, keys)):
+            raise self._half_pair(records, numbers)
         for key in keys:
-            seen.setdefault(key, ValueTypes()).observe([record.get(key) for record in records])
-    if not seen:
-        raise TextprepError(f"{file.name} is empty.")
-    types = {key: value_types.arrow_type() for key, value_types in seen.items()}
-    for records, numbers in chunks():
+            self.types.setdefault(key, ValueTypes()).observe([record.get(key) for record in records])
+
+    def frame(self, records: Any, numbers: Numbers) -> pa.RecordBatch:
+        """Give rows that have been observed the present types. The last column holds their numbers."""
         try:
-            frame = pa.record_batch({key: _column(records, key, seen[key], types[key]) for key in types})
+            if isinstance(records, pa.RecordBatch):
+                columns = records.columns
+            else:
+                columns = [
+                    types.column([row.get(key) for row in records]) for key, types in self.types.items()
+                ]
+            return pa.record_batch([*columns, pa.array(numbers, pa.int64())], [*self.types, LINE_COLUMN])
         except UnicodeEncodeError:
-            texts = (json.dumps(record, ensure_ascii=False) for record in records)
-            row = next(row for row, text in enumerate(texts) if re.search("[\ud800-\udfff]", text))
-            raise TextprepError(
-                f"{file.name}, {unit} {numbers[row]} holds half of a surrogate pair, which happens when a "
-                "text is cut in the middle of an emoji. Remove that \\u escape."
-            ) from None
-        frame = with_origin(frame, file.name, numbers, unit)
-        yield with_layout(frame, format="json" if style == "array" else "jsonl")
+            raise self._half_pair(records, numbers) from None
 
-
-def _column(records: list[Any], key: str, value_types: ValueTypes, kind: pa.DataType) -> pa.Array:
-    values = [record.get(key) for record in records]
-    if value_types.items is not None or (kind == pa.string() and value_types.kinds != {str}):
-        values = [_convert(value, kind) for value in values]
-    return pa.array(values, kind)
-
-
-def _convert(value: Any, kind: pa.DataType) -> Any:
-    if value is None:
-        return None
-    if pa.types.is_list(kind):
-        items = value if isinstance(value, list) else [] if value == "" else [value]
-        return [_convert(item, kind.value_type) for item in items]
-    if not pa.types.is_string(kind) or isinstance(value, str):
-        return value
-    # Python writes a missing text as NaN.
-    return None if value != value else json.dumps(value, ensure_ascii=False)
+    def _half_pair(self, records: list[Any], numbers: Numbers) -> TextprepError:
+        texts = (json.dumps(record, ensure_ascii=False) for record in records)
+        row = next(row for row, text in enumerate(texts) if SURROGATE.search(text))
+        return TextprepError(
+            f"{self.file}, {self.unit} {numbers[row]} holds half of a surrogate pair, which happens when a "
+            "text is cut in the middle of an emoji. Remove that \\u escape."
+        )
 
 
 def _as_record(value: Any, place: str) -> dict[str, Any]:
@@ -132,7 +133,7 @@ def _as_record(value: Any, place: str) -> dict[str, Any]:
 def _style(file: TextFile, skip_lines: int) -> Style:
     """Detect whether a file is an array, JSON Lines, or else one object or several indented ones."""
     with file.open(skip_lines=skip_lines) as stream:
-        if stream.read(BLOCK_SIZE).lstrip().startswith("["):
+        if (stream.read(PROBE_CHARACTERS).lstrip() or stream.read(BLOCK_SIZE).lstrip()).startswith("["):
             return "array"
     with file.open(skip_lines=skip_lines) as stream:
         _, block = next(stream.blocks(), (0, ""))
@@ -143,21 +144,32 @@ def _style(file: TextFile, skip_lines: int) -> Style:
     return "objects"
 
 
-def _lines(stream: TextStream, file: str) -> Iterator[Chunk]:
+def _lines(stream: TextStream, table: _Table) -> Iterator[Chunk]:
     for first_line, block in stream.blocks():
-        values, numbers = [], []
-        for number, line in enumerate(split_lines(block.rstrip()), first_line):
-            if line := line.strip().lstrip("\ufeff"):
-                try:
-                    value, end = DECODER.raw_decode(line)
-                    if end < len(line):
-                        raise json.JSONDecodeError("Extra data", line, end)
-                except ValueError as error:
-                    raise _invalid(file, number, error) from None
-                values.append(value)
-                numbers.append(number)
-        if values:
-            yield values, numbers
+        if not table.types:
+            with suppress(TextprepError):  # The whole block is parsed below, and shows the fault again.
+                start = block[: block.find("\n", PROBE_CHARACTERS) + 1 or None]
+                table.observe(*table.as_records(*_parse_lines(start, first_line, table.file)))
+        frame = parse_regular_block(block, stream.line - first_line, table.schema) if table.types else None
+        if frame is not None:
+            yield frame, np.arange(len(frame)) + first_line
+        elif (chunk := _parse_lines(block, first_line, table.file))[0]:
+            yield chunk
+
+
+def _parse_lines(block: str, first_line: int, file: str) -> Chunk:
+    values, numbers = [], []
+    for number, line in enumerate(split_lines(block.rstrip()), first_line):
+        if line := line.strip().lstrip("\ufeff"):
+            try:
+                value, end = DECODER.raw_decode(line)
+                if end < len(line):
+                    raise json.JSONDecodeError("Extra data", line, end)
+            except ValueError as error:
+                raise _invalid(file, number, error) from None
+            values.append(value)
+            numbers.append(number)
+    return values, numbers
 
 
 class _Scanner:

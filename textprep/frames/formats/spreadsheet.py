@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.names import fold
+from textprep.frames.contents import Source
 from textprep.frames.formats.header import MAX_TITLE_ROWS, SAMPLE_ROWS, Sample, find_header, is_blank
 from textprep.frames.formats.text_rows import data_rows, text_frame
 from textprep.frames.formats.workbook_size import bounded_workbook
 from textprep.frames.options import ReadOptions
 from textprep.frames.origin import with_layout
-from textprep.frames.sources import Source
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
@@ -84,7 +84,7 @@ def read_spreadsheet(source: Source, options: ReadOptions) -> Iterator[pa.Record
     except (CalamineError, zipfile.BadZipFile, RuntimeError, UnicodeError) as error:
         raise TextprepError(
             f"{source.name} cannot be read as a spreadsheet ({error!s:.200}). If it is a zip archive, "
-            "unpack it; if it is in another format, pass --format."
+            "end its name with .zip; if it is in another format, pass --format."
         ) from error
     sample = sheet.sample(options.skip_lines or 0)
     if not sample:

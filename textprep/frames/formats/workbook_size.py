@@ -14,7 +14,7 @@ from itertools import accumulate, pairwise, product
 from string import ascii_uppercase
 from typing import IO
 
-from textprep.frames.sources import Source
+from textprep.frames.contents import Source
 
 # What calamine needs, apart from text: for each place in the rectangle, and for each cell that is written.
 GRID_BYTES = 32
