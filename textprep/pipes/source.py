@@ -5,7 +5,6 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Any, Unpack
 
 import pyarrow as pa
@@ -24,6 +23,7 @@ from textprep.frames.blocks import (
     block_rows_for,
     store,
 )
+from textprep.frames.locations import AnyPath
 from textprep.frames.options import ReadKeywords
 from textprep.frames.reading import read_frames
 from textprep.frames.sources import expand_paths
@@ -54,13 +54,14 @@ class FrameSource(Stage):
         skip_lines: How many lines to skip at the top of the file, such as a title.
         sheet: The sheet of a workbook to read, by name or by a number from 1.
         origin: Whether to add the columns `__file__` and `__line__`, which say where each row came from.
+        storage_options: The options for fsspec's driver of the URLs, such as credentials or an endpoint.
     """
 
     # The rows come from the first of these that is set.
     _blocks: Blocks | None = None
     _recording: Recording | None = None  # Of an iterator.
     _stream: Any = None  # A function or a pyarrow dataset.
-    _paths: Sequence[Path] = ()
+    _paths: Sequence[AnyPath] = ()
 
     def __init__(
         self, data: Any, *, frame_rows: int = FRAME_ROWS, **read_options: Unpack[ReadKeywords]
@@ -70,7 +71,7 @@ class FrameSource(Stage):
         if isinstance(data, Blocks):
             self._blocks = data
         elif _names_files(data):
-            self._paths = expand_paths(data)
+            self._paths = expand_paths(data, storage_options=read_options.get("storage_options"))
             if not all(path.is_file() for path in self._paths):  # A pipe can be read only once.
                 self.open(shuffled=True)
         elif is_table(data):
