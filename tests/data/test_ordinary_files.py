@@ -293,3 +293,34 @@ def test_a_label_studio_export_keeps_its_labels_when_saved_as_csv():
     Path("tasks.json").write_text(json.dumps(tasks))
     write_frames(tp.read_frames("tasks.json"), "tasks.csv")
     assert labelled("tasks.csv") == labelled("tasks.json") != []
+
+
+def columns_and_rows(tmp_path, tiny_model, header, rows, **settings):
+    (tmp_path / "rows.csv").write_text("\n".join([header, *rows]), encoding="utf-8")
+    return tp.inspect(tmp_path / "rows.csv", model=tiny_model, **settings)
+
+
+@pytest.mark.parametrize("words", ["unknown,unknown", "pending,TBD"])
+def test_a_first_row_with_words_in_place_of_numbers_is_data(tmp_path, tiny_model, words):
+    rows = [f"{1000 + n},2024-03-1{n},I was charged twice on day {n}" for n in range(8)]
+    rows = [f"{words},Where is my parcel now", *rows]
+    assert columns_and_rows(tmp_path, tiny_model, "order,date,text", rows)["rows"] == 9
+
+
+@pytest.mark.parametrize("subjects", [["Card problem", "Refund request"], ["Payment?", "Late", "Help"]])
+def test_a_short_or_repeated_subject_is_joined_beside_a_label(tmp_path, tiny_model, subjects):
+    rows = [f"{subjects[n % len(subjects)]},I was charged twice on day {n},{'ab'[n // 6]}" for n in range(12)]
+    assert (
+        columns_and_rows(tmp_path, tiny_model, "subject,text,label", rows)["columns"]["text"]
+        == "subject,text"
+    )
+
+
+def test_a_second_slot_is_never_lost_and_may_hold_minus_one(tmp_path, tiny_model):
+    def summary(unused, **settings):
+        rows = [f"I was charged twice on day {n},{['billing', 'login'][n % 2]},{unused}" for n in range(9)]
+        rows += [f"Nobody has answered for {n} days,billing,urgent" for n in range(3)]
+        return columns_and_rows(tmp_path, tiny_model, "feedback,cat_1,cat_2", rows, **settings)
+
+    assert "--label-column cat_1,cat_2" in summary("")["cannot_train"]
+    assert summary("-1", label_column="cat_1,cat_2")["classes"] == {"billing": 8, "login": 4, "urgent": 3}

@@ -76,6 +76,11 @@ def test_inspect_shows_the_shares_of_languages(tiny_model):
     assert "69.2% English, 30.8% Thai script" in render(summary)
 
 
+def test_inspect_counts_tokens_with_the_model_that_suits_the_language():
+    assert tp.inspect(CHINESE)["tokens"]["model"] == MULTILINGUAL_SENTENCE_MODEL
+    assert tp.inspect(ENGLISH)["tokens"]["model"] == DEFAULT_MODEL
+
+
 def test_foreign_names_and_styled_letters_leave_a_row_english():
     texts = ["Zoë's birthday", "Van Halen tickets", "ｆｕｌｌ ｗｉｄｔｈ", "the α value", "12345", ""]
     assert language_shares(texts) == {IN_ENGLISH: 1}

@@ -9,8 +9,10 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import InspectSettings
 from textprep.config.values import Data
 from textprep.data.inspection.summary import summarise
+from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.data.opening import InputOptions
 from textprep.data.prepared import PreparedFiles
+from textprep.data.preprocessor import Preprocessor
 from textprep.report.notebook import shown_as
 from textprep.runs.choices import Choices
 
@@ -31,5 +33,11 @@ def inspect(path: Data, **settings: Unpack[InspectKeywords]) -> dict[str, Any]:
     only_warnings(True)  # The summary says all that the notices would.
     choices = Choices(load_settings(InspectSettings, **settings))
     choices.offer(**PreparedFiles.among(path).defaults())
-    model = choices.model()
-    return summarise(path, InputOptions.of(choices.settings), choices.preprocessor(model), str(model))
+
+    def reader_for(texts: list[str]) -> tuple[Preprocessor, str]:
+        if choices.is_open("model") and not is_english(texts, knows_emoji=True):
+            choices.offer(model=MULTILINGUAL_SENTENCE_MODEL)
+        model = choices.model()
+        return choices.preprocessor(model), str(model)
+
+    return summarise(path, InputOptions.of(choices.settings), reader_for)

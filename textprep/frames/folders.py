@@ -82,10 +82,14 @@ def data_files(folder: AnyPath, *, finds_every_row: bool = True) -> list[AnyPath
     classes = class_folders(folder, finds_every_row=finds_every_row)
     tables = [] if classes else _tables(entries, finds_every_row)
     if not (classes or tables):
+        inner = (path for entry in entries if entry.is_dir() for path in _listing(entry, finds_every_row))
+        nested = next(
+            (f" A class folder cannot hold a folder, as {path} is." for path in inner if path.is_dir()), ""
+        )
         raise TextprepError(
             f"The folder {folder} holds no data file ({', '.join(FORMAT_OF_SUFFIX)}), and no folder of text "
             "files for each class. If the data is in a folder inside it, give the path of that inner "
-            f"folder.{f' It holds {listed([path.name for path in entries], 10)}.' if entries else ''}"
+            f"folder.{f' It holds {listed([path.name for path in entries], 10)}.' if entries else ''}{nested}"
         )
     _warn_of_others(folder, entries, {*classes, *tables})
     return tables or [folder]

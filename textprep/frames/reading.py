@@ -231,7 +231,7 @@ def conform(
         name = field.name if field.name in frame.schema.names else own_names.get(fold(field.name))
         column = None if name is None else _convert(frame[name], field.type)
         if name is None:
-            problem = f"{other_columns} for their texts and labels."
+            problem = f"{other_columns} for their texts and labels, and for any group or time."
         elif column is None:
             problem = (
                 f"Column {field.name!r:.60} holds {frame[name].type} in {file}, but {field.type} in "

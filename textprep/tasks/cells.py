@@ -58,8 +58,9 @@ def label_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
 
 
 def slot_cells(frame: pa.RecordBatch, columns: Sequence[str]) -> pa.Array:
-    """Return each row's labels as a list, from columns that each hold the name of one label or nothing."""
-    return pa.array([repr(row) if row else None for row in _filled(frame, columns)], pa.large_string())
+    """Return each row's labels as a list, from columns that each hold one label's name, -1 or nothing."""
+    rows = ([cell for cell in row if label_key(cell) != "-1"] for row in _filled(frame, columns))
+    return pa.array([repr(row) if row else None for row in rows], pa.large_string())
 
 
 def are_slots(frame: pa.RecordBatch, columns: Sequence[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import chain, count
@@ -35,13 +36,18 @@ _EXCERPT_CHARACTERS = 120
 _MOST_BINS = 12
 
 
-def summarise(path: Any, options: InputOptions, preprocessor: Preprocessor, model: str) -> dict[str, Any]:
-    """Describe the rows as the preprocessor of `model` would read them."""
+def summarise(
+    path: Any, options: InputOptions, reader_for: Callable[[list[str]], tuple[Preprocessor, str]]
+) -> dict[str, Any]:
+    """Describe the rows as a model would read them. Given some texts, `reader_for` chooses that model."""
     files = ["standard input" if file == STANDARD_STREAM else str(file) for file in files_among(path)]
     source, obstacle = _open(path, files[0] if files else "The table", options)
+    first = next(source.frames)
+    texts = source.texts(first)[0].drop_null()
+    preprocessor, model = reader_for(texts[:: len(texts) // SAMPLE_ROWS + 1].to_pylist())
     scan = _Scan(RowFilter(source, needs_label=False), preprocessor.given(pairs=bool(source.columns.pair)))
     # Kept, since labels can be compared only once the task is known, and a pipe can be read only once.
-    rows = store(map(scan.add, source.frames))
+    rows = store(map(scan.add, chain([first], source.frames)))
 
     task = labels = None
     if source.columns.labels:

@@ -209,10 +209,12 @@ def _is_title_of(title: Profile, body: Profile) -> bool:
 def _with_title(table: Candidates, body: Profile, *, joins: bool) -> str:
     """Claim `body` and return the text's name, with a title column joined to it where one belongs.
 
-    A `subject` of a few values is not joined, since it may be the label.
+    A `subject` of a few values is joined only if another column is surely the label.
     """
     table.claim(body.name)
-    titles = [one for one in table.free.values() if _is_title(one) and one.is_prose and not one.repeats]
+    has_label = any(name_key(one.own_name) in names.LABEL_RANKS[0] for one in table.profiles.values())
+    titles = [one for one in table.free.values() if _is_title(one) and one.may_be_text]
+    titles = [one for one in titles if has_label or (one.is_prose and not one.repeats)]
     if not (joins and table.is_compound and len(titles) == 1) or bool(titles[0].key) != bool(body.key):
         return body.name
     return _joined(table, titles[0], body)
@@ -249,6 +251,8 @@ def _find_labels(table: Candidates, *, required: bool, guess: bool) -> tuple[str
     if by_content and not required:
         found = [one for one in found if _is_named_label(one) or one.repeats or UNNAMED.fullmatch(one.name)]
     if len(found) == 1:
+        if by_content and required:
+            _refuse_further_slots(table, found[0])
         return (found[0].name,)
     if not required:
         return ()
@@ -259,6 +263,19 @@ def _find_labels(table: Candidates, *, required: bool, guess: bool) -> tuple[str
         else "Found no label column. This file has no labels, or none that textprep can recognise.",
         "--label-column",
     )
+
+
+def _refuse_further_slots(table: Candidates, first: Profile) -> None:
+    """Ask for the columns where `cat_1` has a partly filled `cat_2`, which may hold a row's second label."""
+    stem = first.name.removesuffix("1")
+    others = [one for one in table.free.values() if one.name.removeprefix(stem).isdecimal() and one.cells]
+    has_gaps = any(len(one.cells) < len(first.cells) for one in others)
+    if has_gaps and stem != first.name and not UNNAMED.fullmatch(first.name):
+        every = for_shell(",".join(one.name for one in others))
+        raise TextprepError(
+            f"The label may be {first.name!r} alone, or a row may have several labels. Pass --label-column "
+            f"{for_shell(first.name)} or --label-column {every}"
+        )
 
 
 def _refuse_labels_in_records(table: Candidates) -> None:

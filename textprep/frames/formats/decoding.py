@@ -76,7 +76,7 @@ class TextFile:
         except UnicodeError as error:
             raise TextprepError(
                 f"{self.name}, line {self._first_undecodable_line()} is not valid {self.encoding}. "
-                "Correct that line, save the file as UTF-8, or name its encoding with --encoding "
+                "Correct that line. Only if the whole file has another encoding, name that with --encoding "
                 "(such as windows-1252, windows-1251, shift_jis or gb18030)."
             ) from error
 

@@ -29,6 +29,7 @@ MAX_TITLE_ROWS = 20
 MAX_FURTHER_HEADER_ROWS = 3
 # What stands in a column of numbers for one that is missing or mistyped.
 FAILED_NUMBER = re.compile(r"|na|n/a|nan|null|none|-|\?|-?inf(inity)?|#.*[!?a]|.*\d[.,]\d.*")
+_IN_BRACKETS = re.compile(r"[(\[{].*[)\]}]", re.DOTALL)
 _YES_OR_NO = {"true", "false", ""}
 
 Rows = Sequence[Sequence[str]]
@@ -189,22 +190,29 @@ def _further_header_rows(table: Rows) -> int:
     """Count the rows under the names that describe the columns too, as questions, codes or units do.
 
     Such a row has no number or date where the data has them. In two columns or more it has a word in their
-    place, or repeats the column's name.
+    place, or repeats the column's name. A row of data may have words such as "unknown" there too, so the row
+    must also repeat a name, have a cell in brackets as units and codes are, or stand outside some classes.
     """
     names = table[0]
     pairs = zip(table[1], table[-2], strict=False) if len(table) > 2 else []
     if any(is_number(first) and is_number(later) for first, later in pairs):
         return 0  # This settles most tables at once, however wide they are.
 
-    def describes(row: Sequence[str], typed: Collection[int]) -> bool:
+    def describes(row: Sequence[str], typed: Collection[int], below: Rows) -> bool:
         if len(row) != len(names) or not all(_is_word(row[at]) or not row[at].strip() for at in typed):
             return False
-        filled = (at for at, cell in enumerate(row) if cell.strip())
-        return sum(at in typed or name_key(row[at][:300]) == name_key(names[at][:300]) for at in filled) > 1
+        filled = [at for at, cell in enumerate(row) if cell.strip()]
+        repeated = {at for at in filled if name_key(row[at][:300]) == name_key(names[at][:300])}
+        in_place_of_data = {at for at in filled if at in typed}
+        is_marked = bool(repeated) or any(_IN_BRACKETS.fullmatch(row[at].strip()) for at in in_place_of_data)
+        columns = ((row[at], [other[at] for other in below if len(other) == len(row)]) for at in filled)
+        outside_classes = any(_holds_classes(column) and cell not in column for cell, column in columns)
+        return (is_marked or outside_classes) and len(repeated | in_place_of_data) > 1
 
     for count in range(MAX_FURTHER_HEADER_ROWS, 0, -1):
-        typed = _typed_columns(names, table[1 + count :])
-        if typed and all(describes(row, typed) for row in table[1 : 1 + count]):
+        below = table[1 + count :]
+        typed = _typed_columns(names, below)
+        if typed and all(describes(row, typed, below[:-1]) for row in table[1 : 1 + count]):
             return count
     return 0
 
