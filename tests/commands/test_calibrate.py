@@ -187,6 +187,7 @@ def test_it_names_a_rare_class_whose_rows_fare_worse_than_the_promise(folder, tm
     answers = tp.predict(tmp_path / "copy", tmp_path / "fresh.csv", max_error=0.05).to_pandas()
     birds = answers[~answers.unsure & (answers.label == "bird")]
     assert worse["label"] == "bird"
+    assert "worse than promised: bird." in (tmp_path / "copy/README.md").read_text(encoding="utf-8")
     assert worse["answered_rows"] == pytest.approx(len(birds), abs=1)
     assert worse["error"] == pytest.approx((birds.prediction != "bird").mean(), abs=0.05)
     assert run_command("calibrate", tmp_path / "run", tmp_path / "fresh.csv", "--out", tmp_path / "copy") == 0

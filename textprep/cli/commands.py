@@ -20,6 +20,13 @@ _JSON: _Arguments = {"--json": {"action": "store_true", "help": "Print the resul
 _CONFIG: _Arguments = {
     "--config": {"metavar": "FILE", "help": "A YAML or JSON file of settings. Flags override it."}
 }
+# This is no setting, because it imports code, which a file of settings must never be able to do.
+_FALLBACK: _Arguments = {
+    "--fallback": {
+        "metavar": "MODEL|MODULE:FUNCTION",
+        "help": "Another model, or a Python function from texts to labels, that answers the unsure rows.",
+    }
+}
 _OUT_FILE: _Arguments = {
     "--out": {
         "metavar": "FILE",
@@ -64,11 +71,20 @@ COMMANDS = {
         usage="MODEL FILE",
         example="run test.csv --report test.html",
         schema=settings.EvaluateSettings,
-        common=("max_error", "include_seen", "text_column", "label_column", "device"),
+        common=(
+            "by",
+            "max_error",
+            "fallback_column",
+            "include_seen",
+            "text_column",
+            "label_column",
+            "device",
+        ),
         arguments={
             **_MODEL,
             **_DATA,
             "--report": {"metavar": "FILE.html", "help": "Also write an HTML report to this file."},
+            **_FALLBACK,
             **_JSON,
         },
     ),
@@ -78,7 +94,7 @@ COMMANDS = {
         example="run new-tickets.csv --out answers.csv",
         schema=settings.PredictSettings,
         common=("top_k", "max_error", "abstain", "explain", "resume", "overwrite", "text_column", "device"),
-        arguments=_MODEL | _DATA | _OUT_FILE,
+        arguments=_MODEL | _DATA | _OUT_FILE | _FALLBACK,
     ),
     "compare": Command(
         summary="Score several models on the same rows, and tell a real difference from noise.",
@@ -101,7 +117,15 @@ COMMANDS = {
         usage="MODEL FILE --out FOLDER",
         example="run fresh.csv --out calibrated",
         schema=settings.CalibrateSettings,
-        common=("group_column", "fresh_rows", "overwrite", "text_column", "label_column", "device"),
+        common=(
+            "min_recall",
+            "group_column",
+            "fresh_rows",
+            "overwrite",
+            "text_column",
+            "label_column",
+            "device",
+        ),
         arguments={
             **_MODEL,
             "data": _DATA["data"] | {"help": f"Labelled rows that are new to the model. {_FILES_HELP}"},

@@ -4,6 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 _MOST_SHOWN, _LONGEST_TEXT = 10, 100
+_AGREEMENT = (
+    "The calibration rows' labels were another model's answers, so the promise is to agree with that model.\n"
+    "Agreement is not accuracy: an answer that agrees is wrong wherever that model is wrong."
+)
+_MAY_BE_AGREEMENT = (
+    "If another classifier gave these labels, the promise is of agreement with it, not accuracy."
+)
 
 
 def scores_table(scores: dict[str, Any]) -> str:
@@ -12,15 +19,7 @@ def scores_table(scores: dict[str, Any]) -> str:
         if isinstance(value, float):
             rows.append([name, f"{value:.4f}", _interval(scores["intervals"].get(name, []))])
     lines = [*_table(rows), *_seen_rows(scores, "the model has")]
-    if found := scores.get("max_error"):
-        answered = (
-            f"With at most {100 * found['limit']:g}% wrong, {found['answered']:.1%} of the rows are answered."
-        )
-        lines.append(f"\n{answered}")
-        if found["answered_rows"]:
-            low, high = found["error_interval"]
-            lines.append(f"Of those, {found['error']:.2%} are wrong (95% interval: {low:.2%} to {high:.2%}).")
-        lines += _unknown_labels(found["unknown_labels"], "wrong here, and are left out of the other scores")
+    lines += [*_answered(scores), *_recalls(scores), *_with_fallback(scores), *_by_value(scores)]
     if "per_class" in scores:
         lines.append("\nprecision  recall      f1     rows  label")
         for label, row in scores["per_class"].items():
@@ -36,10 +35,17 @@ def calibration_text(result: dict[str, Any]) -> str:
     rows = [
         [f"{one['max_error']:g}", f"{one['max_error']:.0%}", f"{one['answered']:.1%}"] for one in promises
     ]
-    table = _table([["--max-error", "wrong, at most", "rows answered"], *rows])
+    limited = "disagreeing" if result["is_agreement"] else "wrong"
+    table = list(_table([["--max-error", f"{limited}, at most", "rows answered"], *rows]))
+    table += ["", _AGREEMENT if result["is_agreement"] else _MAY_BE_AGREEMENT]
+    recalls = [
+        f"\nAt least {100 * one['limit']:g}% of the rows of {_shown(label)} will be predicted as that, or "
+        f"marked as unsure.\nFor that, {one['unsure']:.1%} of all rows are marked, even without --max-error."
+        for label, one in result["min_recall"].items()
+    ]
     advice = [f"\n{one['advice']}" for one in promises if one["advice"]]
     unknown = _unknown_labels(result["unknown_labels"], "wrong")
-    return "\n".join([opening, *unknown, "", *table, *_worse_classes(promises), *advice])
+    return "\n".join([opening, *unknown, "", *table, *recalls, *_worse_classes(promises), *advice])
 
 
 def comparison_text(result: dict[str, Any]) -> str:
@@ -50,6 +56,82 @@ def comparison_text(result: dict[str, Any]) -> str:
         rows.append([f"{score:.4f}", _interval(ends), f"{one['rows_per_second']:,.1f}", _shown(one["model"])])
     details = [line for one in models[1:] for line in _against_first(one)]
     return "\n".join([*_table(rows), *_seen_rows(result, "a model has"), *details, *_other_labels(result)])
+
+
+def _answered(scores: dict[str, Any]) -> Iterator[str]:
+    if not (found := scores.get("max_error")):
+        return
+    limit = f"{100 * found['limit']:g}% {'disagreeing' if found['is_agreement'] else 'wrong'}"
+    yield f"\nWith at most {limit}, {found['answered']:.1%} of the rows are answered."
+    if found["answered_rows"]:
+        low, high = found["error_interval"]
+        yield f"Of those, {found['error']:.2%} are wrong (95% interval: {low:.2%} to {high:.2%})."
+    yield from _unknown_labels(found["unknown_labels"], "wrong here, and are left out of the other scores")
+    if found["is_agreement"]:
+        yield _AGREEMENT
+
+
+def _recalls(scores: dict[str, Any]) -> Iterator[str]:
+    rows = [
+        [
+            f"{one['limit']:g}",
+            f"{one['recall']:.4f}",
+            _interval(one["interval"]),
+            f"{one['rows']:,}",
+            _shown(label),
+        ]
+        for label, one in scores.get("min_recall", {}).items()
+        if one["rows"]
+    ]
+    if rows:
+        yield "\nThe share of a label's rows that are predicted as it, or marked as unsure:"
+        yield from _table([["promised", "found", "95% interval", "rows", "label"], *rows])
+
+
+def _with_fallback(scores: dict[str, Any]) -> Iterator[str]:
+    if not (found := scores.get("fallback")):
+        return
+    names = {
+        "local_share": "answered by the model",
+        "accuracy": "accuracy of both together",
+        "fallback_accuracy": "accuracy of the fallback alone",
+    }
+    rows = [
+        [name, f"{found[key]:.4f}", _interval(found["intervals"][key]), ""] for key, name in names.items()
+    ]
+    yield ""
+    header = ["rows with the fallback", f"{found['rows']:,}", "95% interval", ""]
+    yield from _table([header, *rows, _difference("difference", found["difference"])])
+    if found["unlogged_rows"]:
+        yield f"These figures leave out {_rows(found['unlogged_rows'])} with no logged answer."
+
+
+def _by_value(scores: dict[str, Any]) -> Iterator[str]:
+    if "by" not in scores:
+        return
+    metric = next(iter(scores["intervals"]))
+    header = [metric, "95% interval", "rows"]
+    if "max_error" in scores:
+        header += ["answered", "wrong", "95% interval"]
+    if "fallback" in scores:
+        header += ["together", "fallback"]
+    rows = []
+    for value, own in scores["by"].items():
+        row = [
+            _figure(own.get(metric), ".4f"),
+            _interval(own["intervals"].get(metric, [])),
+            f"{own['rows']:,}",
+        ]
+        if found := own.get("max_error"):
+            ends = " to ".join(f"{end:.1%}" for end in found["error_interval"] or [])
+            row += [f"{found['answered']:.1%}", _figure(found["error"], ".1%"), ends]
+        if "fallback" in scores:
+            row += [
+                _figure(own.get("fallback", {}).get(key), ".4f") for key in ("accuracy", "fallback_accuracy")
+            ]
+        rows.append([*row, _shown(value) or "(empty)"])
+    yield ""
+    yield from _table([[*header, "group, weakest first"], *rows])
 
 
 def _seen_rows(scores: dict[str, Any], who: str) -> Iterator[str]:
@@ -91,10 +173,7 @@ def _other_labels(result: dict[str, Any]) -> Iterator[str]:
 
 def _against_first(model: dict[str, Any]) -> Iterator[str]:
     yield f"\n{_shown(model['verdict'])}\n"
-    rows = [
-        [name, f"{one['value']:+z.4f}", _interval(one["interval"], "+"), "may be noise" * one["is_noise"]]
-        for name, one in model["differences"].items()
-    ]
+    rows = [_difference(name, one) for name, one in model["differences"].items()]
     yield from _table([["", "difference", "95% interval", ""], *rows])
     if labels := model["differing_labels"]:
         yield f"\nLabels whose F1 differs from the first model's: {len(labels):,}."
@@ -111,6 +190,15 @@ def _against_first(model: dict[str, Any]) -> Iterator[str]:
             yield "    true: {}; first model: {}; this model: {}".format(
                 *(_answer(one[key]) for key in ("truth", "first", "prediction"))
             )
+
+
+def _difference(name: str, found: dict[str, Any]) -> list[str]:
+    noise = "may be noise" if found["is_noise"] else ""
+    return [name, f"{found['value']:+z.4f}", _interval(found["interval"], "+"), noise]
+
+
+def _figure(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
 
 
 def _rows(count: int) -> str:

@@ -25,15 +25,18 @@ from textprep.data.splits.history import History
 from textprep.data.splits.keys import DUPLICATE_KEYS, KeyMaker, key_columns, linked_sets
 from textprep.data.splits.overlap import warn_of_overlap, why_unchecked, with_split_columns
 from textprep.errors import TextprepError
+from textprep.frames.columns.names import added_by_textprep
 from textprep.frames.origin import place
 from textprep.inference.folded_temperature import copied_files, write_folded
 from textprep.inference.model import Model, open_model
 from textprep.inference.model_folder import FEWEST_HELD_OUT, ModelSpec
 from textprep.inference.outputs import checked_folder
-from textprep.report.card import write_derived_card
+from textprep.report.card import plain, write_derived_card
 from textprep.steps.columns import assign
 from textprep.tasks import Outcomes, Task
+from textprep.tasks.binomial import Links
 from textprep.tasks.cells import targets_as_numpy
+from textprep.tasks.recall import marked_rows, recall_promises, wanted_recalls
 from textprep.tasks.risk import USUAL_LIMITS, RiskTable, clearly_over
 from textprep.tasks.temperature import fit_temperature, sureness_quantiles
 from textprep.tasks.unknown_labels import UnknownLabels
@@ -67,7 +70,8 @@ def calibrate(
     Returns:
         The number of `rows` that were used, the `temperature`, and under `max_errors` the share of rows
         that can be answered at 1, 2, 5 and 10% wrong, with the `worse_classes` at each. Rows with one of
-        the `unknown_labels`, which the model lacks, count as wrong.
+        the `unknown_labels`, which the model lacks, count as wrong. `min_recall` has an entry for each label
+        that is promised a recall. `is_agreement` is true if the rows' labels were another model's answers.
     """
     options = load_settings(CalibrateSettings, **settings)
     only_warnings(options.quiet)
@@ -82,11 +86,15 @@ def calibrate(
     source = with_split_columns(source.matched_to(spec.task), history)
     if not options.fresh_rows:
         _check_can_tell_fresh_rows(source, history, loaded.files)
+    is_agreement = _has_answers_as_labels(source)
     rows = _fresh_rows(source, history, spec)
     unknown = UnknownLabels.of(spec.task, rows["label"])
     is_known = ~unknown.in_row
     known = rows.filter(is_known)
     targets = targets_as_numpy(spec.task.targets(known["label"], partial(place, known)))
+    groups = rows["group"].to_numpy() if "group" in rows.schema.names else None
+    links = Links(linked_sets(rows, DUPLICATE_KEYS), groups)
+    wanted = wanted_recalls(options.min_recall or {}, spec.task, targets, links.take(is_known))
     with loaded.showing_progress(len(rows)) as counting:
         logits = counting.logits(rows["input_ids"])
 
@@ -98,16 +106,30 @@ def calibrate(
     outcomes = task.outcomes(logits[is_known], targets)
     is_wrong = np.ones(len(rows), bool)
     is_wrong[is_known] = outcomes.errors != 0
-    duplicates = linked_sets(rows, DUPLICATE_KEYS)
-    groups = rows["group"].to_numpy() if "group" in rows.schema.names else None
-    risk = RiskTable.of(probabilities, is_wrong, duplicates, groups)
-    distinct = outcomes.take(np.unique(duplicates[is_known], return_index=True)[1])
+    recalls = recall_promises(wanted, task, logits[is_known], targets, links.take(is_known))
+    # The error rate is promised for the rows that are answered, and a promised recall marks some others.
+    is_left = ~marked_rows(recalls, task, logits)
+    if not is_left.any():
+        raise TextprepError("--min-recall would mark every row as unsure. That recall needs a better model.")
+    risk = RiskTable.of(probabilities[is_left], is_wrong[is_left], *links.take(is_left))
+    risk = replace(risk, recalls=recalls, marked_share=float((~is_left).mean()), is_agreement=is_agreement)
+    first_copies = np.unique(links.duplicates[is_known], return_index=True)[1]
+    distinct = outcomes.take(first_copies[is_left[is_known][first_copies]])
     result = {
         "rows": len(rows),
-        "independent_rows": round(risk.rows[-1]),
+        "independent_rows": round(links.worth),
         "unknown_labels": unknown.counts,
         "temperature": spec.temperature,
         "max_errors": [_promise(risk, limit, task, distinct) for limit in USUAL_LIMITS],
+        "min_recall": {
+            task.labels[one.place]: {
+                "limit": one.min_recall,
+                "threshold": one.threshold,
+                "unsure": float(marked_rows([one], task, logits).mean()),
+            }
+            for one in recalls
+        },
+        "is_agreement": is_agreement,
     }
     with folder.writing(last="config.json") as draft:
         spec = write_folded(loaded.files, replace(spec, risk=risk), draft)
@@ -138,6 +160,17 @@ def _check_can_tell_fresh_rows(source: Input, history: History, model: ModelFile
             f"textprep did not train {model}, so it has no record of the rows that the model has learnt "
             f"from. The promise holds only if {source.name} has none of them."
         )
+
+
+def _has_answers_as_labels(source: Input) -> bool:
+    """Tell whether the labels are the answers that `predict` wrote, and not the truth."""
+    is_agreement = set(source.columns.labels) <= added_by_textprep(source.schema.names)
+    if is_agreement and "answered_by" in source.schema.names:
+        raise TextprepError(
+            f"{source.name} was predicted with --fallback, so most of its answers are the first model's own. "
+            "Calibrate on true labels, or on answers that the fallback alone gave for a random sample."
+        )
+    return is_agreement
 
 
 def _fresh_rows(source: Input, history: History, spec: ModelSpec) -> pa.RecordBatch:
@@ -209,7 +242,7 @@ def _promise(risk: RiskTable, max_error: float, task: Task, outcomes: Outcomes) 
     is_answered = task.answer_probabilities(outcomes.probabilities) >= risk.thresholds[cut]
     return {
         "max_error": max_error,
-        "answered": risk.shares[cut],
+        "answered": risk.share_answered(max_error),
         "threshold": risk.thresholds[cut],
         "advice": None,
         "worse_classes": _worse_classes(task, outcomes.take(np.flatnonzero(is_answered)), max_error),
@@ -232,8 +265,13 @@ def _for_the_card(result: dict[str, Any]) -> str:
     shares = ", ".join(
         f"{one['answered']:.0%} at {one['max_error']:.0%} wrong" for one in result["max_errors"]
     )
+    worse = dict.fromkeys(one["label"] for limit in result["max_errors"] for one in limit["worse_classes"])
+    names = ", ".join(map(plain, worse))
+    caveat = f" The rows of these classes fared clearly worse than promised: {names}." if worse else ""
+    agreement = " Their labels were another model's answers, so the promise is of agreement, not of accuracy."
     return (
-        f"This copy was calibrated on {result['rows']:,} rows. With `--max-error`, textprep answers these "
-        f"shares of such rows: {shares}. Its logits were divided by a temperature of "
-        f"{result['temperature']:.3g}, which changes the probabilities but no prediction."
+        f"This copy was calibrated on {result['rows']:,} rows.{agreement if result['is_agreement'] else ''} "
+        f"With `--max-error`, textprep answers these shares of such rows: {shares}.{caveat} Its logits were "
+        f"divided by a temperature of {result['temperature']:.3g}, which changes the probabilities but no "
+        "prediction."
     )

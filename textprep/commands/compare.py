@@ -6,6 +6,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any, Unpack
 
+import numpy as np
+
 from textprep.base.notices import notices, only_warnings, without_notices
 from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
@@ -19,7 +21,7 @@ from textprep.inference.aligned import shared_rows, with_labels_in
 from textprep.inference.answers import Answers
 from textprep.inference.model import Model, open_model
 from textprep.inference.predictor import Predictor, Preprocess
-from textprep.inference.seen import rows_to_score
+from textprep.inference.seen import row_groups, rows_to_score
 from textprep.report.notebook import shown_as
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Task
@@ -84,6 +86,7 @@ def compare(
     if labels_differ:
         task = with_labels_in(inputs[0], task)
 
+    groups = row_groups(loaded, inputs[0])
     entries: list[dict[str, Any]] = []
     answers = []
     for model, own_outputs, rows in zip(loaded, outputs, inputs, strict=True):
@@ -95,15 +98,16 @@ def compare(
         is_shared = has_only_labels(task, answers[0].outcomes.targets, shared)
         _check_has_rows(int(is_shared.sum()), inputs[0], "only labels that all the models know")
         answers = [own.filter(is_shared) for own in answers]
+        groups = None if groups is None else groups[is_shared]
 
     for entry, own in zip(entries, answers, strict=True):
-        scores = task.score_with_intervals(own.outcomes) | seen
+        scores = task.score_with_intervals(own.outcomes, groups) | seen
         entry["scores"] = (
             _of_shared_labels(scores, [task.labels[n] for n in shared]) if labels_differ else scores
         )
     tokenizer = loaded[0].spec.preprocessor.tokenizer
     for entry, other in zip(entries[1:], answers[1:], strict=True):
-        entry |= _against_first(task, tokenizer, answers[0], other, (names[0], entry["model"]))
+        entry |= _against_first(task, tokenizer, answers[0], other, (names[0], entry["model"]), groups)
         entry["differing_labels"] = differing_labels(entries[0]["scores"], entry["scores"])
         if labels_differ:
             del entry["differences"]["macro_f1"]
@@ -164,11 +168,16 @@ def _timed(predictor: Predictor, rows: StoredInput) -> tuple[Answers, float]:
 
 
 def _against_first(
-    task: Task, tokenizer: Tokenizer, first: Answers, other: Answers, names: tuple[str, str]
+    task: Task,
+    tokenizer: Tokenizer,
+    first: Answers,
+    other: Answers,
+    names: tuple[str, str],
+    groups: np.ndarray | None,
 ) -> dict[str, Any]:
     before = first.outcomes
     after = other.outcomes
-    found, metric = differences(task, before, after), task.metrics[0]
+    found, metric = differences(task, before, after, groups), task.metrics[0]
     rows, counts = differing_rows(task, before, after)
     shown = rows[:_MOST_EXAMPLES].tolist()
     examples = [

@@ -329,7 +329,10 @@ class EvaluateKeywords(
     _Shared2, _Shared3, _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared18, _Shared20,
     _Shared21, _Shared22, total=False
 ):
-    pass
+    by: str | int | None
+    """A column such as a channel or a language. The rows of each of its values are also scored apart."""
+    fallback_column: str | int | None
+    """A column of answers that another classifier gave. It stands in for `fallback`, so nothing is asked."""
 
 
 class CompareKeywords(
@@ -342,6 +345,9 @@ class CompareKeywords(
 class CalibrateKeywords(
     _Shared3, _Shared12, _Shared13, _Shared14, _Shared15, _Shared16, _Shared18, _Shared21, total=False
 ):
+    min_recall: Mapping[Any, float] | str | None
+    """Also promise, with 95% confidence, that this share of a label's rows is predicted as that label or
+    marked as unsure, as in fraud=0.95."""
     fresh_rows: bool
     """State that the model has never met these rows, where textprep has no record to check that by."""
     group_column: str | int | None

@@ -15,6 +15,7 @@ from textprep.config.topics import (
     DeviceSettings,
     EncoderMethod,
     EncodingSettings,
+    EvidenceSettings,
     FileSettings,
     FreshSettings,
     GroupSettings,
@@ -22,6 +23,7 @@ from textprep.config.topics import (
     Method,
     OutputSettings,
     PromiseSettings,
+    RecallSettings,
     RecipeSettings,
     RenamingSettings,
     RunSettings,
@@ -130,7 +132,7 @@ class CompareSettings(
     without: ClassVar[Mapping[str, str]] = _KNOWN_TASK
 
 
-class EvaluateSettings(PromiseSettings, OutputSettings, CompareSettings):
+class EvaluateSettings(PromiseSettings, EvidenceSettings, OutputSettings, CompareSettings):
     """Score a trained model on a file."""
 
     @model_validator(mode="after")
@@ -143,7 +145,11 @@ class EvaluateSettings(PromiseSettings, OutputSettings, CompareSettings):
 class PredictSettings(AnswerSettings, JobSettings, EvaluateSettings):
     """Run a trained model over a file."""
 
-    without = _NO_LABELS | {"include_seen": "every row is predicted"}
+    without = (
+        _NO_LABELS
+        | {"include_seen": "every row is predicted"}
+        | dict.fromkeys(EvidenceSettings.model_fields, "it is for evaluate")
+    )
 
     @model_validator(mode="after")
     def _abstains_at_its_own_threshold(self) -> Self:
@@ -153,6 +159,7 @@ class PredictSettings(AnswerSettings, JobSettings, EvaluateSettings):
 
 
 class CalibrateSettings(
+    RecallSettings,
     FreshSettings,
     GroupSettings,
     OutputSettings,

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from textprep.config.values import NewNames, Paths, TextSteps, Weights
+from textprep.config.values import NewNames, Paths, Shares, TextSteps, Weights
 
 DEFAULT_MODEL = "FacebookAI/roberta-base"
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -476,6 +476,32 @@ class PromiseSettings(Settings):
         if value is not None and value > 0.5:
             raise ValueError(f"it counts the wrong answers, so for {value:.0%} right give {1 - value:.3g}")
         return value
+
+
+class RecallSettings(Settings):
+    """A promised recall"""
+
+    min_recall: Shares | None = setting(
+        None,
+        "Also promise, with 95% confidence, that this share of a label's rows is predicted as that label or "
+        "marked as unsure, as in fraud=0.95.",
+        keyword_type="Mapping[Any, float] | str",
+    )
+
+
+class EvidenceSettings(Settings):
+    """Further scores"""
+
+    by: str | None = setting(
+        None,
+        "A column such as a channel or a language. The rows of each of its values are also scored apart.",
+        keyword_type="str | int",
+    )
+    fallback_column: str | None = setting(
+        None,
+        "A column of answers that another classifier gave. It stands in for --fallback, so nothing is asked.",
+        keyword_type="str | int",
+    )
 
 
 class SeenSettings(Settings):

@@ -74,6 +74,14 @@ def _as_new_names(value: Any) -> Any:
     return dict(entry.split("=", 1) for entry in entries)
 
 
+def _as_shares(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not value.lstrip().startswith("{") and not all("=" in entry for entry in value.split(",")):
+        raise ValueError(f"give labels and shares, as in fraud=0.95,abuse=0.9{_json_advice(value)}")
+    return as_weights(value)
+
+
 def _json_advice(value: str) -> str:
     """Show a list of NAME=VALUE as JSON, for names that hold commas. Return "" for anything else."""
     entries = dict(re.findall(r"\s*([^=]+)=([^,]*),?", value)) if "=" in value else {}
@@ -83,6 +91,7 @@ def _json_advice(value: str) -> str:
 
 NewNames = Annotated[dict[str, Annotated[str, Field(min_length=1)]], BeforeValidator(_as_new_names)]
 Paths = Annotated[list[str], Field(min_length=1), WrapValidator(_checked_paths)]
+Shares = Annotated[dict[str, Annotated[float, Field(gt=0, lt=1)]], BeforeValidator(_as_shares)]
 TextSteps = Annotated[list[Any], BeforeValidator(as_text_steps)]
 Weights = Annotated[
     Literal["balanced"] | dict[str, Annotated[float, Field(gt=0)]], BeforeValidator(as_weights)

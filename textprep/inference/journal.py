@@ -31,6 +31,10 @@ _HEADER = struct.Struct("<QI")
 _MIN_ROWS = 1000  # A job with fewer is over too soon to be worth a file.
 
 
+class ResumableError(TextprepError):
+    """A failure that is not the input's fault, so that the job's finished parts still hold."""
+
+
 @dataclass
 class Job:
     """All that must be the same for two jobs to give the same output."""
@@ -63,7 +67,7 @@ class Journal:
         self._unsaved: list[pa.RecordBatch] = []
         self.rows = 0
 
-    def resume(self, out: Path) -> None:
+    def resume(self, out: Path, *, may_start_afresh: bool) -> None:
         self._file = self._path.open("r+b")
         self._file.seek(len(_MAGIC))
         if (first := self._read()) is None:
@@ -73,6 +77,9 @@ class Journal:
         stored = as_record(Job, json.loads(first), what=self._path, newest=FORMAT_VERSION)
         if changes := self._describe_job().changes_from(stored):
             self.close()
+            if may_start_afresh:
+                self._file = None
+                return
             raise TextprepError(
                 f"Cannot resume the job for {out}: {' and '.join(changes)} changed since it began. Undo the "
                 "change, or leave out --resume to start afresh."
@@ -147,10 +154,13 @@ class Journal:
 
 
 @contextmanager
-def open_journal(out: Path, describe_job: Callable[[], Job], *, resume: bool) -> Iterator[Journal | None]:
+def open_journal(
+    out: Path, describe_job: Callable[[], Job], *, resume: bool, may_start_afresh: bool = False
+) -> Iterator[Journal | None]:
     """Yield the journal of the job that writes `out`, or None where no journal can be kept.
 
-    The file stays only if the job is interrupted, or fails for a reason other than its input.
+    The file stays only if the job is interrupted, or fails for a reason other than its input. A job that
+    has changed is not resumed: it is refused, unless it `may_start_afresh`.
     """
     path = out.with_name(f".{out.name}.textprep-resume")
     with _lock(path) as is_locked:
@@ -162,7 +172,7 @@ def open_journal(out: Path, describe_job: Callable[[], Job], *, resume: bool) ->
             return
         journal = Journal(path, describe_job)
         if exists and resume:
-            journal.resume(out)
+            journal.resume(out, may_start_afresh=may_start_afresh)
         elif exists:
             logger.warning("An earlier job for %s was not finished. Without --resume, it starts afresh.", out)
             path.unlink()
@@ -174,6 +184,8 @@ def open_journal(out: Path, describe_job: Callable[[], Job], *, resume: bool) ->
             else:
                 message = f"Stopped before any answers were kept, so nothing was written to {out}."
             stop.args = (message,)
+            raise
+        except ResumableError:
             raise
         except TextprepError as error:
             if not isinstance(error.__cause__, OSError | RuntimeError | MemoryError):

@@ -1,10 +1,13 @@
 """The object that `load_model` gives."""
 
 import logging
+import os
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
+import pyarrow as pa
 
 from textprep.base.hub import ModelFiles
 from textprep.base.notices import without_notices
@@ -12,20 +15,30 @@ from textprep.base.storage import StrPath
 from textprep.config.documented import takes_settings
 from textprep.config.keywords import PredictKeywords
 from textprep.config.loading import load_settings
-from textprep.config.settings import CalibrateSettings, CompareSettings, PredictSettings, SelectSettings
+from textprep.config.settings import (
+    CalibrateSettings,
+    CompareSettings,
+    EvaluateSettings,
+    PredictSettings,
+    SelectSettings,
+)
 from textprep.config.topics import ColumnSettings, DeviceSettings, RenamingSettings, ThresholdSettings
 from textprep.config.values import Data
 from textprep.data.opening import InputOptions, open_data
 from textprep.data.preprocessor import LengthCounts
 from textprep.errors import TextprepError, listed
+from textprep.inference.fallback import Classify, Fallback, imported_function
 from textprep.inference.jobs import predict_all
 from textprep.inference.model_folder import ModelSpec
 from textprep.inference.predictor import Predictor, Preprocess
+from textprep.tasks.label_map import DROPPED, LabelMap
+from textprep.tasks.renaming import Renaming
 
 logger = logging.getLogger(__name__)
 
 _SET_WHEN_LOADING = ("device", "precision", "tf32")
 _DEFAULTS = PredictSettings.model_construct()  # Validating would be slow beside one text.
+_FALLBACK_ROWS = 2048  # A model is faster on many rows, since it can then batch those of like length.
 
 
 @dataclass
@@ -82,6 +95,7 @@ class Model:
         data: Data,
         out: StrPath | None = None,
         *,
+        fallback: "Classify | StrPath | Model | None" = None,
         preprocess: Preprocess | None = None,
         **settings: Unpack[PredictKeywords],
     ) -> Any:
@@ -94,6 +108,8 @@ class Model:
                 always texts here, so that a text sent to a server cannot make it read a file. Give several
                 files as `Path` objects.
             out: A file to write the result to. Its suffix chooses the format.
+            fallback: A function or another model that answers the unsure rows, as in `textprep.predict`. Give
+                a model from `load_model`, since a folder is loaded again at each call.
             preprocess: A function that adds `input_ids` to a frame, in place of the model's own steps.
 
         Returns:
@@ -101,11 +117,13 @@ class Model:
             number of rows that were written.
         """
         with without_notices():
-            if not settings and preprocess is None:
+            if not settings and preprocess is None and fallback is None:
                 return predict_all(self._for_calls, data, out, _DEFAULTS)
             options = load_settings(PredictSettings, **settings)
             asked = open_model(self, options, preprocess=preprocess)
-            return predict_all(replace(asked, report_cuts=self._for_calls.report_cuts), data, out, options)
+            asked = replace(asked, report_cuts=self._for_calls.report_cuts)
+            other, _ = open_fallback(fallback, asked.spec, options)
+            return predict_all(asked, data, out, options, fallback=other)
 
 
 def open_model(
@@ -136,6 +154,48 @@ def open_model(
         batch_size=options.eval_batch_size or loaded.batch_size,
         preprocess=preprocess or loaded.preprocess,
     )
+
+
+def open_fallback(
+    given: Classify | StrPath | Model | None, spec: ModelSpec, options: EvaluateSettings
+) -> tuple[Fallback | None, list[Predictor]]:
+    """Make the fallback for the model of `spec`. The list has the fallback's own model, if it is one."""
+    if given is None:
+        return None, []
+    if isinstance(given, str) and re.fullmatch(r".+:[\w.]+", given) and not os.path.lexists(given):
+        given = imported_function(given)
+    task = spec.task
+    if callable(given):
+        return Fallback(given, task, Renaming(options.rename_labels or {}, task.kind, task.separator)), []
+    if isinstance(given, str | os.PathLike):
+        given = Model(Predictor.load(ModelFiles.resolve(given), options))
+    if not isinstance(given, Model):
+        raise TextprepError(f"fallback must be a function or a model. Got a {type(given).__name__}.")
+    other = given._predictor
+    names = _names_for(other, spec, options)
+
+    def classify(texts: list[Any]) -> pa.Array:
+        return given.predict(texts, top_k=1)["prediction"]
+
+    renaming = Renaming(names, task.kind, task.separator)
+    return Fallback(classify, task, renaming, _FALLBACK_ROWS, other.checksum or str(other.files)), [other]
+
+
+def _names_for(fallback: Predictor, spec: ModelSpec, options: RenamingSettings) -> dict[str, str]:
+    """Return the name that each of a fallback model's labels has in the first model, or else its own."""
+    own = fallback.spec.task
+    renamed = LabelMap.of(own).renamed(options.rename_labels)
+    matched = renamed.onto(spec.task)
+    if not matched.known:
+        raise TextprepError(
+            f"The fallback {fallback.files} is for {own.describe()}, but the model is for "
+            f"{spec.task.describe()}. They must have one task, and share some labels. If the labels have "
+            "been renamed, add --rename-labels OLD=NEW."
+        )
+    return {
+        label: renamed.task.labels[before] if after == DROPPED else spec.task.labels[after]
+        for label, before, after in zip(own.labels, renamed.places, matched.places, strict=True)
+    }
 
 
 def _as_asked(model: Predictor, options: DeviceSettings) -> ModelSpec:

@@ -29,6 +29,7 @@ from textprep.frames.origin import without_origin
 from textprep.frames.tally import Tally
 from textprep.inference.backend import Backend, batching_options, run_in_windows
 from textprep.inference.explaining import Explainer
+from textprep.inference.fallback import Fallback
 from textprep.inference.journal import Journal
 from textprep.inference.model_folder import ModelSpec, onnx_file
 from textprep.inference.onnx_backend import OnnxBackend
@@ -173,9 +174,12 @@ class Predictor:
         *,
         scorer: Scorer | None = None,
         journal: Journal | None = None,
+        fallback: Fallback | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """Give one row for each input row: its own columns, then the task's answers."""
         unsure = UnsureRows(self.spec, abstain=options.abstain, max_error=options.max_error)
+        if fallback:
+            unsure.check_has_rule("--fallback")
         explain = options.explain
         if explain and self.preprocess:
             raise TextprepError("explain changes the texts, so it cannot be used with your own preprocess.")
@@ -193,10 +197,14 @@ class Predictor:
             added = unsure.columns(logits) | {name: results[name] for name in results.schema.names[1:]}
             if added:
                 answers = assign(answers, **added)
+            if fallback:
+                answers = fallback.route(answers, source.texts(frame.filter(~blank)))
             if blank.any():
                 answers = answers.take(pa.array((~blank).cumsum() - 1, mask=blank))
             yield side_by_side(without_origin(frame), answers)
         unsure.report_drift()
+        if fallback:
+            fallback.report()
 
     def _results(self, ids: pa.Array, texts: list[pa.Array], explain: int | None) -> pa.RecordBatch:
         """Do the slow part of predicting, which is what a journal keeps."""
@@ -216,7 +224,8 @@ class Predictor:
             rows[~blank] = self.spec.task.probabilities(self.logits(ids))
             yield rows
 
-    def evaluate(self, source: Input) -> Outcomes:
+    def evaluate(self, source: Input, on_logits: Callable[[np.ndarray], None] | None = None) -> Outcomes:
+        """Compare the answers with the labels. `on_logits` sees the logits, which are too large to keep."""
         scorer = Scorer(self.spec.task, source)
         for frame, blank, ids in self._encoded(source):
             # The labels first, so that an unknown one is refused before the model spends its time.
@@ -225,7 +234,9 @@ class Predictor:
             except UnknownClassError as error:
                 advice = "If the label has a new name, pass --rename-labels OLD=NEW."
                 raise UnknownClassError(f"{error} {advice}") from None
-            scorer.add(self.logits(ids.filter(known)), targets)
+            scorer.add(logits := self.logits(ids.filter(known)), targets)
+            if on_logits:
+                on_logits(logits)
         return scorer.outcomes()
 
     def _encoded(self, source: Input) -> Iterator[tuple[pa.RecordBatch, np.ndarray, pa.Array]]:

@@ -1,4 +1,4 @@
-"""Keep the rows that trained models have learnt from out of those models' scores."""
+"""What models' runs tell of the rows to score: which ones were learnt, and which ones share a group."""
 
 import logging
 from collections.abc import Sequence
@@ -6,7 +6,11 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
+import numpy as np
+
+from textprep.data.inputs import RowFilter
 from textprep.data.labelled import StoredInput
+from textprep.data.splits.keys import KeyMaker
 from textprep.data.splits.overlap import (
     SeenRows,
     labelled_keys,
@@ -43,3 +47,18 @@ def rows_to_score(
     seen.check("labelled", f"the training data of {' or '.join(names)}", advice)
     blocks = without_rows(inputs[0], ~seen.is_scored).blocks
     return [StoredInput(rows.source, blocks) for rows in inputs], seen.entries
+
+
+def row_groups(models: Sequence[Predictor], rows: StoredInput) -> np.ndarray | None:
+    """Number each labelled row's group, if a model's run had a group column that these rows have too."""
+    source = rows.source
+    for model in models:
+        source = with_split_columns(source, model.history)
+    if "group" not in source.split_by:
+        return None
+    labelled = map(RowFilter(source), rows.blocks.frames())
+    parts = [KeyMaker(requires_times=False)(frame)["group"].to_numpy() for frame in labelled if len(frame)]
+    groups = np.concatenate(parts)
+    if (count := len(np.unique(groups))) > 1:
+        logger.info(f"The intervals allow for the {count:,} groups in {source.split_by['group']!r}.")
+    return groups

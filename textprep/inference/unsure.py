@@ -8,6 +8,7 @@ import numpy as np
 from textprep.base.notices import row_logger
 from textprep.errors import TextprepError
 from textprep.inference.model_folder import ModelSpec
+from textprep.tasks.recall import marked_rows
 
 logger = logging.getLogger(__name__)
 _row_logger = row_logger(__name__)
@@ -26,6 +27,11 @@ def threshold_for(spec: ModelSpec, max_error: float) -> float:
             "labelled rows that the model has not learnt from, and then use that folder as the model. "
             "If you merge labels with --rename-labels, give that flag to calibrate too."
         )
+    if spec.risk.is_agreement:
+        _row_logger.info(
+            "This model was calibrated on another model's answers, so --max-error limits how often the two "
+            "disagree. Agreement is not accuracy."
+        )
     place = spec.risk.cut(max_error)
     if place is None:
         logger.warning("Every row is marked as unsure. %s", spec.risk.why_none_is_answered(max_error))
@@ -40,29 +46,41 @@ class UnsureRows:
         self._spec = spec
         self._abstain = abstain
         self._max_error = max_error
-        self._threshold = threshold_for(spec, max_error) if max_error else None
+        self._threshold = threshold_for(spec, max_error) if max_error else 0.0
+        self._recalls = spec.risk.recalls if spec.risk else ()
         self._rows = 0
         self._unsure_rows = 0
 
+    @property
+    def has_rule(self) -> bool:
+        """Whether any row can be marked: by a flag, or by a recall that the model promises."""
+        return bool(self._max_error or self._abstain or self._recalls)
+
+    def check_has_rule(self, flag: str) -> None:
+        self._spec.task.check_has_probabilities(flag)
+        if not self.has_rule:
+            raise TextprepError(
+                f"{flag} is for the rows that the model is unsure of. Add --max-error to say which those are."
+            )
+
     def columns(self, logits: np.ndarray) -> dict[str, Any]:
-        """Return `confidence` and `unsure`, if they were asked for. With both flags, either marks a row."""
+        """Return `confidence` and `unsure`, if there is a rule. With several rules, any one marks a row."""
         spec = self._spec
         confidences = []
         marks = []
-        if self._threshold is not None and spec.risk:
+        if spec.risk and (self._max_error or self._recalls):
             probabilities = spec.task.answer_probabilities(spec.task.probabilities(logits.astype(np.float64)))
             confidences.append(spec.risk.confidence(probabilities))
-            marks.append(probabilities < self._threshold)
+            marks.append((probabilities < self._threshold) | marked_rows(self._recalls, spec.task, logits))
         if self._abstain:
             confidences.append(spec.confidence(logits))
             marks.append(confidences[-1] < self._abstain)
         self._rows += len(logits)
-        if marks:
-            self._unsure_rows += int(marks[0].sum())
-            return {"confidence": np.min(confidences, axis=0), "unsure": np.any(marks, axis=0)}
-        if spec.sureness:
+        if self._max_error or self._abstain:
+            self._unsure_rows += int(marks[0 if self._max_error else -1].sum())
+        elif spec.sureness:
             self._unsure_rows += int((spec.task.sureness(logits) < spec.sureness_at(_WATCHED_SHARE)).sum())
-        return {}
+        return {"confidence": np.min(confidences, axis=0), "unsure": np.any(marks, axis=0)} if marks else {}
 
     def report_drift(self) -> None:
         """Warn if the model is unsure of a far greater share of these rows than of its held-out rows.

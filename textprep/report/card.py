@@ -68,7 +68,7 @@ def render_card(
         shows_pipeline=opens_in_transformers and _suits_a_pipeline(spec),
         sentence_pooling=sentence_pooling,
         has_encoder=has_encoder,
-        plain=_plain,
+        plain=plain,
         most_labels=_MOST_LABELS,
         max_length=None if reading.max_length == WHOLE_TEXT else reading.max_length,
         keep=reading.keep,
@@ -146,20 +146,20 @@ def _card_of(source: ModelFiles) -> str:
     """Return the text of a local model's card, or else that of a card which only names the model."""
     if card := source.folder and source.find("README.md"):
         return card.read_text(encoding="utf-8", errors="replace")
-    origin = "a local model" if source.folder else _plain(source.name)
+    origin = "a local model" if source.folder else plain(source.name)
     front = yaml.safe_dump({"library_name": "textprep", "pipeline_tag": "text-classification"})
     return f"---\n{front}---\n\n# A text classifier\n\nThis folder was made by textprep from {origin}.\n"
 
 
 def _renamed_labels(labels: Sequence[str], outputs: int) -> str:
-    items = "".join(f"- {_plain(label)}\n" for label in labels[:_MOST_LABELS])
+    items = "".join(f"- {plain(label)}\n" for label in labels[:_MOST_LABELS])
     note = f"`textprep.json` lists all {len(labels):,} labels. Only textprep gives them these names."
     if len(labels) < outputs:
         note += " Any scores above were measured before some labels were merged."
     return f"## Labels\n\n{items}\n{note}\n"
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Return Markdown that shows as `text`, on one line."""
     shown = "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text.strip())
     return html.escape(_MARKUP.sub(r"\\\g<0>", shown), quote=False)

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from textprep.errors import TextprepError, listed
 from textprep.tasks.cells import UnknownClassError, UnknownLabelError, label_key, parse_number
-from textprep.tasks.intervals import interval, mean_effects
+from textprep.tasks.intervals import by_group, interval, mean_effects
 from textprep.tasks.mistakes import MOST_MISTAKES, Confusion, Mistake, Reliability
 
 HIDDEN_LABEL = "-1"  # As in GLUE's test files.
@@ -318,9 +318,9 @@ class Task(ABC):
         """Return how much each row moves each of `metrics`, up to a constant."""
         return self._effects(outcomes) | {"loss": mean_effects(outcomes.losses)}
 
-    def score_with_intervals(self, outcomes: Outcomes) -> dict[str, Any]:
+    def score_with_intervals(self, outcomes: Outcomes, groups: np.ndarray | None = None) -> dict[str, Any]:
         scores, effects = self.score(outcomes), self.effects(outcomes)
-        found = {name: interval(name, scores, effects[name]) for name in self.metrics}
+        found = {name: interval(name, scores, by_group(effects[name], groups)) for name in self.metrics}
         return scores | {"intervals": {name: ends for name, ends in found.items() if ends}}
 
     def worst_mistakes(self, outcomes: Outcomes) -> list[Mistake]:

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from textprep.tasks.base import Outcomes, Task
-from textprep.tasks.intervals import paired_interval
+from textprep.tasks.intervals import by_group, paired_difference
 
 
-def differences(task: Task, first: Outcomes, other: Outcomes) -> dict[str, dict[str, Any]]:
+def differences(
+    task: Task, first: Outcomes, other: Outcomes, groups: np.ndarray | None = None
+) -> dict[str, dict[str, Any]]:
     """Return the other model's score less the first's for each metric, with its interval."""
     scores, effects = (
         [task.score(one) for one in (first, other)],
@@ -18,8 +20,7 @@ def differences(task: Task, first: Outcomes, other: Outcomes) -> dict[str, dict[
     found = {}
     for name in task.metrics:
         value = scores[1][name] - scores[0][name]
-        low, high = paired_interval(name, value, effects[1][name] - effects[0][name])
-        found[name] = {"value": value, "interval": [low, high], "is_noise": low <= 0 <= high}
+        found[name] = paired_difference(name, value, by_group(effects[1][name] - effects[0][name], groups))
     return found
 
 

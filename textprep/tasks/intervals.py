@@ -1,7 +1,7 @@
 """95% intervals by the jackknife: from each row's effect, which is the score less the score without that row.
 
 Effects have closed forms, so they take one pass and no random numbers. Those of two models on the same rows
-subtract, which gives the paired interval.
+subtract, which gives the paired interval. Where rows come in groups, whole groups are left out instead.
 """
 
 import math
@@ -22,7 +22,7 @@ _MIN_ROWS_FOR_A_LOSS = 200
 def interval(metric: str, scores: Mapping[str, Any], effects: Floats) -> list[float] | None:
     """Return a metric's 95% interval, kept within the values that the metric can take.
 
-    On few rows, a loss or an RMSE has no interval.
+    `effects` are those of the rows, or of their groups. On few of them, a loss or an RMSE has no interval.
     """
     score = scores[metric]
     rows = len(effects)
@@ -43,6 +43,8 @@ def interval(metric: str, scores: Mapping[str, Any], effects: Floats) -> list[fl
         elif metric in ("macro_f1", "matthews"):  # These rest on the rarest labels' rows.
             counts = [one["rows"] for one in scores["per_class"].values() if one["rows"]] or [rows]
             size = min(rows, len(counts) * harmonic_mean(counts))
+        if rows < scores["rows"]:  # A few groups tell little of the variance (Korn and Graubard 1998).
+            size = min(size * (_Z / _t(rows - 1)) ** 2, scores["rows"])
         low, high = (floor + end * (1 - floor) for end in wilson(share, size))
     return [min(low, score), max(high, score)]
 
@@ -58,6 +60,29 @@ def paired_interval(metric: str, difference: float, effects: Floats) -> list[flo
         # As if each model had won one more row, or else agreeing on a few rows would prove them equal.
         error = math.hypot(error, math.sqrt(2) / rows)
     return [max(difference - _t(rows - 1) * error, -most), min(difference + _t(rows - 1) * error, most)]
+
+
+def paired_difference(metric: str, difference: float, effects: Floats) -> dict[str, Any]:
+    """Describe the difference between two scores on the same rows, as results give it."""
+    low, high = paired_interval(metric, difference, effects)
+    return {"value": difference, "interval": [low, high], "is_noise": low <= 0 <= high}
+
+
+def share_interval(flags: Flags, groups: np.ndarray | None) -> list[float] | None:
+    """Return the 95% interval of the share of the rows that have a flag."""
+    scores = {"share": float(flags.mean()), "rows": len(flags)}
+    return interval("share", scores, by_group(mean_effects(flags), groups))
+
+
+def by_group(effects: Floats, groups: np.ndarray | None) -> Floats:
+    """Turn the effects of rows into those of their groups, to first order.
+
+    Rows that are all of one group keep their own effects, since their score describes only that group.
+    """
+    if groups is None or (groups == groups[0]).all():
+        return effects
+    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return np.bincount(codes, effects - effects.mean()) * (len(effects) - 1) / (len(effects) - sizes)
 
 
 def wilson(share: float, rows: float) -> tuple[float, float]:
@@ -142,4 +167,4 @@ def _t(degrees: int) -> float:
     """Return Student's 97.5% quantile."""
     from scipy.special import stdtrit  # Slow to import.
 
-    return float(stdtrit(degrees, 0.975))
+    return float(stdtrit(max(degrees, 1), 0.975))

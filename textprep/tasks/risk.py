@@ -8,14 +8,16 @@ that reaches the next starting point passes its part on, as in Wiens's fallback 
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
+from textprep.tasks.binomial import FAILURE_CHANCE, Links, chance_of_so_few, fewest_rows
+from textprep.tasks.recall import RecallPromise
+
 USUAL_LIMITS = (0.01, 0.02, 0.05, 0.1)
 
-_FAILURE_CHANCE = 0.05
 _THRESHOLDS = 200
 _MAIN_START = 0.5  # This and the next are shares of the rows.
 _STRICTER_STARTS = (0.25, 0.1, 0.02)
@@ -30,6 +32,11 @@ class RiskTable:
     shares: tuple[float, ...]  # Of all the rows.
     rows: tuple[float, ...]  # The number of independent rows that they are worth.
     error_rates: tuple[float, ...]
+    # The next three are not in the repr, which stored jobs hash.
+    recalls: tuple[RecallPromise, ...] = field(default=(), repr=False)
+    # The share of the calibration rows that `recalls` mark as unsure. The columns above lack those rows.
+    marked_share: float = field(default=0.0, repr=False)
+    is_agreement: bool = field(default=False, repr=False)  # The rows' labels were another model's answers.
 
     def __post_init__(self) -> None:
         if not 0 < len(self.thresholds) == len(self.shares) == len(self.rows) == len(self.error_rates):
@@ -54,27 +61,21 @@ class RiskTable:
         last = np.unique(doubts.searchsorted(doubts[wanted - 1], "right")) - 1  # Rows that tie stay together.
 
         is_wrong = is_wrong[order]
-        is_first = np.ones(count, bool) if duplicates is None else _earlier_equals(duplicates[order]) == 0
+        links = Links(np.arange(count) if duplicates is None else duplicates, groups)
+        is_first, worth = links.take(order).running_worth()
         distinct = is_first.cumsum()[last]
         # Counting duplicates once may hide a mistake that is common, and counting all may hide the rare ones.
         rates = np.maximum(
             is_wrong.cumsum()[last] / (last + 1), (is_wrong & is_first).cumsum()[last] / distinct
         )
-        # Kish's effective sample size: the squared sum of the groups' sizes, over the sum of their squares.
-        growth = is_first.astype(np.int64)
-        if groups is not None:
-            growth[is_first] += 2 * _earlier_equals(groups[order][is_first])
-        rows = distinct**2 / growth.cumsum()[last]
-        return cls(*(tuple(column.tolist()) for column in (-doubts[last], (last + 1) / count, rows, rates)))
+        columns = (-doubts[last], (last + 1) / count, worth[last], rates)
+        thresholds, shares, rows, error_rates = (tuple(column.tolist()) for column in columns)
+        return cls(thresholds, shares, rows, error_rates)
 
     def cut(self, max_error: float) -> int | None:
         """Return the place of the most lenient threshold that keeps the promise, if any does."""
-        from scipy.special import betainc  # Slow to import.
-
         rows = np.array(self.rows)
-        wrong = rows * self.error_rates
-        # The chance of so few wrong rows, if the true error were at the limit.
-        chances = np.where(wrong < rows, betainc(np.maximum(rows - wrong, 1e-9), wrong + 1, 1 - max_error), 1)
+        chances = chance_of_so_few(rows * self.error_rates, rows, max_error)
         found = None
         level = 0.0
         for place, (chance, added) in enumerate(zip(chances, self._levels(max_error), strict=True)):
@@ -87,7 +88,7 @@ class RiskTable:
 
     def share_answered(self, max_error: float) -> float:
         place = self.cut(max_error)
-        return 0.0 if place is None else self.shares[place]
+        return 0.0 if place is None else self.shares[place] * (1 - self.marked_share)
 
     def why_none_is_answered(self, max_error: float) -> str:
         """Estimate how many rows would do, if further rows had the same error rates as these."""
@@ -98,7 +99,7 @@ class RiskTable:
             # No mistake among a few rows does not mean that there will be none among many.
             rates = tuple(np.maximum(self.error_rates, max_error / 4).tolist())
             for factor in np.geomspace(1.1, 1000, 80):
-                more = replace(self, rows=tuple(factor * np.array(self.rows)), error_rates=rates)
+                more = RiskTable(self.thresholds, self.shares, tuple(factor * np.array(self.rows)), rates)
                 if more.share_answered(max_error) >= worthwhile:
                     needed = float(f"{factor * self.rows[-1]:.2g}")
                     return (
@@ -106,7 +107,7 @@ class RiskTable:
                         f"{limit} wrong. About {needed:,.0f} independent rows are needed, so give about "
                         f"{factor:,.1f} times as many rows as now."
                     )
-        fewest = math.ceil(_fewest_rows(max_error, _FAILURE_CHANCE))
+        fewest = math.ceil(fewest_rows(max_error, FAILURE_CHANCE))
         return (
             f"Even the model's most probable answers are too often wrong to promise {limit}. That needs a "
             f"better model, and at least {fewest:,} calibration rows."
@@ -120,14 +121,14 @@ class RiskTable:
     def _levels(self, max_error: float) -> np.ndarray:
         """Deal the chance of failure out to the starting points. They follow from no row's label."""
         levels = np.zeros(len(self.shares))
-        small = _SHARE_FOR_EACH_STRICTER_START * _FAILURE_CHANCE
+        small = _SHARE_FOR_EACH_STRICTER_START * FAILURE_CHANCE
         for share in _STRICTER_STARTS:
             place = np.searchsorted(self.shares, share)
-            if self.rows[place] >= _fewest_rows(max_error, small):
+            if self.rows[place] >= fewest_rows(max_error, small):
                 levels[place] += small
-        rest = _FAILURE_CHANCE - levels.sum()
+        rest = FAILURE_CHANCE - levels.sum()
         could_pass = (np.array(self.shares) >= _MAIN_START) & (
-            np.array(self.rows) >= _fewest_rows(max_error, rest)
+            np.array(self.rows) >= fewest_rows(max_error, rest)
         )
         levels[could_pass.argmax() if could_pass.any() else -1] += rest
         return levels
@@ -140,17 +141,4 @@ def clearly_over(max_error: float, wrong: np.ndarray, rows: np.ndarray) -> np.nd
     """
     from scipy.special import bdtrc  # Slow to import.
 
-    return bdtrc(wrong - 1, rows, max_error) < _FAILURE_CHANCE / max(int(np.count_nonzero(rows)), 1)
-
-
-def _fewest_rows(max_error: float, level: float) -> float:
-    """Return the number of rows that pass a test at this level if none of them is wrong."""
-    return math.log(level) / math.log1p(-max_error)
-
-
-def _earlier_equals(values: np.ndarray) -> np.ndarray:
-    """Count the equal values that come before each value."""
-    order = values.argsort(kind="stable")
-    counts = np.empty(len(values), np.int64)
-    counts[order] = np.arange(len(values)) - values[order].searchsorted(values[order])
-    return counts
+    return bdtrc(wrong - 1, rows, max_error) < FAILURE_CHANCE / max(int(np.count_nonzero(rows)), 1)

@@ -44,7 +44,9 @@ ID_NAMES = ("id", "idx", "index", "uid", "uuid", "guid", "key", "row", "unnamed:
 KNOWN_NAMES = {*TEXT_NAMES, *LABEL_NAMES, *ID_NAMES, *(name for pair in PAIR_NAMES for name in pair)} - {"y"}
 
 _ALWAYS_ADDED = ("prediction", "top_labels", "top_probabilities", "word_weights", "suspicion", "selected_as")
-_ADDED_BESIDE = re.compile(r"probability_.*|confidence|unsure|top_words|suggestion|line|file", re.DOTALL)
+_ADDED_BESIDE = re.compile(
+    r"probability_.*|confidence|unsure|answered_by|top_words|suggestion|line|file", re.DOTALL
+)
 
 NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 
