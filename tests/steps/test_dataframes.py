@@ -3,6 +3,8 @@
 import io
 import pickle
 import re
+from functools import partial
+from itertools import product
 
 import pandas as pd
 import polars as pl
@@ -43,13 +45,74 @@ COLUMN_STEPS = {
 
 @pytest.mark.parametrize("name", COLUMN_STEPS)
 def test_a_step_gives_an_expression_for_a_lazy_query(name):
-    query = FRAME.lazy().select(result=COLUMN_STEPS[name](pl.col))
-    expected = tp.assign(FRAME, result=COLUMN_STEPS[name](FRAME.get_column)).select("result")
+    query, expected = assert_lazy_as_eager(COLUMN_STEPS[name])
+    assert_frames_equal(query.slice(2, 2).collect(), expected.slice(2, 2))
+    assert query.clear().collect().schema == expected.schema
+
+
+def assert_lazy_as_eager(build):
+    query = FRAME.lazy().select(result=build(pl.col))
+    expected = tp.assign(FRAME, result=build(FRAME.get_column)).select("result")
     assert query.collect_schema() == expected.schema
     for engine in ("in-memory", "streaming"):
         assert_frames_equal(query.collect(engine=engine), expected)
-    assert_frames_equal(query.slice(2, 2).collect(), expected.slice(2, 2))
-    assert query.clear().collect().schema == expected.schema
+    return query, expected
+
+
+# Each link has the kind of column that it takes, the kind that it gives, and the step.
+LINKS = [
+    *[
+        (kind, kind, step)
+        for kind in ("text", "words")
+        for step in (tp.lower, tp.normalize, partial(tp.replace, old="o", new="0"))
+    ],
+    ("text", "words", partial(tp.tokenize, tokenizer=TINY)),
+    ("text", "spans", partial(tp.token_spans, tokenizer=TINY)),
+    ("text", "ids", partial(tp.encode, tokenizer=TINY)),
+    ("words", "words", partial(tp.truncate, length=2)),
+    ("words", "words", partial(tp.ngrams, n=2)),
+    ("words", "words", partial(tp.add_tokens, begin="<new>")),
+    ("words", "ids", partial(tp.lookup, vocab=tp.Vocab(["?", "bad"], default="?"))),
+    ("words", "ids", lambda words: ids_of(tp.encode_words(words, TINY))),
+    ("ids", "ids", partial(tp.truncate, length=2)),
+    ("ids", "ids", partial(tp.add_tokens, end=7)),
+    ("ids", "text", partial(tp.decode, tokenizer=TINY)),
+]
+
+
+def ids_of(encoded):
+    return encoded.struct.field("ids") if isinstance(encoded, pl.Expr) else encoded.ids
+
+
+def test_each_step_takes_the_expression_of_each_other():
+    for (source, given, first), (taken, _, second) in product(LINKS, repeat=2):
+        if given == taken:
+            assert_lazy_as_eager(lambda column: second(first(column(source))))  # noqa: B023
+
+
+def test_the_four_steps_are_one_chain_of_expressions():
+    def chain(column):
+        ids = tp.lookup(tp.truncate(tp.tokenize(column("text"), TINY), 3), TINY.vocab)
+        return tp.add_tokens(ids, begin=[TINY.bos_id], end=[TINY.eos_id])
+
+    assert_lazy_as_eager(chain)
+    assert_frames_equal(FRAME.select(chain(pl.col))["text"], tp.encode(TEXTS, TINY, max_length=5))
+
+
+@pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+@pytest.mark.parametrize("rows", [0, 1, 5])
+def test_a_literal_stands_for_every_row(engine, rows):
+    texts, same = TEXTS[:rows], ["q"] * rows
+    query = (
+        FRAME[:rows]
+        .lazy()
+        .select(
+            second=tp.encode(pl.col("text"), TINY, pair=pl.lit("q")),
+            first=tp.encode(tp.lower(pl.lit("Q")), TINY, pair=pl.col("text")),
+        )
+    )
+    expected = {"second": tp.encode(texts, TINY, pair=same), "first": tp.encode(same, TINY, pair=texts)}
+    assert_frames_equal(query.collect(engine=engine), expected)
 
 
 def test_an_expression_keeps_its_columns_name_and_goes_on_in_polars():
@@ -78,6 +141,7 @@ def test_encoded_words_are_a_struct(has_labels):
             "Row 1 has the label 'The",
         ),
         (lambda: FRAME.lazy().select(tp.encode(pl.col("ids"), TINY)).collect(), "column of strings"),
+        (lambda: FRAME.lazy().select(tp.truncate(pl.col("text"), 2)).collect(), "lists of tokens or ids"),
     ],
 )
 def test_mistakes_with_expressions_are_named(call, message):
@@ -137,6 +201,18 @@ def test_ids_join_and_leave_a_pandas_frame_without_a_copy():
     ids = tp.encode(TEXTS, TINY)
     column = tp.assign(pd.DataFrame({"text": TEXTS}), ids=ids)["ids"]
     assert pa.array(column).values.buffers()[1].address == ids.values.buffers()[1].address
+
+
+@pytest.mark.parametrize("make", [dict, pa.record_batch, pa.table, pl.DataFrame, pd.DataFrame])
+def test_new_values_without_a_type_keep_their_columns_type(make):
+    frame = make({"text": ["a"], "words": [["a"]], "count": [1]})
+    result = tp.assign(frame, text=[None], words=[[]], count=[[]])
+    expected = {
+        "text": pa.nulls(1, pa.string()),
+        "words": pa.array([[]], pa.list_(pa.string())),
+        "count": [[]],
+    }
+    assert_frames_equal(result, expected, check_types=True)
 
 
 class ForeignColumn:

@@ -86,7 +86,10 @@ def test_masking_depends_only_on_its_generator_and_leaves_its_input_alone():
         (lambda rng: tp.mask_tokens([[5]], TINY, 0), "NumPy Generator, got int"),
         (lambda rng: tp.mask_tokens([[5]], TINY, rng, 15), "from 0 to 1"),
         (lambda rng: tp.mask_tokens([[5], [9999]], TINY, rng), "Row 2 holds the id 9999"),
-        (lambda rng: tp.mask_tokens([[5]], loaded(MODELS[1])[0], rng), "no mask_token"),
+        (
+            lambda rng: tp.mask_tokens([[5]], loaded(MODELS[1])[0], rng),
+            "no mask_token.*use the ids as the labels",
+        ),
     ],
 )
 def test_mistakes_are_named(call, message):

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from textprep.base.conversion import Column, as_array, is_from, is_string, with_plain_types
+from textprep.base.storage import is_table
 from textprep.errors import ColumnTypeError, TextprepError
 
 _FEW_ROWS = 256  # Up to here, Python converts a list of texts sooner than Arrow does.
@@ -51,14 +52,17 @@ def assign(frame: Any, /, **columns: Column) -> Any:
     Args:
         frame: An Arrow record batch or table, a Polars or pandas DataFrame, or a mapping of columns.
         **columns: The new columns by name, each with one value for each row of the frame. A pandas Series
-            joins a pandas DataFrame by index, and any other column joins by position.
+            joins a pandas DataFrame by index, and any other column joins by position. Values that show
+            no type, such as `[]` or `[None]`, keep the type of the column that they replace.
 
     Returns:
         A frame of the same kind as `frame`, or a dict if `frame` is a mapping.
     """
+    if is_from("textprep.compat.torcharrow", "DataFrame", frame):
+        return type(frame)(assign(pa.record_batch(frame), **columns))
     if is_from("pandas", "DataFrame", frame):
         columns = {name: _aligned(name, column, frame.index) for name, column in columns.items()}
-    arrays = {name: as_array(column) for name, column in columns.items()}
+    arrays = {name: _typed(as_array(column), frame, name) for name, column in columns.items()}
     if isinstance(frame, Mapping) and type(frame).__module__.startswith("datasets."):
         # `Dataset.map` refuses a dict that holds Arrow arrays.
         return {**frame, **{name: array.to_pylist() for name, array in arrays.items()}}
@@ -72,6 +76,18 @@ def assign(frame: Any, /, **columns: Column) -> Any:
     return frame
 
 
+def _typed(array: pa.Array, frame: Any, name: str) -> pa.Array:
+    """Give an array of only nulls or empty lists the type of the frame's column `name`, if that fits."""
+    kind = array.type
+    while isinstance(kind, pa.ListType | pa.LargeListType):
+        kind = kind.value_type
+    names = frame.schema.names if isinstance(frame, pa.RecordBatch | pa.Table) else frame
+    if pa.types.is_null(kind) and is_table(frame) and name in names:
+        with suppress(TextprepError, pa.ArrowException):
+            return pa.array(array.to_pylist(), as_array(frame[name]).type)
+    return array
+
+
 def _column_setter(frame: Any) -> Callable[[Any, str, pa.Array], Any]:
     if isinstance(frame, pa.RecordBatch | pa.Table):
         return _set_arrow_column
@@ -83,7 +99,7 @@ def _column_setter(frame: Any) -> Callable[[Any, str, pa.Array], Any]:
         return _set_pandas_column
     raise ColumnTypeError(
         "assign expects a pyarrow RecordBatch or Table, a Polars or pandas DataFrame, or a mapping, "
-        f"got {type(frame).__name__}."
+        f"got {type(frame)}."
     )
 
 

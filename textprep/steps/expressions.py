@@ -47,11 +47,25 @@ def _expression(step: Callable[..., Any], positional: tuple[Any, ...], named: di
             result = pa.StructArray.from_arrays(fields.values(), fields)
         return polars.Series(result)
 
-    # Polars would find the result's type on made-up rows, which a step such as `lookup` refuses. So that is
-    # left to Polars only where it depends on the input's type. A wrong option is refused here too.
+    def run_batch(columns: Any, return_dtype: Any = polars.Unknown) -> Any:
+        if return_dtype is not None:
+            return run(_broadcast(columns))
+        # Polars is finding the result's type, on made-up rows that a step may refuse, such as null tokens.
+        try:
+            return run([column.clear() for column in columns])
+        except ColumnTypeError:  # Polars would hide the message here, so it is left to the real rows.
+            return columns[0]
+
+    # Polars must find the type only where it depends on the input's. A wrong option is refused here too.
     types = {run([pa.nulls(0)] * len(expressions)).dtype}
     for kind in _LIST_TYPES:
         with suppress(ColumnTypeError):
             types.add(run([pa.nulls(0, kind)] * len(expressions)).dtype)
     known_type = types.pop() if len(types) == 1 else None
-    return polars.map_batches(list(expressions.values()), run, known_type, is_elementwise=True)
+    return polars.map_batches(list(expressions.values()), run_batch, known_type, is_elementwise=True)
+
+
+def _broadcast(columns: list[Any]) -> list[Any]:
+    """Repeat each single value, such as a literal, for every row of the other columns."""
+    rows = next((len(column) for column in columns if len(column) != 1), 1)
+    return [column.new_from_index(0, rows) if len(column) == 1 else column for column in columns]

@@ -77,6 +77,14 @@ def mask_tokens(ids: Column, tokenizer: Tokenizer, rng: np.random.Generator, rat
         )
     if not isinstance(rate, Real) or not 0 <= rate <= 1:
         raise TextprepError(f"rate must be a number from 0 to 1, got {rate!r}.")
+    try:
+        mask_id = tokenizer.mask_id
+    except TextprepError:
+        raise TextprepError(
+            "This tokenizer has no mask_token, so its model cannot learn from masked rows. Load the "
+            "tokenizer of a masked language model, such as RoBERTa. For a model that predicts the next "
+            "token, such as GPT-2, use the ids as the labels."
+        ) from None
     rows = Ragged.of(ids, "mask_tokens", "ids")
     check_ids(rows, tokenizer)
     special, count = np.array(tokenizer.special_ids), len(tokenizer.vocab)
@@ -91,6 +99,6 @@ def mask_tokens(ids: Column, tokenizer: Tokenizer, rng: np.random.Generator, rat
     # Each draw numbers an ordinary token. Its id is higher by the number of special ids below it.
     draws = rng.integers(count - len(special), size=len(swapped))
     codes = rows.codes.astype(widest(rows.codes.dtype, [count]))
-    codes[chosen[fates < _HIDDEN]] = tokenizer.mask_id
+    codes[chosen[fates < _HIDDEN]] = mask_id
     codes[swapped] = draws + np.searchsorted(special - np.arange(len(special)), draws, side="right")
     return Masked(replace(rows, codes=codes).to_arrow(), replace(rows, codes=labels).to_arrow())
