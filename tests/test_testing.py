@@ -77,13 +77,10 @@ OUR_STEPS = {
     "labelled words": (tagged, {"words": [["a", "OK"], [], ["it"]], "tags": [[1, 2], [], [0]]}),
     "chunk": (partial(tp.chunk, tokenizer=TINY, size=64, overlap=4), TEXTS),
     "assign": (tp.assign, {"text": TEXTS}),
+    "mask_tokens": (partial(tp.mask_tokens, tokenizer=TINY, rate=0.5), IDS),
 }
 EXEMPT = {
     "pack": (partial(tp.pack, length=4), "any split into frames"),  # Joining rows is its job.
-    "mask_tokens": (
-        partial(tp.mask_tokens, tokenizer=TINY, rng=np.random.default_rng(0), rate=0.5),
-        "called again",
-    ),
 }
 
 
@@ -260,6 +257,52 @@ def test_only_the_text_columns_get_awkward_texts(one_process):
     check_step(numbers_labels, spaced, keeps_nulls=False, text_columns=["text"])
     with pytest.raises(tp.TextprepError, match="text_columns must be one of 'text', 'label'"):
         check_step(numbers_labels, spaced, text_columns=["txt"])
+
+
+def first_items(column):
+    return [None if row is None else row[0] for row in column.to_pylist()]
+
+
+@pytest.mark.parametrize("sample", [[["a", "b"], ["c"]], [[1], [2]], tp.tokenize(["a", "b"], TINY)])
+def test_an_empty_list_is_the_empty_text_of_a_list_column(sample, one_process):
+    with pytest.raises(AssertionError, match=r"(?s)accept an empty list, but: IndexError.*'values': \[\]}$"):
+        check_step(first_items, sample)
+    check_step(first_items, sample, text_columns=[])
+
+
+def counts_tagged_words(frame):
+    rows = zip(frame["words"].to_pylist(), frame["tags"].to_pylist(), strict=True)
+    return [None if None in row else len(list(zip(*row, strict=True))) for row in rows]
+
+
+def test_lists_that_go_together_are_emptied_together(one_process):
+    check_step(counts_tagged_words, {"words": [["a", "b"], ["c"]], "tags": [[1, 2], [3]]})
+
+
+def stripped(frame, name):
+    return tp.assign(frame, **{name: [text and text.strip() for text in frame["text"].to_pylist()]})
+
+
+def test_a_list_comprehension_passes_or_is_told_the_cure(one_process):
+    check_step(partial(stripped, name="text"), LABELLED)
+    with pytest.raises(AssertionError, match=r"(?s)empty input.*type null.*pa.array\(values, pa.string"):
+        check_step(partial(stripped, name="new"), LABELLED)
+
+
+def jitters(column, rng):
+    return pc.add(column, rng.random(len(column)))
+
+
+def ignores_its_generator(column, rng):
+    return jitters(column, np.random.default_rng())
+
+
+def test_a_random_step_is_given_a_generator_and_must_use_it(one_process):
+    check_step(jitters, NUMBERS)
+    with pytest.raises(AssertionError, match="when called again"):
+        check_step(ignores_its_generator, NUMBERS)
+    with pytest.raises(tp.TextprepError, match=r"needs 'generator'.*partial.*map_random.*`rng`"):
+        check_step(lambda column, generator: column, NUMBERS)
 
 
 def split_rows(frame):

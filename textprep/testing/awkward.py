@@ -24,19 +24,28 @@ def string_columns(sample: pa.Table) -> list[str]:
     return [field.name for field in sample.schema if is_string(field.type)]
 
 
+def token_columns(sample: pa.Table) -> list[str]:
+    """Return the columns that hold lists of strings or of integers."""
+    kinds = {name: sample[name].type.value_type for name in _list_columns(sample)}
+    return [name for name, kind in kinds.items() if is_string(kind) or pa.types.is_integer(kind)]
+
+
 def find_text_columns(sample: pa.Table) -> list[str]:
-    """Return the string columns that have a space in some row, or else the one with the most text."""
+    """Return the token columns, and the string columns with a space, or else the one with the most text."""
     strings = {name: sample[name].cast(pa.large_string()) for name in string_columns(sample)}
     spaced = [name for name, column in strings.items() if pc.any(pc.match_substring(column, " ")).as_py()]
-    return spaced or sorted(strings, key=lambda name: -strings[name].nbytes)[:1]
+    return (spaced or sorted(strings, key=lambda name: -strings[name].nbytes)[:1]) + token_columns(sample)
 
 
 def with_odd_texts(sample: pa.Table, text_columns: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
     """Yield copies of a real row with one of its texts replaced, each after words for what it holds."""
+    row = _fullest_row(sample)
     for name in text_columns:
         place = f" in {name!r} (else leave that column out of text_columns)" if sample.num_columns > 1 else ""
-        for kind, text in _TEXTS.items():
-            yield kind + place, _with_cell(_fullest_row(sample), name, 0, text)
+        if is_string(sample[name].type):
+            yield from ((kind + place, _with_cell(row, name, 0, text)) for kind, text in _TEXTS.items())
+        else:
+            yield "an empty list" + place, _with_empty_list(row, name)
 
 
 def with_one_null(sample: pa.Table) -> Iterator[tuple[str, pa.Table]]:
@@ -63,7 +72,7 @@ def shrink(rows: pa.Table, text_columns: Sequence[str], fails: Callable[[pa.Tabl
 def _smaller(rows: pa.Table, text_columns: Sequence[str]) -> Iterator[pa.Table]:
     for start, stop in _runs(len(rows)):
         yield pa.concat_tables([rows[:start], rows[stop:]])
-    for name in text_columns:
+    for name in (name for name in text_columns if is_string(rows[name].type)):
         for row, text in enumerate(rows[name].to_pylist()):
             for start, stop in _runs(len(text or "")):
                 yield _with_cell(rows, name, row, text[:start] + text[stop:])
@@ -80,6 +89,19 @@ def _runs(count: int) -> Iterator[tuple[int, int]]:
 def _fullest_row(sample: pa.Table) -> pa.Table:
     nulls = sum(column.is_null().to_numpy().astype(int) for column in sample.columns)
     return sample.slice(int(np.argmin(nulls)), 1)
+
+
+def _list_columns(sample: pa.Table) -> list[str]:
+    return [field.name for field in sample.schema if isinstance(field.type, pa.ListType | pa.LargeListType)]
+
+
+def _with_empty_list(row: pa.Table, name: str) -> pa.Table:
+    """Empty a list, and the row's other lists of its length, which may go with it as tags do with words."""
+    lengths = {other: pc.list_value_length(row[other]).to_pylist() for other in _list_columns(row)}
+    for other, length in lengths.items():
+        if length == lengths[name]:
+            row = _with_cell(row, other, 0, [])
+    return row
 
 
 def _with_cell(rows: pa.Table, name: str, row: int, value: Any) -> pa.Table:

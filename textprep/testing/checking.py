@@ -4,6 +4,7 @@ Each rule is a function of a trial and some rows, so that it can be tried again 
 """
 
 import importlib
+import inspect
 import math
 import pickle
 from collections.abc import Callable, Sequence
@@ -12,10 +13,11 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from textprep.base.conversion import is_table
-from textprep.errors import ColumnTypeError, TextprepError
+from textprep.errors import ColumnTypeError, TextprepError, listed
 from textprep.steps.lists import check_choice
 from textprep.testing import awkward, fresh
 from textprep.testing.comparing import COLUMN, difference, shown, to_table
@@ -30,7 +32,7 @@ _FRESH = "give the same result in a fresh process that meets the rows in another
 
 
 def check_step(
-    step: Callable[[Any], Any],
+    step: Callable[..., Any],
     sample: Any,
     *,
     keeps_nulls: bool = True,
@@ -47,13 +49,15 @@ def check_step(
 
     Args:
         step: A function that takes an Arrow column or frame. It may return a column, a frame, a batch of
-            tensors, or a named tuple from one of textprep's steps.
+            tensors, or a named tuple from one of textprep's steps. A step that needs an argument `rng`, as
+            for `map_random`, gets an equal generator in each call, and is spared the rules on other rows.
         sample: A column or frame of at least two rows to try the step on.
         keeps_nulls: Whether the step must turn a null row into a null row. Pass `False` if it drops or fills
             nulls on purpose.
         tolerance: How far two numbers may differ and still count as equal.
-        text_columns: The columns in which to try awkward texts, or `[]` for none. `None` takes the string
-            columns that have a space in some row, or else the one with the most text.
+        text_columns: The columns in which to try awkward texts, or `[]` for none. A column of tokens or
+            ids gets an empty list. `None` takes those, and the string columns that have a space in some row,
+            or else the one with the most text.
         libraries: The other libraries whose frames or columns the step must take too: `"polars"`, `"pandas"`
             or both.
     """
@@ -65,9 +69,11 @@ def check_step(
         raise TextprepError("check_step needs a sample of at least two rows, so that it can split them.")
     texts = awkward.find_text_columns(rows) if text_columns is None else list(text_columns)
     for name in texts:
-        check_choice("Each of text_columns", name, awkward.string_columns(rows))
+        check_choice("Each of text_columns", name, awkward.string_columns(rows) + awkward.token_columns(rows))
     for library in libraries:
         check_choice("Each of libraries", library, ("polars", "pandas"))
+    if is_random := _needs_a_generator(step):
+        step = partial(_with_generator, step)
     trial = Trial(step, is_table(sample), tolerance)
     unused_step = fresh.Snapshot(step)  # Taken now, before a call can change any state that the step holds.
     hold = partial(_hold, trial, texts)
@@ -75,7 +81,8 @@ def check_step(
     hold(_repeats_itself, rows)
     trial.schema = trial.run("accept the sample", rows).schema
     hold(_ignores_the_layout, rows)
-    hold(_ignores_other_rows, rows)
+    if not is_random:  # A row's draws depend on how many came before them.
+        hold(_ignores_other_rows, rows)
     hold(_accepts_no_rows, rows.slice(0, 0))
     added = [_null_row(rows)] if keeps_nulls else []
     for row in added:
@@ -92,8 +99,29 @@ def check_step(
         hold(partial(_accepts, what=f"a null in the column {name!r}"), row)
         added.append(row)
     more = pa.concat_tables([*added, rows])
-    hold(_ignores_other_rows, more)
+    if not is_random:
+        hold(_ignores_other_rows, more)
     _check_in_fresh_process(trial, unused_step, more)
+
+
+def _needs_a_generator(step: Callable[..., Any]) -> bool:
+    """Tell whether the step needs `rng` beside its rows, and refuse a step that needs anything else."""
+    try:
+        parameters = list(inspect.signature(step).parameters.values())[1:]
+    except ValueError:  # Some compiled functions have no signature.
+        return False
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    needed = [p.name for p in named if p.default is p.empty]
+    if unbound := [name for name in needed if name != "rng"]:
+        raise TextprepError(
+            f"The step also needs {listed(unbound)}. Bind its options with functools.partial. If it is a "
+            "step for map_random, name its generator `rng`, and check_step will supply one."
+        )
+    return bool(needed)
+
+
+def _with_generator(step: Callable[..., Any], rows: Any) -> Any:
+    return step(rows, rng=np.random.default_rng(0))
 
 
 def _hold(trial: Trial, text_columns: Sequence[str], rule: Rule, rows: pa.Table) -> None:

@@ -44,7 +44,7 @@ class Trial:
         """Run the step on each of these runs of rows, and join the results."""
         results = [self.run_on(rule, self.input(part)) for part in parts]
         for result in results:
-            require(rule, schema_difference(result, results[0], check_types=True))
+            _require_same_schema(rule, result, results[0])
         schema = pa.schema((field.name, plain_type(field.type)) for field in results[0].schema)
         return pa.concat_tables(result.select(schema.names).cast(schema) for result in results)
 
@@ -60,6 +60,7 @@ class Trial:
         return result
 
     def same(self, rule: str, actual: pa.Table, expected: pa.Table) -> None:
+        _require_same_schema(rule, actual, expected)
         require(rule, difference(actual, expected, True, self.tolerance))
 
     def _typed(self, output: Any, name: str = COLUMN) -> Any:
@@ -74,6 +75,13 @@ class Trial:
 def require(rule: str, found: str | None) -> None:
     if found:
         raise BrokenRuleError(rule, f". {found}")
+
+
+def _require_same_schema(rule: str, actual: pa.Table, expected: pa.Table) -> None:
+    require(rule, schema_difference(actual, expected, check_types=False))
+    if found := schema_difference(actual, expected, check_types=True):
+        cure = "Arrow guesses a type from the values at hand. Name it, as in pa.array(values, pa.string())."
+        require(rule, f"{found}\n{cure}")
 
 
 def _shows_no_type(value: Any) -> bool:
