@@ -188,6 +188,17 @@ def test_columns_are_got_set_selected_and_dropped(frame):
     assert empty.to_pylist() == [("a",)]
 
 
+def test_assign_gives_a_new_frame_of_the_same_kind(frame):
+    result = tp.assign(frame, text=tp.lower(frame["text"]), copy=frame["label"])
+    assert isinstance(result, ta.DataFrame)
+    assert (result[0], frame[0]) == (("tea", 1, [4, 5], 1), ("Tea", 1, [4, 5]))
+
+
+def test_rows_that_are_dicts_name_their_own_cells():
+    [frame] = IterableWrapper([{"text": "a", "label": 1}, {"label": 0, "text": "b"}]).dataframe(2)
+    assert (frame.columns, list(frame)) == (["text", "label"], [("a", 1), ("b", 0)])
+
+
 def test_rows_are_chosen_by_slices_and_by_booleans(frame):
     label = frame["label"]
     assert (list(label[::-2]), list(frame[1:]["label"]), label[np.int64(1)]) == ([2, 1], [0, 2], 0)
@@ -296,6 +307,9 @@ def test_an_encoder_and_a_vocabulary_can_be_pickled():
         (lambda frame: _ta.GPT2BPEEncoder({"a": 0}, {"a a": 0}, "+", {}, True), ValueError, "joined by"),
         (lambda frame: functional.bpe_tokenize("whitespace", frame["text"]), TypeError, "tp.tokenize"),
         (lambda frame: frame.groupby, AttributeError, "has no groupby. Use pyarrow"),
+        (lambda frame: frame.text, AttributeError, r'Use frame\["text"\]'),
+        (lambda frame: frame["ids"].list[0], TypeError, "Use slice.*column.map"),
+        (lambda frame: frame["text"].str[:2], TypeError, "Use slice.*column.map"),
         (lambda frame: frame["label"] - 1, TypeError, "Use column.map"),
         (lambda frame: frame["ids"].list.vmap, AttributeError, "has no vmap. Use column.map"),
     ],

@@ -133,6 +133,10 @@ class DataFrame(_Rows):
             return DataFrame(self._data.select(self._known(key)))
         return super().__getitem__(key)
 
+    def __getattr__(self, name: str) -> NoReturn:
+        is_column = "_data" in vars(self) and name in self  # It has no data while it is being unpickled.
+        raise AttributeError(f'Use frame["{name}"] for a column.') if is_column else super().__getattr__(name)
+
     def __setitem__(self, name: str, values: Any) -> None:
         new = {name: column(values).to_arrow()}
         self._data = assign(self._data, **new) if self.columns else pa.record_batch(new)
@@ -177,10 +181,12 @@ def column(data: Any = (), dtype: Any = None, device: str = "") -> Any:
 
 
 def dataframe(data: Any = (), dtype: Any = None, columns: Any = None, device: str = "") -> DataFrame:
-    """Make a frame from a table, a dict of columns, or rows, whose cells `columns` or a Struct names."""
+    """Make a frame from a table, a dict of columns, or rows: dicts, or cells that `columns` names."""
     dtypes = dict.fromkeys(columns or []) if dtype is None else {field.name: field.type for field in dtype}
     if not is_table(data):
-        rows = [[row[name] for name in dtypes] if isinstance(row, Mapping) else row for row in data]
+        rows = list(data)
+        dtypes = dtypes or {name: None for row in rows if isinstance(row, Mapping) for name in row}
+        rows = [[row[name] for name in dtypes] if isinstance(row, Mapping) else row for row in rows]
         if wrong := [row for row in rows if isinstance(row, str) or not 0 < len(row) == len(dtypes)]:
             raise TypeError(f"`columns` must name each cell, got {list(dtypes)} for {wrong[0]!r:.80}.")
         data = {name: [row[place] for row in rows] for place, name in enumerate(dtypes)}

@@ -34,6 +34,9 @@ class _Methods:
                 return type(self._column)(lists.truncate(self._column, stop))
         return self._column.map(lambda row: row[start:stop], "ignore", self._column.dtype)
 
+    def __getitem__(self, key: Any) -> Any:
+        raise TypeError("Use slice(start, stop) for a part of each row, or column.map(lambda row: row[0]).")
+
     length = _by_row(int64, len)
     __getattr__ = staticmethod(explain_absent("str or list", otherwise="Use column.map."))  # type: ignore[misc]
 
