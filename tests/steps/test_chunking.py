@@ -76,6 +76,17 @@ def test_chunks_overlap_by_whole_words_and_are_full(name):
     assert chunks.texts.to_pylist() == expected
 
 
+@pytest.mark.parametrize("gap", ["\n\n", "\n", ". "])
+@pytest.mark.parametrize("rest", ["", "\n\nthe plot"])
+def test_a_heading_stands_alone_only_to_keep_whole_what_follows(gap, rest):
+    def first_chunk(words):
+        text = f"a fine good film{gap}it{' is' * words}.{rest}"
+        return assert_sound([text], TINY, 32).texts[0].as_py()
+
+    assert first_chunk(26) == f"a fine good film{gap}".rstrip()
+    assert first_chunk(40).startswith(f"a fine good film{gap}it" + " is" * 20)
+
+
 def test_the_overlap_gives_way_to_a_word_that_needs_the_room():
     assert tp.chunk(["it is a xyz"], TINY, 6, overlap=2).texts.to_pylist() == ["it is a", " xyz"]
 

@@ -32,6 +32,7 @@ _BREAKS = [
         r"[，、；：](?=.)",  # A clause, in a script without spaces.
     )
 ]
+_LEAST_SHARE = 0.25  # Of the characters in its reach. A chunk with fewer is nearly empty.
 _SPACE = re.compile(r"\s")
 _GAP = re.compile(r"\s{0,64}")  # Without a bound, a long run would be read again for each of its chunks.
 _SEAM = re.compile(r"\A|(?<=[!-~])(?: |\Z)")  # Where a tokenizer that splits at spaces surely splits.
@@ -147,16 +148,26 @@ class _Document:
     def _last_break(self, done: int, limit: int) -> int | None:
         """Return the best place after `done` and up to `limit` to end a chunk, if there is one.
 
+        A place that leaves the chunk nearly empty is taken only if that keeps whole what follows it.
+        """
+        least = done + _LEAST_SHARE * (limit - done)
+        for pattern in _BREAKS:
+            end = self._last_match(pattern, done, limit)
+            if end and (end >= least or self._last_match(pattern, end, self._reach(end))):
+                return end
+        return None
+
+    def _last_match(self, pattern: re.Pattern[str], done: int, limit: int) -> int | None:
+        """Return the last break of one kind after `done` and up to `limit`. The text's end is of every kind.
+
         White space goes with the text that follows it, as it does in most tokenizers' tokens.
         """
         if limit == len(self.text):
             return limit
         gap: Any = _GAP.match(self.text, limit)  # It shows what ends at the limit.
-        window = self.text[done : gap.end() + 1].rstrip()
-        for pattern in _BREAKS:
-            if (match := pattern.match(window)) and 0 < (length := len(match[0].rstrip())) <= limit - done:
-                return done + length
-        return None
+        match = pattern.match(self.text[done : gap.end() + 1].rstrip())
+        length = len(match[0].rstrip()) if match else 0
+        return done + length if 0 < length <= limit - done else None
 
     def _reach(self, start: int) -> int:
         """Return where the first token starts that a chunk from `start` has no room for."""
