@@ -108,3 +108,14 @@ def test_a_token_that_is_not_in_its_text_has_no_span():
         tp.token_spans(["a", "B"], lambda text: text.lower().split())
     with pytest.raises(tp.TextprepError, match="token_spans expects a tokenizer"):
         tp.token_spans(["a"], "roberta-base")
+
+
+@pytest.mark.parametrize("name", MODELS[2:5])
+def test_spans_do_not_depend_on_how_many_words_are_placed_at_once(name, monkeypatch):
+    ours, theirs = loaded(name)
+    texts = ["", "an unbelievably fine film", "", "", "café 東京 " * 9, "a", ""]
+    monkeypatch.setattr("textprep.steps.spans._WORDS_AT_ONCE", 6)
+    found = [
+        [(span["start"], span["end"]) for span in row] for row in tp.token_spans(texts, ours).to_pylist()
+    ]
+    assert found == theirs(texts, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]

@@ -32,6 +32,7 @@ _BREAKS = [
         r"[，、；：](?=.)",  # A clause, in a script without spaces.
     )
 ]
+_BREAKS_IN_A_LINE = [pattern for pattern in _BREAKS if r"\n" not in pattern.pattern]
 _LEAST_SHARE = 0.25  # Of the characters in its reach. A chunk with fewer is nearly empty.
 _SPACE = re.compile(r"\s")
 _GAP = re.compile(r"\s{0,64}")  # Without a bound, a long run would be read again for each of its chunks.
@@ -106,6 +107,9 @@ class _Document:
     room: int
     overlap: int
 
+    def __post_init__(self) -> None:
+        self.has_lines = "\n" in (self.text or "")
+
     def cut(self, count: Callable[[str], int] | None = None) -> Iterator[tuple[int, str]]:
         """Yield each chunk with its start. With `count`, each is measured, and shortened until it fits."""
         if len(self.token_starts) <= self.room:
@@ -151,7 +155,7 @@ class _Document:
         A place that leaves the chunk nearly empty is taken only if that keeps whole what follows it.
         """
         least = done + _LEAST_SHARE * (limit - done)
-        for pattern in _BREAKS:
+        for pattern in _BREAKS if self.has_lines else _BREAKS_IN_A_LINE:
             end = self._last_match(pattern, done, limit)
             if end and (end >= least or self._last_match(pattern, end, self._reach(end))):
                 return end

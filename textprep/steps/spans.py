@@ -21,8 +21,8 @@ from textprep.steps.utf8 import Utf8
 SPAN = np.dtype([("start", np.int32), ("end", np.int32)])
 Locate = Callable[[pa.LargeStringArray], Ragged]  # For a column that holds no nulls.
 
+_WORDS_AT_ONCE = 2**15  # The arrays for so many stay in the cache, and their memory is used again.
 _NO_CHARACTER = "\U0010ffff"  # Unicode will never assign it, so no vocabulary has it.
-_PLAIN_WORD = "^ ?[!-~]*$"
 
 
 def spans_of_lists(rows: Iterable[list[tuple[int, int]]]) -> Ragged:
@@ -98,13 +98,21 @@ class WordSpans:
         text = Utf8.of(texts)
         words, rows = text.words()
         numbered = words.to_arrow().dictionary_encode()
-        spans = self._locate_in(numbered.dictionary).take(numbered.indices.to_numpy())
+        in_words, numbers = self._locate_in(numbered.dictionary), numbered.indices.to_numpy()
         places = words.offsets if text.data.max(initial=0) < 0x80 else text.characters_begun()[words.offsets]
-        shifts = places[:-1] - places[rows[:-1]].repeat(np.diff(rows))
-        shifts *= 2**32 + 1  # Added to a span as one number, it moves both the start and the end.
-        moved = shifts.repeat(spans.lengths)
-        moved += spans.codes.view(np.int64)
-        return Ragged(moved.view(SPAN), np.diff(spans.offsets[rows]))
+
+        def in_rows(bounds: np.ndarray) -> Ragged:
+            """Return the spans of the rows that lie between these bounds among the words."""
+            own = slice(bounds[0], bounds[-1])
+            spans = in_words.take(numbers[own])
+            shifts = places[own] - places[bounds[:-1]].repeat(np.diff(bounds))
+            shifts *= 2**32 + 1  # Added to a span as one number, it moves both the start and the end.
+            moved = shifts.repeat(spans.lengths)
+            moved += spans.codes.view(np.int64)
+            return Ragged(moved.view(SPAN), np.diff(spans.offsets[bounds - bounds[0]]))
+
+        runs = np.array_split(np.arange(len(texts)), min(len(texts), len(numbers) // _WORDS_AT_ONCE + 1))
+        return Ragged.concatenate([in_rows(rows[run[0] : run[-1] + 2]) for run in runs])
 
     def _locate_in(self, words: pa.LargeStringArray) -> Ragged:
         ids = self._encode(words)
@@ -114,7 +122,7 @@ class WordSpans:
         starts = bounds[:-1] + (spaces - bounds[ids.offsets[:-1]]).repeat(ids.lengths)
         # A lone "▁" has no size, and spans the character after it.
         spelled = _spans(starts, starts + np.maximum(sizes, 1), ids.lengths)
-        is_spelled = pc.match_substring_regex(words, _PLAIN_WORD).to_numpy(zero_copy_only=False)
+        is_spelled = pc.ascii_is_printable(words).to_numpy(zero_copy_only=False)
         is_spelled = is_spelled & (spaces + np.diff(bounds[ids.offsets]) == _lengths(words))
         return encode_either(
             words, ~is_spelled, lambda _: spelled.take(np.flatnonzero(is_spelled)), self._exact
