@@ -82,6 +82,7 @@ def counting():
             lambda f: {"ids": [[1] * (row % 50) for row in every_tenth(f)["row"].to_pylist()]}
         ),
         lambda rows: rows.map_frames(every_tenth),
+        lambda rows: rows.map_frames(lambda f: every_tenth(f.filter(f["row"].to_numpy() % 7 != 0))),
     ],
 )
 def test_a_split_by_position_is_refused_where_it_would_leak(split):
@@ -89,6 +90,33 @@ def test_a_split_by_position_is_refused_where_it_would_leak(split):
     assert list(split(pipes.FrameSource(TEXTS)).cache_frames().batch_frames(64, shuffle=True))
     with pytest.raises(tp.TextprepError, match="split_rows"):
         list(split(pipes.FrameSource(TEXTS)).batch_frames(64, shuffle=True))
+
+
+@pytest.mark.parametrize("stage", ["map", "map_frames"])
+@pytest.mark.parametrize("rows", [*range(2, 12), 3000])
+def test_a_split_by_position_is_refused_however_few_the_rows(stage, rows):
+    with pytest.raises(tp.TextprepError, match="split_rows"):
+        list(getattr(source("a", rows), stage)(every_tenth).batch_frames(32, shuffle=True))
+
+
+@pytest.mark.parametrize("stage", ["map", "map_frames"])
+def test_a_split_by_position_is_refused_after_a_mix_unless_a_cache_fixes_its_order(stage):
+    mixed = pipes.mix([source("a", 50), source("b", 50)]).map_frames(tp.assign)
+    assert len(column(getattr(mixed.cache_frames(), stage)(every_tenth).batch_frames(32))) == 90
+    with pytest.raises(tp.TextprepError, match="split_rows"):
+        list(getattr(mixed, stage)(every_tenth).batch_frames(32))
+
+
+def test_a_slow_step_that_drops_rows_gets_one_frame_again_once_for_the_graph():
+    sizes = []
+
+    def step(frame):
+        sizes.append(len(frame))
+        return frame.filter(frame["row"].to_numpy() % 10 != 0)
+
+    graph = pipes.FrameSource(TEXTS).map_frames(step).batch_frames(64, shuffle=True)
+    assert [len(column(graph)) for _ in range(3)] == [5400] * 3
+    assert sizes == [1000] * (3 * 6 + 1)
 
 
 def packed(frame):
@@ -139,6 +167,12 @@ def test_with_rows_each_epoch_draws_a_new_sample_of_a_large_source():
     for texts in epochs:
         assert (len(texts), len(set(texts)), sum(text[0] == "a" for text in texts)) == (100, 77, 67)
     assert len(set().union(*epochs)) == 210
+
+
+@pytest.mark.parametrize("rows", [1, 100, 4096, 4097])
+def test_with_rows_a_mix_has_a_length_in_frames(rows):
+    mixed = pipes.mix([source("a", 2000), source("b", 900)], rows=rows)
+    assert len(mixed) == len(mixed.map(tp.assign)) == sum(1 for _ in mixed)
 
 
 def test_with_rows_a_source_may_be_endless():

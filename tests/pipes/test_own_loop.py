@@ -1,5 +1,7 @@
 """What a hand-written loop expects of a graph: a length, `to`, and a new order for each epoch."""
 
+from itertools import islice
+
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -73,6 +75,7 @@ def test_a_length_does_not_use_up_a_source():
     [
         (lambda: source().batch_frames(8).filter(bool).to_tensors(1), "its FilterIterDataPipe has none"),
         (lambda: source().to_tensors(1), "Only batch_frames counts"),
+        (lambda: pipes.mix([source()]), "Give it `rows`"),
         (lambda: pipes.Resumable(graph(9)), "where a loaded state begins"),
     ],
 )
@@ -133,6 +136,41 @@ def test_a_pass_counts_once_the_loop_has_taken_a_batch(kind):
     iter(loader)  # As Lightning does.
     assert next(iter(loader))["row"].tolist() == order_of(0)[0]
     assert rows_of(loader) == order_of(1)
+
+
+@pytest.mark.parametrize("kind", ["graph", "loader", "workers", "persistent"])
+def test_a_look_does_not_use_up_a_cursor(kind):
+    loader = LOADERS[kind](graph(23, shuffle=True))
+    pipes.seek(loader, next(iter(graph(23, shuffle=True))).cursor)
+    for taken in (1, 3, 1):
+        assert rows_of(islice(loader, taken)) == order_of(0)[1 : 1 + taken]
+    assert [(len(loader), rows_of(loader)) for _ in range(2)] == [(5, order_of(0)[1:]), (6, order_of(1))]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: graph(23, shuffle=True, rank=1, replicas=2),
+        lambda: LOADERS["stateful"](graph(23, shuffle=True)),
+        lambda: source().batch_frames(100, shuffle=True).map_frames(tp.assign, workers=2),
+        lambda: pipes.mix([source()], rows=20),
+    ],
+)
+def test_a_look_does_not_use_up_an_epoch_that_was_set(make):
+    looked_at, untouched = make(), make()
+    for pipe in (looked_at, untouched):
+        pipes.set_epoch(pipe, 3)
+    next(iter(looked_at))
+    assert rows_of(looked_at) == rows_of(untouched)
+
+
+def test_a_loop_that_takes_some_steps_of_each_epoch_moves_on():
+    pipe = graph(23, shuffle=True)
+    assert [rows_of(islice(pipe, 2)) for _ in range(3)] == [order_of(epoch)[:2] for epoch in (0, 1, 2)]
+    pipes.set_epoch(pipe, 5)
+    assert [rows_of(islice(pipe, 2)) for _ in range(3)] == [order_of(epoch)[:2] for epoch in (5, 5, 6)]
+    pipes.set_epoch(pipe, 5)
+    assert [rows_of(islice(pipe, len(pipe))) for _ in range(2)] == [order_of(5), order_of(6)]
 
 
 @pytest.mark.parametrize("kind", ["graph", "workers", "persistent", "stateful"])

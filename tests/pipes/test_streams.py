@@ -74,6 +74,17 @@ def test_an_iterator_that_has_failed_gives_no_short_epoch():
         list(source)
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_function_over_a_used_up_iterator_gives_no_empty_epoch(shuffle):
+    frames = iter(table(9).to_batches(2))
+    graph = pipes.FrameSource(lambda: frames).batch_frames(4, shuffle=shuffle)
+    assert len(rows_of(graph)) == 3
+    with pytest.raises(tp.TextprepError, match="used up"):
+        rows_of(graph)
+    empty = pipes.FrameSource(lambda: [table(9)[:0]]).batch_frames(4, shuffle=shuffle)
+    assert rows_of(empty) == rows_of(empty) == []
+
+
 def test_an_earlier_releases_cursor_resumes_an_iterator():
     def graph():
         return pipes.FrameSource(iter(table(300).to_batches(7)), frame_rows=64).batch_frames(10, window=100)

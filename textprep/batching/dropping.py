@@ -16,41 +16,34 @@ from textprep.batching.determinism import row_keys
 from textprep.batching.streams import as_frame
 from textprep.errors import TextprepError
 
-_EVEN_FRAMES = 4
-_EVEN_ROWS = 8  # A step that drops fewer rows of a frame often drops equally many by chance.
 
+class DropCheck:
+    """Checks a step on the first frame of which it drops some rows, and never again once it has passed."""
 
-def checked_results(
-    step: Callable[[Any], Any], pairs: Iterable[tuple[Any, Any]], *, is_slow: bool
-) -> Iterator[Any]:
-    """Yield the result of each pair of a frame and its result, and check the step if it drops rows.
+    def __init__(self, step: Callable[[Any], Any]) -> None:
+        self._step, self._has_passed = step, False
 
-    A slow step must see each row once. It is checked only if it drops equally many rows of its first frames,
-    which is unlikely where their content decides.
-    """
-    drops: list[int] = []
-    is_settled = False
-    for frame, result in pairs:
-        if not is_settled and isinstance(frame, pa.RecordBatch) and is_table(result):
-            kept = as_frame(result)
-            drops.append(len(frame) - len(kept))
-            if is_slow:
-                is_settled = len(drops) == _EVEN_FRAMES
-                is_suspect = is_settled and min(drops) >= max(_EVEN_ROWS, max(drops) - 1)
-            else:
-                is_settled = is_suspect = drops.pop() > 0
-            if is_suspect:
-                _check(step, frame, kept)
-        yield result
+    def results(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[Any]:
+        """Yield the result of each pair of a frame and the step's result for it."""
+        for frame, result in pairs:
+            if not self._has_passed and isinstance(frame, pa.RecordBatch) and is_table(result):
+                kept = as_frame(result)
+                if 0 < len(kept) < len(frame):
+                    _check(self._step, frame, kept)
+                    self._has_passed = True
+            yield result
 
 
 def _check(step: Callable[[Any], Any], frame: pa.RecordBatch, kept: pa.RecordBatch) -> None:
-    again = as_frame(step(frame.take(np.random.default_rng(0).permutation(len(frame)))))
+    # The rows move along one cycle, so no choice of positions holds the same rows as before.
+    cycle = np.random.default_rng(0).permutation(len(frame))
+    again = as_frame(step(frame.take(np.roll(cycle, 1)[np.argsort(cycle)])))
     if not _same_in_any_order(kept, again):
         raise TextprepError(
-            "A step drops rows by their position or by chance, and shuffling gives it other frames in each "
-            "epoch, so the dropped rows would come back. Hold rows out with split_rows. Put random steps in "
-            "map_random, and a step that depends on the order of the rows before .cache_frames()."
+            "A step drops rows by their position or by chance, and shuffling or mixing gives it other "
+            "frames in each epoch, so the dropped rows would come back. Hold rows out with split_rows. Put "
+            "random steps in map_random, and a step that depends on the order of the rows before "
+            ".cache_frames()."
         )
 
 

@@ -34,6 +34,11 @@ def shares_of(weights: Sequence[float], rows: int | None) -> list[Fraction]:
     return [Fraction(part, rows) for part in counts]
 
 
+def frames_in(rows: int) -> int:
+    """Return the number of frames in an epoch of so many rows."""
+    return -(-rows // _FRAME_ROWS)
+
+
 def mixed(
     sources: Sequence[Laps], shares: Sequence[Fraction], rows: int | None, seed: Sequence[int]
 ) -> Iterator[pa.RecordBatch]:

@@ -19,6 +19,7 @@ from textprep.batching.streams import as_frame
 from textprep.batching.windows import WINDOW_ROWS, Batching, Cursor, Step
 from textprep.errors import TextprepError
 from textprep.pipes import checks
+from textprep.pipes.progress import Progress
 from textprep.pipes.ranks import all_ranks, world_size
 from textprep.pipes.source import CacheFrames, FrameSource
 from textprep.pipes.stage import Stage, frames_of, is_repeatable
@@ -100,7 +101,6 @@ class BatchFrames(Stage):
         self.start = Cursor()
         self.first_worker_step = 0
         self.shared_start = SharedCursor()
-        self.progress: checks.Progress | None = None  # Of the latest pass, if there was one since `seek`.
         self._count: _Count | None = None
         for frame_source in checks.nearest(source, FrameSource):
             frame_source.open(shuffled=shuffle)
@@ -116,7 +116,7 @@ class BatchFrames(Stage):
             times: The factor by which `batch_size` and `max_tokens` grow.
         """
         before = self.rank, self._rank_is_set, self.batching, self.start, self.first_worker_step
-        needed_ranks = self.needs_ranks
+        needed_ranks, spare_passes = self.needs_ranks, self.spare_passes
         options = self.batching.options
         larger = replace(
             options,
@@ -126,13 +126,13 @@ class BatchFrames(Stage):
         )
         self.rank, self._rank_is_set, self.batching = rank, True, replace(self.batching, options=larger)
         self.needs_ranks = False  # A run may read ahead on a thread, and so not in step with other ranks.
-        seek(self, Cursor())
+        self.move_to(Cursor())
         try:
             self._check_caches()
             yield self
         finally:
             self.rank, self._rank_is_set, self.batching, self.start, self.first_worker_step = before
-            self.needs_ranks, self.progress = needed_ranks, None
+            self.needs_ranks, self.spare_passes, self.progress = needed_ranks, spare_passes, None
 
     @property
     def counts_vary(self) -> bool:
@@ -151,19 +151,26 @@ class BatchFrames(Stage):
 
     def own_steps(self) -> Iterator[Step]:
         """Yield the steps of the next pass, apart from those of other workers."""
-        progress = checks.Progress()
+        progress = Progress()
         if get_worker_info() is None:
             self.next_start()
             self.progress = progress
-        try:
-            yield from self._own_steps()
-        finally:
-            progress.end()
+        yield from progress.follow(self._own_steps())
+
+    def move_to(self, start: Cursor) -> None:
+        """Make the next pass begin at a position.
+
+        Args:
+            start: The position.
+        """
+        self.start, self.progress, self.spare_passes = start, None, None
+        self.first_worker_step = start.step  # A DataLoader always asks worker 0 first.
 
     def next_start(self) -> Cursor:
-        """Return where the next pass begins. That is the next epoch if a pass has begun at `start`."""
-        if self.progress and self.progress.has_begun:
-            seek(self, self.start_after(self.start))
+        """Return where the next pass begins. That is the next epoch if a pass has used up `start`."""
+        if self._is_start_used(self._counted_steps()):
+            self.move_to(self.start_after(self.start))
+        self._forget_pass()
         return self.start
 
     def start_after(self, start: Cursor) -> Cursor:
@@ -191,9 +198,9 @@ class BatchFrames(Stage):
         if get_worker_info() is None:
             self.next_start()
             self.publish_start()
-            self.progress = checks.Progress.of_starting_workers()
+            self.progress = Progress.of_starting_workers()
         else:
-            seek(self, self.shared_start.read() or self.start)
+            self.move_to(self.shared_start.read() or self.start)
 
     def publish_start(self) -> None:
         """Share the start of the next pass with a DataLoader's persistent workers."""
@@ -208,9 +215,10 @@ class BatchFrames(Stage):
 
         A step may drop rows, so the earlier stages must run. Their frames are kept for the pass itself.
         """
-        start, is_ahead = self.start, not (self.progress and self.progress.has_begun)
-        if self.progress and self.progress.has_ended and not self._needs_set_epoch():
-            start, is_ahead = self.start_after(start), True
+        has_ended = self.progress is not None and self.progress.has_ended
+        start, is_ahead = self.start, has_ended or not (self.progress and self.progress.has_begun)
+        if has_ended and self._is_start_used(self._counted_steps()) and not self._needs_set_epoch():
+            self.move_to(start := self.start_after(start))
         if count := self._count_from(start):
             return count.steps
         self._check_countable()
@@ -222,9 +230,6 @@ class BatchFrames(Stage):
         steps = sum(1 for _ in self.batching.steps(frames, start, report=False))
         self._count = _Count(start, self.batching, steps, kept)
         return steps
-
-    def __bool__(self) -> bool:
-        return True  # Else `if graph:` would count the batches.
 
     def _own_pass(self) -> Iterator[pa.RecordBatch]:
         return (step.batch(self.rank) for step in self.own_steps())
@@ -256,6 +261,9 @@ class BatchFrames(Stage):
     def _count_from(self, start: Cursor) -> _Count | None:
         count = self._count
         return count if count and (count.start, count.batching) == (start, self.batching) else None
+
+    def _counted_steps(self) -> int | None:
+        return count.steps if (count := self._count_from(self.start)) else None
 
     def _ranks(self, purpose: str) -> Ranks | None:
         """Return the ranks if an earlier stage needs them, and they share this stage's batches."""
@@ -293,7 +301,7 @@ class BatchFrames(Stage):
                 )
         # A progress bar would show nothing for as long as the count takes. list(loader) asks for the length
         # after it has started the workers, which could no longer be given the counted frames.
-        workers_wait = self.progress is not None and not self.progress.has_begun
+        workers_wait = self.progress is not None and self.progress.has_waiting_workers
         if self.is_costly and (workers_wait or "tqdm" in checks.consumers()):
             raise TypeError("Counting would run the slow steps. Call len() before the pass begins.")
 
@@ -356,6 +364,7 @@ def set_epoch(pipe: IterableDataset[Any] | DataLoader[Any], epoch: int) -> None:
     elif not checks.nearest(dataset, BatchFrames) and any(_is_random(s) for s in checks.stages(dataset)):
         for stage in checks.nearest(dataset, Stage):
             stage.epoch = Cursor.checked([epoch]).epoch
+            stage.hold_start()
     else:
         seek(dataset, Cursor(epoch))
 
@@ -370,8 +379,8 @@ def seek(pipe: IterDataPipe | DataLoader[Any], cursor: Sequence[int]) -> None:
         cursor: The `cursor` of the last batch that was used, or a list of the same integers.
     """
     batcher = batcher_of(pipe.dataset if isinstance(pipe, DataLoader) else pipe)
-    batcher.start, batcher.progress = Cursor.checked(cursor), None
-    batcher.first_worker_step = batcher.start.step  # A DataLoader always asks worker 0 first.
+    batcher.move_to(Cursor.checked(cursor))
+    batcher.hold_start()
 
 
 def batcher_of(pipe: object) -> BatchFrames:

@@ -2,7 +2,6 @@
 
 import sys
 import traceback
-import weakref
 from collections import deque
 from collections.abc import Iterator
 from types import FrameType
@@ -57,50 +56,12 @@ def consumers() -> set[str]:
 
     A stage has no other way to learn what reads from it.
     """
-    return {frame.f_code.co_qualname.partition(".")[0] for frame in _running_frames()}
+    return {frame.f_code.co_qualname.partition(".")[0] for frame in running_frames()}
 
 
 def workers_are_coming() -> bool:
     """Tell whether a DataLoader is about to copy the graph to its workers."""
     return any(name.endswith("MultiProcessingDataLoaderIter") for name in consumers())
-
-
-class Progress:
-    """How far the latest pass over a graph has come."""
-
-    def __init__(self, has_begun: bool = True, has_ended: bool = False) -> None:
-        self._state = has_begun, has_ended
-        self._loader: dict[str, Any] | None = None
-
-    @classmethod
-    def of_starting_workers(cls) -> "Progress | None":
-        """Follow the DataLoader that is resetting its workers for a new pass, if one is.
-
-        A pass begins only when the loop takes a batch, since Lightning starts the workers twice for an epoch.
-        """
-        for frame in _running_frames():
-            if frame.f_code.co_qualname.endswith("MultiProcessingDataLoaderIter._reset"):
-                progress, iterator = cls(), frame.f_locals["self"]
-                progress._loader = vars(iterator)  # The iterator itself must be free to end its workers.
-                weakref.finalize(iterator, progress.end)
-                return progress
-        return None
-
-    @property
-    def has_begun(self) -> bool:
-        return self._state[0] if self._loader is None else self._loader.get("_rcvd_idx", 0) > 0
-
-    @property
-    def has_ended(self) -> bool:
-        if self._loader is None:
-            return all(self._state)
-        return self.has_begun and not any(self._loader["_workers_status"])
-
-    def end(self) -> None:
-        self._state, self._loader = (self.has_begun, True), None
-
-    def __reduce__(self) -> tuple[type, tuple[bool, bool]]:
-        return Progress, (self.has_begun, self.has_ended)
 
 
 def worker_share() -> tuple[int, int]:
@@ -127,5 +88,5 @@ def refuse_repeats_in_workers() -> None:
         )
 
 
-def _running_frames() -> Iterator[FrameType]:
+def running_frames() -> Iterator[FrameType]:
     return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))

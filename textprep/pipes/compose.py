@@ -11,7 +11,7 @@ import pyarrow as pa
 from torch.utils.data import IterDataPipe
 
 from textprep.base.conversion import with_plain_types
-from textprep.batching.mixing import mixed, shares_of
+from textprep.batching.mixing import frames_in, mixed, shares_of
 from textprep.batching.passes import Pass
 from textprep.batching.splitting import is_held_out
 from textprep.batching.streams import as_frame
@@ -89,7 +89,7 @@ def mix(
         seed: The number that, with the epoch, decides the order and the samples.
 
     Returns:
-        A stage that yields frames of the mixed rows.
+        A stage that yields frames of the mixed rows. With `rows`, `len` gives the number of those frames.
     """
     is_list = isinstance(sources, Sequence) and all(isinstance(source, IterDataPipe) for source in sources)
     if not (is_list and sources):
@@ -112,7 +112,7 @@ def mix(
 
 
 class Mix(Stage):
-    uses_epoch = rows_vary = True
+    uses_epoch = reorders = rows_vary = True
 
     def __init__(
         self, sources: Sequence[IterDataPipe], weights: Sequence[float], rows: int | None, seed: int
@@ -139,6 +139,14 @@ class Mix(Stage):
 
         laps = [partial(lap_of, number) for number in range(len(self.sources))]
         return islice(mixed(laps, self._shares, self._rows, seed), at.first, None)
+
+    def __len__(self) -> int:
+        if self._rows is None:
+            raise TypeError(
+                "A mix without `rows` has no length, since it ends only when its sources have run out. Give "
+                "it `rows`, or add batch_frames, which counts its batches."
+            )
+        return frames_in(self._rows)
 
 
 def _refuse_batches(name: str, source: IterDataPipe) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from torch.utils.data import IterDataPipe, functional_datapipe, get_worker_info
 
-from textprep.batching.dropping import checked_results
+from textprep.batching.dropping import DropCheck
 from textprep.batching.mapping import PIECE_ROWS, Call, Task, mapped
 from textprep.batching.passes import Pass
 from textprep.batching.streams import cut
@@ -17,9 +17,10 @@ from textprep.errors import TextprepError
 from textprep.pipes.batch import BatchFrames
 from textprep.pipes.checks import nearest, stages
 from textprep.pipes.compose import Mix
+from textprep.pipes.progress import Progress
 from textprep.pipes.ranks import world_size
 from textprep.pipes.source import FrameSource
-from textprep.pipes.stage import Stage, frames_of, is_repeatable
+from textprep.pipes.stage import Stage, frames_of, is_repeatable, order_varies
 from textprep.pipes.tensors import cursor_of
 from textprep.steps.lists import check_count
 
@@ -30,6 +31,7 @@ class MapFrames(Stage):
 
     The step sees each row once an epoch. Before `batch_frames` it gets frames of at most 1,024 rows, and
     after it each batch. It must give the same result for the same frame: a random step is for `map_random`.
+    To check that, textprep may run it again on one frame, if it drops rows or there are several ranks.
 
     Args:
         source: The stage before this one. Leave it out when you call this stage as a method.
@@ -53,6 +55,7 @@ class MapFrames(Stage):
             raise TextprepError(f"Expected a function of a frame, got {type(function).__name__}.")
         self.source, self.workers, self.needs_ranks = source, workers, across_ranks
         self._call = Call(function, seed=None)
+        self._drop_check = DropCheck(function)
         self._depth = 0
         earlier = list(stages(source, stop_at=(FrameSource, Mix)))
         self._follows_batching = any(isinstance(stage, BatchFrames) for stage in earlier)
@@ -73,22 +76,22 @@ class MapFrames(Stage):
         ranks = at.ranks if self.needs_ranks else None
         workers = 1 if at.is_sample else self.workers
         pairs = mapped(self._call, self._tasks(at), workers=workers, rows_ahead=at.window, ranks=ranks)
-        if at.seed and not self.uses_epoch:
-            return checked_results(self._call.function, pairs, is_slow=True)
+        if not self.uses_epoch and order_varies(self.source, at):
+            return self._drop_check.results(pairs)
         return (result for _, result in pairs)
 
     def __len__(self) -> int:
-        if not self._follows_batching:
-            raise TypeError("The graph has no length. Only batch_frames counts batches.")
-        return len(self.source)
-
-    def __bool__(self) -> bool:
-        return True
+        return len(self.source) if self._follows_batching else super().__len__()
 
     def _own_pass(self) -> Iterator[Any]:
-        if self._follows_batching:
-            return self._mapped_batches(frames_of(self.source))
-        return super()._own_pass()
+        return self._own_batches() if self._follows_batching else super()._own_pass()
+
+    def _own_batches(self) -> Iterator[Any]:
+        results = self._mapped_batches(frames_of(self.source))
+        first = list(islice(results, 1))
+        # Workers read ahead, so batch_frames cannot tell how many batches the loop has taken.
+        progress = nearest(self.source, BatchFrames)[0].progress = Progress()
+        yield from progress.follow(chain(first, results))
 
     def _tasks(self, at: Pass) -> Iterator[Task]:
         if self._gets_pieces:

@@ -31,7 +31,10 @@ class Resumable(IterableDataset):
         self._passes_in_worker = 0
         for source in nearest(pipe, FrameSource):  # No loader tells this dataset before it starts workers.
             source.prepare_for_workers()
-        self.set_epoch(batcher_of(pipe).start.epoch)
+        batcher = batcher_of(pipe)
+        spare_passes = batcher.spare_passes
+        self.set_epoch(batcher.start.epoch)
+        batcher.spare_passes = spare_passes  # That call was not the user's.
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch, which also decides the shuffled order.

@@ -63,6 +63,9 @@ class FrameSource(Stage):
     _stream: Any = None  # A function or a pyarrow dataset.
     _paths: Sequence[AnyPath] = ()
 
+    reorders = False  # Even a cache that follows a mix keeps one order.
+    _gave_rows = False
+
     def __init__(
         self, data: Any, *, frame_rows: int = FRAME_ROWS, **read_options: Unpack[ReadKeywords]
     ) -> None:
@@ -79,9 +82,8 @@ class FrameSource(Stage):
         elif callable(data) or is_from("pyarrow.dataset", "Dataset", data):
             self._stream = data
             self.is_costly = self.rows_vary = True
-            self.needs_ranks = callable(
-                data
-            )  # It may give each rank other rows, which the ranks must notice.
+            # A function may give each rank other rows, which the ranks must notice.
+            self.needs_ranks = callable(data)
         elif isinstance(data, Sequence):
             self._blocks = store(map(as_frame, data), frame_rows=frame_rows)
         else:
@@ -127,11 +129,22 @@ class FrameSource(Stage):
 
     def _streamed(self, at: Pass) -> Iterator[pa.RecordBatch]:
         if callable(self._stream):
-            tables = self._stream()
+            frames = self._called()
         else:
-            tables = dataset_frames(self._stream, self._frame_rows, at.seed)
-        frames = cut([tables] if is_table(tables) else tables, self._frame_rows)
+            frames = cut(dataset_frames(self._stream, self._frame_rows, at.seed), self._frame_rows)
         return frames if at.seed is None else shuffled(frames, at.seed, at.window)
+
+    def _called(self) -> Iterator[pa.RecordBatch]:
+        tables, is_empty = self._stream(), True
+        for frame in cut([tables] if is_table(tables) else tables, self._frame_rows):
+            self._gave_rows, is_empty = True, False
+            yield frame
+        if is_empty and self._gave_rows:
+            raise TextprepError(
+                "The source's function gave rows before, but now gives none, as when it reads an iterator "
+                "that is used up. Make the iterator inside the function, or give FrameSource the iterator "
+                "itself, whose rows it keeps."
+            )
 
     def _read(self) -> Iterator[pa.RecordBatch]:
         return read_frames(self._paths, frame_rows=self._frame_rows, **self._read_options)
