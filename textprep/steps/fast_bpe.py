@@ -80,7 +80,7 @@ class FastBpe:
             # `parallel` gives each of our threads its own cache. It would share out only a longer text.
             parallel = thread_count() > 1 and len(text) < _BYTES_ON_ONE_THREAD
             (ids,), _ = self._engine.run(
-                lambda giga: giga.encode_batch_padded([text], 0, parallel=parallel),
+                lambda giga: giga.encode_batch_padded(_documents([text]), 0, parallel=parallel),
                 exclusive=not parallel,
             )
             self._separator = self._separator or self._encode_lists([_SEPARATOR])[0]
@@ -90,7 +90,15 @@ class FastBpe:
         return Ragged.of_lists(self._encode_lists(texts.to_pylist()))
 
     def _encode_lists(self, texts: list[str]) -> list[list[int]]:
-        return self._engine.run(lambda giga: giga.encode_batch_list(texts, parallel=False), exclusive=True)
+        rows = _documents([text.encode() for text in texts])
+        return self._engine.run(lambda giga: giga.encode_batch_list(rows, parallel=False), exclusive=True)
+
+
+def _documents(texts: list[bytes]) -> Any:
+    """Wrap texts for gigatoken, which would import the large library awkward to look at a plain list."""
+    import gigatoken
+
+    return gigatoken.BytesSource(texts)
 
 
 @lru_cache(maxsize=2**16)
