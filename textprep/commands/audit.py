@@ -16,29 +16,24 @@ from textprep.config.loading import load_settings
 from textprep.config.settings import AuditSettings
 from textprep.config.topics import SENTENCE_MODEL
 from textprep.config.values import Data
-from textprep.data.inputs import Input, RowFilter, text_columns
+from textprep.data.inputs import Input, RowFilter
 from textprep.data.labelled import find_task
 from textprep.data.language import MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.data.opening import InputOptions, files_among, open_input
-from textprep.data.preprocessor import LengthCounts
-from textprep.data.splits.folds import deal_folds
 from textprep.data.splits.history import History
-from textprep.data.splits.keys import KeyMaker, text_keys
+from textprep.data.splits.keys import KeyMaker
 from textprep.errors import TextprepError, require_torch
 from textprep.frames.origin import line_columns, place, without_origin
 from textprep.frames.writing import write_frames
 from textprep.inference.outputs import checked_output
 from textprep.inference.predictor import side_by_side
-from textprep.steps.columns import assign
+from textprep.runs.judge import Judge
+from textprep.runs.suspects import MOST_LOGITS, MOST_ROWS, out_of_fold_logits, suspicion
 from textprep.tasks import Task, task_of_config
 from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.detection import LabelCounts
 
 logger = logging.getLogger(__name__)
-
-# All rows are in memory, to be sorted.
-MOST_ROWS, MOST_LOGITS = 200_000, 2**25
-_FEWEST_TEXTS, _SET_ASIDE = 10, 0.05
 
 
 @takes_settings(AuditSettings)
@@ -91,7 +86,7 @@ def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywor
     places = pa.array(judged.cumsum() - 1, mask=~judged)
     added = line_columns(frame) | {
         "suggestion": task.answers(logits)["prediction"].take(places),
-        "suspicion": pa.array(-np.expm1(-outcomes.losses)).take(places),
+        "suspicion": pa.array(suspicion(outcomes)).take(places),
     }
     order = np.append(
         np.flatnonzero(judged)[np.argsort(-outcomes.losses, kind="stable")], np.flatnonzero(~judged)
@@ -127,39 +122,13 @@ def _check_is_a_fair_judge(classifier: ModelFiles, keys: np.ndarray) -> None:
 
 
 def _out_of_fold(task: Task, rows: pa.RecordBatch, targets: np.ndarray, options: AuditSettings) -> np.ndarray:
-    # Only now, so that a mistake in the file is answered without waiting for torch.
-    from textprep.model.devices import Hardware
-    from textprep.runs.methods.probe import sentence_encoder
-    from textprep.training.linear import cross_validate_probe
-
-    texts = text_columns(rows)
-    keys = text_keys(texts)
-    if len(np.unique(keys)) < _FEWEST_TEXTS:
-        raise TextprepError(f"audit needs {_FEWEST_TEXTS} or more different texts to learn from.")
-    sample = texts[0].take(keys.argsort()[:1000]).to_pylist()
+    add_keys = KeyMaker()
+    rows = add_keys(rows)
+    add_keys.report()
+    keys = rows["text_key"].to_numpy()
+    sample = rows["text"].take(keys.argsort()[:1000]).to_pylist()
     name = options.model or (SENTENCE_MODEL if is_english(sample) else MULTILINGUAL_SENTENCE_MODEL)
-    files, hardware = ModelFiles.resolve(name), Hardware.choose(options)
+    files = ModelFiles.resolve(name)
     if task_of_config(files.config):
         _check_is_a_fair_judge(files, keys)
-    with hardware.in_use(advice="Use --device cpu."):
-        encoder = sentence_encoder(files, task, options, hardware)
-    preprocessor = encoder.spec.preprocessor
-    ids = preprocessor(texts)
-    lengths = LengthCounts.of(preprocessor)
-    lengths.add(ids)
-    lengths.report()
-    add_keys = KeyMaker()
-    folds = deal_folds(task, add_keys(assign(rows, input_ids=ids)), targets, scores_all=True)
-    add_keys.report()
-    if not folds:
-        raise TextprepError(
-            "audit judges each row by the others, but here all rows are in one group, have one time, or "
-            "show the model the same text. Check --group-column, --time-column and --max-length."
-        )
-    logger.info("Embedding %s rows with %s, on %s.", f"{len(ids):,}", files, hardware)
-    with encoder.showing_progress(len(ids)) as counting:
-        embeddings = counting.embeddings(ids)
-    judge = partial(cross_validate_probe, task, embeddings, targets, folds)
-    # Wrong labels mislead the judge too, so a second one learns without the worst suspects.
-    losses = task.outcomes(judge()[1], targets).losses
-    return judge(trusted=losses <= np.quantile(losses, 1 - _SET_ASIDE, method="higher"))[1]
+    return out_of_fold_logits(Judge(files, task, options), rows, targets, "audit")

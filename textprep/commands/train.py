@@ -30,7 +30,7 @@ def train(
 
     Args:
         train: The labelled rows: a file, a glob, a folder, a list of these, or a table. It can be left out
-            if `config` names it, or if the run is resumed.
+            if `config` names it, or if the run is resumed. With `label_descriptions`, rows may lack labels.
         config: A YAML or JSON file of settings, or a mapping of them. The keywords override it.
         callbacks: Functions that are called with each event of the run, such as a step or an evaluation.
 

@@ -19,6 +19,8 @@ class _Shared0(TypedDict, total=False):
     """Labelled rows that score the model during training. Default: a share of `train` is held out."""
     test: Data | None
     """Rows to predict once training has ended, into predictions.csv. They are scored if they have labels."""
+    weight_column: str | int | None
+    """A column of numbers that says how much each training row counts. With 0, a row is left out."""
     allow_forgetting: bool
     """Update a model even if the rows lack some of its labels, or most of the rows that it learnt."""
 
@@ -262,6 +264,11 @@ class TrainKeywords(
     folds: int | None
     """Estimate the scores by cross-validation in N folds, and train the saved model on all the rows. It takes
     about N times as long."""
+    label_descriptions: Data | None
+    """A file with the columns label and description, which says in a sentence what each class means. `train`
+    may then hold texts without labels, whose labels are guessed."""
+    drop_suspects: bool
+    """Leave out the training rows whose label audit doubts most, and list them in suspects.csv."""
 
 
 class FitKeywords(

@@ -20,6 +20,7 @@ from textprep.config.topics import (
     FreshSettings,
     GroupSettings,
     JobSettings,
+    LabelSourceSettings,
     Method,
     OutputSettings,
     PromiseSettings,
@@ -76,7 +77,13 @@ class FileRunSettings(FitSettings, ColumnSettings, FileSettings):
 
 
 class TrainSettings(
-    DataSettings, SeenSettings, UpdateSettings, RenamingSettings, SplitSettings, FileRunSettings
+    DataSettings,
+    LabelSourceSettings,
+    SeenSettings,
+    UpdateSettings,
+    RenamingSettings,
+    SplitSettings,
+    FileRunSettings,
 ):
     """Fine-tune a model on a labelled file."""
 
@@ -112,7 +119,9 @@ class SearchSettings(TuningSettings, TrainSettings):
     """Run many trials, and keep the best model."""
 
     without = dict.fromkeys(("save_steps", "keep_checkpoints"), "a trial saves no checkpoints") | {
-        "folds": "a search ranks its trials on dev rows"
+        "folds": "a search ranks its trials on dev rows",
+        "label_descriptions": "a search needs labels to rank its trials by",
+        "drop_suspects": "run audit first, and search on the rows that you keep",
     }
 
     method: EncoderMethod = _ENCODER_METHOD

@@ -19,7 +19,7 @@ STUDENT_FFN_WIDTH = 640
 DEFAULT_MAX_LENGTH = 256
 MAX_WINDOWS = 16
 DEFAULT_TRIALS = 20
-DATA_SETTINGS = ("train", "texts", "dev", "test")
+DATA_SETTINGS = ("train", "texts", "dev", "test", "label_descriptions")
 
 Method = Literal["fine-tune", "few-shot", "ngrams", "auto"]
 EncoderMethod = Literal["fine-tune", "few-shot"]
@@ -103,6 +103,25 @@ class DataSettings(Settings):
         "It takes about N times as long.",
         ge=2,
         le=20,
+    )
+
+
+class LabelSourceSettings(Settings):
+    """Missing and doubtful labels"""
+
+    label_descriptions: Paths | None = setting(
+        None,
+        "A file with the columns label and description, which says in a sentence what each class means. "
+        "--train may then hold texts without labels, whose labels are guessed.",
+        keyword_type="Data",
+    )
+    weight_column: str | None = setting(
+        None,
+        "A column of numbers that says how much each training row counts. With 0, a row is left out.",
+        keyword_type="str | int",
+    )
+    drop_suspects: bool = setting(
+        False, "Leave out the training rows whose label audit doubts most, and list them in suspects.csv."
     )
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from textprep.data.label_reading import LabelReading
+from textprep.data.weights import WEIGHT_COLUMN
 from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.columns.fields import text_at
@@ -36,6 +37,7 @@ class Input:
     reading: LabelReading = field(default_factory=LabelReading)
     # The names that the file gives its class numbers, if any, after --rename-labels.
     class_names: tuple[str, ...] = ()
+    weight_column: str | None = None  # Only training files have one.
 
     def labels(self, frame: pa.RecordBatch) -> pa.Array:
         """Return each row's label as one cell, which is null where the row has none."""
@@ -99,7 +101,8 @@ class RowFilter:
     def mark(self, frame: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
         """Return every row under the names that later steps use, and mark the usable ones.
 
-        The columns are the origin, `text`, `label` (a cell, or null), and `pair`, `group` and `time` if any.
+        The columns are the origin, `text`, `label` (a cell, or null), and `pair`, `group`, `time` and the
+        weight's cell if any.
         """
         texts = self.source.texts(frame)
         cells = self.source.labels(frame)
@@ -109,6 +112,8 @@ class RowFilter:
         self.no_label.add(frame, is_unlabelled & ~is_blank)
         named = dict(zip(("text", "pair"), texts, strict=False))
         named |= {role: text_at(frame, column) for role, column in self.source.split_by.items()}
+        if self.source.weight_column:
+            named[WEIGHT_COLUMN] = text_at(frame, self.source.weight_column)
         kept = [FILE_COLUMN, LINE_COLUMN, *(["input_ids"] if self.keep_ids else [])]
         rows = assign(frame.select(kept), **named, label=cells)
         return rows, ~(is_blank | (is_unlabelled & self.needs_label))

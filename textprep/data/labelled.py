@@ -13,11 +13,13 @@ import pyarrow as pa
 
 from textprep.config.settings import TrainSettings
 from textprep.config.values import TABLE, as_paths
+from textprep.data.descriptions import Descriptions
 from textprep.data.inputs import Input
 from textprep.data.language import SAMPLE_ROWS
 from textprep.data.opening import InputOptions, open_companion, open_input
 from textprep.data.prepared import PreparedFiles
 from textprep.data.rules import Rules
+from textprep.data.training_files import TrainingFiles
 from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.columns.choosing import Columns
@@ -67,8 +69,23 @@ class LabelledRows:
     dev: StoredRows | None = None
     test: StoredInput | None = None
     split_by: dict[str, str] = field(default_factory=dict)  # As in `Input`.
-    needs_labels: bool = True  # A student's rows may lack them.
+    needs_labels: bool = True  # A student's rows may lack them, and so may those of a run with descriptions.
     rules: Rules = field(default_factory=Rules)
+    descriptions: Descriptions | None = None
+    unlabelled_count: int = 0  # In a run with descriptions.
+    have_same_columns: bool = True  # Whether `columns` holds for every training file.
+
+    @property
+    def labelled_count(self) -> int:
+        return self.count - self.unlabelled_count
+
+    def only_labelled(self, scratch: Path | None) -> "LabelledRows":
+        """Leave out the rows whose labels a run with descriptions will guess."""
+        if self.descriptions is None:
+            return self
+        frames = (frame.filter(frame["label"].is_valid()) for frame in self.train.blocks.frames())
+        train = replace(self.train, blocks=store(frames, folder=scratch))
+        return replace(self, train=train, count=self.labelled_count, unlabelled_count=0, needs_labels=True)
 
     def sample(self) -> pa.RecordBatch:
         """Draw some training rows at random, to choose defaults by."""
@@ -81,26 +98,49 @@ def read_labelled(given: TrainSettings, rules: Rules, scratch: Path | None) -> L
         check_holds_no_test_rows(given.train)
     prepared = PreparedFiles.among(given.train)
     options = InputOptions.of(given, rules=rules, **prepared.defaults())
-    source = open_input(given.train, options, "required")
+    descriptions = Descriptions.read(given.label_descriptions, options) if given.label_descriptions else None
+    if descriptions:
+        options = replace(options, task=descriptions.task.kind)
+    files = TrainingFiles(given.train, options, descriptions)
     counts = LabelCounts()
-    row_count = 0
+    row_count = unlabelled_count = 0
 
     def counted() -> Iterator[pa.RecordBatch]:
-        nonlocal row_count
-        for frame in source.rows(keep_ids=prepared.has_intact_ids()):
+        nonlocal row_count, unlabelled_count
+        for frame in files.rows(keep_ids=prepared.has_intact_ids() and not descriptions):
             counts.add(frame["label"])
             row_count += len(frame)
+            unlabelled_count += frame["label"].null_count
             yield frame
 
-    train = StoredRows(store(counted(), folder=scratch), source.columns, prepared)
-    task = find_task(counts, source, options)
+    blocks = store(counted(), folder=scratch)
+    source = files.main
+    if descriptions and not row_count:
+        raise TextprepError(f"{source.name} has no texts.")
+    task = descriptions.task if descriptions else find_task(counts, source, options)
+    files.check(task)
     if unused := [old for old, new in (given.rename_labels or {}).items() if not task.knows(new)]:
         raise TextprepError(
             f"--rename-labels: {source.name} has no label {listed(unused)}. Check its spelling."
         )
-    rows = LabelledRows(task, source.columns, row_count, train, split_by=source.split_by, rules=rules)
+    # Files that are scored later mostly name their labels as the descriptions do.
+    columns = replace(source.columns, labels=source.columns.labels or ("label",))
+    rows = LabelledRows(
+        task,
+        columns,
+        row_count,
+        StoredRows(blocks, source.columns, prepared),
+        split_by=source.split_by,
+        rules=rules,
+        descriptions=descriptions,
+        unlabelled_count=unlabelled_count,
+        have_same_columns=files.have_same_columns,
+    )
     return replace(
-        rows, dev=read_dev(given.dev, options, rows, scratch), test=read_test(given, rows, scratch)
+        rows,
+        dev=read_dev(given.dev, options, rows, scratch),
+        test=read_test(given, rows, scratch),
+        needs_labels=descriptions is None,
     )
 
 
@@ -159,7 +199,13 @@ def read_test(given: TrainSettings, rows: LabelledRows, scratch: Path | None) ->
     if not given.test:
         return None
     options = InputOptions.of(given, task=rows.task.kind, trained=rows.task, rules=rows.rules, is_scored=True)
-    source = open_companion(given.test, options, rows.columns, "optional").matched_to(rows.task)
+    if rows.descriptions and not rows.train.columns.labels:  # No training file has named the label column.
+        options = replace(options, group_column=None, time_column=None)
+        source = open_input(given.test, options, "optional", keeps_all=True)
+        rows.descriptions.adapt(source)
+    else:
+        source = open_companion(given.test, options, rows.columns, "optional")
+    source = source.matched_to(rows.task)
     test = StoredInput.of(source, scratch)
     if not test.blocks.count:
         raise TextprepError(f"{source.name} has no rows to predict.")

@@ -61,6 +61,7 @@ class InputOptions:
     label_column: str | tuple[str, ...] | None = None
     group_column: str | None = None
     time_column: str | None = None
+    weight_column: str | None = None
     task: str | None = None
     label_separator: str | None = None
     decimal: str | None = None
@@ -205,7 +206,8 @@ def as_input(
     )
     try:
         split_by = {role: _split_column(table, role, wanted) for role, wanted in options.split_by.items()}
-        table.others |= set(split_by.values())
+        extras = [*split_by.values(), *filter(None, [options.weight_column])]
+        table.others |= set(extras)
         columns = find_columns(
             table,
             text=options.text_column,
@@ -230,7 +232,7 @@ def as_input(
     _name_classes(source, options)
     if gaps is not None:
         source.frames = _without_gaps(
-            source.frames, gaps, [columns.text, columns.pair, *columns.labels, *split_by.values()]
+            source.frames, gaps, [columns.text, columns.pair, *columns.labels, *extras]
         )
     logger.info("%s: %s%s", name, f"an export of {source.tool}; " if export else "", columns.describe())
     if len(columns.labels) == 1 and rules.reads_compound_cells:

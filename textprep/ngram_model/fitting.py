@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array, diags_array, hstack
 
+from textprep.data.weights import weights_or_ones
 from textprep.frames.blocks import Blocks
 from textprep.ngram_model.features import FIRST_COLUMN, UNKNOWN_COLUMN, Features, Ngrams, in_parts
 from textprep.ngram_model.model import NgramModel
@@ -36,6 +37,8 @@ _BIAS_RATE = 0.1  # As a share of the learning rate.
 _DROPOUT = 0.2
 _MARGIN = 4.0  # By which the right class's logit should lead, before a row stops pulling on the weights.
 
+_Batch = tuple[Ragged, np.ndarray, np.ndarray]  # The ids, the targets, and the weights as [rows, 1].
+
 
 @dataclass(frozen=True)
 class Step:
@@ -48,7 +51,7 @@ class Step:
 class Fitter:
     """Fits an n-gram model to some rows.
 
-    `rows` hold `input_ids`, and targets as `label`. `spellings` come from `character_ngrams`.
+    `rows` hold `input_ids`, targets as `label`, and any weights. `spellings` come from `character_ngrams`.
     """
 
     def __init__(
@@ -69,10 +72,10 @@ class Fitter:
         common = CommonKeys(ngrams, spellings.letter_sums)
         target_sums = np.zeros(len(task.labels))
         self.row_count = 0
-        for ids, targets in self._batches(_MAX_BATCH_ROWS, seed=None):
+        for ids, targets, weights in self._batches(_MAX_BATCH_ROWS, seed=None):
             np.add.at(row_counts, ngrams.counts(ids).indices, np.int32(1))
             common.add(ids)
-            target_sums += task.as_matrix(targets).sum(axis=0)
+            target_sums += (task.as_matrix(targets) * weights).sum(axis=0)
             self.row_count += len(targets)
         row_counts[~common.is_common] = 0
 
@@ -96,10 +99,11 @@ class Fitter:
         generator = np.random.default_rng(self._seed)
         rows_seen = 0
         for epoch in range(self.epochs):
-            for ids, targets in self._epoch(epoch):
+            for ids, targets, weights in self._epoch(epoch):
                 rate = _learning_rate(self._task) * (1 - rows_seen / (self.epochs * self.row_count))
                 rows_seen += len(targets)
-                yield Step(epoch, len(targets), rate, self._update(ids, targets, rate, generator))
+                loss = self._update(ids, targets, weights, rate, generator)
+                yield Step(epoch, len(targets), rate, loss)
 
     def fit(self) -> NgramModel:
         for _ in self.steps():
@@ -110,17 +114,25 @@ class Fitter:
         weights = (self._sharing @ self._parameters).astype(np.float16).astype(np.float32)
         return NgramModel(self._features, weights, self._bias.copy())
 
-    def _epoch(self, epoch: int) -> Iterator[tuple[Ragged, np.ndarray]]:
+    def _epoch(self, epoch: int) -> Iterator[_Batch]:
         return self._batches(self._batch_rows, seed=[self._seed, epoch])
 
-    def _batches(self, max_rows: int, seed: list[int] | None) -> Iterator[tuple[Ragged, np.ndarray]]:
+    def _batches(self, max_rows: int, seed: list[int] | None) -> Iterator[_Batch]:
         max_rows = min(max_rows, max(_MAX_BATCH_LOGITS // len(self._task.labels), 1))
         for frame in self._rows.frames(seed=seed):
             ids = Ragged.of(frame["input_ids"], "Training", "ids")
+            weights = weights_or_ones(frame).astype(np.float32)[:, None]
             for rows, part in in_parts(ids, max_rows=max_rows, max_tokens=_MAX_BATCH_TOKENS):
-                yield part, targets_as_numpy(frame["label"][rows])
+                yield part, targets_as_numpy(frame["label"][rows]), weights[rows]
 
-    def _update(self, ids: Ragged, targets: np.ndarray, rate: float, generator: np.random.Generator) -> float:
+    def _update(
+        self,
+        ids: Ragged,
+        targets: np.ndarray,
+        weights: np.ndarray,
+        rate: float,
+        generator: np.random.Generator,
+    ) -> float:
         features = self._features(ids)
         is_kept = generator.random(features.nnz, np.float32) >= _DROPOUT
         features.data *= np.where(features.indices < FIRST_COLUMN, 1, is_kept / (1 - _DROPOUT))
@@ -130,7 +142,7 @@ class Fitter:
         parameters = self._parameters[used]
         logits = features @ (sharing @ parameters) + self._bias
 
-        slopes = self._slopes(logits, targets)
+        slopes = self._slopes(logits, targets) * weights
         gradients = sharing.T @ (features.T @ slopes)
         # One running sum serves all the labels of an n-gram, which saves memory and treats the labels alike.
         self._squared_gradients[used] += np.einsum("ij,ij->i", gradients, gradients)
@@ -138,7 +150,7 @@ class Fitter:
         parameters -= gradients
         self._parameters[used] = parameters
         self._bias -= _BIAS_RATE * rate * slopes.mean(axis=0)
-        return float(self._task.outcomes(logits, targets).losses.sum())
+        return float((self._task.outcomes(logits, targets).losses * weights[:, 0]).sum())
 
     def _slopes(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Return the derivative of each row's loss by its logits."""

@@ -29,6 +29,7 @@ class Verdict(NamedTuple):
     is_agreement: bool  # The scores are against a teacher's answers.
     chose_the_model: bool  # The scored rows also served to choose the weights or the threshold.
     estimate: Mapping[str, Any]  # Cross-validated scores, where they are of more rows than the dev rows.
+    guessed_rows: int | None  # None unless the model learnt from descriptions of its labels.
 
     @property
     def is_frozen(self) -> bool:
@@ -51,4 +52,5 @@ def verdict(metrics: Mapping[str, Any], metric: str, *, has_encoder: bool) -> Ve
     estimate = metrics.get("cross_validation", {})
     if split != "dev" or estimate.get("rows", 0) <= scores["rows"]:
         estimate = {}
-    return Verdict(split, metric, scores, baselines, rivals, is_agreement, chose_the_model, estimate)
+    guessed = metrics.get("label_descriptions", {}).get("guessed_rows")
+    return Verdict(split, metric, scores, baselines, rivals, is_agreement, chose_the_model, estimate, guessed)

@@ -11,7 +11,8 @@ from textprep.data.splits.history import History
 from textprep.data.splits.keys import KeyMaker
 from textprep.data.splits.sample import RowSample
 from textprep.runs.defaults import FEW_ROWS_A_LABEL, FEW_SHOT, FINE_TUNE, MANY_LABELS, Method
-from textprep.runs.methods.probe import Probe, sentence_encoder
+from textprep.runs.embedding import sentence_encoder
+from textprep.runs.methods.probe import Probe
 from textprep.runs.run import Run
 from textprep.steps.columns import assign
 from textprep.tasks.cells import targets_as_numpy

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from textprep.base.hub import ModelFiles
 from textprep.config.loading import flag
-from textprep.config.settings import DistillSettings, FitSettings
+from textprep.config.settings import DistillSettings, FitSettings, TrainSettings
 from textprep.config.topics import (
     DEFAULT_MODEL,
     SENTENCE_MODEL,
@@ -35,6 +35,7 @@ from textprep.runs.choices import Choices
 from textprep.runs.starting_model import share_of_new_rows
 from textprep.steps.loading import load_tokenizer
 from textprep.steps.tokenizer import Tokenizer
+from textprep.tasks import Task
 
 if TYPE_CHECKING:
     from textprep.runs.methods.base import Learner
@@ -55,6 +56,8 @@ _MAX_EPOCHS = 20
 _MIN_UPDATE_STEPS = 100
 _USEFUL_DEV_ROWS = 500  # An accuracy on these is still uncertain by three points either way.
 _SETTINGS_THAT_WANT_DEV = ("dev", "dev_fraction", "group_column", "time_column", "patience", "target_score")
+_MOST_GUESSES = 4000  # More rows would only repeat the mistakes of the guesses.
+_GUESSES_A_LABEL = 30
 _ALSO_FOR_NGRAMS = ("method", "class_weights", "seed", "metric", "threshold")
 
 
@@ -240,6 +243,36 @@ class Ngrams(Method):
 
 
 FINE_TUNE, FEW_SHOT, NGRAMS = FineTune(), FewShot(), Ngrams()
+
+
+def most_guesses(task: Task) -> int:
+    """Return the most rows with guessed labels that a run learns from."""
+    return max(_MOST_GUESSES, _GUESSES_A_LABEL * len(task.labels))
+
+
+def offer_for_descriptions(choices: Choices[FitSettings], method: Method, rows: LabelledRows) -> LabelledRows:
+    """Offer the defaults of a run with --label-descriptions. Return the rows with their real count."""
+    settings = choices.settings
+    assert isinstance(settings, TrainSettings)
+    if settings.folds:
+        raise TextprepError(
+            "--folds cannot score a run with --label-descriptions, since every labelled row helps to guess "
+            "the other rows' labels. Give labelled rows as --dev or --test instead."
+        )
+    stops_early = settings.patience or settings.target_score is not None
+    if not rows.dev:
+        has_few_labels = settings.dev_fraction * rows.labelled_count < FEW_DEV_ROWS
+        if has_few_labels and not stops_early:
+            choices.offer(dev_fraction=0.0)
+        if dict(choices.settings)["dev_fraction"] and not rows.labelled_count:
+            raise TextprepError(
+                "No row of --train has a label, so none can be held out and scored. Give labelled rows as "
+                "--dev, or leave out --dev-fraction, --patience and --target-score."
+            )
+    guesses = min(rows.count - rows.labelled_count, most_guesses(rows.task))
+    if method.has_sentence_head and guesses > rows.labelled_count and choices.is_open("max_steps"):
+        choices.offer(num_epochs=1)  # The head fits the guesses already, and more epochs would memorise them.
+    return replace(rows, count=rows.labelled_count + guesses)
 
 
 def _dev_rows_of_an_update(recipe: "Recipe", rows: LabelledRows) -> float:

@@ -43,10 +43,11 @@ class RunFolder(OwnedFolder):
         self.settings = self.path / "settings.json"
         self.report = self.path / "report.html"
         self.predictions = self.path / "predictions.csv"
+        self.suspects = self.path / "suspects.csv"
         self.log = self.path / "log.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
-        self.teacher = self.path / "teacher"  # Its logits.
+        self.teacher = self.path / "teacher"  # Its logits, or the verdicts of the run's `Judge`.
         self.search = self.path / "search.json"
         self.folds = self.path / "folds"  # Only while the run cross-validates.
         self.is_fold = False
@@ -88,10 +89,20 @@ class RunFolder(OwnedFolder):
         is_new = not self.record.files
         model = [self.model] if is_new else [self.model / name for name in model_folder.FILES]
         predictions = [self.predictions] if has_test or is_new else []
+        suspects = [self.suspects] if dict(settings).get("drop_suspects") else []
         if self.model.is_dir() and not any(self.model.iterdir()):
             model = []
         self.check_free(
-            [*model, *predictions, self.row_keys, self.dev_keys, self.metrics, self.report, *others]
+            [
+                *model,
+                *predictions,
+                *suspects,
+                self.row_keys,
+                self.dev_keys,
+                self.metrics,
+                self.report,
+                *others,
+            ]
         )
 
     def may_write_card(self) -> bool:
@@ -137,14 +148,14 @@ class RunFolder(OwnedFolder):
         return history.History((self.dev_keys,)).all_keys() if self.own_files(self.dev_keys) else None
 
     def write_logits(self, path: Path, logits: np.ndarray) -> None:
-        """Keep a teacher's or a fold's logits. The file's name must cover all that decides them."""
+        """Keep a teacher's, a judge's or a fold's answers. The name must cover all that decides them."""
         with self.writing(path, may_change=True) as draft, draft.open("wb") as file:
             np.savez(file, logits=logits)
 
     def begin(self, *, afresh: bool) -> None:
         """Delete an earlier run's results. Its model and its row keys stay until new ones replace them."""
         self.remove(self.metrics)
-        stale = {self.report, self.predictions}
+        stale = {self.report, self.predictions, self.suspects}
         if afresh:
             self.record.began_in_version = FORMAT_VERSION
             stale = {self.path / Path(name).parts[0] for name in self.record.files}

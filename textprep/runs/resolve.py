@@ -31,6 +31,7 @@ from textprep.runs.defaults import (
     Method,
     method_named,
     method_of,
+    offer_for_descriptions,
 )
 from textprep.runs.recipe import Recipe
 from textprep.runs.run import Run
@@ -124,6 +125,9 @@ def resolve(
     tokenizer = upgrade.tokenizer_of(start, choices.settings.control_tokens, run.version)
     recipe = _recipe(choices, start, task, data.columns, tokenizer, run)
     mean_length = recipe.preprocessor(text_columns(data.sample())).value_lengths().to_numpy().mean()
+    if data.descriptions:
+        data = offer_for_descriptions(choices, recipe.method, data)
+        recipe = replace(recipe, settings=choices.settings, learns_label_names=False)
     recipe.method.offer_schedule(choices, recipe, data, mean_length)
     _spell_out(choices, data)
     return replace(recipe, settings=choices.settings, is_automatic=is_automatic)
@@ -155,6 +159,8 @@ def _choose_method_and_model(
     choices.offer(**prepared if _method(choices).has_encoder else {"text_steps": prepared.get("text_steps")})
     if teacher:
         _choose_student(choices, rows, teacher)
+    elif rows.descriptions:
+        choices.offer(method=FEW_SHOT.name)
     elif is_automatic and choices.is_open("method") and not run.resumed_settings:
         from textprep.runs.auto import choose_method  # Only now, since it needs torch.
 
@@ -283,7 +289,7 @@ def _inherited_threshold(recipe: Recipe) -> float | None:
 def _spell_out(choices: Choices[FitSettings], rows: LabelledRows) -> None:
     """Write down what was detected, so that the stored settings repeat the run from any working folder."""
     choices.replace(task=rows.task.kind)
-    if rows.needs_labels:
+    if rows.needs_labels and rows.have_same_columns:
         choices.replace(text_column=rows.columns.text, pair_column=rows.columns.pair)
         if not any("," in name for name in rows.columns.labels):
             choices.replace(label_column=",".join(rows.columns.labels))

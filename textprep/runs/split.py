@@ -19,13 +19,16 @@ from textprep.data.splits.history import History, write_history
 from textprep.data.splits.keys import KeyMaker, all_keys, key_columns
 from textprep.data.splits.overlap import SeenRows, filtered
 from textprep.data.splits.sample import RowSample, Sampler, check_fits_in_one_sample
-from textprep.errors import listed
+from textprep.data.weights import WEIGHT_COLUMN, rows_to_learn, weights_or_ones
+from textprep.errors import TextprepError, listed
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.options import FRAME_ROWS
+from textprep.runs.guesses import Guesses, guess
 from textprep.runs.recipe import Recipe
 from textprep.runs.run import Run
 from textprep.runs.scored_rows import CheckedTest, checked_test, seen_dev_rows
 from textprep.runs.starting_model import record_of
+from textprep.runs.suspects import drop_suspects, why_not_to_drop
 from textprep.steps.columns import assign
 from textprep.steps.ragged import Ragged
 from textprep.tasks.cells import targets_as_numpy
@@ -55,6 +58,8 @@ class Split:
     test: CheckedTest | None = None
     seen_dev: SeenRows | None = None
     whole: "Split | None" = None  # The same rows with none held out, if the run is to be fitted again.
+    suspects: pa.RecordBatch | None = None  # The rows that --drop-suspects has left out.
+    guesses: Guesses | None = None  # What --label-descriptions has added to the training rows.
 
     @classmethod
     def of(
@@ -75,11 +80,12 @@ class Split:
         def described() -> Iterator[pa.RecordBatch]:
             nonlocal totals
             for frame in recipe.task.in_slices(train_frames):
-                targets = targets_as_numpy(frame["label"])
-                totals = totals + recipe.task.totals(targets)
-                lengths.add(frame["input_ids"])
-                sampler.add(frame, targets)
-                yield key_columns(frame)
+                learnt = rows_to_learn(frame)
+                totals = totals + recipe.task.totals(targets_as_numpy(learnt["label"]))
+                lengths.add(learnt["input_ids"])
+                sampler.add(frame, targets_as_numpy(frame["label"]))
+                # The model has not been told a guessed row's label, so that row can still be scored.
+                yield key_columns(frame[:0] if "is_guessed" in frame.schema.names else frame)
 
         # Keys are read only in order, so large blocks serve.
         train_keys = store(described(), frame_rows=4 * FRAME_ROWS, folder=scratch)
@@ -136,12 +142,23 @@ def hold_out(rows: LabelledRows, recipe: Recipe, run: Run, *, like: pa.RecordBat
     scratch = run.scratch
     if recipe.folds:
         check_fits_in_one_sample(rows.count, recipe.task)
-    train_frames, dev_frames = divide(rows, recipe, starting_history(recipe), run, like)
+    drops_suspects = dict(recipe.settings).get("drop_suspects")
+    if drops_suspects and (reason := why_not_to_drop(rows.task, rows.columns, rows.labelled_count)):
+        raise TextprepError(f"Leave out --drop-suspects: {reason}.")
+    train_cells, dev_cells = divide(rows.only_labelled(scratch), recipe, starting_history(recipe), run, like)
     # A decimal mark that was found in the training file says nothing of other files.
-    dev = store(with_targets(dev_frames(), recipe.task if rows.dev else rows.task), folder=scratch)
-    return checked_split(
-        lambda: with_targets(train_frames(), rows.task), dev.frames, dev, rows, recipe, scratch, like
-    )
+    dev = store(with_targets(dev_cells(), recipe.task if rows.dev else rows.task), folder=scratch)
+    cleaned = suspects = None
+    if drops_suspects:
+        cleaned, suspects = drop_suspects(with_targets(train_cells(), rows.task), rows, recipe, run)
+
+    def labelled() -> Iterable[pa.RecordBatch]:
+        return [cleaned] if cleaned else with_targets(train_cells(), rows.task)
+
+    guesses = guess(labelled(), rows, recipe, run) if rows.descriptions else None
+    added = guesses.frames if guesses else []
+    split = checked_split(lambda: chain(labelled(), added), dev.frames, dev, rows, recipe, scratch, like)
+    return replace(split, suspects=suspects, guesses=guesses)
 
 
 def divide(
@@ -213,11 +230,16 @@ def checked_split(
 
     `dev_to_learn` gives the dev rows with the targets that they would have as training rows.
     """
+    is_weighted = any(dict(recipe.settings).get(name) for name in ("weight_column", "drop_suspects"))
 
     def described(frames: Frames, dev: Blocks | None) -> Split:
-        train = store((frame.select(["input_ids", "label"]) for frame in frames()), folder=scratch)
+        frames = _with_mean_weight_of_one(frames) if is_weighted else frames
+        train = store(map(rows_to_learn, frames()), folder=scratch)
         split = Split.of(train, dev, frames(), dev.frames() if dev else (), recipe, scratch)
-        return replace(split, split_by=rows.split_by)
+        sample = split.sample
+        if rows.descriptions:  # Every label has shaped the guesses, so no fold would be new to its model.
+            sample = replace(sample, rows=assign(sample.rows, is_learnt=np.ones(len(sample), bool)))
+        return replace(split, sample=sample, split_by=rows.split_by)
 
     split = described(train_frames, dev if dev.count else None)
     if recipe.refits and dev.count:
@@ -231,6 +253,12 @@ def checked_split(
             split = replace(split, dev=store(filtered(dev.frames(), seen.is_scored), folder=scratch))
         if rows.split_by and not rows.dev:
             _describe_unstratified(split, dev, recipe)
+    elif rows.descriptions:
+        if not (rows.test and rows.test.source.columns.labels):
+            logger.info(
+                "No labelled rows are held out, so the model will not be scored. To score it, give labelled "
+                "rows as --dev or --test."
+            )
     elif np.asarray(split.sample.rows["is_learnt"]).any() and not split.sample.folds:
         logger.warning(
             f"{recipe.start} has already learnt from these rows or their groups, so no dev rows are held "
@@ -240,6 +268,15 @@ def checked_split(
     elif recipe.dev_fraction:
         logger.warning("There are too few rows to hold any out, so the model will not be evaluated.")
     return replace(split, test=checked_test(rows.test, split.whole or split, recipe) if rows.test else None)
+
+
+def _with_mean_weight_of_one(frames: Frames) -> Frames:
+    """Scale the weights, so that only their ratios matter. A row that has no weight yet counts as 1."""
+    total, count = np.sum(
+        [(weights.sum(), (weights > 0).sum()) for weights in map(weights_or_ones, frames())], axis=0
+    )
+    mean = total / count
+    return lambda: (assign(frame, **{WEIGHT_COLUMN: weights_or_ones(frame) / mean}) for frame in frames())
 
 
 def starting_history(recipe: Recipe) -> History:

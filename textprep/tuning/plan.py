@@ -15,6 +15,7 @@ import pyarrow as pa
 from textprep.config.settings import SearchSettings, TrainSettings
 from textprep.config.topics import DEFAULT_TRIALS
 from textprep.data.labelled import LabelledRows, read_labelled
+from textprep.data.weights import weights_of
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks
 from textprep.runs.recipe import Recipe
@@ -159,4 +160,6 @@ def _digest(split: Split) -> str:
             ids, targets = frame["input_ids"], targets_as_numpy(frame["label"])
             for values in (ids.value_lengths().to_numpy(), ids.flatten().to_numpy(), targets):
                 digest.update(values.astype("<f8").data)
+            if (weights := weights_of(frame)) is not None:
+                digest.update(weights.astype("<f8").data)
     return digest.hexdigest()

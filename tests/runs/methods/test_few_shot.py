@@ -135,7 +135,9 @@ def test_a_class_that_the_sample_lacks_is_still_learnt(train, tmp_path, monkeypa
 def test_very_few_rows_start_from_a_softer_head(train, monkeypatch, rows, penalty):
     used, real = [], probe.fit_probe
     monkeypatch.setattr(linear, "_PENALTIES", [0.01])
-    monkeypatch.setattr(probe, "fit_probe", lambda *given: used.append(given[-1]) or real(*given))
+    monkeypatch.setattr(
+        probe, "fit_probe", lambda *given, **more: used.append(given[-1]) or real(*given, **more)
+    )
     train(table(tiny.reviews(rows)), method="few-shot", max_steps=1)
     assert used == [penalty]
 

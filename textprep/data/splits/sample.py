@@ -13,6 +13,7 @@ from textprep.data.preprocessor import unpadded_ids
 from textprep.data.splits.folds import Folds, deal_folds
 from textprep.data.splits.history import History
 from textprep.data.splits.keys import key_columns
+from textprep.data.weights import WEIGHT_COLUMN, weights_of
 from textprep.errors import TextprepError
 from textprep.frames.origin import FILE_COLUMN, LINE_COLUMN
 from textprep.steps.columns import assign
@@ -61,6 +62,11 @@ class RowSample:
     def targets(self) -> np.ndarray:
         return targets_as_numpy(self.rows["label"])
 
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Each row's weight in the loss, if they differ. A row of weight 0 is scored, but never learnt."""
+        return weights_of(self.rows)
+
     @cached_property
     def folds(self) -> Folds:
         return deal_folds(self.task, self.rows, self.targets)
@@ -107,7 +113,7 @@ class Sampler:
         ids = unpadded_ids(frame).to_arrow().cast(pa.large_list(pa.int32()))
         names = [name for name in ("text", "pair") if name in frame.schema.names]
         texts = {name: pc.utf8_slice_codeunits(frame[name], 0, _MAX_CHARACTERS) for name in names}
-        kept = key_columns(frame, "label", FILE_COLUMN, LINE_COLUMN)
+        kept = key_columns(frame, "label", WEIGHT_COLUMN, FILE_COLUMN, LINE_COLUMN)
         new = assign(kept, **texts, input_ids=ids, draw=draws[is_kept])
         self._trim(
             new if self._rows is None else pa.concat_batches([self._rows, new.cast(self._rows.schema)])

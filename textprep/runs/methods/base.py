@@ -31,6 +31,7 @@ class Fitting:
     epochs: float
     dev: Answers | None
     out_of_fold: Answers | None = None
+    probed: Answers | None = None  # Few-shot's frozen head on the training rows, even if there are dev rows.
 
 
 class Learner(ABC):

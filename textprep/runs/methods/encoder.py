@@ -131,7 +131,8 @@ class EncoderLearner(Learner):
         fits_again = bool(self.recipe.folds or self.split.whole or calibrates_apart)
         stopped = loop.run(save_at_end=self.split.test is not None or fits_again or replaces_start)
         dev = self._evaluator.answers(loop.best) if self._evaluator and loop.best else None
-        return Fitting(loop.progress, stopped, loop.epochs, dev, None if dev else self._out_of_fold)
+        probed = self._out_of_fold
+        return Fitting(loop.progress, stopped, loop.epochs, dev, None if dev else probed, probed)
 
     def _new_loop(self, checkpoints: Checkpoints, checkpoint: Checkpoint | None) -> Loop:
         settings = self.settings

@@ -5,13 +5,17 @@ import re
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import torch
 
+from textprep.data.descriptions import name_in_words
+from textprep.data.weights import WEIGHT_COLUMN
 from textprep.frames.blocks import Blocks, store
 from textprep.runs.defaults import FEW_ROWS_A_LABEL
 from textprep.runs.methods.encoder import EncoderLearner
 from textprep.runs.methods.probe import Probe
+from textprep.steps.columns import assign
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +25,7 @@ class FewShotLearner(EncoderLearner):
     def _label_names(self) -> pa.RecordBatch | None:
         """Return each label's name as one more row, if the rows are few and the names are words."""
         task = self.recipe.task
-        names = [" ".join(re.sub(r"^\d+: |(?<=[a-z])(?=[A-Z])|[_/.-]", " ", x).split()) for x in task.labels]
+        names = list(map(name_in_words, task.labels))
         is_wanted = self.recipe.learns_label_names and not self.recipe.columns.pair
         has_few_rows = self.split.lengths.rows < FEW_ROWS_A_LABEL * len(names)
         are_words = all(re.search(r"[^\W\d]{3}|[^\W\x00-\x7f]", name) for name in names)
@@ -35,7 +39,9 @@ class FewShotLearner(EncoderLearner):
         if self._label_names is None:
             return rows
         frames = list(rows.frames())
-        return store([*frames, self._label_names.cast(frames[0].schema)])
+        schema = frames[0].schema
+        names = assign(self._label_names, **{WEIGHT_COLUMN: np.ones(len(self._label_names))})
+        return store([*frames, names.select(schema.names).cast(schema)])
 
     def _start_new_head(self) -> None:
         self._model.output_layer.load_state_dict(self._probe().output_layer())

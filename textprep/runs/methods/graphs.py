@@ -14,6 +14,7 @@ from textprep.batching.windows import Cursor
 from textprep.config.settings import FitSettings
 from textprep.data.preprocessor import unpadded_ids
 from textprep.data.splits.keys import input_keys
+from textprep.data.weights import weights_of
 from textprep.errors import TextprepError
 from textprep.frames.blocks import Blocks
 from textprep.inference.backend import batching_options
@@ -88,6 +89,8 @@ def scan(batcher: BatchFrames, task: Task, *, with_plan: bool) -> Scan:
             digests["lengths"].update(ids.lengths.astype("<i8").data)
             digests["ids"].update(ids.codes.astype("<i4").data)
             digests["targets"].update(targets.astype("<f8").data)
+            if (weights := weights_of(frame)) is not None:
+                digests["targets"].update(weights.astype("<f4").data)
             found.rows += len(frame)
             found.totals = found.totals + task.totals(targets)
             found.longest_row = max(found.longest_row, int(ids.lengths.max()))
@@ -119,7 +122,9 @@ def batches_of(graph: IterDataPipe, start: Cursor | None = None) -> Iterator[Tra
         ids = unpadded_ids(frame.select(id_columns).take(rows))
         targets = targets_as_numpy(frame["label"].take(rows))
         targets = targets.astype(np.float32) if targets.dtype.kind == "f" else targets
-        yield TrainingBatch(ids, targets, None, *((stamp.step_rows, stamp.cursor) if stamp else ()))
+        weights = weights_of(frame)
+        weights = None if weights is None else weights[rows].astype(np.float32)
+        yield TrainingBatch(ids, targets, weights, *((stamp.step_rows, stamp.cursor) if stamp else ()))
 
 
 def _unpadded(tensors: Any) -> TrainingBatch:

@@ -49,5 +49,7 @@ def relabel_head(model: Classifier, places: Sequence[int], sample: RowSample, pr
         # With the identity as its output layer, the model gives what that layer is fed.
         model.set_output_layer(torch.eye(layer.in_features), torch.zeros(layer.in_features))
         features = torch.from_numpy(predictor.logits(sample.ids))
-        weight, bias = refit_outputs(task, features, sample.targets, weight, bias, is_free=counts != 1)
+        weight, bias = refit_outputs(
+            task, features, sample.targets, weight, bias, is_free=counts != 1, row_weights=sample.weights
+        )
     model.set_output_layer(weight, bias)

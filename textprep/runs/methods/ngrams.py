@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from textprep.data.weights import weights_of
 from textprep.frames.blocks import Blocks
 from textprep.inference.answers import Answers
 from textprep.inference.model_folder import ModelSpec
@@ -119,5 +120,7 @@ def _scan(rows: Blocks) -> Scan:
         targets = targets_as_numpy(frame["label"])
         for values in (ids.lengths, ids.codes, targets):
             digest.update(np.ascontiguousarray(values).data)
+        if (weights := weights_of(frame)) is not None:
+            digest.update(weights.astype(np.float32).data)
         count += len(frame)
     return Scan(rows=count, digest=digest.hexdigest())

@@ -1,23 +1,15 @@
-"""A linear head on frozen embeddings: where few-shot starts, and what auto and audit judge by."""
+"""A linear head on frozen embeddings: where few-shot starts, and what auto judges by."""
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from textprep.base.hub import ModelFiles
-from textprep.base.locks import torch_state
-from textprep.config.settings import AuditSettings, FitSettings
-from textprep.data.sentence_files import SentenceFiles
 from textprep.data.splits.sample import RowSample
+from textprep.data.weights import weights_or_ones
 from textprep.inference.answers import Answers, Folding
-from textprep.inference.model_folder import ModelSpec
 from textprep.inference.predictor import Predictor
-from textprep.inference.torch_backend import TorchBackend
-from textprep.model.devices import Hardware
 from textprep.model.head import SentenceHead
-from textprep.model.loading import load_classifier
-from textprep.runs.choices import Choices
-from textprep.tasks import Task
+from textprep.runs.embedding import embed
 from textprep.tasks.cells import targets_as_numpy
 from textprep.tasks.classification import Classification
 from textprep.training.linear import cross_validate_probe, fit_probe
@@ -46,18 +38,22 @@ class Probe:
         lengths = sample.ids.value_lengths().to_numpy()
         growth = lengths.sum() / np.minimum(lengths, encoder.spec.preprocessor.max_length).sum()
         self.sample = sample.first(tokens=_MAX_TOKENS * growth, rows_a_label=20)
-        self._embeddings = _embed(encoder, self.sample, known_embeddings)
+        self._embeddings = embed(encoder, self.sample.rows, known_embeddings)
         self._targets = self.sample.targets
+        self._weights = weights_or_ones(self.sample.rows)
         folds = self.sample.folds
         if unscored:
             self._embeddings = np.concatenate([self._embeddings, encoder.embeddings(unscored["input_ids"])])
             self._targets = np.concatenate([self._targets, targets_as_numpy(unscored["label"])])
+            self._weights = np.concatenate([self._weights, np.ones(len(unscored))])
             folds = folds.with_unscored_rows(len(unscored))
 
         self._penalty = _SOFT_PENALTY
         self.answers = None
         if folds:
-            self._penalty, logits = cross_validate_probe(task, self._embeddings, self._targets, folds)
+            self._penalty, logits = cross_validate_probe(
+                task, self._embeddings, self._targets, folds, self._weights
+            )
             scored = self.sample.rows.filter(self.sample.folds.is_scored)
             outcomes = task.tuned(task.outcomes(logits, self._targets[folds.is_scored]))[1]
             self.answers = Answers(
@@ -73,33 +69,12 @@ class Probe:
     def output_layer(self) -> dict[str, torch.Tensor]:
         """Fit the head on all the rows, and return the state of a `SentenceHead`'s output layer."""
         task = self.sample.task
-        weight, bias = fit_probe(task, self._embeddings, self._targets, self._penalty)
-        if task.has_classes and not (is_seen := torch.tensor(task.totals(self._targets) > 0)).all():
+        weight, bias = fit_probe(task, self._embeddings, self._targets, self._penalty, weights=self._weights)
+        if (
+            task.has_classes
+            and not (is_seen := torch.tensor(task.totals(self._targets[self._weights > 0]) > 0)).all()
+        ):
             # The fit has ruled these labels out so firmly that training could not bring them back.
             weight[~is_seen] = 0
             bias[~is_seen] = bias[is_seen].min() if is_seen.any() else 0
         return {"weight": weight / SentenceHead.LENGTH, "bias": bias}
-
-
-def sentence_encoder(
-    files: ModelFiles, task: Task, settings: FitSettings | AuditSettings, hardware: Hardware
-) -> Predictor:
-    """Load a model for its embeddings. Its head is random, so its logits mean nothing."""
-    stated = SentenceFiles.of(files)
-    choices = Choices(settings)
-    stated.check(files)
-    choices.follow(stated)
-    spec = ModelSpec(task, choices.preprocessor(files), None)
-    with torch_state(), torch.random.fork_rng(devices=[]):
-        model = load_classifier(files, len(task.labels), keep_head=False, sentence_pooling=stated.pooling)
-    backend = TorchBackend(model.to(hardware.device).eval(), hardware)
-    return Predictor(spec, backend, files, settings.eval_batch_size)
-
-
-def _embed(encoder: Predictor, sample: RowSample, known: dict[tuple[str, int], np.ndarray]) -> np.ndarray:
-    """Return the embeddings of the sample's rows, computing and adding to `known` those that it lacks."""
-    keys = [(str(encoder.files), key) for key in sample.rows["input_key"].to_pylist()]
-    new = {key: row for row, key in enumerate(keys) if key not in known}
-    if new:
-        known.update(zip(new, encoder.embeddings(sample.ids.take(list(new.values()))), strict=True))
-    return np.stack([known[key] for key in keys])

@@ -5,16 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from textprep.config.settings import TrainSettings
 from textprep.data.splits.sample import RowSample
 from textprep.inference.answers import Answers
 from textprep.runs.defaults import FEW_DEV_ROWS
+from textprep.runs.methods.base import Fitting, Learner
 from textprep.runs.recipe import Recipe
 from textprep.runs.results.baselines import BASELINE_NAMES
+from textprep.runs.suspects import are_suspect, why_not_to_drop
 from textprep.tasks.metrics import is_minimized
 
 _MANY_UNKNOWN = 0.1
 _TRAINING_GAIN = 0.05  # What few-shot training may add to the score of frozen embeddings.
 _UNDERFITTED = 0.75  # Of the loss of the trivial answer.
+# With right labels, a twentieth of Banking77's rows are suspect. With few rows for each label, far more are.
+_MANY_SUSPECTS = 0.09
+_FEWEST_SUSPECTS = 10
+_ROWS_A_LABEL_TO_JUDGE = 20
 
 Log = Sequence[dict[str, Any]]
 
@@ -47,6 +54,27 @@ def advice(
             f"The model is underfitted: its training loss is {share:.0%} of the loss of the trivial answer, "
             f"which ignores the text. {longer}"
         )
+
+
+def suspect_labels(model: Learner, fitting: Fitting) -> str | None:
+    """Point to --drop-suspects if held-out answers contradict many of the training file's labels."""
+    settings = model.settings
+    rows = model.split.lengths.rows
+    if not isinstance(settings, TrainSettings) or settings.drop_suspects or settings.label_descriptions:
+        return None
+    # The labels of --dev may come from elsewhere, so they say nothing of the training labels.
+    answers = fitting.probed or fitting.out_of_fold or (None if settings.dev else fitting.dev)
+    has_few_rows = rows < _ROWS_A_LABEL_TO_JUDGE * len(model.task.labels)
+    if not answers or has_few_rows or why_not_to_drop(model.task, model.recipe.columns, rows):
+        return None
+    is_suspect = are_suspect(model.task, answers.outcomes)
+    if is_suspect.sum() < _FEWEST_SUSPECTS or is_suspect.mean() < _MANY_SUSPECTS:
+        return None
+    return (
+        f"About {is_suspect.mean():.0%} of the rows that the model was fitted to have a label that the other "
+        "rows speak against. If the labels may be wrong, as another model's often are, train with "
+        "--drop-suspects. textprep audit lists such rows."
+    )
 
 
 def ngrams_would_do(metrics: Mapping[str, Any], recipe: Recipe) -> str | None:

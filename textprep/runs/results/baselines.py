@@ -9,6 +9,7 @@ from textprep.data.inputs import text_columns
 from textprep.data.preprocessor import unpadded_ids
 from textprep.data.splits.folds import FOLDS
 from textprep.data.splits.sample import RowSample
+from textprep.data.weights import rows_to_learn
 from textprep.frames.blocks import store
 from textprep.inference.answers import Answers
 from textprep.ngram_model.fitting import Fitter
@@ -86,7 +87,7 @@ class _Baselines:
         task = self._train.task
         logits = {"trivial": np.tile(task.trivial_logits(self._train.targets[is_learnt]), (len(ids), 1))}
         if self._spellings is not None:
-            rows = store([self._train.rows.select(["input_ids", "label"]).filter(is_learnt)])
+            rows = store([rows_to_learn(self._train.rows.filter(is_learnt))])
             model = Fitter(task, rows, self._ngrams, self._spellings).fit()
             logits["ngrams"] = model.logits(Ragged.of(ids, "Scoring", "ids"))
         return logits

@@ -23,7 +23,8 @@ def calibrate(model: Learner, fitting: Fitting, *, has_labels: bool) -> tuple[Mo
     answers = _best_to_calibrate_on(fitting)
     if answers is None:
         threshold = recipe.task.threshold or recipe.inherited_threshold
-        return replace(spec, task=replace(recipe.task, threshold=threshold)), fitting, 1.0
+        spec = replace(spec, task=replace(recipe.task, threshold=threshold))
+        return _with_sureness_of_texts(spec, model), fitting, 1.0
 
     is_dev = answers.source == "dev"
     rows = 0 if answers.logits is None or not model.task.has_classes else len(answers.logits)
@@ -47,7 +48,20 @@ def calibrate(model: Learner, fitting: Fitting, *, has_labels: bool) -> tuple[Mo
     out_of_fold = fitting.out_of_fold
     if out_of_fold and not out_of_fold.is_of_frozen_embeddings:
         out_of_fold = _as_saved(out_of_fold, model, task, temperature)
-    return spec, replace(fitting, dev=dev, out_of_fold=out_of_fold), temperature
+    return (
+        _with_sureness_of_texts(spec, model),
+        replace(fitting, dev=dev, out_of_fold=out_of_fold),
+        temperature,
+    )
+
+
+def _with_sureness_of_texts(spec: ModelSpec, model: Learner) -> ModelSpec:
+    """Measure how sure the model is of unlabelled texts that it has not learnt, unless dev rows have told."""
+    guesses = model.split.guesses
+    if spec.sureness or not guesses or guesses.unlearnt_ids is None:
+        return spec
+    logits = model.predictor(model.training_spec).logits(guesses.unlearnt_ids)
+    return replace(spec, sureness=sureness_quantiles(model.task, logits))
 
 
 def _best_to_calibrate_on(fitting: Fitting) -> Answers | None:

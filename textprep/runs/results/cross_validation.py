@@ -11,6 +11,7 @@ import numpy as np
 
 from textprep.data.splits.folds import FOLDS, Folds, deal_folds
 from textprep.data.splits.sample import RowSample
+from textprep.data.weights import rows_to_learn
 from textprep.frames.blocks import store
 from textprep.inference.answers import Answers, Folding
 from textprep.runs.folder import read_logits
@@ -96,7 +97,7 @@ def _held_out_logits(
         # The totals stay those of all the rows, so that every fold standardises numeric labels alike.
         split = replace(
             model.split,
-            train=store([learnt.rows.select(["input_ids", "label"])]),
+            train=store([rows_to_learn(learnt.rows)]),
             sample=learnt,
             test=None,
             whole=None,

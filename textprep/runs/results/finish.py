@@ -11,12 +11,13 @@ from textprep.base.storage import scratch_beside
 from textprep.data.splits import key_cache
 from textprep.data.splits.sample import RowSample
 from textprep.errors import TextprepError
+from textprep.frames.writing import write_frames
 from textprep.inference.answers import Answers
 from textprep.inference.model_folder import WEIGHTS_FILE, ModelSpec
 from textprep.runs.folder import METRICS_VERSION
 from textprep.runs.methods.base import Fitting, Learner
 from textprep.runs.recipe import Recipe
-from textprep.runs.results.advice import advice, comparison_metric, ngrams_would_do
+from textprep.runs.results.advice import advice, comparison_metric, ngrams_would_do, suspect_labels
 from textprep.runs.results.baselines import (
     BASELINE_NAMES,
     brief_scores,
@@ -87,6 +88,10 @@ def _training_metrics(model: Learner, fitting: Fitting, spec: ModelSpec) -> dict
         "stopped": fitting.stopped,
         "distinct_rows": min(model.split.lengths.rows, progress.rows),
     }
+    if model.split.guesses:
+        metrics["label_descriptions"] = model.split.guesses.counts
+    if model.split.suspects is not None:
+        metrics["suspects"] = {"rows": len(model.split.suspects)}
     if fitting.dev:
         metrics["best"] = {"metric": model.recipe.metric, "step": progress.best_step}
         if spec.task.threshold:
@@ -124,6 +129,9 @@ def _write_results(
         scratch = model.run.cleanup.enter_context(scratch_beside(folder.path / "keys"))
         update = replace(update, history=update.history.copied_to(scratch))
     _save_model(saved, spec)
+    if split.suspects is not None:
+        with folder.writing(folder.suspects) as draft:
+            write_frames([split.suspects], draft)
     predictor = saved.predictor(spec)
     dev = fitting.dev
     test: Answers | None = None
@@ -145,6 +153,8 @@ def _write_results(
         logger.info(suggestion)
     for warning in advice(metrics, model.recipe, sample, dev, fitting.progress.history):
         logger.warning(warning)
+    if pointer := suspect_labels(model, fitting):
+        logger.warning(pointer)
     write_report(saved if test else model, fitting, spec, metrics, test or dev or fitting.out_of_fold)
     folder.write_json(folder.metrics, metrics)
     folder.remove(folder.folds)
