@@ -61,6 +61,8 @@ def slow_step(text: str) -> str:
 
 
 def ours(folder: Path, workers: int, slow: bool) -> Pipeline:
+    import pandas  # noqa: F401 (pyarrow would import it during the pass)
+
     import textprep as tp
     from textprep import pipes
 
@@ -243,10 +245,14 @@ def report(sentences: list[str], scale: float, root: Path) -> None:
     own = measure(OURS, fast, 1)["speed"]
     others = {name: max(measure(name, fast, workers)["speed"] for workers in WORKERS[name]) for name in peers}
     rows = compared("Mixed, tokenized, shuffled and batched by length", own, others)
+    fastest = max(others, key=others.get)
+    own = measure(OURS, tenfold, 1)["speed"]
+    others = {fastest: measure(fastest, tenfold, WORKERS[fastest][-1])["speed"]}
+    rows += compared("The same on ten times the shards", own, others)
     own = measure(OURS, small, 2, slow=True)["speed"]
     others = {f"{OURS}, one worker": measure(OURS, small, 1, slow=True)["speed"]}
     others |= {name: measure(name, small, 2, slow=True)["speed"] for name in peers}
-    rows += compared("The same with 1 ms a row, on two workers", own, others)
+    rows += compared("With a step of 1 ms a row, on two workers", own, others)
     own, arrows = reading_speeds(fast)
     rows += compared("Gzipped JSON Lines to frames", own, {"pyarrow.json": arrows})
     print_table(["Work", "textprep, rows a second", "Peer", "Peer, rows a second", "Speed-up"], rows)

@@ -19,6 +19,7 @@ from textprep.data.weights import WEIGHT_COLUMN, parse_weights
 from textprep.errors import TextprepError, listed
 from textprep.frames.columns.candidates import Candidates
 from textprep.frames.columns.names import LABEL_NAMES, fold, name_words
+from textprep.frames.locations import AnyPath
 from textprep.frames.reading import Gaps, read_files
 from textprep.frames.sources import expand_paths
 from textprep.steps.columns import assign
@@ -151,7 +152,9 @@ def _by_columns(paths: list[Any], options: InputOptions) -> list[list[Any]]:
     if paths == [TABLE] or not options.rules.settles_labels or len(files := expand_paths(paths)) == 1:
         return [paths]
 
-    def columns(file: Path) -> object:
+    def columns(file: AnyPath) -> object:
+        if not isinstance(file, Path):
+            return None  # A look at a URL or into an archive may cost as much as reading it.
         if not (file.is_file() or file.is_dir()):
             return file  # A pipe can be read only once.
         with without_notices():
