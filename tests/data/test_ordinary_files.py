@@ -324,3 +324,22 @@ def test_a_second_slot_is_never_lost_and_may_hold_minus_one(tmp_path, tiny_model
 
     assert "--label-column cat_1,cat_2" in summary("")["cannot_train"]
     assert summary("-1", label_column="cat_1,cat_2")["classes"] == {"billing": 8, "login": 4, "urgent": 3}
+
+
+def test_test_rows_reach_training_neither_through_a_glob_nor_as_a_class(tmp_path, tiny_model):
+    def obstacle(data):
+        return tp.inspect(data, model=tiny_model)["cannot_train"]
+
+    def class_folder(name, classes):
+        for number, text in enumerate(["a fine film", "a dull film"] * len(classes)):
+            path = tmp_path / name / classes[number // 2] / f"{number}.txt"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"{text} {number}", encoding="utf-8")
+        return tmp_path / name
+
+    for name in ("train", "test"):
+        tiny.write_csv(tmp_path / f"{name}.csv", tiny.reviews(8))
+    assert "'test.csv', so the model would learn" in obstacle(str(tmp_path / "*.csv"))
+    assert obstacle([tmp_path / "train.csv", tmp_path / "test.csv"]) is None
+    assert "'test', so the model would learn" in obstacle(class_folder("splits", ["train", "test"]))
+    assert obstacle(class_folder("topics", ["train", "test", "bus"])) is None

@@ -5,12 +5,12 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from textprep.base.urls import masked
 from textprep.config.settings import TrainSettings
 from textprep.config.values import TABLE, as_paths
 from textprep.data.descriptions import Descriptions
@@ -24,7 +24,9 @@ from textprep.errors import TextprepError, for_shell, listed
 from textprep.frames.blocks import Blocks, store
 from textprep.frames.columns.choosing import Columns
 from textprep.frames.columns.names import name_words
-from textprep.frames.sources import files_in, named_folders
+from textprep.frames.folders import class_folders
+from textprep.frames.locations import AnyPath
+from textprep.frames.sources import expand_paths, files_in, is_glob, named_folders
 from textprep.tasks import Task
 from textprep.tasks.cells import as_list, label_key
 from textprep.tasks.detection import LabelCounts
@@ -145,29 +147,40 @@ def read_labelled(given: TrainSettings, rules: Rules, scratch: Path | None) -> L
 
 
 def check_holds_no_test_rows(data: Any) -> None:
-    """Refuse a training folder or archive in which some files are named as test or dev rows are."""
-    names = [name for name in as_paths(data) if isinstance(name, str) and name != TABLE]
-    for folder in chain.from_iterable(map(named_folders, names)):
-        files = [file for file in files_in(folder) if file != folder]
-        words = {
-            file: name_words(os.path.relpath(str(file), str(folder)).partition(".")[0]) for file in files
-        }
-        train = [file for file in files if any(map(_TRAINING.fullmatch, words[file]))]
-        # Without a training file to go by, a name such as dev-tickets.csv says too little.
-        held_out = [
-            file
-            for file in files
-            if file not in train
-            and any(map(_HELD_OUT.fullmatch, words[file] if train else ["".join(words[file])]))
-        ]
-        if 0 < len(held_out) < len(files):
-            others = [file for file in files if file not in held_out]
-            example = " ".join(for_shell(str(file)) for file in others[:3]) + " ..." * (len(others) > 3)
-            raise TextprepError(
-                f"The folder {folder} holds {listed([file.name for file in held_out], 5)}, so the model "
-                "would learn the rows that are meant to judge it. Give those with --dev or --test, and name "
-                f"the files to learn from: {example}"
-            )
+    """Refuse a training folder, archive or glob in which some parts are named as test or dev rows are."""
+    for name in as_paths(data):
+        if isinstance(name, str) and name != TABLE:
+            for folder in named_folders(name):
+                files = files_in(folder)
+                _check_parts(folder, list(class_folders(folder)) if files == [folder] else files, folder)
+            if is_glob(name):
+                files = expand_paths(name)
+                _check_parts(masked(name), files, os.path.commonpath(list(map(str, files))))
+
+
+def _check_parts(name: object, parts: list[AnyPath], top: object) -> None:
+    words = {
+        part: name_words(os.path.relpath(str(part), str(top) or ".").partition(".")[0]) for part in parts
+    }
+    train = [part for part in parts if any(map(_TRAINING.fullmatch, words[part]))]
+    # Without a training file to go by, a name such as dev-tickets.csv says too little, and a folder named
+    # test may be a class.
+    held_out = [
+        part
+        for part in parts
+        if part not in train
+        and (train or not part.is_dir())
+        and any(map(_HELD_OUT.fullmatch, words[part] if train else ["".join(words[part])]))
+    ]
+    are_classes = any(part.is_dir() for part in parts) and len(train + held_out) < len(parts)
+    if 0 < len(held_out) < len(parts) and not are_classes:
+        others = [part for part in parts if part not in held_out]
+        example = " ".join(for_shell(str(part)) for part in others[:3]) + " ..." * (len(others) > 3)
+        raise TextprepError(
+            f"{name} holds {listed([part.name for part in held_out], 5)}, so the model would learn the rows "
+            f"that are meant to judge it. Give those with --dev or --test, and name the files to learn "
+            f"from: {example}"
+        )
 
 
 def read_dev(

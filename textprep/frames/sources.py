@@ -56,9 +56,11 @@ def _expand(entry: object, options: StorageOptions, finds_every_row: bool) -> li
         return [entry]
     name = _as_name(entry)
     files = [file for found in _find(name, options) for file in files_in(found, finds_every_row)]
-    url = split_url(name)
-    is_glob = _WILDCARD.search(url.path) and not os.path.exists(name)  # noqa: PTH110
-    return with_matched_partitions(files, url) if is_glob and finds_every_row else files
+    return with_matched_partitions(files, split_url(name)) if is_glob(name) and finds_every_row else files
+
+
+def is_glob(name: str) -> bool:
+    return bool(_WILDCARD.search(split_url(name).path)) and not os.path.exists(name)  # noqa: PTH110
 
 
 def _as_name(entry: object) -> str:
