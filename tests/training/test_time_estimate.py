@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests import tiny
 from textprep.training import monitors
 from textprep.training.events import Event, StopRequest
 
@@ -47,3 +48,17 @@ def test_a_real_run_says_whether_more_fits_follow(train, caplog, settings, fits)
     estimates = [line for line in caplog.messages if "will take about" in line]
     assert len(estimates) == fits
     assert ("fits that follow" in estimates[0]) == (fits > 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": "few-shot", "max_steps": 6, "batch_size": 8}, {"method": "ngrams", "learning_rate": None}],
+)
+def test_no_fit_follows_if_no_row_can_be_held_out(train, caplog, settings):
+    caplog.set_level("INFO", "textprep")
+    texts = {"text": [text for text, _ in tiny.reviews(60)]}
+    names = {"label": ["good", "bad"]}
+    train(texts, label_descriptions=names, quiet=False, **settings)
+    [estimate] = [line for line in caplog.messages if "will take about" in line]
+    assert "fits that follow" not in estimate

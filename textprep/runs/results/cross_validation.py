@@ -45,7 +45,7 @@ def further_fits(model: Learner) -> float:
     recipe = model.recipe
     split = model.split
     refit = split.whole.lengths.rows / split.lengths.rows if split.whole else 0.0
-    if not recipe.may_cross_validate or split.guesses:
+    if not recipe.may_cross_validate or not split.sample.folds:
         return refit
     if recipe.folds or (recipe.method.fits_in_seconds and split.dev_rows < MIN_DEV_ROWS):
         return refit + (recipe.folds or FOLDS) - 1
