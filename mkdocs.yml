@@ -41,6 +41,7 @@ nav:
           - guides/make-a-smaller-model.md
           - guides/ship-a-model.md
           - guides/keep-a-model-up-to-date.md
+          - guides/replace-a-costly-classifier.md
       - Build your own pipeline:
           - guides/build-a-graph.md
           - guides/write-your-own-loop.md
