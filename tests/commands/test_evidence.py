@@ -162,3 +162,13 @@ def test_copies_within_a_group_do_not_narrow_an_interval(folder, tmp_path):
     assert grouped["differences"]["accuracy"]["interval"] == pytest.approx(
         alone["differences"]["accuracy"]["interval"]
     )
+
+
+def test_a_logs_column_is_not_taken_for_the_truth_beside_a_label_column(tmp_path):
+    log, rows = noisy.rows(200, seed=0), noisy.rows(60, seed=1)
+    tp.train(log.rename_columns(["text", "answer"]), out=tmp_path, method="ngrams")
+    both = tp.assign(rows, answer=rows["label"][::-1])
+    with pytest.raises(tp.TextprepError, match="column of true labels with --label-column"):
+        tp.evaluate(tmp_path, both)
+    assert tp.evaluate(tmp_path, both, label_column="label") == tp.evaluate(tmp_path, rows)
+    assert len(tp.predict(tmp_path, both)) == 60

@@ -76,6 +76,8 @@ def find_columns(
         found = [table.match(name, is_text=False) for name in hinted]
         if not labels and all(found):
             labels = tuple(map(table.claim, filter(None, found)))
+            if len(labels) == 1 and want_label != "no":
+                _refuse_rival_labels(table, labels[0])
 
     for name in table.names:  # In a chat, the user gives the text and the assistant its label.
         if {f"{name}.user", f"{name}.assistant"} <= table.free.keys() and text is None and not want_pair:
@@ -97,6 +99,20 @@ def find_columns(
         # A model's optional labels must be plainly so: any other column may just be the user's own notes.
         labels = _find_labels(table, required=want_label == "required", guess=hints is None)
     return Columns(text, pair, labels)
+
+
+def _refuse_rival_labels(table: Candidates, hinted: str) -> None:
+    """Ask which labels are the true ones where a model's column, such as a log's, stands beside `label`."""
+    own = table.profiles.get(hinted)
+    if own is None or name_key(own.own_name) in names.LABEL_RANKS[0]:
+        return
+    for rival in table.named(names.LABEL_RANKS[0]):
+        values = set(rival.cells)
+        if rival.cells != own.cells and 2 * len(values & set(own.cells)) > len(values):
+            raise TextprepError(
+                f"The model learnt from the column {hinted!r}, but {rival.name!r} holds such labels too. "
+                "Name the column of true labels with --label-column."
+            )
 
 
 def _hinted_text(table: Candidates, hint: str, flag: str) -> str | None:
