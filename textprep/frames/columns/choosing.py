@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import Literal
 
 import pyarrow as pa
@@ -102,11 +103,12 @@ def find_columns(
 
 
 def _refuse_rival_labels(table: Candidates, hinted: str) -> None:
-    """Ask which labels are the true ones where a model's column, such as a log's, stands beside `label`."""
+    """Ask which labels are true where a model's column, such as a log's, stands beside a likelier one."""
     own = table.profiles.get(hinted)
-    if own is None or name_key(own.own_name) in names.LABEL_RANKS[0]:
+    if own is None:
         return
-    for rival in table.named(names.LABEL_RANKS[0]):
+    likelier = takewhile(lambda rank: name_key(own.own_name) not in rank, names.LABEL_RANKS[:2])
+    for rival in table.named(set[str]().union(*likelier)):
         values = set(rival.cells)
         if rival.cells != own.cells and 2 * len(values & set(own.cells)) > len(values):
             raise TextprepError(
