@@ -11,7 +11,7 @@ from tests import noisy, tiny
 from tests.runs import topics
 from tests.torchrun import finish, start
 from textprep.runs.judge import Judge
-from textprep.runs.suspects import are_suspect
+from textprep.runs.suspects import are_suspect, are_worth_dropping
 from textprep.tasks import Classification
 
 
@@ -74,6 +74,23 @@ def test_a_class_is_not_suspect_for_being_rare():
     task = Classification(("usual", "rare"))
     targets = np.array([0] * 95 + [1] * 5)
     assert not are_suspect(task, task.outcomes(np.log([[0.9, 0.1]] * 100), targets)).any()
+
+
+@pytest.mark.parametrize(
+    ("classes", "hard", "dropped"),
+    [(40, 20, 10), (40, 60, 10), (40, 100, 110), (40, 200, 210), (2, 20, 30)],
+)
+def test_hard_rows_are_left_out_only_among_many_suspects_or_few_classes(classes, hard, dropped):
+    """Of 1,000 rows, ten have odds of 200 against their label, and the hard ones have odds of 10."""
+    task = Classification(tuple(map(str, range(classes))))
+    rows = np.arange(1000)
+    targets = rows % classes
+    logits = np.full((1000, classes), -20.0)
+    logits[rows, targets] = 0
+    logits[rows, targets - 1] = np.log(np.select([rows < 10, rows < 10 + hard], [200, 10], 0.1))
+    outcomes = task.outcomes(logits, targets)
+    assert are_suspect(task, outcomes).sum() == 10 + hard
+    assert rows[are_worth_dropping(task, outcomes)].tolist() == list(range(dropped))
 
 
 def test_only_a_run_with_many_wrong_labels_points_to_the_flag(train, caplog):

@@ -28,6 +28,10 @@ MOST_LOGITS = 2**25
 _FEWEST_TEXTS = 10
 _SET_ASIDE = 0.05
 _ODDS_AGAINST = 3  # A label is suspect if another one is this many times as likely.
+# Right labels give suspects too, which are the hard rows that a model learns most from. So the fewer rows are
+# suspect, the higher the odds that it takes to leave one out.
+_SUSPECT_SHARES = (0.05, 0.12)
+_HIGHEST_ODDS = 100
 
 
 def out_of_fold_logits(judge: Judge, rows: pa.RecordBatch, targets: np.ndarray, what: str) -> np.ndarray:
@@ -57,17 +61,26 @@ def suspicion(outcomes: Outcomes) -> np.ndarray:
     return -np.expm1(-outcomes.losses)
 
 
-def are_suspect(task: Task, outcomes: Outcomes) -> np.ndarray:
+def are_suspect(task: Task, outcomes: Outcomes, odds: float = _ODDS_AGAINST) -> np.ndarray:
     """Mark the rows whose held-out answer is by far another class, but at most half of a class."""
     labels = outcomes.targets
     sizes = task.totals(labels)
     # A head favours the larger class, which is no evidence against the rows of a smaller one.
     handicap = np.maximum(sizes[outcomes.predicted] / sizes[labels], 1)
-    is_doubted = outcomes.probabilities > _ODDS_AGAINST * handicap * np.exp(-outcomes.losses)
+    is_doubted = outcomes.probabilities > odds * handicap * np.exp(-outcomes.losses)
     order = np.lexsort((-outcomes.losses, ~is_doubted, labels))
     ranks = np.empty(len(labels), np.int64)
     ranks[order] = np.arange(len(labels)) - labels[order].searchsorted(labels[order])
     return is_doubted & (ranks < sizes[labels] // 2)
+
+
+def are_worth_dropping(task: Task, outcomes: Outcomes) -> np.ndarray:
+    """Mark all the suspects if there are many, and only the plainest of them if there are few."""
+    share = are_suspect(task, outcomes).mean()
+    # With few classes, wrong labels gather in each and blunt the judge, which then never gives high odds.
+    highest = min(_ODDS_AGAINST * (len(task.labels) - 1), _HIGHEST_ODDS)
+    odds = np.exp(np.interp(share, _SUSPECT_SHARES, np.log([highest, _ODDS_AGAINST])))
+    return are_suspect(task, outcomes, odds)
 
 
 def why_not_to_drop(task: Task, columns: Columns, count: int) -> str | None:
@@ -93,7 +106,7 @@ def drop_suspects(
 
     def verdicts() -> np.ndarray:
         outcomes = rows.task.outcomes(out_of_fold_logits(judge, train, targets, "--drop-suspects"), targets)
-        return np.stack([are_suspect(rows.task, outcomes), outcomes.predicted, suspicion(outcomes)])
+        return np.stack([are_worth_dropping(rows.task, outcomes), outcomes.predicted, suspicion(outcomes)])
 
     is_dropped, suggestions, suspicions = judge.decided_once(
         run, [train["input_key"], train["label"]], verdicts
