@@ -2,12 +2,14 @@
 
 import ast
 import os
+import secrets
 import subprocess
 import sys
 from ctypes.util import find_library
 
 import pytest
 
+RAY_TOKEN = secrets.token_hex()  # Ray keeps the first token that a process reads, so all tests share one.
 IS_WINDOWS = os.name == "nt"
 
 needs_fork = pytest.mark.skipif(IS_WINDOWS, reason="Windows cannot fork")

@@ -109,6 +109,7 @@ def test_with_several_labels_a_row_is_wrong_if_any_label_is(tmp_path):
     assert is_wrong[is_answered].mean() <= 0.1 < is_wrong.mean()
 
 
+@pytest.mark.slow
 def test_it_takes_a_hub_classifier_and_an_int8_export(finished_run, tmp_path, caplog):
     hub_model = shutil.copytree(finished_run / "model", tmp_path / "hub-model")
     (hub_model / "textprep.json").unlink()

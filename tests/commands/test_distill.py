@@ -118,6 +118,7 @@ def test_without_labels_the_scores_are_named_as_agreement(distill, taught, tmp_p
 
 
 @pytest.mark.parametrize("task", ["multi-label", "regression", "pairs"])
+@pytest.mark.slow
 def test_any_task(distill, train, tmp_path, task):
     def rows(count, seed):
         reviews = tiny.reviews(count, seed)
@@ -190,6 +191,7 @@ def test_the_student_reads_texts_as_its_teacher_does(distill, train, tmp_path):
     assert ours == theirs
 
 
+@pytest.mark.slow
 def test_a_student_exports_to_int8_and_an_export_can_teach(distill, tmp_path):
     distill()
     tp.export(tmp_path / "student", tmp_path / "int8", int8=True)

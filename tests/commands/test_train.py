@@ -120,6 +120,7 @@ def test_an_unknown_dev_label_is_refused_before_training(train, tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["separated", "json", "columns"])
+@pytest.mark.slow
 def test_multi_label(train, tmp_path, layout):
     rows, path = three_topics(200), tmp_path / ("d.jsonl" if layout == "json" else "d.csv")
     if layout == "json":
@@ -196,6 +197,7 @@ def test_a_token_budget(train):
         train(out="other", max_tokens=5)
 
 
+@pytest.mark.slow
 def test_data_larger_than_memory_trains_the_same(train, tmp_path, monkeypatch):
     by_label = tiny.write_csv(tmp_path / "sorted.csv", sorted(tiny.reviews(1200), key=lambda row: row[1]))
     assert train(by_label, "in-memory", num_epochs=3)["dev"]["accuracy"] == 1

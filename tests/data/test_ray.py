@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import re
-import secrets
 import shutil
 import socket
 import subprocess
@@ -22,6 +21,7 @@ import textprep as tp
 from tests import tiny
 from tests.pages import ROOT
 from tests.servers import web_server
+from tests.systems import RAY_TOKEN
 from textprep.data.ray_cluster import connection
 
 ray = pytest.importorskip("ray")
@@ -37,7 +37,7 @@ def cluster():
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("RAY_TMPDIR", logs)
-        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # Or Ray would keep one in the home folder.
+        patch.setenv("RAY_AUTH_TOKEN", RAY_TOKEN)  # Or Ray would keep one in the home folder.
         patch.setenv("RAY_OVERRIDE_RESOURCES", json.dumps({"CPU": 2, "object_store_memory": 200 * 2**20}))
         with connection(True):
             yield ray.get_runtime_context().gcs_address
@@ -126,12 +126,17 @@ def test_the_earliest_faulty_file_gives_the_local_error(cluster, folder, tmp_pat
     assert list(tmp_path.iterdir()) == [folder]
 
 
+def code_with(page, *words):
+    blocks = re.findall(r"^```py(?:thon)?\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    return "".join(block for block in blocks if any(word in block for word in words))
+
+
 def test_the_documented_preprocess_runs_in_map_batches(cluster, tmp_path, roberta):
     texts = ["fine", "a <pad> b", None, "", "café " * 300]
     (tmp_path / "reviews").mkdir()
     pq.write_table(pa.table({"row": range(len(texts)), "text": texts}), tmp_path / "reviews" / "a.parquet")
     page = (ROOT / "docs/guides/work-with-large-data.md").read_text(encoding="utf-8")
-    code = "".join(re.findall(r"^```py(?:thon)?\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    code = code_with(page, "def preprocess", "import ray")
     exec(re.sub(r'"(\w+)/"', lambda name: repr(str(tmp_path / name[1])), code), {"__name__": "__main__"})
 
     ids = pq.read_table(tmp_path / "tokenized").sort_by("row")["input_ids"].to_pylist()
@@ -194,7 +199,7 @@ def test_the_documented_classifier_runs_in_map_batches(cluster, tmp_path, monkey
     (tmp_path / "texts").mkdir()
     pq.write_table(pa.table({"row": range(50), "text": texts}), tmp_path / "texts" / "a.parquet")
     page = (ROOT / "docs/guides/ship-a-model.md").read_text(encoding="utf-8")
-    code = "".join(re.findall(r"^```py(?:thon)?\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    code = code_with(page, "tp.train", "import ray")
     exec(re.sub(r'"(\w+)/"', lambda name: repr(str(tmp_path / name[1])), code), {"__name__": "__main__"})
 
     answers = pq.read_table(tmp_path / "answers").sort_by("row")

@@ -50,6 +50,7 @@ def train_command(tiny_model, reviews_csv, tmp_path):
         (["H100", "H100"], "cuda:1", 0, ["on cuda:1 in bf16"]),
     ],
 )
+@pytest.mark.slow
 def test_a_gpu_is_used_only_if_torch_has_kernels_for_it(
     emulating, train_command, cards, device, status, phrases
 ):
@@ -81,9 +82,10 @@ def test_two_gpus_without_nccl_learn_what_one_cpu_does(
     rows = tiny.write_csv(tmp_path / "rows.csv", tiny.reviews(9))
     recipe |= {"train": rows, "model": finished_run / "model", "dev_fraction": 0}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in recipe.items()]
+    flags.append("--allow-forgetting")
     command = ["-m", "textprep", "train", *flags, f"--precision={precision}", f"--out={tmp_path / 'two'}"]
     ranks = torchrun.start(command, **emulating("H100", "H100"))
-    tp.train(out=tmp_path / "one", device="cpu", **recipe)
+    tp.train(out=tmp_path / "one", device="cpu", allow_forgetting=True, **recipe)
     assert f"cuda:0 in {precision}, with 2 ranks" in torchrun.finish(ranks)
     assert json.loads((tmp_path / "two/metrics.json").read_text(encoding="utf-8"))["train"]["rows"] == 18
     start, found, expected = (

@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import secrets
 import sys
 import tempfile
 
@@ -12,7 +11,7 @@ import pytest
 
 import textprep as tp
 from tests.pages import ROOT
-from tests.systems import IS_WINDOWS
+from tests.systems import IS_WINDOWS, RAY_TOKEN
 from textprep.data.ray_cluster import connection
 from textprep.testing import tiny_tokenizer
 
@@ -30,7 +29,7 @@ def cluster(monkeypatch):
     # Not pytest's folder: a socket's path must be short.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:
         monkeypatch.setenv("RAY_TMPDIR", logs)
-        monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # Or Ray would keep one in the home folder.
+        monkeypatch.setenv("RAY_AUTH_TOKEN", RAY_TOKEN)  # Or Ray would keep one in the home folder.
         monkeypatch.setenv(
             "RAY_OVERRIDE_RESOURCES", json.dumps({"CPU": 2, "object_store_memory": 200 * 2**20})
         )

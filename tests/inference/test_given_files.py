@@ -123,6 +123,8 @@ def test_a_journal_of_zeros_blocks_nothing(flags, job):
 
 
 def test_sigterm_says_how_to_go_on(job, capsys):
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray leaves a handler of its own behind.
+
     def terminate():
         assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
         signal.raise_signal(signal.SIGTERM)

@@ -122,7 +122,7 @@ def test_it_trains_resumes_and_exports_without_transformers(
     method, base, train, reviews_csv, tmp_path, monkeypatch
 ):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    settings = {"model": base, "method": method, "max_steps": 60, "dev_fraction": 0.2}
+    settings = {"model": base, "method": method, "max_steps": 60, "dev_fraction": 0.2, "patience": 99}
     assert train(out="whole", **settings)["dev"]["accuracy"] > 0.9
     train(callbacks=[tiny.stop_at(7)], **settings)
     train(resume=True, **settings)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 
 def torchrun(settings, *layout, port=None):
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    flags = [f"--{name.replace('_', '-')}={value}".removesuffix("=True") for name, value in settings.items()]
     return start(["-m", "textprep", "train", "--resume", "--device=cpu", *flags], *layout, port=port)
 
 
@@ -34,6 +34,7 @@ def test_two_nodes_match_one_rank(finished_run, tmp_path):
         "train": tiny.write_csv(tmp_path / "train.csv", tiny.reviews(9)),
         "dev": tiny.write_csv(tmp_path / "dev.csv", dev),
         "model": finished_run / "model",
+        "allow_forgetting": True,
         "batch_size": 2,
         "accumulation_steps": 2,
         "eval_batch_size": 2,

@@ -136,6 +136,7 @@ def test_a_word_that_never_occurred_shares_the_weights_of_its_spelling(fit, tmp_
     assert answers["prediction"].to_pylist() == ["delivered", "cancelled"]
 
 
+@pytest.mark.slow
 def test_other_languages_get_a_multilingual_tokenizer(fit, tmp_path):
     generator = random.Random(0)
     fillers = ["วันนี้", "อาหาร", "โรงแรม", "ห้อง", "พนักงาน", "ราคา"]

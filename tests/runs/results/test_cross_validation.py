@@ -71,7 +71,7 @@ def test_a_run_that_dies_in_a_fold_resumes_there_and_ends_as_an_unbroken_one(tra
             raise SystemExit
         step(self, *arguments)
 
-    monkeypatch.setattr(EncoderLearner, "fit", lambda self, callbacks: fits.append(1) or fit(self, callbacks))
+    monkeypatch.setattr(EncoderLearner, "fit", lambda *given, **named: fits.append(1) or fit(*given, **named))
     monkeypatch.setattr(Loop, "_train", counted_step)
     with pytest.raises(SystemExit):
         train(**settings)

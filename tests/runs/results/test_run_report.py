@@ -15,7 +15,7 @@ from tests import tiny
 from tests.command_line import run_command
 from tests.report.test_report import Page, matrix, mistakes, text
 from textprep.base import hub
-from textprep.report.card import _plain
+from textprep.report.card import plain
 
 
 def page_of(path):
@@ -132,4 +132,4 @@ def test_a_card_is_renewed_until_the_user_edits_it(train, tmp_path, caplog):
     ["top_up-failed", "_a_", "1. one", "- [x](y)", "![i](u)", "`a`", "&amp;", "> q", "a\\", "---", "# h"],
 )
 def test_a_label_shows_as_itself_in_markdown(label):
-    assert MarkdownIt().render(f"- {_plain(label)}") == f"<ul>\n<li>{html.escape(label)}</li>\n</ul>\n"
+    assert MarkdownIt().render(f"- {plain(label)}") == f"<ul>\n<li>{html.escape(label)}</li>\n</ul>\n"

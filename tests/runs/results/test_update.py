@@ -216,6 +216,7 @@ def test_audit_takes_the_new_names(tiny_model):
     assert set(ranked["suggestion"].to_pylist()) <= {"alive", "tool"}
 
 
+@pytest.mark.slow
 def test_an_update_in_place_does_not_score_the_old_model_on_its_own_rows(tmp_path):
     old_rows = noisy.rows(1000, seed=5)
     both = pa.concat_tables([old_rows, noisy.rows(300, seed=6)])
