@@ -58,7 +58,7 @@ COMMANDS = {
     "train": Command(
         summary="Train a model on a labelled file.",
         usage="--train FILE --out RUN",
-        example="--train tickets.csv --out run --method auto",
+        example="--train tickets.csv --out run",
         schema=settings.TrainSettings,
         common=(
             *("train", "out", "method", "model", "dev", "test", "text_column", "label_column"),
