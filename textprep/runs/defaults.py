@@ -10,8 +10,6 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
 from textprep.base.hub import ModelFiles
 from textprep.config.loading import flag
 from textprep.config.settings import DistillSettings, FitSettings, TrainSettings
@@ -22,17 +20,14 @@ from textprep.config.topics import (
     SpeedSettings,
     StoppingSettings,
 )
-from textprep.data.inputs import text_columns
 from textprep.data.labelled import LabelledRows
 from textprep.data.language import MULTILINGUAL_MODEL, MULTILINGUAL_SENTENCE_MODEL, is_english
 from textprep.data.preprocessor import WHOLE_TEXT, Preprocessor
 from textprep.data.splits.dev_rows import wanted_dev_rows
-from textprep.data.splits.history import History
-from textprep.data.splits.keys import text_keys
 from textprep.data.text_steps import step_functions
 from textprep.errors import TextprepError
 from textprep.runs.choices import Choices
-from textprep.runs.starting_model import share_of_new_rows
+from textprep.runs.starting_model import expected_dev_rows, share_of_new_rows
 from textprep.steps.loading import load_tokenizer
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Task
@@ -191,7 +186,7 @@ class FewShot(EncoderMethod):
             )
         if recipe.start.has_sentence_head:
             # An update keeps even a modest number of dev rows, to compare the two models on.
-            is_dev_small = _dev_rows_of_an_update(recipe, rows) < FEW_DEV_ROWS
+            is_dev_small = expected_dev_rows(recipe.start, rows, recipe.dev_fraction) < FEW_DEV_ROWS
         else:
             is_dev_small = recipe.dev_fraction * rows.count < _USEFUL_DEV_ROWS
         if rows.needs_labels and is_dev_small and choices.is_open(*_SETTINGS_THAT_WANT_DEV):
@@ -273,15 +268,6 @@ def offer_for_descriptions(choices: Choices[FitSettings], method: Method, rows: 
     if method.has_sentence_head and guesses > rows.labelled_count and choices.is_open("max_steps"):
         choices.offer(num_epochs=1)  # The head fits the guesses already, and more epochs would memorise them.
     return replace(rows, count=rows.labelled_count + guesses)
-
-
-def _dev_rows_of_an_update(recipe: "Recipe", rows: LabelledRows) -> float:
-    """Estimate the rows that would be held out: the old run's dev rows, and a share of the new rows."""
-    history = History.of(recipe.start)
-    keys = pa.record_batch({"text_key": text_keys(text_columns(rows.sample()))})
-    has_met = history.has_met(keys)
-    was_dev = has_met & ~history.has_learnt(keys)
-    return rows.count * float(was_dev.mean() + recipe.dev_fraction * (~has_met).mean())
 
 
 def method_named(name: str | None) -> Method:

@@ -81,6 +81,17 @@ def share_of_new_rows(start: ModelFiles, rows: LabelledRows) -> float:
     history = History.of(start)
     if not (history and rows.needs_labels):
         return 1.0
-    return 1 - float(
-        history.has_met(pa.record_batch({"text_key": text_keys(text_columns(rows.sample()))})).mean()
-    )
+    return 1 - float(history.has_met(_sampled_keys(rows)).mean())
+
+
+def expected_dev_rows(start: ModelFiles, rows: LabelledRows, dev_fraction: float) -> float:
+    """Estimate the rows that an update would hold out: the old run's dev rows, and a share of the new."""
+    history = History.of(start)
+    keys = _sampled_keys(rows)
+    has_met = history.has_met(keys)
+    was_dev = has_met & ~history.has_learnt(keys)
+    return rows.count * float(was_dev.mean() + dev_fraction * (~has_met).mean())
+
+
+def _sampled_keys(rows: LabelledRows) -> pa.RecordBatch:
+    return pa.record_batch({"text_key": text_keys(text_columns(rows.sample()))})
