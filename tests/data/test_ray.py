@@ -194,13 +194,13 @@ def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
 
 def test_the_documented_classifier_runs_in_map_batches(cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    tiny.write_csv(tmp_path / "tickets.csv", tiny.reviews(40))
+    tp.train(tiny.write_csv(tmp_path / "tickets.csv", tiny.reviews(40)), out="run", method="ngrams")
     texts = [text for text, _ in tiny.reviews(50, seed=1)]
     (tmp_path / "texts").mkdir()
     pq.write_table(pa.table({"row": range(50), "text": texts}), tmp_path / "texts" / "a.parquet")
-    page = (ROOT / "docs/guides/ship-a-model.md").read_text(encoding="utf-8")
-    code = code_with(page, "tp.train", "import ray")
+    page = (ROOT / "docs/guides/predict-and-ship.md").read_text(encoding="utf-8")
+    code = code_with(page, "import ray")
     exec(re.sub(r'"(\w+)/"', lambda name: repr(str(tmp_path / name[1])), code), {"__name__": "__main__"})
 
     answers = pq.read_table(tmp_path / "answers").sort_by("row")
-    assert answers["prediction"].to_pylist() == tp.predict("quick", texts)["prediction"].to_pylist()
+    assert answers["prediction"].to_pylist() == tp.predict("run", texts)["prediction"].to_pylist()

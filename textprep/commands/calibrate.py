@@ -60,18 +60,29 @@ def calibrate(
 ) -> dict[str, Any]:
     """Write a copy of a classifier that has calibrated probabilities, and that takes `max_error`.
 
+    The copy gives the same predictions as the original. The result has these entries:
+
+    - `rows` counts the rows that were used, and `independent_rows` what they are worth after duplicates and
+      groups.
+    - `unknown_labels` counts the rows of each label that the model lacks. Those rows count as wrong.
+    - `temperature` is the number that the given model's logits are divided by.
+    - `max_errors` has an entry for each `max_error` of 0.01, 0.02, 0.05 and 0.1, though the copy takes any
+      other value too. An entry has the share `answered` and the `threshold`, or else `advice`. Its
+      `worse_classes` lists the classes that fare clearly worse, with `label`, `answered_rows` and `error`.
+    - `min_recall` has, for each promised label, the `limit`, the `threshold` of its probability, and the
+      share of all rows that it marks as `unsure`. Each promise has a 5% chance of failure of its own.
+    - `is_agreement` is true if the labels were a column that textprep had added, such as `prediction`.
+
     Args:
         model: A run's folder, a model's folder, an export, a hub name, or a model from `load_model`.
-        data: Labelled rows that the model has not learnt from, and that resemble the rows which it will meet.
+        data: Labelled rows that the model has not learnt from, and that resemble the rows which it will
+            meet. There must be between 20 and a million.
         out: The folder for the copy.
         text_steps: The list of text steps that the model was trained with. It is needed only if the list
             held a function of your own.
 
     Returns:
-        The number of `rows` that were used, the `temperature`, and under `max_errors` the share of rows
-        that can be answered at 1, 2, 5 and 10% wrong, with the `worse_classes` at each. Rows with one of
-        the `unknown_labels`, which the model lacks, count as wrong. `min_recall` has an entry for each label
-        that is promised a recall. `is_agreement` is true if the rows' labels were another model's answers.
+        A dict with the entries above.
     """
     options = load_settings(CalibrateSettings, **settings)
     only_warnings(options.quiet)

@@ -44,6 +44,21 @@ def compare(
 ) -> dict[str, Any]:
     """Score two or more models on the same rows, and tell how each differs from the first.
 
+    Each model keeps its own tokenizer, text steps, threshold and text columns. Its entry under `models` has
+    these keys, of which the first model has only the first three:
+
+    - `model` is its name, `scores` is what `evaluate` gives, and `rows_per_second` is its speed once loaded.
+    - `verdict` is a sentence about the main metric.
+    - `differences` has, for each metric, the `value` of this model's score minus the first model's, its
+      paired 95% `interval`, and `is_noise`.
+    - `differing_labels` lists the labels whose F1 differs, each with `label`, `rows`, `first_f1` and `f1`.
+    - `differing_rows` has the `count` of rows whose answer differs, how many are `better` and `worse`, and up
+      to 100 `examples`. Each example has `place`, `texts`, `truth`, `first` and `prediction`.
+
+    If the models' labels differ, they are compared on the rows whose labels they all know. Macro F1 is then
+    taken over the shared labels, and has no interval. `other_labels` lists each remaining `label`, with its
+    `rows` and each model's `f1`, which is None for a model that lacks the label.
+
     Args:
         models: The models, one by one or as a list. Each is anything that `evaluate` takes.
         on: The labelled rows: a file, a glob, a folder, a list of these, or a table.
@@ -51,10 +66,8 @@ def compare(
         preprocess: As in `evaluate`, for all the models.
 
     Returns:
-        The number of `rows`, the main `metric`, and an entry for each of the `models`. `seen_rows` counts
-        the rows that any of the models has learnt from, which are left out for all of them. If the models'
-        labels differ, they are compared on the rows whose labels they all know, and `other_labels` has
-        the rest.
+        The number of `rows`, the main `metric`, the `models` and the `other_labels`. `seen_rows` and
+        `include_seen` are as in `evaluate`, for the rows that any of the models has learnt from.
     """
     options = load_settings(CompareSettings, **settings)
     only_warnings(options.quiet)

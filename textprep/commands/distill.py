@@ -28,6 +28,15 @@ def distill(
 ) -> dict[str, Any]:
     """Train a small, fast student to give a trained teacher's answers, and write it to the run folder `out`.
 
+    The metrics' entry `distillation` has these keys:
+
+    - `teacher` and `student` have each model's `rows_per_second` and `megabytes`. If the dev rows have
+      labels, the teacher also has its `dev` scores.
+    - `agreement` is the student's score if the teacher's answers are taken as right.
+    - `differences` has the student's scores minus the teacher's, as in `compare`. It needs labelled dev rows.
+    - `dev_targets` is `labels` if most dev rows have a label. Otherwise it is `teacher`: the dev rows are
+      then scored against the teacher's answers, and the student gets no temperature.
+
     Args:
         teacher: A run's folder, a model's folder, an export or a hub name.
         texts: The texts to learn on, with or without labels: a file, a glob, a folder, a list of these,

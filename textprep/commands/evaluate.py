@@ -48,6 +48,22 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a model on labelled rows, but for those that it has learnt from.
 
+    Beside each score, the result has these entries:
+
+    - `rows` is the number of scored rows, and `intervals` has the two ends of each score's 95% interval.
+    - `seen_rows` counts the rows that the model has learnt from, and `include_seen` tells if they were
+      scored.
+    - `max_error` has the `limit`, the share `answered`, the `answered_rows`, the `error` among them, and its
+      `error_interval`. Its `unknown_labels` counts the rows of each label that the model lacks. Those rows
+      count as wrong here, and are left out of the other scores. `is_agreement` is as in `calibrate`.
+    - `min_recall` has each label with a promised recall. It gives the `limit`, the label's `rows`, the
+      `recall` that was found, and its `interval`.
+    - `fallback` has the number of `rows`, the `local_share` that the model answers, the `accuracy` of both
+      together, the `fallback_accuracy`, their `intervals`, and their `difference` as in `compare`. Rows with
+      an empty cell in `fallback_column` are left out of this entry, and counted as `unlogged_rows`.
+    - `by` has the scores, `intervals`, `max_error` and `fallback` for each value of the column, with the
+      weakest first. Empty cells are under `""`.
+
     Args:
         model: A run's folder, a model's folder, an export, a hub name, or a model from `load_model`.
         data: The labelled rows: a file, a glob, a folder, a list of these, or a table.
@@ -59,11 +75,7 @@ def evaluate(
         preprocess: A function that adds `input_ids` to a frame, in place of the model's own preprocessing.
 
     Returns:
-        Each score by its name, and under `intervals` the scores' 95% intervals. `seen_rows` counts the rows
-        that the model has learnt from. With `max_error`, the entry of that name gives the share of rows that
-        were `answered`, and the `error` among them. With a fallback, the entry `fallback` gives the
-        `local_share`, the whole system's `accuracy`, the `fallback_accuracy` and their `difference`. With
-        `by`, the entry of that name has the scores for each value of the column, with the weakest first.
+        A dict with each score by its name, and with those of the entries above that apply.
     """
     options = load_settings(EvaluateSettings, **settings)
     only_warnings(options.quiet)

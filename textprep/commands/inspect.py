@@ -23,6 +23,23 @@ from textprep.runs.choices import Choices
 def inspect(path: Data, **settings: Unpack[InspectKeywords]) -> dict[str, Any]:
     """Summarise rows as training would read them, without loading a model's weights.
 
+    The summary has these entries:
+
+    - `version` is 1. `files` lists the files, and `rows` counts their rows.
+    - `layout` has the first file's `format`, and where they apply its `encoding`, `delimiter`, `quoted`,
+      `header`, `sheet`, and as `export` the annotation tool that wrote it.
+    - `columns` has `all` the columns, and those that were chosen as `text`, `pair` and `labels`.
+    - `no_text` and `no_label` count the `rows` that training would leave out, with the first ten `places`.
+    - `task` is `classification`, `multi-label`, `regression` or None. `cannot_train` is None, or the reason
+      why `train` would refuse the rows.
+    - `classes` counts each label's rows. For regression, `scores` has the labels' `min`, `mean` and `max`.
+    - `duplicates` counts the `texts` that occur more than once and their `rows`, with five `examples`.
+      `conflicts` does the same for the texts that occur with different labels.
+    - `tokens` names the `model` whose tokenizer counted them. It has their `lengths` before any cut (`min`,
+      `median`, `p95`, `p99` and `max`) and a `histogram`. `truncated_rows` and `truncated_share` count the
+      rows that are cut at `max_length`, and `windowed_rows` those that are longer but are read whole.
+    - `examples` has the first three rows, with the `tokens` that the model gets.
+
     Args:
         path: A file, a glob, a folder, a list of these, or a table. The rows need no labels.
 

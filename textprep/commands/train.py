@@ -28,6 +28,15 @@ def train(
 ) -> dict[str, Any]:
     """Train a model on labelled rows, and write it to the run folder `out` with its metrics and report.
 
+    Where they apply, the metrics have these entries:
+
+    - `dev`, `test` and `cross_validation` have scores as `evaluate` gives them, and `baselines` has those of
+      two simple models. `train` and `best` describe the training, and the step whose weights were kept.
+    - `update` compares the model with the one that it started from. It has the number of `rows`, the `old`
+      and `new` scores, their `difference`, and the `new_labels` and `dropped_labels`.
+    - `label_descriptions` counts the `descriptions` and the `guessed_rows`.
+    - `suspects` counts the `rows` that `drop_suspects` has left out.
+
     Args:
         train: The labelled rows: a file, a glob, a folder, a list of these, or a table. It can be left out
             if `config` names it, or if the run is resumed. With `label_descriptions`, rows may lack labels.
