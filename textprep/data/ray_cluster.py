@@ -152,7 +152,8 @@ def _valid_unicode(message: str) -> str:
 def _started_on_loopback(ray: ModuleType) -> Iterator[None]:
     """Start a Ray that stays on this machine.
 
-    Ray's options alone do not keep it there. If Ray renames what is patched, nothing starts.
+    Ray's options alone do not keep it there. If Ray renames what is patched, nothing starts. Ray still keeps
+    logs in its temporary folder, and may create an authentication token in ~/.ray.
     """
     from unittest.mock import patch  # Slow to import.
 

@@ -60,6 +60,7 @@ class MultiLabel(Task):
         return rows, labels
 
     def _balanced_weights(self, totals: np.ndarray, rows: int) -> np.ndarray:
+        """Weigh the rows that have a label so that together they count as much as those that lack it."""
         return np.maximum(rows - totals, 1) / np.maximum(totals, 1)
 
     def each_label(self) -> pa.Array:

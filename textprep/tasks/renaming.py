@@ -15,7 +15,10 @@ _BETWEEN_SEPARATORS = re.compile(f"[^{''.join(SEPARATORS)}]+")
 
 @dataclass(frozen=True)
 class Renaming:
-    """Replaces labels by their new names, whether a cell holds one label, a list, or joined labels."""
+    """Replaces labels by their new names, whether a cell holds one label, a list, or joined labels.
+
+    Each label is renamed once, so `a=b,b=a` swaps two labels.
+    """
 
     new_names: Mapping[str, str] = field(default_factory=dict)
     kind: str | None = None  # Of the task, if that is known yet.

@@ -34,7 +34,11 @@ class Trial:
 
 @dataclass(frozen=True)
 class TrialEvent:
-    """A trial's new status, or its `progress` or an `evaluation`. A listener is any function of one."""
+    """A trial's new status, or its `progress` or an `evaluation`. A listener is any function of one.
+
+    `values` has the `pid` for `running`, the loss and the learning rate for `progress`, and the dev scores
+    for `evaluation`. It is empty for the other kinds. A listener's errors are only logged.
+    """
 
     kind: Status | Literal["progress", "evaluation"]
     trial: Trial

@@ -38,7 +38,11 @@ ADVICE = "Delete any cells far from the table, or save the sheet as CSV."
 
 
 def bounded_workbook(source: Source, stream: IO[bytes]) -> tuple[IO[bytes], bool]:
-    """Return the workbook to load and whether it is a compacted copy. Refuse one that expands too far."""
+    """Return the workbook to load and whether it is a compacted copy. Refuse one that expands too far.
+
+    The limit counts the unpacked parts, and the loaded cells with a copy of the text in each. The cells of
+    the binary formats, .xls and .xlsb, are not measured.
+    """
     is_zip = stream.read(2) == b"PK"
     stream.seek(0)
     if not is_zip:
