@@ -133,6 +133,10 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
 
     `X` is a column of texts, or two columns for pairs. `y` holds a label or a list of labels for each row,
     or is a 0/1 matrix. After `fit`, `metrics_` holds the run's metrics.
+
+    The labels may have any type, and `predict` returns them in that type. `fit` leaves out a row whose text
+    is missing, and `predict` takes that text as empty. On a machine that lacks the estimator's `device`, it
+    predicts on the CPU.
     """
 
     def _fit(self, X: Any, y: Any) -> None:

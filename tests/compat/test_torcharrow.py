@@ -336,8 +336,8 @@ def test_an_absent_name_names_its_replacement(name):
         exec(f"from {module} import {name}", {})
 
 
-def test_the_reference_lists_only_names_that_exist():
-    page = (Path(__file__).parents[2] / "docs/reference/torchtext.md").read_text(encoding="utf-8")
+def test_the_manual_lists_only_names_that_exist():
+    page = (Path(__file__).parents[2] / "docs/guides/migrate-from-torchtext.md").read_text(encoding="utf-8")
     table = page.partition("\n## TorchArrow\n")[2].partition("\n### ")[0]
     names = re.findall(r"`([\w.]+)`", "".join(re.findall(r"^\|([^|]*)", table, re.MULTILINE)))
     assert len(names) > 30

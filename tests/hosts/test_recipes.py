@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import shutil
 import subprocess
 import sys
 from itertools import product
@@ -21,10 +22,10 @@ from textprep.testing import assert_frames_equal, check_step
 
 @pytest.fixture(scope="module")
 def page(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hosts")
+    shutil.copy(ROOT / "examples/tickets/tickets.csv", folder)
     with pytest.MonkeyPatch.context() as monkeypatch:
-        yield run_page(
-            ROOT / "docs/guides/use-other-libraries.md", tmp_path_factory.mktemp("hosts"), monkeypatch
-        )
+        yield run_page(ROOT / "docs/guides/use-other-libraries.md", folder, monkeypatch)
 
 
 @pytest.fixture(scope="module")

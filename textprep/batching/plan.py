@@ -80,7 +80,7 @@ def plan_batches(
         replicas: The number of processes (ranks) that share the batches. Each gets equally many: rank `r`
             takes `plan[r::replicas]`.
         seed: An integer, or a sequence such as `(seed, epoch)`, that shuffles the rows and the batches.
-            `None` shuffles nothing.
+            `None` shuffles nothing, and batches that are grouped by length then come longest first.
         buckets: How to group rows of similar length. `"sorted"`, the default with `max_tokens`, batches
             neighbours in order of length. The other choices pad each row to a bucket's boundary:
             `"geometric"` for boundaries about 10% apart, a number such as 8 for its multiples, or a rising

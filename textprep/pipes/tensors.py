@@ -42,7 +42,10 @@ class _Unset:
 
 
 class Batch(dict[str, Any]):
-    """The dict of tensors, by column name, that `to_tensors` yields."""
+    """The dict of tensors, by column name, that `to_tensors` yields.
+
+    Its `cursor` is the position after it, for `seek`. Its `step_rows` counts the step's rows on all ranks.
+    """
 
     cursor: Cursor | None = cast(Any, _Unset())
     """The position after this batch, for `seek`."""
@@ -79,9 +82,18 @@ def cursor_of(batch: Any) -> Cursor:
 class ToTensors(IterDataPipe):
     """The stage `.to_tensors()`, which turns each batch of rows into a `Batch` of tensors.
 
-    A batch is a record batch or any other table. Columns of numbers become tensors. Lists of numbers are
-    padded and get a mask, which is named `attention_mask` for `input_ids` and `NAME_mask` for any other
-    column. Lists with a whole number for each id, such as tags, are padded with -100, and floats with 0.
+    A batch is a record batch or any other table. Numbers and fixed-size lists of numbers become int64,
+    float32 or bool tensors. Other lists of numbers are padded and get a mask, which is named `attention_mask`
+    for `input_ids` and `NAME_mask` for any other column. A column that has that name already is the mask.
+
+    Unless a mapping says otherwise, a list is padded with:
+
+    - 0 if it holds floats or booleans.
+    - 0 for `token_type_ids`, `position_ids` and `positions`, 1 for `special_tokens_mask`, and -100 for
+      `labels` and `label`, if the frame has `input_ids`.
+    - `pad_id` if it holds ids: its name ends in `input_ids`, or is in the `by` of `batch_frames`.
+    - -100 if it has a value for each id, as tags do, or 0 if its name also ends in `_mask`.
+    - `pad_id` in any other case.
 
     Args:
         source: The stage before this one. Leave it out when you call this stage as a method.

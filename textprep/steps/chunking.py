@@ -50,13 +50,19 @@ def chunk(texts: Column, tokenizer: Tokenizer, size: int, overlap: int = 0) -> C
     """Cut each text into pieces of at most `size` tokens, at a paragraph, a sentence or a word where it can.
 
     Each chunk is a piece of its text, and no character is lost. Every row gives at least one chunk: an empty
-    row gives an empty chunk, and a null row a null chunk.
+    row gives an empty chunk, and a null row a null chunk. The white space at a cut begins the next chunk.
+
+    A chunk ends at the last blank line in its reach, or else at the last end of a sentence, a line or a word.
+    Text without spaces is cut at a mark such as `。` or `，`, or else between two tokens. A place that would
+    leave the chunk under about a quarter full gives way to a weaker one, unless what follows it fits whole in
+    a chunk. So a heading stays with its text.
 
     Args:
         texts: The texts, as a list, an Arrow or NumPy array, or a Polars or pandas Series.
         tokenizer: The model's tokenizer, from `load_tokenizer`.
         size: The most ids that `encode` may give for a chunk, counting the special tokens.
-        overlap: The most tokens that a chunk repeats from the end of the one before it.
+        overlap: The most tokens that a chunk repeats from the end of the one before it. It repeats whole
+            words, where the text has spaces.
 
     Returns:
         A named tuple with one entry for each chunk in each field: `texts` holds the chunk, `rows` the index

@@ -40,6 +40,9 @@ def tokenize(column: Column, tokenizer: Tokenizer | WordTokenizer) -> pa.LargeLi
 def token_spans(texts: Column, tokenizer: Tokenizer | WordTokenizer) -> pa.LargeListArray:
     """Find where each token of `tokenize` lies in its text.
 
+    RoBERTa's spans leave out a token's leading space, and GPT-2's include it. Tokens that share a character,
+    such as the bytes of an emoji, each span all of it.
+
     Args:
         texts: The texts, as a list, an Arrow or NumPy array, or a Polars or pandas Series. A null row stays
             null.

@@ -28,6 +28,9 @@ def load_tokenizer(
 ) -> Tokenizer:
     """Load a pretrained model's tokenizer from the Hugging Face hub or from files.
 
+    A folder needs `tokenizer.json`, or `vocab.json` and `merges.txt`, or `encoder.json` and `vocab.bpe`, or
+    BERT's `vocab.txt`.
+
     Args:
         source: A name on the hub, such as `"FacebookAI/roberta-base"` or `"name@revision"`; a model's or a
             run's folder; a `tokenizer.json`; or, with `merges`, a byte-level BPE vocabulary such as

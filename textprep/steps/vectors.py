@@ -56,7 +56,8 @@ def load_vectors(path: StrPath, vocab: Vocab) -> Embeddings:
 
     Returns:
         A named tuple of a float32 `matrix` with a row for each id, and `found`, which is `False` where the
-        file lacks the token. The rows of such tokens are zero.
+        file lacks the token. The rows of such tokens are zero. If the file repeats a token, its first vector
+        counts.
     """
     if not isinstance(vocab, Vocab):
         raise TextprepError(f"load_vectors expects a Vocab, got {type(vocab).__name__}.")

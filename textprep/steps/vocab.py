@@ -87,6 +87,8 @@ class Vocab:
     def save(self, path: StrPath) -> None:
         """Write the tokens and the default token as JSON, for `Vocab.load`.
 
+        The file holds `{"format": "textprep-vocab", "version": 1, "default": ..., "tokens": [...]}`.
+
         Args:
             path: The file to write.
         """

@@ -24,7 +24,8 @@ def assert_frames_equal(
         actual: The frame or column to check, of any kind that the steps take. It may also be a
             tensor, a batch of tensors, or a named tuple that a step returned.
         expected: The frame or column that it should equal. A dict of lists or a list will do.
-        check_types: Whether the types must match too, so that `int32` differs from `int64`.
+        check_types: Whether the types must match too, so that `int32` differs from `int64`. Large, view and
+            dictionary layouts count as the plain type.
         tolerance: How far two numbers may differ and still count as equal.
     """
     __tracebackhide__ = True  # pytest then points at the caller.

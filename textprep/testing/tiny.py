@@ -15,7 +15,9 @@ _WORDS = "great dull film fine good plot this very and bad but not the was an is
 def tiny_tokenizer() -> Tokenizer:
     """Return a small tokenizer for tests, which needs no download.
 
-    It is a byte-level BPE with RoBERTa's special ids. It knows a few words, and spells out any other text.
+    It is a byte-level BPE with RoBERTa's special ids: `<s>` is 0, `<pad>` is 1 and `</s>` is 2. It spells out
+    any text but these words, which are one token each: a, an, and, bad, but, dull, film, fine, good, great,
+    is, it, not, plot, the, this, very, was.
     """
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     words = [space + word for space in ("Ġ", "") for word in _WORDS.split()]

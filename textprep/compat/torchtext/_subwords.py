@@ -83,7 +83,7 @@ class GPT2BPETokenizer(Subwords):
         return len(self._tokens) - size
 
     def decode(self, tokens: list[str]) -> str:
-        """Return the text of ids that are given as strings."""
+        """Return the text of ids that are given as strings. Half a character becomes U+FFFD."""
         parts = []
         for special, run in groupby(map(int, tokens), key=lambda code: self._tokens[code] in self._exempt):
             if special:
@@ -94,6 +94,12 @@ class GPT2BPETokenizer(Subwords):
 
 
 class BERTTokenizer(Subwords):
+    """A transform from text to BERT's tokens, by the rules of `tokenizers`.
+
+    torchtext's own rules differ on NUL, U+2028, U+2029, unassigned code points and some rare marks and
+    letters. It also counts a word's limit of 100 in bytes, and not in characters.
+    """
+
     def __init__(
         self,
         vocab_path: str,

@@ -115,7 +115,10 @@ def build_vocab_from_iterator(
     special_first: bool = True,
     max_tokens: int | None = None,
 ) -> Vocab:
-    """Build a vocabulary of the rows' tokens by falling frequency. `max_tokens` counts the specials."""
+    """Build a vocabulary of the rows' tokens by falling frequency.
+
+    `max_tokens` counts the specials. As in torchtext, a special that occurs in the rows may use two places.
+    """
     room = None if max_tokens is None else max_tokens - len(specials or [])
     if room is not None and room < 1:
         raise AssertionError(f"max_tokens={max_tokens} leaves no room beside the specials. Raise max_tokens.")
