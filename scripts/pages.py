@@ -1,6 +1,6 @@
 """Read a Markdown page's blocks, and run them as a reader would: in order, in a copy of examples/tickets.
 
-`python` blocks run, and so do the `textprep`, `head` and `cat` lines of `sh` blocks. A block that needs
+`python` blocks run, and so do the `textprep`, `head -n` and `cat` lines of `sh` blocks. A block that needs
 more, such as a cluster, a GPU or a data set, is marked `py` or `bash`. The tests of the manual and
 `scripts.outputs` both follow pages in this way.
 """
@@ -51,7 +51,9 @@ class Block:
     def shell_lines(self) -> list[list[str]]:
         """Split each line that names `textprep`, or shows a file, into words."""
         lines = self.code.replace("\\\n", " ").splitlines()
-        return [shlex.split(line, comments=True) for line in lines if re.search("textprep|^head |^cat ", line)]
+        return [
+            shlex.split(line, comments=True) for line in lines if re.search("textprep|^head |^cat ", line)
+        ]
 
     def commands(self) -> list[list[str]]:
         """Return the shell lines that run."""
@@ -105,14 +107,14 @@ def follow(path: Path, folder: Path, first_run: Path | None = None) -> dict[Bloc
     trains_run = any(("--out", "run") in pairwise(words) for one in blocks for words in one.commands())
     if first_run and not trains_run:
         shutil.copytree(first_run / "run", folder / "run")
-    module = page_module(path)
+    module = ModuleType(module_name(path))
     sys.modules[module.__name__] = module  # So that the page's functions pickle.
     printed = {}
     with chdir(folder):
         for block in blocks:
             with _printed() as output:
                 if block.language == "python":
-                    run_python(block.code, path, module)
+                    exec(compile(block.code, path, "exec"), vars(module))
                 for words in block.commands():
                     if _exit_status(words, first_run):
                         raise PageError(f"{path.name}: {shlex.join(words)} failed:\n{_text_of(output)}")
@@ -120,13 +122,9 @@ def follow(path: Path, folder: Path, first_run: Path | None = None) -> dict[Bloc
     return printed
 
 
-def page_module(path: Path) -> ModuleType:
-    """Make the module in which all of a page's Python blocks run."""
-    return ModuleType(f"page_{path.stem.replace('-', '_')}")
-
-
-def run_python(code: str, path: Path, module: ModuleType) -> None:
-    exec(compile(code, path, "exec"), vars(module))
+def module_name(path: Path) -> str:
+    """Name the module in which all of a page's Python blocks run."""
+    return f"page_{path.stem.replace('-', '_')}"
 
 
 def _exit_status(words: list[str], first_run: Path | None) -> int:

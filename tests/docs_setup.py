@@ -1,22 +1,24 @@
-"""What the manual's Python blocks take for granted: labelled files, and models that train in a second."""
+"""Tiny models that stand in for the manual's encoders, so that a page trains in seconds."""
 
-import re
+import shutil
 
-from tests import pages, tiny
-from textprep.base import hub
+import textprep as tp
+from tests import tiny
 from textprep.config.topics import DEFAULT_MODEL, SENTENCE_MODEL
 
 
-def prepare(page, folder, request, monkeypatch):
-    code = "".join(pages.blocks(page, "python"))
-    for name in ("tickets.csv", "reviews.csv"):
-        tiny.write_csv(folder / name, tiny.reviews(40))
-    tiny.write_csv(folder / "test.csv", tiny.reviews(40, seed=1))
-    if not re.search(r"tp\.(train|fit|search|load_encoder)\(|TextClassifier", code):
-        return
-    # auto tells the language by the sentence model's words, so that model must be the real one.
-    is_auto = any("method=" not in call for call in re.findall(r"(?:tp\.train|TextClassifier)\(.*", code))
-    replaced = [DEFAULT_MODEL] if is_auto else [DEFAULT_MODEL, SENTENCE_MODEL]
-    small = request.getfixturevalue("tiny_model")
-    find = hub.model_folder
-    monkeypatch.setattr(hub, "model_folder", lambda name: small if name in replaced else find(name))
+def save_stand_ins(folder):
+    """Each has its encoder's real tokenizer, since pages show ids, and auto tells the language by it."""
+    for name in (DEFAULT_MODEL, SENTENCE_MODEL):
+        tokenizer = tp.load_tokenizer(name)
+        sizes = {"vocab_size": len(tokenizer.vocab), "pad_token_id": tokenizer.pad_id, "hidden_size": 16}
+        model = tiny.save_roberta(folder / name, **sizes)
+        for file in model.glob("tokenizer*"):
+            file.unlink()
+        tokenizer.save(model)
+    return folder
+
+
+def stand_in(stand_ins, folder):
+    """A folder is looked for before a hub model of the same name."""
+    shutil.copytree(stand_ins, folder, dirs_exist_ok=True)
