@@ -15,9 +15,9 @@ MODULES = ["textprep", "textprep.pipes", "textprep.sklearn", "textprep.testing",
 
 _OPENING = """# Functions and classes
 
-The names on this page, those of [`textprep.compat`](torchtext.md) and the command line
-are the public interface. The package is typed, so an editor completes every keyword, and mypy and pyright
-reject a wrong name, choice or type. Bad input raises `TextprepError`.
+The names on this page, those of [`textprep.compat`](../guides/migrate-from-torchtext.md) and the
+command line are the public interface. The package is typed, so an editor completes every keyword, and mypy
+and pyright reject a wrong name, choice or type. Bad input raises `TextprepError`.
 
 In the signatures, `StrPath` is a string or a `Path`. `Data` is a path, a list of paths, or a table: a pandas,
 Polars, Arrow or `datasets` table, or a dict of columns."""

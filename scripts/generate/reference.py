@@ -13,8 +13,11 @@ NOTE = "<!-- python -m scripts.generate makes this page. Do not edit it. -->"
 _COMMANDS_OPENING = """# Commands
 
 `textprep COMMAND --help` shows a command's common flags, and `--help-all` shows all of them. Each command is
-also [a Python function](functions.md) of the same name. A mistake in your input ends a command with a message
-and the exit status 2. Progress and warnings go to standard error, and results to standard output."""
+also [a Python function](functions.md) of the same name. This page lists each command's own arguments, and
+[Settings](settings.md) lists all the other flags.
+
+A mistake in your input ends a command with a message and the exit status 2. Progress and warnings go to
+standard error, and results to standard output."""
 
 _SETTINGS_OPENING = """# Settings
 
@@ -39,8 +42,8 @@ def commands_page() -> str:
         rows = []
         for argument, options in command.arguments.items():
             words = [argument if argument.startswith("-") else None, options.get("metavar")]
-            rows.append([f"`{' '.join(filter(None, words))}`", as_markdown(options["help"])])
-        rows += [_setting_row(command.schema, setting) for setting in command.common]
+            spelling = " ".join(filter(None, words)).replace("|", " or ")  # A bar would end the cell.
+            rows.append([f"`{spelling}`", as_markdown(options["help"])])
         parts += [
             f"## `{name}`",
             command.summary,
@@ -49,7 +52,7 @@ def commands_page() -> str:
             table(["Argument", "Meaning"], rows),
         ]
         if command.schema.topics():
-            parts.append(f"The command's other flags are under {topic_links(command.schema)}.")
+            parts.append(f"The command's settings are under {topic_links(command.schema)}.")
     return "\n\n".join(parts) + "\n"
 
 
