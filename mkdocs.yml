@@ -17,57 +17,40 @@ markdown_extensions:
 nav:
   - Start:
       - README.md
+      - start/your-own-pipeline.md
       - start/sst2.md
       - start/your-own-file.md
-      - start/your-own-pipeline.md
   - Guides:
-      - Get a model:
-          - guides/inspect-a-file.md
-          - guides/find-wrong-labels.md
-          - guides/choose-a-method.md
-          - guides/train-on-ngrams.md
-          - guides/hold-out-the-right-rows.md
-          - guides/control-a-run.md
-          - guides/clean-texts.md
-          - guides/search-for-settings.md
+      - Build a pipeline:
+          - guides/steps.md
+          - guides/build-a-graph.md
+          - guides/batching.md
+          - guides/use-other-libraries.md
+          - guides/test-your-steps.md
           - guides/work-with-large-data.md
+          - guides/migrate-from-torchtext.md
+      - Train a model:
+          - guides/files.md
+          - guides/labels.md
+          - guides/check-your-data.md
+          - guides/hold-out-the-right-rows.md
+          - guides/choose-a-method.md
+          - guides/control-a-run.md
+          - guides/search-for-settings.md
           - guides/train-on-gpus.md
       - Check it and use it:
-          - guides/evaluate-a-model.md
-          - guides/compare-models.md
-          - guides/predict.md
+          - guides/evaluate-and-compare.md
+          - guides/predict-and-ship.md
           - guides/handle-unsure-rows.md
-          - guides/explain-an-answer.md
           - guides/make-a-smaller-model.md
-          - guides/ship-a-model.md
           - guides/keep-a-model-up-to-date.md
           - guides/replace-a-costly-classifier.md
-      - Build your own pipeline:
-          - guides/build-a-graph.md
-          - guides/write-your-own-loop.md
-          - guides/use-other-libraries.md
-          - guides/use-scikit-learn.md
-          - guides/test-your-steps.md
-          - guides/migrate-from-torchtext.md
   - Reference:
+      - reference/functions.md
       - reference/commands.md
       - reference/settings.md
-      - reference/functions.md
-      - reference/files.md
-      - reference/labels.md
-      - reference/models.md
-      - reference/training.md
-      - reference/held-out-rows.md
-      - reference/scores.md
-      - reference/results.md
-      - reference/search.md
-      - reference/steps.md
-      - reference/graph.md
-      - reference/batching.md
-      - reference/torchtext.md
       - reference/stored-formats.md
       - reference/performance.md
-      - reference/glossary.md
   - Internals:
       - internals/development.md
       - internals/architecture.md
