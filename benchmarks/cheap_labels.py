@@ -49,7 +49,7 @@ def from_a_log(rows: pa.Table, test: pa.Table, args: argparse.Namespace) -> None
         f"The teacher is right on {np.mean(np.array(answers) == np.array(clean['label'])):.1%} of the rows."
     )
     logs = {"teacher": tp.assign(clean, label=answers), "true": clean}
-    # With dev rows, few-shot needs no second model to calibrate it, which nearly halves the time.
+    # With dev rows, few-shot needs no second model to calibrate it.
     recipe = {"method": args.method, "seed": args.seed, "dev_fraction": 0.1}
     for labels in args.labels:
         kept, dropped = (train(logs[labels], test, drop_suspects=drops, **recipe) for drops in (False, True))

@@ -26,3 +26,12 @@ def draw(table: pa.Table, seed: int, *, rows: int | None = None, per_class: int 
         labels = np.array(table["label"].to_pylist())[order]
         order = np.concatenate([order[labels == label][:per_class] for label in np.unique(labels)])
     return table.take(np.sort(order[:rows]))
+
+
+def with_wrong_labels(table: pa.Table, share: float, seed: int) -> tuple[pa.Table, np.ndarray]:
+    """Give a share of the rows another label at random. Return the table and the numbers of those rows."""
+    generator = np.random.default_rng(seed)
+    names, labels = np.unique(table["label"].to_pylist(), return_inverse=True)
+    changed = generator.choice(len(table), round(share * len(table)), replace=False)
+    labels[changed] = (labels[changed] + generator.integers(1, len(names), len(changed))) % len(names)
+    return pa.table({"text": table["text"], "label": names[labels].tolist()}), changed

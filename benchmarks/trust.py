@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
 import textprep as tp
-from benchmarks.labelled_data import read
+from benchmarks.labelled_data import read, with_wrong_labels
 from benchmarks.small_data import embeddings
 
 SHARE = 0.05
@@ -31,13 +31,11 @@ def calibration(data: Path, name: str, out: Path) -> None:
 def wrong_labels(data: Path) -> None:
     from cleanlab.rank import get_label_quality_scores
 
-    rows, generator = read(data, "banking77", "train"), np.random.default_rng(0)
-    names, labels = np.unique(rows["label"].to_pylist(), return_inverse=True)
-    changed = generator.choice(len(rows), round(SHARE * len(rows)), replace=False)
-    labels[changed] = (labels[changed] + generator.integers(1, len(names), len(changed))) % len(names)
+    rows, changed = with_wrong_labels(read(data, "banking77", "train"), SHARE, seed=0)
+    labels = np.unique(rows["label"].to_pylist(), return_inverse=True)[1]
 
     start = time.perf_counter()
-    lines = tp.audit(tp.assign(rows, label=names[labels].tolist()))["line"].to_numpy()
+    lines = tp.audit(rows)["line"].to_numpy()
     print(f"audit: {len(rows):,} rows in {time.perf_counter() - start:.0f} s")
     rankings = {"audit": lines - 1}
     [features] = embeddings(rows["text"].to_pylist())

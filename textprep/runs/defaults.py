@@ -31,6 +31,7 @@ from textprep.runs.starting_model import expected_dev_rows, share_of_new_rows
 from textprep.steps.loading import load_tokenizer
 from textprep.steps.tokenizer import Tokenizer
 from textprep.tasks import Task
+from textprep.tasks.classification import Classification
 
 if TYPE_CHECKING:
     from textprep.runs.methods.base import Learner
@@ -140,18 +141,16 @@ class EncoderMethod(Method):
         settings = choices.settings
         batch_rows = settings.batch_size or (settings.max_tokens or 0) / mean_length
         step_rows = settings.accumulation_steps * batch_rows
-        usual = 3 if count < 100_000 else 2 if count < 500_000 else 1
-        needed = math.ceil(self._epochs_for_few_rows(count, step_rows, len(rows.task.labels)))
-        epochs = min(max(usual, needed), _MAX_EPOCHS)
+        epochs = self._epochs(count, step_rows, recipe)
         if recipe.kept_outputs:
             # A model that has met most of the rows needs only as much training as the new rows do.
             for_new_rows = epochs * share_of_new_rows(recipe.start, rows)
             epochs = min(epochs, math.ceil(max(for_new_rows, _MIN_UPDATE_STEPS * step_rows / count)))
         choices.offer(num_epochs=epochs)
 
-    @abstractmethod
-    def _epochs_for_few_rows(self, rows: int, step_rows: float, labels: int) -> float:
-        """Return the epochs that so few rows need. Fewer than the usual number are never used."""
+    def _epochs(self, rows: int, step_rows: float, recipe: "Recipe") -> int:
+        """Return the number of epochs for so many training rows."""
+        return 3 if rows < 100_000 else 2 if rows < 500_000 else 1
 
 
 class FineTune(EncoderMethod):
@@ -166,9 +165,10 @@ class FineTune(EncoderMethod):
         other_method = "" if recipe.is_automatic else ", or try --method auto"
         return f"Raise --num-epochs, or change --learning-rate{other_method}."
 
-    def _epochs_for_few_rows(self, rows: int, step_rows: float, labels: int) -> float:
+    def _epochs(self, rows: int, step_rows: float, recipe: "Recipe") -> int:
         """Give a new head 300 steps, or 25 for each label if that is more, however few the rows are."""
-        return max(300, 25 * labels) * step_rows / rows
+        needed = math.ceil(max(300, 25 * len(recipe.task.labels)) * step_rows / rows)
+        return min(max(super()._epochs(rows, step_rows, recipe), needed), _MAX_EPOCHS)
 
 
 class FewShot(EncoderMethod):
@@ -200,8 +200,13 @@ class FewShot(EncoderMethod):
     def how_to_improve(self, recipe: "Recipe") -> str:
         return "Raise --num-epochs, or change --learning-rate."
 
-    def _epochs_for_few_rows(self, rows: int, step_rows: float, labels: int) -> float:
-        return 5 if rows < 10_000 else 0
+    def _epochs(self, rows: int, step_rows: float, recipe: "Recipe") -> int:
+        """Give classes fewer epochs than other tasks, since their first head is nearly right already."""
+        usual = super()._epochs(rows, step_rows, recipe)
+        is_student = isinstance(recipe.settings, DistillSettings)  # It has a teacher's logits to match.
+        if isinstance(recipe.task, Classification) and not is_student:
+            return 5 if rows < 1000 else 3 if rows < 5000 else min(usual, 2)
+        return 5 if rows < 10_000 else usual
 
 
 class Ngrams(Method):

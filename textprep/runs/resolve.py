@@ -265,6 +265,7 @@ def _recipe(
         refits=bool(dict(settings).get("time_column")) and not dict(settings).get("dev"),
         fewest_rows_to_choose=0 if _watches_dev_rows(settings) else FEW_DEV_ROWS,
         learns_label_names=training is not None and asked.has_sentence_head,
+        further_fits_build_on_first=True,
         ffn_width=settings.ffn_width if isinstance(settings, DistillSettings) else None,
     )
     choices.offer(metric=recipe.metric)

@@ -97,7 +97,7 @@ def recipe_of(recipe: "Recipe", version: int) -> "Recipe":
     if version < 3:
         recipe = replace(recipe, folds=None, may_cross_validate=False)
     if version < 4:
-        recipe = replace(recipe, refits=False, fewest_rows_to_choose=0)
+        recipe = replace(recipe, refits=False, fewest_rows_to_choose=0, further_fits_build_on_first=False)
     return recipe
 
 

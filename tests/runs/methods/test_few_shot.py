@@ -14,6 +14,7 @@ from textprep.data.language import is_english
 from textprep.data.splits import sample
 from textprep.runs.methods import probe
 from textprep.training import linear
+from textprep.training.loop import Loop
 
 TEXTS = ["a lovely film", "the plot is very dull and the cast is tired", "warm"]
 
@@ -140,6 +141,41 @@ def test_very_few_rows_start_from_a_softer_head(train, monkeypatch, rows, penalt
     )
     train(table(tiny.reviews(rows)), method="few-shot", max_steps=1)
     assert used == [penalty]
+
+
+@pytest.mark.parametrize(("settings", "fits"), [({}, 2), ({"folds": 3}, 4)])
+def test_further_fits_keep_the_penalty_that_sets_the_scale_of_the_logits(train, monkeypatch, settings, fits):
+    """Left to itself, a fit without some of these rows would have few enough for the softer head."""
+    used, real = [], probe.fit_probe
+    monkeypatch.setattr(linear, "_PENALTIES", [0.01])
+    monkeypatch.setattr(probe, "_VERY_FEW_ROWS_A_CLASS", 60)
+    monkeypatch.setattr(
+        probe, "fit_probe", lambda *given, **more: used.append(given[-1]) or real(*given, **more)
+    )
+    train(table(tiny.reviews(120)), method="few-shot", max_steps=1, **settings)
+    assert used == [0.01] * fits
+
+
+@pytest.mark.parametrize(("steps", "second_steps"), [(300, 60), (100, 50), (10, 10)])
+def test_the_model_that_only_calibrates_takes_a_share_of_the_steps(train, monkeypatch, steps, second_steps):
+    planned = []
+    monkeypatch.setattr(
+        Loop,
+        "run",
+        lambda loop, run=Loop.run, **how: planned.append(loop.plan.total_steps) or run(loop, **how),
+    )
+    train(method="few-shot", batch_size=2, num_epochs=5, max_steps=steps)
+    assert planned == [steps, second_steps]
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "epochs"),
+    [(999, ["a", "b"], 5), (1000, ["a", "b"], 3), (5600, ["a", "b"], 2), (1000, [["a"], ["a", "b"]], 5)],
+)
+def test_classes_get_fewer_epochs_as_the_rows_grow(train, tmp_path, rows, labels, epochs):
+    data = {"text": [f"film {number}" for number in range(rows)], "label": (labels * rows)[:rows]}
+    train(data, method="few-shot", callbacks=[tiny.stop_at(1)])
+    assert settings_of(tmp_path / "run")["num_epochs"] == epochs
 
 
 def test_losing_in_cross_validation_is_told(train, caplog):

@@ -44,7 +44,12 @@ class FewShotLearner(EncoderLearner):
         return store([*frames, names.select(schema.names).cast(schema)])
 
     def _start_new_head(self) -> None:
-        self._model.output_layer.load_state_dict(self._probe().output_layer())
+        probe = self._probe()
+        self._model.output_layer.load_state_dict(probe.output_layer())
+        if self.recipe.further_fits_build_on_first:
+            # The penalty sets the scale of the logits, and all fits share a temperature and the thresholds of
+            # --abstain.
+            self.recipe = replace(self.recipe, head_penalty=probe.penalty)
 
     def _keep_head(self) -> None:
         if self.split.dev is None and self.recipe.may_cross_validate and not self.run.folder.is_fold:
@@ -53,7 +58,8 @@ class FewShotLearner(EncoderLearner):
     def _probe(self) -> Probe:
         """Fit a head to the frozen embeddings. Its out-of-fold answers stand in for dev rows."""
         sample = replace(self.split.sample, task=self.task)
-        probe = Probe(self.predictor(self.training_spec), sample, self.run.embeddings, self._label_names)
+        encoder = self.predictor(self.training_spec)
+        probe = Probe(encoder, sample, self.run.embeddings, self._label_names, self.recipe.head_penalty)
         self.run.embeddings.clear()
         self._out_of_fold = probe.answers
         return probe

@@ -20,7 +20,7 @@ _SOFT_PENALTY = 0.1
 
 
 class Probe:
-    """A head that is fitted to a sample. Its `answers` are out of fold, or None if no row can be held out."""
+    """A head that is fitted to a sample. Its `answers` are out of fold, or None if no row is held out."""
 
     def __init__(
         self,
@@ -28,8 +28,9 @@ class Probe:
         sample: RowSample,
         known_embeddings: dict[tuple[str, int], np.ndarray],
         unscored: pa.RecordBatch | None = None,
+        penalty: float | None = None,
     ) -> None:
-        """Embed the sample's first rows, and cross-validate the head's penalty if there are folds.
+        """Embed the sample's first rows. Unless the head's `penalty` is given, cross-validate it.
 
         `unscored` rows, such as the labels' names, are learnt from but never held out.
         """
@@ -48,10 +49,12 @@ class Probe:
             self._weights = np.concatenate([self._weights, np.ones(len(unscored))])
             folds = folds.with_unscored_rows(len(unscored))
 
-        self._penalty = _SOFT_PENALTY
+        self.penalty = penalty or _SOFT_PENALTY
         self.answers = None
+        if penalty:
+            return
         if folds:
-            self._penalty, logits = cross_validate_probe(
+            self.penalty, logits = cross_validate_probe(
                 task, self._embeddings, self._targets, folds, self._weights
             )
             scored = self.sample.rows.filter(self.sample.folds.is_scored)
@@ -64,12 +67,12 @@ class Probe:
             )
         if isinstance(task, Classification) and len(sample) < _VERY_FEW_ROWS_A_CLASS * len(task.labels):
             # A head that is sure of every row already would leave the encoder nothing to learn.
-            self._penalty = max(self._penalty, _SOFT_PENALTY)
+            self.penalty = max(self.penalty, _SOFT_PENALTY)
 
     def output_layer(self) -> dict[str, torch.Tensor]:
         """Fit the head on all the rows, and return the state of a `SentenceHead`'s output layer."""
         task = self.sample.task
-        weight, bias = fit_probe(task, self._embeddings, self._targets, self._penalty, weights=self._weights)
+        weight, bias = fit_probe(task, self._embeddings, self._targets, self.penalty, weights=self._weights)
         if (
             task.has_classes
             and not (is_seen := torch.tensor(task.totals(self._targets[self._weights > 0]) > 0)).all()

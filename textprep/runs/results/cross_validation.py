@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 
+from textprep.config.loading import changed
 from textprep.data.splits.folds import FOLDS, Folds, deal_folds
 from textprep.data.splits.sample import RowSample
 from textprep.data.weights import rows_to_learn
@@ -16,6 +17,7 @@ from textprep.frames.blocks import store
 from textprep.inference.answers import Answers, Folding
 from textprep.runs.folder import read_logits
 from textprep.runs.methods.base import Fitting, Learner
+from textprep.runs.recipe import Recipe
 from textprep.runs.results.calibration import MIN_DEV_ROWS, MIN_OUT_OF_FOLD_ROWS
 from textprep.training.state import PAUSES
 
@@ -23,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 _MAX_ROWS_TO_FIT_AGAIN = 5000  # Unasked. Above this, few-shot holds out dev rows by default.
 _MAX_FITS_FOR_SCALE = 2
+_SECOND_MODEL_SHARE = 0.2
+_FEWEST_SECOND_STEPS = 50
 _FORMAT_VERSION = 1
 
 
@@ -36,7 +40,9 @@ def with_out_of_fold_answers(model: Learner, fitting: Fitting) -> Fitting:
     if recipe.folds or (recipe.method.fits_in_seconds and has_few_dev_rows):
         return replace(fitting, out_of_fold=_whole_recipe(model, sample, recipe.folds))
     if fitting.out_of_fold and not fitting.dev and model.task.has_classes:
-        return replace(fitting, out_of_fold=_with_real_logits(fitting.out_of_fold, model, sample))
+        return replace(
+            fitting, out_of_fold=_with_real_logits(fitting.out_of_fold, model, sample, fitting.progress.step)
+        )
     return fitting
 
 
@@ -55,7 +61,7 @@ def further_fits(model: Learner) -> float:
         and model.task.has_classes
         and split.lengths.rows <= _MAX_ROWS_TO_FIT_AGAIN
     )
-    return refit + (1 - 1 / FOLDS if has_second_model else 0)
+    return refit + (_SECOND_MODEL_SHARE if has_second_model else 0)
 
 
 def _whole_recipe(model: Learner, sample: RowSample, wanted: int | None) -> Answers | None:
@@ -67,7 +73,9 @@ def _whole_recipe(model: Learner, sample: RowSample, wanted: int | None) -> Answ
         )
     if not folds:
         return None
-    logits = folds.in_order_of_rows(list(_held_out_logits(model, sample, folds, announces=bool(wanted))))
+    logits = folds.in_order_of_rows(
+        list(_held_out_logits(model, model.recipe, sample, folds, announces=bool(wanted)))
+    )
     targets = sample.targets[folds.is_scored]
     outcomes = sample.task.tuned(sample.task.outcomes(logits, targets))[1]
     rows = sample.rows.filter(folds.is_scored)
@@ -75,20 +83,27 @@ def _whole_recipe(model: Learner, sample: RowSample, wanted: int | None) -> Answ
     return Answers(outcomes, lambda: [rows], "cross_validation", logits, targets, folding)
 
 
-def _with_real_logits(frozen: Answers, model: Learner, sample: RowSample) -> Answers:
-    """Add a trained model's held-out logits, since a head on frozen embeddings has another scale."""
+def _with_real_logits(frozen: Answers, model: Learner, sample: RowSample, steps: int) -> Answers:
+    """Add a trained model's held-out logits, since a head on frozen embeddings has another scale.
+
+    The scale of the logits settles early, so that model takes only a share of the run's own `steps`.
+    """
     sizes = np.cumsum([is_held_out.sum() for _, is_held_out in sample.folds])
     fits = 1 + int(sizes.searchsorted(MIN_OUT_OF_FOLD_ROWS))
     if fits > min(len(sizes), _MAX_FITS_FOR_SCALE) or model.split.lengths.rows > _MAX_ROWS_TO_FIT_AGAIN:
         return frozen
     logger.info("To calibrate the probabilities, a second model is trained without a fifth of the rows.")
-    logits = list(islice(_held_out_logits(model, sample, sample.folds, announces=False), fits))
+    recipe = model.recipe
+    if recipe.further_fits_build_on_first:
+        steps = min(steps, max(round(_SECOND_MODEL_SHARE * steps), _FEWEST_SECOND_STEPS))
+        recipe = replace(recipe, settings=changed(recipe.settings, max_steps=steps))
+    logits = list(islice(_held_out_logits(model, recipe, sample, sample.folds, announces=False), fits))
     targets = [sample.targets[is_held_out] for _, is_held_out in islice(sample.folds, fits)]
     return replace(frozen, logits=np.concatenate(logits), logit_targets=np.concatenate(targets))
 
 
 def _held_out_logits(
-    model: Learner, sample: RowSample, folds: Folds, *, announces: bool
+    model: Learner, recipe: Recipe, sample: RowSample, folds: Folds, *, announces: bool
 ) -> Iterator[np.ndarray]:
     for number, (is_learnt, is_held_out) in enumerate(folds, 1):
         if announces:
@@ -104,7 +119,7 @@ def _held_out_logits(
         )
         with ExitStack() as cleanup:
             run = replace(model.run, folder=model.run.folder.for_fold(number), cleanup=cleanup)
-            fold_model = type(model)(replace(model.recipe, folds=None), split, run)
+            fold_model = type(model)(replace(recipe, folds=None), split, run)
             logits = _fit_or_read(fold_model, replace(sample, rows=sample.rows.filter(is_held_out)))
         yield logits
 
