@@ -36,7 +36,7 @@ _NAMES = {
     "RegexTokenizer custom_replace filter_wikipedia_xml": "Use tp.replace, then tp.tokenize.",
     "simple_space_split": 'Use tp.tokenize(column, "whitespace").',
     "numericalize_tokens_from_iterator": "Use transforms.VocabTransform or tp.lookup.",
-    "MaskTransform": "Use transformers' DataCollatorForLanguageModeling.",
+    "MaskTransform": "Use tp.mask_tokens.",
     "generate_sp_model": "Use sentencepiece.SentencePieceTrainer.train.",
     "load_sp_model sentencepiece_tokenizer sentencepiece_numericalizer": (
         "Use transforms.SentencePieceTokenizer, or sentencepiece.SentencePieceProcessor for ids."

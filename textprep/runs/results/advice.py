@@ -72,8 +72,9 @@ def suspect_labels(model: Learner, fitting: Fitting) -> str | None:
         return None
     return (
         f"About {is_suspect.mean():.0%} of the rows that the model was fitted to have a label that the other "
-        "rows speak against. If the labels may be wrong, as another model's often are, train with "
-        "--drop-suspects. textprep audit lists such rows."
+        "rows speak against. Either those rows are too hard for this method, or their labels are wrong, as "
+        "another model's often are. textprep audit lists such rows. If they are wrong, train with "
+        "--drop-suspects."
     )
 
 
