@@ -1,11 +1,14 @@
-"""textprep's int8 export beside CTranslate2 (install it yourself) and ONNX Runtime's standard int8 export.
+"""textprep's int8 export beside those of CTranslate2, OpenVINO and ONNX Runtime.
 
-The peers get batches that are sorted by length, at the batch size that is fastest for each. Each peer runs
-twice: with its threads sharing each batch, which is its default, and with a batch for each thread, as in
-textprep. Every contender's time includes tokenizing. OMP_NUM_THREADS sets the number of threads for all.
+Install ctranslate2, openvino and nncf yourself. The peers get batches that are sorted by length, at the batch
+size that is fastest for each. Each peer runs twice: with its threads sharing each batch, which is its
+default, and with a batch for each thread, as in textprep. Every contender's time includes tokenizing.
+OMP_NUM_THREADS sets the number of threads for all.
 """
 
 import argparse
+import queue
+import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -22,9 +25,16 @@ from onnxruntime.transformers import optimizer
 
 import textprep as tp
 from benchmarks.harness import OURS, interleave, print_table, timed
+from benchmarks.labelled_data import draw
 from textprep.sst2 import load_sst2
 
+# OpenVINO and NNCF send usage statistics, from their import on, unless they fail to import this package.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+PEERS = ["ONNX Runtime", "CTranslate2", "OpenVINO"]
 BATCH_SIZES = (8, 16, 32)
+CALIBRATION_ROWS = 300  # NNCF's default.
+INPUTS = ["input_ids", "attention_mask"]
 Logits = Callable[[list[str]], np.ndarray]
 RunBatch = Callable[[list[list[int]]], np.ndarray]
 # It is given the number of threads for each batch, and the number of batches at one time.
@@ -39,42 +49,77 @@ def in_sorted_batches(tokenizer: Any, run: RunBatch, callers: int, size: int, te
         return np.concatenate(list(pool.map(run, batches)))[order.argsort()]
 
 
+def padded(model: Any, rows: list[list[int]]) -> dict[str, np.ndarray]:
+    ids, mask = tp.pad(rows, model.config.pad_token_id)
+    return {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
+
+
 def standard_onnx(name: str, folder: Path) -> Peer:
     """Export, fuse with ONNX Runtime's transformer optimizer, and quantize dynamically, as Optimum does."""
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         name, attn_implementation="eager"
     ).eval()
-    names = ["input_ids", "attention_mask"]
-    example = tuple(torch.ones(2, 3, dtype=torch.int64) for _ in names)
-    axes = {one: {0: "rows", 1: "tokens"} for one in names}
-    plain = str(folder / "plain.onnx")
-    torch.onnx.export(
-        model, example, plain, input_names=names, dynamic_axes=axes, dynamo=False, opset_version=17
-    )
-    fused = optimizer.optimize_model(
-        plain, "bert", model.config.num_attention_heads, model.config.hidden_size
-    )
-    print(
-        "The standard export's fused operators:",
-        {k: v for k, v in fused.get_fused_operator_statistics().items() if v},
-    )
-    fused.save_model_to_file(plain)
-    quantization.quantize_dynamic(
-        plain,
-        folder / "int8.onnx",
-        per_channel=True,
-        reduce_range=True,
-        extra_options={"DefaultTensorType": 1},
-    )
-
-    def run(session: Any, rows: list[list[int]]) -> np.ndarray:
-        ids, mask = tp.pad(rows, model.config.pad_token_id)
-        return session.run(None, {"input_ids": ids, "attention_mask": mask.astype(np.int64)})[0]
+    path = folder / "int8.onnx"
+    if not path.exists():
+        example = tuple(torch.ones(2, 3, dtype=torch.int64) for _ in INPUTS)
+        axes = {one: {0: "rows", 1: "tokens"} for one in INPUTS}
+        plain = str(folder / "plain.onnx")
+        torch.onnx.export(
+            model, example, plain, input_names=INPUTS, dynamic_axes=axes, dynamo=False, opset_version=17
+        )
+        fused = optimizer.optimize_model(
+            plain, "bert", model.config.num_attention_heads, model.config.hidden_size
+        )
+        print(
+            "The standard export's fused operators:",
+            {k: v for k, v in fused.get_fused_operator_statistics().items() if v},
+        )
+        fused.save_model_to_file(plain)
+        quantization.quantize_dynamic(
+            plain, path, per_channel=True, reduce_range=True, extra_options={"DefaultTensorType": 1}
+        )
 
     def load(threads: int, _callers: int) -> RunBatch:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        return partial(run, onnxruntime.InferenceSession(folder / "int8.onnx", options))
+        session = onnxruntime.InferenceSession(path, options)
+        return lambda rows: session.run(None, padded(model, rows))[0]
+
+    return load
+
+
+def static_openvino(name: str, folder: Path, calibration: list[list[int]]) -> Peer:
+    """Quantize weights and activations with NNCF's recipe for transformers, which includes SmoothQuant."""
+    import nncf
+    import openvino
+
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name).eval()
+    path = folder / "openvino.xml"
+    if not path.exists():
+        example = {one: torch.tensor([[1, 1, 1], [1, 1, 0]]) for one in INPUTS}
+        quantized = nncf.quantize(
+            openvino.convert_model(model, example_input=example),
+            nncf.Dataset([padded(model, [row]) for row in calibration]),
+            model_type=nncf.ModelType.TRANSFORMER,
+            # Seven bits for the weights, since eight overflow on a processor without VNNI.
+            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
+        )
+        openvino.save_model(quantized, path, compress_to_fp16=False)
+
+    def load(threads: int, callers: int) -> RunBatch:
+        options = {"INFERENCE_NUM_THREADS": threads * callers, "NUM_STREAMS": callers}
+        compiled = openvino.Core().compile_model(path, "CPU", options)
+        requests = queue.SimpleQueue()
+        for _ in range(callers):
+            requests.put(compiled.create_infer_request())
+
+        def run(rows: list[list[int]]) -> np.ndarray:
+            request = requests.get()
+            logits = request.infer(padded(model, rows))[0]
+            requests.put(request)
+            return logits
+
+        return run
 
     return load
 
@@ -84,7 +129,9 @@ def ctranslate2_encoder(name: str, folder: Path) -> Peer:
     import ctranslate2
 
     model = transformers.AutoModelForSequenceClassification.from_pretrained(name).eval()
-    ctranslate2.converters.TransformersConverter(name).convert(str(folder / "ct2"), quantization="int8")
+    path = folder / "ct2"
+    if not path.exists():
+        ctranslate2.converters.TransformersConverter(name).convert(str(path), quantization="int8")
 
     @torch.no_grad()
     def run(encoder: Any, rows: list[list[int]]) -> np.ndarray:
@@ -95,7 +142,7 @@ def ctranslate2_encoder(name: str, folder: Path) -> Peer:
 
     def load(threads: int, callers: int) -> RunBatch:
         options = {"compute_type": "int8", "intra_threads": threads, "inter_threads": callers}
-        return partial(run, ctranslate2.Encoder(str(folder / "ct2"), **options))
+        return partial(run, ctranslate2.Encoder(str(path), **options))
 
     return load
 
@@ -108,23 +155,33 @@ def main() -> None:
         default="distilbert/distilbert-base-uncased-finetuned-sst-2-english",
         help="a DistilBERT or RoBERTa for SST-2",
     )
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--keep", type=Path, help="a folder that keeps this model's exports for later runs")
     args = parser.parse_args()
-    dev = load_sst2(args.sst2).dev
+    splits = load_sst2(args.sst2)
+    dev = splits.dev
     texts = dev["text"].to_pylist()
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.model)
+    calibration = tokenizer(draw(splits.train, 0, rows=CALIBRATION_ROWS)["text"].to_pylist())["input_ids"]
+    converters = {
+        "ONNX Runtime": standard_onnx,
+        "CTranslate2": ctranslate2_encoder,
+        "OpenVINO": partial(static_openvino, calibration=calibration),
+    }
     onnxruntime.disable_telemetry_events()
     contenders: dict[str, Logits] = {}
     threads = torch.get_num_threads()
     ways = {"sharing each batch": (threads, 1), "a batch for each thread": (1, threads)}
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        tp.export(args.model, folder / "ours", int8=True)
+        folder = args.keep or Path(name)
+        if not (folder / "ours").exists():
+            tp.export(args.model, folder / "ours", int8=True)
         ours = tp.load_model(folder / "ours")
         ours.probabilities(texts[:256])
         contenders[OURS] = ours.probabilities
-        for peer, convert in {"ONNX Runtime": standard_onnx, "CTranslate2": ctranslate2_encoder}.items():
-            load = convert(args.model, folder)
+        for peer in args.peers:
+            load = converters[peer](args.model, folder)
             for way, (threads_a_batch, callers) in ways.items():
                 run = partial(in_sorted_batches, tokenizer, load(threads_a_batch, callers), callers)
                 run(8, texts[:32])
@@ -134,9 +191,13 @@ def main() -> None:
     answers = {}
 
     def answer(contender: str) -> None:
+        # textprep follows torch's number of threads, which loading CTranslate2 changes. That peer's head gets
+        # one thread, since more would take time from its encoder.
+        torch.set_num_threads(threads if contender == OURS else 1)
         answers[contender] = contenders[contender](texts)
 
     results = interleave({one: partial(timed, partial(answer, one)) for one in contenders}, args.rounds)
+    torch.set_num_threads(threads)
     table = []
     for contender, result in results.items():
         accuracy = np.mean(answers[contender].argmax(axis=1) == dev["label"].to_numpy())

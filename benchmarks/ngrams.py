@@ -1,10 +1,12 @@
 """`--method ngrams` beside fastText (install it yourself) and scikit-learn's TF-IDF pipeline.
 
 Every contender runs on one thread. fastText's settings and scikit-learn's C are chosen on dev rows.
+The film reviews are cut into passages of 40 words, and each passage has its review's label.
 """
 
 import argparse
 import itertools
+import json
 import re
 import tempfile
 import time
@@ -25,7 +27,8 @@ import textprep as tp
 from benchmarks.harness import Figures, interleave, print_table, timed
 from benchmarks.labelled_data import read
 
-DATA_SETS = ["SST-2", "banking77", "clinc150", "goemotions"]
+DATA_SETS = ["SST-2", "banking77", "clinc150", "goemotions", "long-reviews"]
+PASSAGE_WORDS = 40
 FASTTEXT_GRID = [
     {"lr": rate, "epoch": epochs, "wordNgrams": 2, "minn": shortest, "maxn": longest}
     for (rate, epochs), (shortest, longest) in itertools.product(
@@ -87,6 +90,20 @@ class TfIdf:
         return list(map(list, self.binarizer.inverse_transform(margins > 2 * threshold - 1)))
 
 
+def rows_of(data: Path, name: str, split: str) -> pa.Table:
+    rows = read(data, name, split)
+    return as_passages(rows) if name == "long-reviews" else rows
+
+
+def as_passages(rows: pa.Table) -> pa.Table:
+    passages = []
+    for row in rows.to_pylist():
+        words = row["text"].split()
+        for end in range(PASSAGE_WORDS, len(words) + 1, PASSAGE_WORDS):
+            passages.append(row | {"text": " ".join(words[end - PASSAGE_WORDS : end])})
+    return pa.Table.from_pylist(passages)
+
+
 def labels_of(rows: pa.Table) -> Labels:
     return [cell.split("|") for cell in rows["label"].to_pylist()]
 
@@ -105,6 +122,8 @@ def tuned(peer: Any, grid: list[dict[str, Any]], data: Path, name: str) -> tuple
     else:
         is_dev = np.random.default_rng(0).random(len(train)) < 0.1
         train, dev = train.filter(~is_dev), train.filter(is_dev)
+    if name == "long-reviews":  # Only now, so that no review has passages on both sides.
+        train, dev = as_passages(train), as_passages(dev)
     is_multi_label = name == "goemotions"
     results = []
     for settings in grid:
@@ -123,9 +142,9 @@ def timed_on_new_texts(folder: Path, earlier_texts: list[str], texts: list[str])
     return timed(partial(model.predict, texts, top_k=1))
 
 
-def measure(data: Path, name: str, out: Path, rounds: int) -> list[list[str]]:
-    train = read(data, name, "train")
-    test = read(data, name, "test")
+def measure(data: Path, name: str, out: Path, kept: Path, rounds: int) -> list[list[str]]:
+    train = rows_of(data, name, "train")
+    test = rows_of(data, name, "test")
     shuffled = train.take(np.random.default_rng(0).permutation(len(train)))
     timed_rows = shuffled[: min(10_000, len(train) // 2)]
     texts = timed_rows["text"].to_pylist()
@@ -148,8 +167,16 @@ def measure(data: Path, name: str, out: Path, rounds: int) -> list[list[str]]:
         "fastText": (FastText, FASTTEXT_GRID),
         "scikit-learn": (TfIdf, [{"C": c} for c in (0.1, 0.3, 1, 3)]),
     }
+    choices = {}
     for contender, (peer, grid) in peers.items():
-        settings, threshold = tuned(peer, grid, data, name)
+        path = kept / f"{name}-{contender}.json"
+        if not path.exists():
+            path.write_text(json.dumps(tuned(peer, grid, data, name)))
+        choices[contender] = peer, *json.loads(path.read_text())
+    _, settings, threshold = choices["fastText"]
+    if settings["maxn"]:  # Character n-grams slow it down, so it also runs without them.
+        choices["fastText, words only"] = FastText, settings | {"minn": 0, "maxn": 0}, threshold
+    for contender, (peer, settings, threshold) in choices.items():
         print(f"{name}: {contender} has {settings}.", flush=True)
         start = time.perf_counter()
         fitted = peer(train, settings, name == "goemotions")
@@ -172,13 +199,18 @@ def measure(data: Path, name: str, out: Path, rounds: int) -> list[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder that holds the four data sets")
+    parser.add_argument("data", type=Path, help="a folder that holds the data sets")
     parser.add_argument("--data-sets", nargs="+", choices=DATA_SETS, default=DATA_SETS)
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the peers' settings for later runs")
     args = parser.parse_args()
     pa.set_cpu_count(1)
+    rows = []
     with tempfile.TemporaryDirectory() as out:
-        rows = [row for name in args.data_sets for row in measure(args.data, name, Path(out), args.rounds)]
+        kept = args.keep or Path(out)
+        kept.mkdir(parents=True, exist_ok=True)
+        for name in args.data_sets:
+            rows += measure(args.data, name, Path(out), kept, args.rounds)
     print_table(["Data", "Contender", "Score", "Training, s", "Rows a second", "Against fastText"], rows)
 
 

@@ -36,6 +36,14 @@ def test_probabilities_are_torchs(kind, function):
     assert np.stack(answers.columns, axis=1) == pytest.approx(expected.numpy(), abs=1e-6)
 
 
+@pytest.mark.parametrize("rows", [0, 1, 50])
+def test_each_row_gets_its_own_labels_even_if_it_has_none(rows):
+    logits = LOGITS[:rows].copy()
+    logits[-3:] = -1
+    expected = [[label for label, logit in zip("abcd", row, strict=True) if logit > 0] for row in logits]
+    assert task_class("multi-label")(tuple("abcd")).answers(logits)["prediction"].to_pylist() == expected
+
+
 @pytest.mark.parametrize(
     ("kind", "labels"),
     [("classification", ["us", "US"]), ("classification", ["a"]), ("multi-label", []), ("regression", "ab")],

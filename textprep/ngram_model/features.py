@@ -117,16 +117,20 @@ class Features:
     def __call__(self, ids: Ragged) -> csr_array:
         """Return a matrix of rows by columns. Unknown n-grams count in a row's length, and so weaken it."""
         counts = self.ngrams.counts(ids)
-        columns = self._column_of_key.take(counts.indices)
+        columns = self._columns(counts)
         cells = (self._unit_values(counts, columns), columns, counts.indptr)
         matrix = csr_array(cells, shape=(len(ids.lengths), len(self.rarities)))
         if self.ngrams.separator_id is None:
             return matrix
         first, second = self.ngrams.token_counts_of_each_text(ids)
         for text in (first, second):
-            text.data = self._unit_values(text, self._column_of_key.take(text.indices))
+            text.data = self._unit_values(text, self._columns(text))
         cosines = csr_array(first.multiply(second).sum(axis=1)[:, None])
         return hstack([matrix[:, :SIMILARITY_COLUMN], cosines, matrix[:, FIRST_COLUMN:]], format="csr")
+
+    def _columns(self, counts: csr_array) -> np.ndarray:
+        """Look up each key's column. Every key is in range, and "wrap" is NumPy's fastest mode."""
+        return self._column_of_key.take(counts.indices, mode="wrap")
 
     def _unit_values(self, counts: csr_array, columns: np.ndarray) -> np.ndarray:
         """Weigh the counts, and scale each row to unit length."""

@@ -21,7 +21,7 @@ from textprep.tasks import Task
 _WEIGHTS_FILE = "model.safetensors"
 _EMBEDDING_WIDTH = 256
 _PART_ROWS = 4096
-_PART_TOKENS = 2**15  # The arrays of so many tokens stay in the processor's cache.
+_PART_TOKENS = 2**16  # The arrays of so many tokens stay in the processor's cache.
 
 
 @dataclass(frozen=True)

@@ -117,12 +117,14 @@ class FastWords:
 
     def _find_unsafe(self, words: pa.LargeStringArray, exact: Encode) -> np.ndarray:
         points = np.frombuffer(Utf8.of(words).data.tobytes().decode().encode("utf-32-le"), "<u4")
-        untested = np.unique(points[self._verdicts[points] == _UNTESTED])
+        untested = np.unique(points[self._verdicts.take(points) == _UNTESTED])
         if len(untested):
             self._verdicts[untested] = self._test_characters(list(map(chr, untested.tolist())), exact)
         lengths = pc.utf8_length(words).to_numpy()
-        verdicts = np.maximum.reduceat(self._verdicts[points], lengths.cumsum() - lengths)
-        return (verdicts != _SAFE) | (lengths > _LONGEST_WORD)
+        is_unsafe = lengths > _LONGEST_WORD
+        unsafe_places = np.flatnonzero(self._verdicts.take(points) != _SAFE)
+        is_unsafe[lengths.cumsum().searchsorted(unsafe_places, "right")] = True
+        return is_unsafe
 
     def _test_characters(self, characters: list[str], exact: Encode) -> np.ndarray:
         """Mark each character as safe if the libraries agree on it, and otherwise as unsafe.

@@ -119,9 +119,10 @@ class MultiLabel(Task):
         return probabilities > (self.threshold or _PLAIN_THRESHOLD)
 
     def _prediction(self, logits: np.ndarray) -> pa.Array:
-        chosen = self.chosen(self.probabilities(logits))
-        offsets = np.append(0, chosen.sum(axis=1).cumsum())
-        return pa.LargeListArray.from_arrays(offsets, self._names.take(chosen.nonzero()[1]))
+        # In one dimension, NumPy finds the cells several times as fast.
+        rows, labels = np.divmod(np.flatnonzero(self.chosen(self.probabilities(logits))), logits.shape[1])
+        offsets = np.append(0, np.bincount(rows, minlength=len(logits)).cumsum())
+        return pa.LargeListArray.from_arrays(offsets, self._names.take(labels))
 
     def outcomes(self, logits: np.ndarray, targets: np.ndarray) -> Outcomes:
         exact = logits.astype(np.float64)
