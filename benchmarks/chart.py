@@ -14,8 +14,8 @@ BARS = [
     ("SST-2's text to ids", "datasets.map", "| The whole column, warm |"),
     ("The same with BERT's tokenizer", "tokenizers", "| BERT, short, warm |"),
     ("A file to shuffled batches", "datasets and a DataLoader", "| The file to shuffled batches"),
-    ("Training all layers", "Trainer, random batches", "| | textprep |"),
-    ("Prediction", "transformers' pipeline", "| textprep |"),
+    ("Training all layers", "Trainer, random batches", "| textprep, random batches |"),
+    ("Prediction", "transformers' pipeline", "| textprep in fp32 |"),
     ("Prediction in int8", "transformers' pipeline in fp32", "| textprep in int8 |"),
     ("A distilled student in int8", "pipeline on its teacher", "| The default student in int8 |"),
 ]

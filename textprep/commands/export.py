@@ -66,7 +66,8 @@ def export(
         model: A run's folder, a model's folder or a hub name.
         out: The folder for the weights, the tokenizer and the labels.
         format: `"onnx"` is for `predict`, `evaluate` and any host of ONNX. `"sentence-transformers"` is for a
-            few-shot model, whose logits that library's `encode` then gives.
+            few-shot model, whose logits that library's `encode` then gives. A prefix becomes its default
+            prompt.
         int8: Quantize an ONNX export. The model is then faster on a CPU, and slightly less exact.
         overwrite: Replace the model in `out` even if `export` did not write it, or if it was edited since.
     """

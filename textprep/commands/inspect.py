@@ -38,6 +38,8 @@ def inspect(path: Data, **settings: Unpack[InspectKeywords]) -> dict[str, Any]:
     - `tokens` names the `model` whose tokenizer counted them. It has their `lengths` before any cut (`min`,
       `median`, `p95`, `p99` and `max`) and a `histogram`. `truncated_rows` and `truncated_share` count the
       rows that are cut at `max_length`, and `windowed_rows` those that are longer but are read whole.
+    - `languages` has each language's or script's share of the rows, and `emoji_share` that of the rows with
+      emoji.
     - `examples` has the first three rows, with the `tokens` that the model gets.
 
     Args:
