@@ -34,7 +34,7 @@ class Recipe:
     refits: bool  # Whether the newest rows are held out only for the scores, and are then learnt too.
     fewest_rows_to_choose: int  # With fewer dev rows, the run prefers its last weights.
     learns_label_names: bool  # With few rows, few-shot then takes each label's name as one more text.
-    # Whether they keep the penalty of its head, and the one that only calibrates takes a share of its steps.
+    # Whether later fits keep the first head's penalty, and the fit that only calibrates may be short.
     further_fits_build_on_first: bool
     ffn_width: int | None  # The neurons that each of a student's feed-forward layers keeps.
     needs_preprocess: bool = False  # Whether a graph's ids differ from those that `preprocessor` makes.

@@ -19,6 +19,7 @@ from textprep.runs.folder import read_logits
 from textprep.runs.methods.base import Fitting, Learner
 from textprep.runs.recipe import Recipe
 from textprep.runs.results.calibration import MIN_DEV_ROWS, MIN_OUT_OF_FOLD_ROWS
+from textprep.tasks.classification import Classification
 from textprep.training.state import PAUSES
 
 logger = logging.getLogger(__name__)
@@ -61,7 +62,13 @@ def further_fits(model: Learner) -> float:
         and model.task.has_classes
         and split.lengths.rows <= _MAX_ROWS_TO_FIT_AGAIN
     )
-    return refit + (_SECOND_MODEL_SHARE if has_second_model else 0)
+    share = _SECOND_MODEL_SHARE if _has_short_second_model(recipe) else 1 - 1 / FOLDS
+    return refit + (share if has_second_model else 0)
+
+
+def _has_short_second_model(recipe: Recipe) -> bool:
+    """Tell whether a few steps show the logits' scale. With several labels, training changes far more."""
+    return recipe.further_fits_build_on_first and isinstance(recipe.task, Classification)
 
 
 def _whole_recipe(model: Learner, sample: RowSample, wanted: int | None) -> Answers | None:
@@ -86,7 +93,7 @@ def _whole_recipe(model: Learner, sample: RowSample, wanted: int | None) -> Answ
 def _with_real_logits(frozen: Answers, model: Learner, sample: RowSample, steps: int) -> Answers:
     """Add a trained model's held-out logits, since a head on frozen embeddings has another scale.
 
-    The scale of the logits settles early, so that model takes only a share of the run's own `steps`.
+    That model may take only a share of the run's own `steps`.
     """
     sizes = np.cumsum([is_held_out.sum() for _, is_held_out in sample.folds])
     fits = 1 + int(sizes.searchsorted(MIN_OUT_OF_FOLD_ROWS))
@@ -94,7 +101,7 @@ def _with_real_logits(frozen: Answers, model: Learner, sample: RowSample, steps:
         return frozen
     logger.info("To calibrate the probabilities, a second model is trained without a fifth of the rows.")
     recipe = model.recipe
-    if recipe.further_fits_build_on_first:
+    if _has_short_second_model(recipe):
         steps = min(steps, max(round(_SECOND_MODEL_SHARE * steps), _FEWEST_SECOND_STEPS))
         recipe = replace(recipe, settings=changed(recipe.settings, max_steps=steps))
     logits = list(islice(_held_out_logits(model, recipe, sample, sample.folds, announces=False), fits))
