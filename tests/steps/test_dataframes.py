@@ -136,10 +136,6 @@ def test_encoded_words_are_a_struct(has_labels):
         (lambda: tp.truncate(pl.col("ids"), -1), "at least 0"),
         (lambda: tp.encode(pl.col("text"), TINY, pair=["a"]), "Give both"),
         (lambda: tp.chunk(pl.col("text"), TINY, 9), "got a Polars expression"),
-        (
-            lambda: FRAME.lazy().select(tp.encode_labels(pl.col("text"), ["a"])).collect(),
-            "Row 1 has the label 'The",
-        ),
         (lambda: FRAME.lazy().select(tp.encode(pl.col("ids"), TINY)).collect(), "column of strings"),
         (lambda: FRAME.lazy().select(tp.truncate(pl.col("text"), 2)).collect(), "lists of tokens or ids"),
     ],
@@ -147,6 +143,23 @@ def test_encoded_words_are_a_struct(has_labels):
 def test_mistakes_with_expressions_are_named(call, message):
     with pytest.raises(tp.TextprepError, match=message):
         call()
+
+
+@pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+@pytest.mark.parametrize(
+    ("step", "good", "bad", "message"),
+    [
+        (partial(tp.encode_labels, labels=["a"]), "a", "b", r"^Row (\d+) has the label 'b'"),
+        (partial(tp.lookup, vocab=tp.Vocab(["a"])), ["a"], ["b"], r"^The token 'b' in row (\d+) is not in"),
+    ],
+)
+def test_a_bad_row_is_named_in_whichever_batch_it_falls(step, good, bad, message, engine):
+    frame = pl.DataFrame({"cell": [good] * 7 + [bad]})
+    with pytest.raises(tp.TextprepError, match=f"{message}.* counts within its batch"):
+        frame.lazy().select(step(pl.col("cell"))).collect(engine=engine)
+    with pytest.raises(tp.TextprepError, match=message) as raised:
+        step(frame["cell"])
+    assert re.match(message, str(raised.value))[1] == "8"
 
 
 @pytest.fixture(params=[tp.encode, tp.tokenize, tp.token_spans], ids=lambda step: step.__name__)

@@ -2,15 +2,15 @@
 
 import inspect
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import pyarrow as pa
 
 from textprep.base.conversion import is_from
-from textprep.errors import ColumnTypeError
+from textprep.errors import ColumnTypeError, TextprepError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -49,7 +49,8 @@ def _expression(step: Callable[..., Any], positional: tuple[Any, ...], named: di
 
     def run_batch(columns: Any, return_dtype: Any = polars.Unknown) -> Any:
         if return_dtype is not None:
-            return run(_broadcast(columns))
+            with _errors_of_a_batch():
+                return run(_broadcast(columns))
         # Polars is finding the result's type, on made-up rows that a step may refuse, such as null tokens.
         try:
             return run([column.clear() for column in columns])
@@ -63,6 +64,20 @@ def _expression(step: Callable[..., Any], positional: tuple[Any, ...], named: di
             types.add(run([pa.nulls(0, kind)] * len(expressions)).dtype)
     known_type = types.pop() if len(types) == 1 else None
     return polars.map_batches(list(expressions.values()), run_batch, known_type, is_elementwise=True)
+
+
+@contextmanager
+def _errors_of_a_batch() -> Iterator[None]:
+    """Say what a row's number means. Polars rebuilds an error from its message, and drops any note."""
+    try:
+        yield
+    except ColumnTypeError:
+        raise
+    except TextprepError as error:
+        raise TextprepError(
+            f"{error} Polars gives a step its rows in batches, so a row's number counts within its batch. "
+            "For the number in the whole frame, give the step a column instead of an expression."
+        ) from error
 
 
 def _broadcast(columns: list[Any]) -> list[Any]:
