@@ -18,6 +18,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+from sklearn.metrics import f1_score
+from sklearn.preprocessing import MultiLabelBinarizer
 
 from benchmarks.harness import OURS, Figures, print_table
 from benchmarks.labelled_data import draw, read, with_wrong_labels
@@ -82,9 +84,9 @@ def scores_of(answers: pa.Table) -> Figures:
     truth, predicted = answers["label"].to_pylist(), answers["prediction"].to_pylist()
     figures = {"unsure": np.mean(answers["unsure"].to_numpy())}
     if pa.types.is_nested(answers["prediction"].type):
-        cells = [(set(cell.split("|")), set(labels)) for cell, labels in zip(truth, predicted, strict=True)]
-        found = sum(len(true & chosen) for true, chosen in cells)
-        return figures | {"score": 2 * found / sum(len(true) + len(chosen) for true, chosen in cells)}
+        truth = [cell.split("|") for cell in truth]
+        marks = MultiLabelBinarizer().fit(truth + predicted).transform
+        return figures | {"score": f1_score(marks(truth), marks(predicted), average="micro")}
     is_right = np.array(truth) == np.array(predicted)
     probabilities = [
         answers[name].to_numpy() for name in answers.column_names if name.startswith("probability_")

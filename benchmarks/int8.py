@@ -157,7 +157,7 @@ def main() -> None:
     )
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--keep", type=Path, help="a folder that keeps this model's exports for later runs")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the peers' exports for later runs")
     args = parser.parse_args()
     splits = load_sst2(args.sst2)
     dev = splits.dev
@@ -175,9 +175,8 @@ def main() -> None:
     ways = {"sharing each batch": (threads, 1), "a batch for each thread": (1, threads)}
     with tempfile.TemporaryDirectory() as name:
         folder = args.keep or Path(name)
-        if not (folder / "ours").exists():
-            tp.export(args.model, folder / "ours", int8=True)
-        ours = tp.load_model(folder / "ours")
+        tp.export(args.model, Path(name, "ours"), int8=True)
+        ours = tp.load_model(Path(name, "ours"))
         ours.probabilities(texts[:256])
         contenders[OURS] = ours.probabilities
         for peer in args.peers:
