@@ -204,9 +204,11 @@ class FewShot(EncoderMethod):
         """Give classes fewer epochs than other tasks, since their first head is nearly right already."""
         usual = super()._epochs(rows, step_rows, recipe)
         is_student = isinstance(recipe.settings, DistillSettings)  # It has a teacher's logits to match.
-        if isinstance(recipe.task, Classification) and not is_student:
+        if is_student or not recipe.task.has_classes:
+            return 5 if rows < 10_000 else usual
+        if isinstance(recipe.task, Classification):
             return 5 if rows < 1000 else 3 if rows < 5000 else min(usual, 2)
-        return 5 if rows < 10_000 else usual
+        return 5 if rows < 10_000 else min(usual, 2)
 
 
 class Ngrams(Method):

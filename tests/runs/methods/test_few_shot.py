@@ -170,7 +170,14 @@ def test_the_model_that_only_calibrates_takes_a_share_of_the_steps(train, monkey
 
 @pytest.mark.parametrize(
     ("rows", "labels", "epochs"),
-    [(999, ["a", "b"], 5), (1000, ["a", "b"], 3), (5600, ["a", "b"], 2), (1000, [["a"], ["a", "b"]], 5)],
+    [
+        (999, ["a", "b"], 5),
+        (1000, ["a", "b"], 3),
+        (5600, ["a", "b"], 2),
+        (1000, [["a"], ["a", "b"]], 5),
+        (11_200, [["a"], ["a", "b"]], 2),
+        (11_200, [0.5, 1.25, 2.75], 3),
+    ],
 )
 def test_classes_get_fewer_epochs_as_the_rows_grow(train, tmp_path, rows, labels, epochs):
     data = {"text": [f"film {number}" for number in range(rows)], "label": (labels * rows)[:rows]}
