@@ -199,6 +199,51 @@ def test_the_pass_after_a_resumed_one_is_a_whole_epoch():
     assert [(len(pipe), rows_of(pipe)) for _ in range(2)] == [(5, order_of(0)[1:]), (6, order_of(1))]
 
 
+@pytest.mark.parametrize("ranks", [{}, {"rank": 1, "replicas": 2}])
+@pytest.mark.parametrize("kind", LOADERS)
+def test_an_epoch_loop_keeps_the_position_that_was_restored_before_it(kind, ranks):
+    first, later = (LOADERS[kind](graph(23, shuffle=True, **ranks)) for _ in range(2))
+    pipes.set_epoch(first, 3)
+    cursor = next(iter(first)).cursor
+    if kind.startswith("stateful"):
+        later.load_state_dict(first.state_dict())
+    else:
+        pipes.seek(later, cursor)
+    for epoch, done in [(3, 1), (3, 0), (4, 0)]:
+        pipes.set_epoch(later, epoch)
+        assert rows_of(later) == order_of(epoch, **ranks)[done:]
+
+
+def test_a_resumable_keeps_a_loaded_position_only_for_its_epoch():
+    first, same, other = (pipes.Resumable(graph(23, shuffle=True)) for _ in range(3))
+    next(iter(first))
+    for later, epoch, done in [(same, 0, 1), (other, 1, 0)]:
+        later.load_state_dict(first.state_dict())
+        later.set_epoch(epoch)
+        assert rows_of(later) == order_of(epoch)[done:]
+
+
+def test_a_position_is_given_up_for_another_epoch_or_on_request():
+    pipe = graph(23, shuffle=True)
+    cursor = next(iter(pipe)).cursor
+    pipes.seek(pipe, cursor)
+    with pytest.raises(tp.TextprepError, match="load_state_dict"):
+        pipes.Resumable(pipe)
+    pipes.set_epoch(pipe, 1)
+    assert rows_of(pipe) == order_of(1)
+    pipes.seek(pipe, cursor)
+    pipes.seek(pipe, pipes.Cursor(0))
+    assert rows_of(pipe) == order_of(0)
+
+
+def test_a_resumed_loop_takes_some_steps_of_each_epoch_once():
+    pipe = graph(23, shuffle=True)
+    pipes.seek(pipe, next(iter(pipe)).cursor)
+    for epoch, done in [(0, 1), (1, 0), (2, 0)]:
+        pipes.set_epoch(pipe, epoch)
+        assert rows_of(islice(pipe, 2)) == order_of(epoch)[done : done + 2]
+
+
 def test_fit_leaves_a_graph_at_its_epoch(tiny_model, tmp_path):
     data = {"row": range(8), "input_ids": [[0, 5, 2]] * 8, "label": [0, 1] * 4}
     train, dev, unused = (

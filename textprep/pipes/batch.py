@@ -48,7 +48,8 @@ class BatchFrames(Stage):
         shuffle: Whether to shuffle the rows. Each epoch has another order.
         seed: The number that, with the epoch, decides the shuffled order.
         by: The list column, or columns, whose lengths count.
-        window: How many rows are held in memory and planned at once. A window also ends at 512 MiB.
+        window: How many rows are held in memory and planned at once. A window also ends at 512 MiB. After
+            `map_frames` or `map_random`, an epoch's windows start at 4,096 rows and double up to this size.
         rank: This process's number, counted from 0. Give both `rank` and `replicas`, or neither. By default
             both come from `torch.distributed`, so start the process group first.
         replicas: The number of processes (ranks) that share the batches.
@@ -172,6 +173,11 @@ class BatchFrames(Stage):
             self.move_to(self.start_after(self.start))
         self._forget_pass()
         return self.start
+
+    @property
+    def resumed_at(self) -> Cursor | None:
+        """The cursor from `seek`, if the next pass will begin there, in the middle of an epoch."""
+        return self.start if self.start.step and not self._is_start_used(self._counted_steps()) else None
 
     def start_after(self, start: Cursor) -> Cursor:
         """Return where a second pass begins without `set_epoch`, or refuse that pass.
@@ -352,7 +358,8 @@ def set_epoch(pipe: IterableDataset[Any] | DataLoader[Any], epoch: int) -> None:
     """Set the epoch, which decides a graph's shuffled order and its random steps.
 
     Without this call, one process goes on to the next epoch with each pass. On several ranks, call it before
-    each pass, as with torch's `DistributedSampler`.
+    each pass, as with torch's `DistributedSampler`. A position that `seek` has restored is kept if it is in
+    this epoch. To give up that position, seek `Cursor(epoch)`.
 
     Args:
         pipe: A graph with one `batch_frames` stage, a `Resumable`, or a DataLoader over either.
@@ -366,7 +373,8 @@ def set_epoch(pipe: IterableDataset[Any] | DataLoader[Any], epoch: int) -> None:
             stage.epoch = Cursor.checked([epoch]).epoch
             stage.hold_start()
     else:
-        seek(dataset, Cursor(epoch))
+        resumed = batcher_of(dataset).resumed_at
+        seek(dataset, resumed if resumed and resumed.epoch == epoch else Cursor(epoch))
 
 
 def seek(pipe: IterDataPipe | DataLoader[Any], cursor: Sequence[int]) -> None:

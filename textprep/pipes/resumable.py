@@ -7,7 +7,8 @@ from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
 
 from textprep.base.storage import check_version
 from textprep.batching.windows import Cursor
-from textprep.pipes.batch import batcher_of, seek, set_epoch
+from textprep.errors import TextprepError
+from textprep.pipes.batch import batcher_of, seek
 from textprep.pipes.checks import nearest
 from textprep.pipes.source import FrameSource
 from textprep.pipes.stage import frames_of
@@ -32,6 +33,11 @@ class Resumable(IterableDataset):
         for source in nearest(pipe, FrameSource):  # No loader tells this dataset before it starts workers.
             source.prepare_for_workers()
         batcher = batcher_of(pipe)
+        if batcher.resumed_at:
+            raise TextprepError(
+                "A Resumable would lose the position that seek gave this graph. Leave out seek, and restore "
+                "the position with load_state_dict."
+            )
         spare_passes = batcher.spare_passes
         self.set_epoch(batcher.start.epoch)
         batcher.spare_passes = spare_passes  # That call was not the user's.
@@ -39,11 +45,15 @@ class Resumable(IterableDataset):
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch, which also decides the shuffled order.
 
+        A position from `load_state_dict` is kept if it is in this epoch, and no pass has begun there yet.
+
         Args:
             epoch: The epoch's number, counted from 0.
         """
-        set_epoch(self.pipe, epoch)
-        self._cursor, self._loaded = Cursor(epoch), None
+        seek(self.pipe, Cursor(epoch))
+        if self._loaded and self._loaded.epoch != epoch:
+            self._loaded = None
+        self._cursor = self._loaded or Cursor(epoch)
         batcher_of(self.pipe).publish_start()
 
     def state_dict(self) -> dict[str, Any]:
