@@ -38,14 +38,15 @@ def write_shards(folder: Path, name: str, shards: int) -> str:
 
 def clean(frame: pa.RecordBatch) -> pa.RecordBatch:
     """Stand for any slow Python code that works row by row."""
-    return tp.assign(
-        frame, text=[html.unescape(re.sub("<.*?>", "", text)) for text in frame["text"].to_pylist()]
-    )
+    texts = frame["text"].to_pylist()
+    return tp.assign(frame, text=[text and html.unescape(re.sub("<.*?>", "", text)) for text in texts])
 
 
 def drop_words(frame: pa.RecordBatch, rng: np.random.Generator) -> pa.RecordBatch:
-    texts = [[word for word in text.split() if rng.random() > 0.1] for text in frame["text"].to_pylist()]
-    return tp.assign(frame, text=[" ".join(words) for words in texts])
+    def shorten(text: str) -> str:
+        return " ".join(word for word in text.split() if rng.random() > 0.1)
+
+    return tp.assign(frame, text=[text and shorten(text) for text in frame["text"].to_pylist()])
 
 
 def add_ids(frame: pa.RecordBatch, tokenizer: tp.Tokenizer) -> pa.RecordBatch:

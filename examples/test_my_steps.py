@@ -1,4 +1,7 @@
-"""How to test a preprocessing function of your own. Run it with `pytest examples/test_my_steps.py`."""
+"""How to test a preprocessing function of your own.
+
+Run `pip install pytest`, and then `pytest examples/test_my_steps.py`.
+"""
 
 import re
 from functools import partial

@@ -95,6 +95,10 @@ def _signature(name: str, value: Any) -> str:
         tree: Any = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     except OSError:  # A dataclass's `__init__` has no source.
         return ""
+    for defaults in (tree.args.defaults, tree.args.kw_defaults):  # A reader cannot look up a constant.
+        for place, default in enumerate(defaults):
+            if isinstance(default, ast.Name) and isinstance(function.__globals__.get(default.id), int):
+                defaults[place] = ast.Constant(function.__globals__[default.id])
     parameters = list(_parameters(tree.args))
     returns = "" if inspect.isclass(value) else f" -> {_code(tree.returns)}"
     line = f"{name}({', '.join(parameters)}){returns}"

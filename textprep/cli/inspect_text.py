@@ -113,7 +113,7 @@ def _lengths(tokens: Summary) -> Iterator[str]:
 
 def _examples(examples: list[Summary]) -> Iterator[str]:
     if examples:
-        yield "First rows, as the model gets them:"
+        yield "First rows, as that tokenizer cuts them:"
     for example in examples:
         label = "" if example["label"] is None else f": {_clipped(example['label'])}"
         tokens = example["tokens"]

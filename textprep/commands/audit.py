@@ -24,6 +24,7 @@ from textprep.data.splits.history import History
 from textprep.data.splits.keys import KeyMaker
 from textprep.errors import TextprepError, require_torch
 from textprep.frames.origin import line_columns, place, without_origin
+from textprep.frames.sources import STANDARD_STREAM
 from textprep.frames.writing import write_frames
 from textprep.inference.outputs import checked_output
 from textprep.inference.predictor import side_by_side
@@ -94,7 +95,10 @@ def audit(data: Data, out: StrPath | None = None, **settings: Unpack[AuditKeywor
     ranked = side_by_side(without_origin(frame), pa.record_batch(added)).take(order)
     if file is None:
         return pa.Table.from_batches([ranked])
-    return write_frames([ranked], file.path, drafting=file.writing())
+    written = write_frames([ranked], file.path, drafting=file.writing())
+    if file.path != STANDARD_STREAM:
+        logger.info(f"Wrote {written:,} rows to {out}, with the most suspect first.")
+    return written
 
 
 def _whole(source: Input) -> pa.RecordBatch:
