@@ -87,3 +87,11 @@ def test_the_files_of_hive_and_spark_are_tables_and_other_texts_are_documents(na
     }
     Path("set/label=a", name).rename("set/label=a/letter.txt")
     assert read("set")["text"].to_pylist() == ["one\ntwo"]
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_a_document_is_the_same_text_with_any_line_ends(end):
+    for label in "ab":
+        Path("set", label).mkdir(parents=True)
+        Path("set", label, "letter.txt").write_bytes(end.join([b"one", b"", b"two", b""]))
+    assert read("set")["text"].to_pylist() == ["one\n\ntwo"] * 2

@@ -240,6 +240,8 @@ def test_a_drivers_own_words_are_cleared_of_credentials(monkeypatch):
         ("hf://datasets/me/set@main/part-?.csv", None),
         ("abfs://container@account/a.csv", None),
         ("C://data/what?a=1@b", None),
+        (r"C:\data\what?a=1@b", None),
+        (r"https:\me:pass@host:8000\a.csv?sig=1", "https:/***@host:8000/a.csv?***"),
     ],
 )
 def test_only_what_may_be_a_credential_is_masked(url, shown):

@@ -11,6 +11,7 @@ MASK = "***"
 
 # One letter would be a Windows drive. pathlib leaves one slash of the two, and fsspec chains URLs with "::".
 _SCHEME = re.compile(r"(?:^|(?<=::))[A-Za-z][A-Za-z0-9+]+://?")
+_AS_WINDOWS_PATH = re.compile(r"[A-Za-z][A-Za-z0-9+]+:\\")  # There, pathlib turns the slashes around too.
 # A password may hold any character, but the digits after a host's colon are a port.
 _USER_AND_PASSWORD = re.compile(r"[^/?:]*:(?!\d+(?:/|$))[^?]*?@(?=[^@/]*(?:/|$))|[^/:]*:[^/]*@")
 # Elsewhere a lone name before an @ is no token: it is Azure's container, or a repository on the hub.
@@ -38,6 +39,8 @@ def is_url(name: object) -> bool:
 
 def split_url(url: str) -> UrlParts:
     """Cut a URL into its parts. Any other name is all path."""
+    if _AS_WINDOWS_PATH.match(url):
+        url = url.replace("\\", "/")
     schemes = list(_SCHEME.finditer(url))
     if not schemes:
         return UrlParts("", "", url, "")

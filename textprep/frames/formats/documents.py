@@ -33,8 +33,10 @@ def read_documents(folder: AnyPath, options: ReadOptions, opener: SourceOpener) 
                 guessed[encoding := detect_encoding(source, options)].append(path)
             with TextFile(source, encoding).open(skip_lines=options.skip_lines or 0) as stream:
                 text = stream.read(MAX_CELL_BYTES + 1)
+        if len(text) <= MAX_CELL_BYTES:  # A text that was cut must stay too long, so that it is refused.
+            text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
         name, label = valid_name(str(path)), valid_name(label)
-        rows.append((name, text.rstrip("\r\n"), "" if label.lower() in UNLABELLED else label))
+        rows.append((name, text, "" if label.lower() in UNLABELLED else label))
         size += len(text)
         if len(rows) == CHUNK_ROWS or size > FRAME_BYTES or path is paths[-1][1]:
             frame = text_frame(rows, ["file", "text", "label"], "", [1] * len(rows))
