@@ -9,6 +9,8 @@ from functools import partial
 
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.fs
+import pyarrow.parquet as pq
 import pytest
 from torch.utils.data import DataLoader
 
@@ -21,20 +23,33 @@ from textprep.pipes import maps
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
+
+def dataset_of(table):
+    """Return a dataset on a Parquet file's bytes. pyarrow cannot send one on a table to a spawned worker."""
+    stream, parquet = pa.BufferOutputStream(), ds.ParquetFileFormat()
+    pq.write_table(table, stream, row_group_size=11)
+    fragment = parquet.make_fragment(stream.getvalue())
+    return ds.FileSystemDataset([fragment], table.schema, parquet, pyarrow.fs.LocalFileSystem())
+
+
 SOURCES = [
     lambda table: table,
     lambda table: iter(table.to_batches(11)),
     lambda table: partial(table.to_batches, 11),
-    lambda table: ds.dataset(table.to_batches(11)),
+    dataset_of,
 ]
+
+
+def use_small_sizes(worker=None, put=setattr):
+    """Make a hundred rows cross as many boundaries as millions do. A spawned worker must call this again."""
+    put(maps, "PIECE_ROWS", 9)
+    put(mixing, "_FRAME_ROWS", 25)
+    put(windows, "_FIRST_WINDOW_ROWS", 6)
 
 
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
-    """Make a hundred rows cross as many boundaries as millions do."""
-    monkeypatch.setattr(maps, "PIECE_ROWS", 9)
-    monkeypatch.setattr(mixing, "_FRAME_ROWS", 25)
-    monkeypatch.setattr(windows, "_FIRST_WINDOW_ROWS", 6)
+    use_small_sizes(put=monkeypatch.setattr)
 
 
 def without_fifths(frame):
@@ -119,7 +134,9 @@ def test_each_row_comes_as_often_as_it_should(seed):
         resumed, _ = random_graph(seed, workers, rank=rank, replicas=replicas)
         stop = int(share_done * len(whole))
         pipes.seek(resumed, json.loads(json.dumps(whole[stop].cursor)))
-        rest = DataLoader(resumed, batch_size=None, num_workers=loader_workers)
+        rest = DataLoader(
+            resumed, batch_size=None, num_workers=loader_workers, worker_init_fn=use_small_sizes
+        )
         assert contents(rest) == contents(whole[stop + 1 :])
     assert len(lengths) == 1
     assert_as_often_as_due(delivered, sources)
