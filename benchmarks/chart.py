@@ -12,7 +12,7 @@ WIDTH, LEFT, DECADE, TOP, ROW = 760, 270, 175, 50, 42  # In pixels.
 # Each bar's title and peer, and how its row of a table begins.
 BARS = [
     ("SST-2's text to ids", "datasets.map", "| The whole column, warm |"),
-    ("The same with BERT's tokenizer", "tokenizers", "| BERT, short, warm |"),
+    ("The same with BERT, on a Zen 3", "tokenizers", "| BERT, short, warm |"),
     ("A file to shuffled batches", "datasets and a DataLoader", "| The file to shuffled batches"),
     ("Training all layers", "Trainer, random batches", "| textprep, random batches |"),
     ("Prediction", "transformers' pipeline", "| textprep in fp32 |"),
@@ -33,7 +33,7 @@ def draw(page: str) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" '
         'font-family="sans-serif" font-size="14">',
         '<rect width="100%" height="100%" rx="6" fill="white"/>',
-        text(16, 28, "Times as fast as the peer, on two Zen 3 cores (log scale)", 'font-weight="bold"'),
+        text(16, 28, "Times as fast as the peer, on two Zen 5 cores (log scale)", 'font-weight="bold"'),
     ]
     for ratio in (1, 10, 100):
         parts.append(f'<path d="M{x_of(ratio)} {TOP - 6}V{bottom}" stroke="#ccc"/>')
