@@ -175,6 +175,7 @@ def main() -> None:
     ways = {"sharing each batch": (threads, 1), "a batch for each thread": (1, threads)}
     with tempfile.TemporaryDirectory() as name:
         folder = args.keep or Path(name)
+        folder.mkdir(parents=True, exist_ok=True)
         tp.export(args.model, Path(name, "ours"), int8=True)
         ours = tp.load_model(Path(name, "ours"))
         ours.probabilities(texts[:256])
