@@ -15,7 +15,7 @@ from textprep.config.settings import GraphSettings
 from textprep.config.topics import TaskKind
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import Columns
-from textprep.pipes.batch import batcher_of
+from textprep.pipes.position import batcher_of
 from textprep.runs.execute import execute
 from textprep.runs.graph_ids import ids_differ
 from textprep.runs.methods.graphs import checked_frames

@@ -7,9 +7,10 @@ from textprep.errors import require_torch
 require_torch("textprep.pipes")
 
 from textprep.batching.windows import Cursor
-from textprep.pipes.batch import BatchFrames, seek, set_epoch
+from textprep.pipes.batch import BatchFrames
 from textprep.pipes.compose import mix, split_rows
 from textprep.pipes.maps import MapFrames, MapRandom
+from textprep.pipes.position import seek, set_epoch
 from textprep.pipes.resumable import Resumable
 from textprep.pipes.source import CacheFrames, FrameSource
 from textprep.pipes.tensors import Batch, ToTensors

@@ -8,8 +8,8 @@ from torch.utils.data import IterableDataset, IterDataPipe, get_worker_info
 from textprep.base.storage import check_version
 from textprep.batching.windows import Cursor
 from textprep.errors import TextprepError
-from textprep.pipes.batch import batcher_of, seek
 from textprep.pipes.checks import nearest
+from textprep.pipes.position import batcher_of, seek
 from textprep.pipes.source import FrameSource
 from textprep.pipes.stage import frames_of
 from textprep.pipes.tensors import cursor_of

@@ -13,7 +13,7 @@ from textprep.data.preprocessor import Preprocessor, unpadded_ids
 from textprep.errors import TextprepError
 from textprep.frames.columns.choosing import find_columns
 from textprep.pipes import CacheFrames, FrameSource
-from textprep.pipes.batch import batcher_of
+from textprep.pipes.position import batcher_of
 from textprep.steps.columns import as_strings, is_string
 
 _SAMPLE_ROWS = 16384

@@ -19,7 +19,7 @@ from textprep.inference.torch_backend import TorchBackend
 from textprep.model.loading import load_classifier
 from textprep.model.packed import PackedClassifier
 from textprep.model.pruning import prune_feed_forward
-from textprep.pipes.batch import batcher_of
+from textprep.pipes.position import batcher_of
 from textprep.pipes.source import apart_from
 from textprep.runs import upgrade
 from textprep.runs.identity import check_same_run, identity_of

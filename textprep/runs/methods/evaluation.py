@@ -14,7 +14,7 @@ from textprep.inference.backend import run_in_windows
 from textprep.inference.model_folder import ModelSpec
 from textprep.inference.torch_backend import TorchBackend
 from textprep.model.classifier import Classifier
-from textprep.pipes.batch import batcher_of
+from textprep.pipes.position import batcher_of
 from textprep.runs.methods.graphs import batches_of, frames_of
 from textprep.runs.run import Run
 from textprep.steps.ragged import Ragged

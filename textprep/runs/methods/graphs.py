@@ -20,7 +20,7 @@ from textprep.frames.blocks import Blocks
 from textprep.inference.backend import batching_options
 from textprep.model.devices import Hardware
 from textprep.pipes import BatchFrames, FrameSource, ToTensors
-from textprep.pipes.batch import batcher_of, seek
+from textprep.pipes.position import batcher_of, seek
 from textprep.runs.identity import Scan
 from textprep.runs.recipe import Recipe
 from textprep.steps.columns import assign
